@@ -1,0 +1,68 @@
+//! The arguments that several commands share.
+
+use std::str::FromStr;
+
+use super::options::name;
+use crate::cluster::api::Api;
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Namespace {
+    /// The namespace [default: the context's]
+    #[arg(short, long, value_name = "NAME", value_parser = name)]
+    namespace: Option<String>,
+}
+
+impl Namespace {
+    pub fn resolve<'a>(&'a self, api: &'a Api) -> &'a str {
+        self.namespace.as_deref().unwrap_or_else(|| api.default_namespace())
+    }
+}
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Namespaces {
+    #[command(flatten)]
+    one: Namespace,
+    /// Every namespace
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+}
+
+impl Namespaces {
+    pub fn named(&self) -> Option<&str> {
+        self.one.namespace.as_deref()
+    }
+
+    /// `None` for all.
+    pub fn resolve<'a>(&'a self, api: &'a Api) -> Option<&'a str> {
+        (!self.all_namespaces).then(|| self.one.resolve(api))
+    }
+}
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct SystemNamespace {
+    /// The namespace of restamp's Lease, CA and key
+    #[arg(id = "system_namespace", long = "system-namespace", env = "RESTAMP_SYSTEM_NAMESPACE", value_name = "NAME")]
+    #[arg(default_value = default_system_namespace(), value_parser = name)]
+    pub name: String,
+}
+
+/// Reloader's deployments name it in this variable.
+fn default_system_namespace() -> &'static str {
+    std::env::var("POD_NAMESPACE").ok().filter(|name| !name.is_empty()).map_or("restamp-system", |name| name.leak())
+}
+
+/// `KIND/NAME`, with kubectl's spellings of the kind.
+#[derive(Clone, Debug)]
+pub struct Named {
+    pub kind: String,
+    pub name: String,
+}
+
+impl FromStr for Named {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (kind, object) = text.split_once('/').ok_or("write it as KIND/NAME, such as deploy/web")?;
+        Ok(Self { kind: kind.to_owned(), name: name(object)? })
+    }
+}

@@ -1,0 +1,66 @@
+//! `restamp cleanup`: takes restamp's marks off. The stamps stay, since removing one is a rollout.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::bail;
+
+use super::{
+    arguments::{Namespaces, SystemNamespace},
+    lookup::{Lens, Unseen},
+    output::print,
+};
+use crate::{
+    cluster::{api::Path, lease},
+    model::workload::Workload,
+};
+
+/// A restamp that runs with no Lease and no webhook shows itself by adopting a workload again.
+const READOPTION: Duration = Duration::from_secs(2);
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    namespaces: Namespaces,
+    #[command(flatten)]
+    system: SystemNamespace,
+    /// Only list what would be cleaned
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub async fn run(lens: &Lens, arguments: &Arguments) -> anyhow::Result<()> {
+    const ADVICE: &str = "and would adopt everything again; uninstall it first";
+    let mut unseen = Unseen::default();
+    let holder = unseen.allow("restamp's Lease", lease::holder(lens, &arguments.system.name).await)?.flatten();
+    if let Some(holder) = holder.filter(|_| !arguments.dry_run) {
+        bail!("restamp is running as {holder}, {ADVICE}");
+    }
+    let mut marked: Vec<Arc<Workload>> = Vec::new();
+    for &kind in &lens.kinds {
+        let keep = |workload: Arc<Workload>, _: &_| marked.extend(is_marked(&workload).then_some(workload));
+        lens.each(kind, arguments.namespaces.resolve(lens), &mut unseen, keep).await?;
+    }
+
+    for (index, workload) in marked.iter().enumerate() {
+        let Workload { id, marks, layout, uid, .. } = &**workload;
+        if !arguments.dry_run {
+            lens.patch(Path::of(id), &marks.conditional_patch(&marks.opted_out(), id.kind, *layout, uid)).await?;
+        }
+        if index == 0 && !arguments.dry_run {
+            tokio::time::sleep(READOPTION).await;
+            if lens.workload(id).await?.as_deref().is_some_and(is_marked) {
+                bail!("restamp is running, since the marks of {id} came back, {ADVICE}");
+            }
+        }
+        print(format!("{} {id} in {}", if arguments.dry_run { "would clean" } else { "cleaned" }, id.namespace))?;
+    }
+    unseen.report();
+    if marked.is_empty() {
+        eprintln!("nothing has restamp's marks in {}", arguments.namespaces.resolve(lens).unwrap_or("any namespace"));
+    }
+    Ok(())
+}
+
+fn is_marked(workload: &Workload) -> bool {
+    workload.marks != workload.marks.opted_out()
+}

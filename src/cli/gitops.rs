@@ -1,0 +1,56 @@
+//! `restamp gitops`: what Argo CD or Flux must be told for these workloads, as a merge patch.
+
+use std::collections::BTreeMap;
+
+use anyhow::Context as _;
+
+use super::{
+    arguments::{Named, Namespace},
+    lookup::{self, Lens, Unseen},
+    output::{Format, print},
+};
+use crate::model::{
+    gitops::{self, Managed, Tool},
+    workload::Workload,
+};
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    /// argocd or flux
+    tool: Tool,
+    /// One workload, such as deploy/web [default: all in the namespace]
+    #[arg(value_name = "KIND/NAME")]
+    workload: Option<Named>,
+    #[command(flatten)]
+    namespace: Namespace,
+}
+
+pub async fn run(lens: &Lens, arguments: &Arguments) -> anyhow::Result<()> {
+    let (namespace, mut unseen) = (arguments.namespace.resolve(lens), Unseen::default());
+    let mut managed = BTreeMap::new();
+    let note = |workload: &Workload, object: &_| drop(managed.insert(workload.id.clone(), Managed::of(object)));
+    let mut groups = lens.groups(Some(namespace), &mut unseen, note).await?;
+    let mut subject = format!("the workloads in {namespace}");
+    if let Some(workload) = &arguments.workload {
+        let (named, group) = lens.find(workload, namespace, &mut unseen).await?;
+        lookup::policy(&group).with_context(|| format!("restamp does not follow {}", named.id))?;
+        (groups, subject) = (vec![group], named.id.to_string());
+    }
+    unseen.report();
+
+    let followed = groups.iter().filter_map(|group| Some((group, lookup::policy(group)?.trigger)));
+    let declarations = gitops::declarations(arguments.tool, followed, &managed);
+    if declarations.is_empty() {
+        return Ok(print(format!("# {} needs no declaration for {subject}.", arguments.tool))?);
+    }
+    let mut documents = Vec::new();
+    for (owner, declaration) in declarations {
+        let reasons: Vec<_> = declaration.reasons.iter().map(|reason| format!("# - {reason}\n")).collect();
+        documents.push(format!(
+            "# Merge this into {owner}, keeping what its lists already hold.\n{}{}",
+            reasons.concat(),
+            Format::Yaml.render(&declaration.patch())?
+        ));
+    }
+    Ok(print(documents.join("\n---\n"))?)
+}

@@ -1,0 +1,154 @@
+//! Finding workloads with the caller's own rights, which may reach no further than one namespace.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use anyhow::{Context as _, bail};
+use serde_json::Value;
+
+use super::arguments::Named;
+use crate::{
+    cluster::api::{self, Api, Path, Query, Resource},
+    model::{
+        group::Group,
+        json::Lenient,
+        kind::{self, DEPLOYMENT, Kind, ROLLOUT, Role},
+        policy::{Defaults, Dialect, Policy},
+        workload::{Template, Workload, WorkloadId},
+    },
+};
+
+/// What the caller had no right to read.
+#[derive(Debug, Default)]
+pub struct Unseen(BTreeSet<String>);
+
+impl Unseen {
+    /// Turns a refusal into `None`, and notes that `what` was not seen.
+    pub fn allow<T>(&mut self, what: impl std::fmt::Display, result: api::Result<T>) -> anyhow::Result<Option<T>> {
+        match result {
+            Err(error) if error.is_forbidden() => {
+                self.0.insert(what.to_string());
+                Ok(None)
+            }
+            result => Ok(Some(result?)),
+        }
+    }
+
+    pub fn note(&self) -> Option<String> {
+        (!self.0.is_empty()).then(|| format!("you may not read {}", Vec::from_iter(self.0.clone()).join(", ")))
+    }
+
+    pub fn report(&self) {
+        if let Some(note) = self.note() {
+            eprintln!("restamp: left some out: {note}");
+        }
+    }
+}
+
+/// A client, and how to read what it finds.
+pub struct Lens {
+    pub api: Api,
+    pub kinds: Vec<&'static Kind>,
+    pub dialect: Dialect,
+}
+
+impl std::ops::Deref for Lens {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        &self.api
+    }
+}
+
+impl Lens {
+    /// restamp's flags are out of sight here. A record on a workload that has not opted in shows
+    /// that they opt it in.
+    fn view(&self, kind: &'static Kind, object: &Value) -> Option<Arc<Workload>> {
+        let view = |dialect| Workload::of(kind, object.text("metadata.namespace").unwrap_or_default(), object, dialect);
+        let workload = view(&self.dialect)?;
+        let marks = &workload.marks;
+        let is_by_flag = marks.record.is_some() && marks.rollouts.is_none() && !workload.opts_in();
+        if is_by_flag { view(&Dialect { auto_all: true, ..self.dialect }) } else { Some(workload) }.map(Arc::new)
+    }
+
+    pub async fn workload(&self, id: &WorkloadId) -> api::Result<Option<Arc<Workload>>> {
+        Ok(self.get(Path::of(id)).await?.and_then(|object| self.view(id.kind, &object)))
+    }
+
+    /// The workload itself, and the group that it restarts with.
+    pub async fn find(
+        &self,
+        named: &Named,
+        namespace: &str,
+        unseen: &mut Unseen,
+    ) -> anyhow::Result<(Arc<Workload>, Group)> {
+        let id =
+            WorkloadId::new(Kind::typed(&self.kinds, &named.kind).map_err(anyhow::Error::msg)?, namespace, &named.name);
+        let named = self.workload(&id).await?.with_context(|| format!("there is no {id} in {namespace}"))?;
+        let holder = match &named.template {
+            Template::Inline(_) => named.clone(),
+            Template::Unusable(why) => bail!("restamp cannot follow {id}: {why}"),
+            Template::Target(target) => self
+                .workload(target)
+                .await?
+                .with_context(|| format!("{id} refers to {target}, which does not exist"))?,
+        };
+        let mut rollouts = vec![named.clone()];
+        if kind::TARGETS.contains(&holder.id.kind) {
+            self.each(&ROLLOUT, Some(namespace), unseen, |workload, _| rollouts.push(workload)).await?;
+        }
+        Ok((named, Group::new(holder, rollouts)))
+    }
+
+    /// Hands over each object of a kind. A kind that the cluster lacks has none.
+    pub async fn each(
+        &self,
+        kind: &'static Kind,
+        namespace: Option<&str>,
+        unseen: &mut Unseen,
+        mut each: impl FnMut(Arc<Workload>, &Value),
+    ) -> anyhow::Result<()> {
+        let resource = Resource::workload(kind);
+        let listed = self.list(resource.within(namespace), Query::default(), |object| {
+            self.view(kind, object).into_iter().for_each(|workload| each(workload, object));
+        });
+        match listed.await {
+            Err(error) if error.is_not_found() => Ok(()),
+            // RBAC answers before the API server looks whether there is such a kind.
+            Err(error) if error.is_forbidden() && kind.custom && !self.serves(resource).await? => Ok(()),
+            result => unseen.allow(resource, result).map(drop),
+        }
+    }
+
+    /// Every workload, each with its referrers. `each` sees the whole objects go by.
+    pub async fn groups(
+        &self,
+        namespace: Option<&str>,
+        unseen: &mut Unseen,
+        mut each: impl FnMut(&Workload, &Value),
+    ) -> anyhow::Result<Vec<Group>> {
+        let mut all: Vec<Arc<Workload>> = Vec::new();
+        // The kinds that count only as targets come after Rollouts, and are listed only if one refers to them.
+        for &kind in &self.kinds {
+            if kind.role != Role::Target
+                || all.iter().filter_map(|workload| workload.target()).any(|target| target.kind == kind)
+            {
+                let keep = |workload: Arc<Workload>, object: &Value| {
+                    each(&workload, object);
+                    all.push(workload);
+                };
+                self.each(kind, namespace, unseen, keep).await?;
+            }
+        }
+        if let Some(note) =
+            unseen.note().filter(|_| all.is_empty() && unseen.0.contains(&Resource::workload(&DEPLOYMENT).to_string()))
+        {
+            bail!("{note} in {}", namespace.unwrap_or("all namespaces; name one with -n"));
+        }
+        Ok(Group::all(all))
+    }
+}
+
+/// The policy as the command line can know it.
+pub fn policy(group: &Group) -> Option<Policy> {
+    group.policy(&Defaults::recorded(group))
+}

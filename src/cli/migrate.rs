@@ -1,0 +1,113 @@
+//! `restamp migrate`: what a switch from Reloader or Wave will be like.
+
+use std::{collections::BTreeSet, path::Path as FilePath, path::PathBuf};
+
+use anyhow::Context as _;
+use serde_json::{Value, json};
+
+use super::{
+    arguments::Namespaces,
+    lookup::{Lens, Unseen},
+    manifests,
+    output::{Format, print},
+};
+use crate::{
+    cluster::api::{Api, Path, Query, Resource},
+    model::{json::Lenient, migration::Finding, notice::list, reloader_values, workload::Workload},
+};
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    namespaces: Namespaces,
+    /// Release what those tools left stuck. Remove them first
+    #[arg(long)]
+    apply: bool,
+    /// Print restamp's Helm values for this file of Reloader's, or - for standard input. It needs no cluster
+    #[arg(long, value_name = "FILE", conflicts_with = "apply")]
+    pub values: Option<PathBuf>,
+    /// Print json or yaml
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+pub fn convert(file: &FilePath, arguments: &Arguments) -> anyhow::Result<()> {
+    let documents = manifests::read(file).map_err(|mistake| anyhow::anyhow!("{mistake}"))?;
+    let theirs = documents.into_iter().next().map(|document| document.value).unwrap_or_default();
+    // An umbrella chart has them one level down.
+    let theirs = if theirs.at("reloader.reloader").is_object() { theirs.at("reloader") } else { &theirs };
+    let (ours, notes) = reloader_values::convert(theirs, arguments.namespaces.named().unwrap_or("default"));
+    notes.iter().for_each(|note| eprintln!("restamp: {note}"));
+    Ok(print(arguments.output.unwrap_or(Format::Yaml).render(&ours)?)?)
+}
+
+pub async fn run(lens: &Lens, arguments: &Arguments) -> anyhow::Result<()> {
+    let (namespace, mut unseen, mut found) = (arguments.namespaces.resolve(lens), Unseen::default(), Vec::new());
+    let note = |workload: &Workload, object: &Value| {
+        found.extend(Finding::of(workload, object, &lens.dialect).map(|finding| (workload.clone(), finding)));
+    };
+    lens.groups(namespace, &mut unseen, note).await?;
+    unseen.report();
+    found.sort_by(|(a, _), (b, _)| a.id.cmp(&b.id));
+
+    let mut failures = Vec::new();
+    for (workload, finding) in &found {
+        let released =
+            if arguments.apply && !finding.stuck.is_empty() { release(lens, workload, finding).await } else { Ok(()) };
+        if arguments.output.is_none() {
+            print(format!(
+                "{} in {} ({})",
+                finding.workload,
+                finding.namespace,
+                list(finding.tools.iter().map(|tool| format!("{tool:?}")))
+            ))?;
+            let label = if arguments.apply && released.is_ok() { "released" } else { "stuck" };
+            let stuck = finding.stuck.iter().map(|what| format!("{label}: {what}"));
+            let lines: Vec<_> = finding.differences.iter().cloned().chain(stuck).collect();
+            print(format!("  {}", if lines.is_empty() { "nothing differs".to_owned() } else { lines.join("\n  ") }))?;
+        }
+        failures.extend(released.err());
+    }
+    match arguments.output {
+        Some(format) => {
+            print(format.render(&json!({"items": found.iter().map(|(_, finding)| finding).collect::<Vec<_>>()}))?)?
+        }
+        None if found.is_empty() => {
+            eprintln!("no workload in {} uses Reloader or Wave", namespace.unwrap_or("any namespace"))
+        }
+        None if !arguments.apply && found.iter().any(|(_, finding)| !finding.stuck.is_empty()) => {
+            eprintln!("once the old tool is removed, `restamp migrate --apply` releases what is stuck");
+        }
+        None => {}
+    }
+    let count = failures.len();
+    failures
+        .into_iter()
+        .next()
+        .map_or(Ok(()), Err)
+        .with_context(|| format!("{count} could not be released; run it again"))
+}
+
+/// Their markers stay: removing one is a rollout.
+async fn release(api: &Api, workload: &Workload, finding: &Finding) -> anyhow::Result<()> {
+    // Without this, deleting the workload would delete its sources with it.
+    for resource in [Resource::CONFIG_MAPS, Resource::SECRETS].into_iter().filter(|_| finding.owns_sources) {
+        let (namespace, mut tied) = (&*workload.id.namespace, BTreeSet::new());
+        let note = |source: &Value| {
+            let index = source
+                .items("metadata.ownerReferences")
+                .iter()
+                .position(|owner| owner.text("uid") == Some(&workload.uid));
+            tied.extend(source.text("metadata.name").map(str::to_owned).zip(index));
+        };
+        api.list(resource.within(Some(namespace)), Query::METADATA, note).await?;
+        for (name, index) in tied {
+            let owner = format!("/metadata/ownerReferences/{index}");
+            let removal = json!([{"op": "test", "path": format!("{owner}/uid"), "value": workload.uid}, {"op": "remove", "path": owner}]);
+            api.patch(resource.object(namespace, &name), &serde_json::from_value::<json_patch::Patch>(removal)?)
+                .await?;
+        }
+    }
+    api.merge(Path::of(&workload.id), &finding.release).await?;
+    Ok(())
+}

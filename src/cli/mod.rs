@@ -1,0 +1,123 @@
+//! The command line.
+
+mod approve;
+mod arguments;
+mod check;
+mod cleanup;
+mod explain;
+mod gitops;
+mod lookup;
+mod manifests;
+mod migrate;
+mod options;
+mod output;
+mod reloader;
+mod run;
+mod status;
+mod vocabulary;
+
+use std::{io, path::Path, process::ExitCode};
+
+use clap::{CommandFactory as _, FromArgMatches as _, Parser, Subcommand, error::ErrorKind};
+
+use crate::cluster::api::{Api, Connection};
+
+/// Restarts Kubernetes workloads when their ConfigMaps and Secrets change
+#[derive(Parser)]
+#[command(name = "restamp", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    vocabulary: vocabulary::Vocabulary,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve the webhook and run the controller
+    Run(Box<options::Options>),
+    /// Show where each followed workload stands
+    Status(status::Arguments),
+    /// Show what a workload follows, what changed, and what happens next
+    Explain(explain::Arguments),
+    /// Let a workload's pending change through
+    Approve(approve::Arguments),
+    /// Print what Argo CD or Flux must be told, if anything
+    Gitops(gitops::Arguments),
+    /// Check manifests, with no cluster
+    Check(check::Arguments),
+    /// Show what differs for the workloads that use Reloader or Wave
+    Migrate(migrate::Arguments),
+    /// Remove restamp's marks after an uninstall, restarting nothing
+    Cleanup(cleanup::Arguments),
+    /// Print shell completions
+    #[command(alias = "completions")]
+    Completion { shell: clap_complete::Shell },
+}
+
+pub fn main() -> ExitCode {
+    let is_plugin = std::env::args_os().next().is_some_and(|program| Path::new(&program).ends_with("kubectl-restamp"));
+    let command = Cli::command().bin_name(if is_plugin { "kubectl restamp" } else { "restamp" });
+    let cli = match command.try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)) {
+        Ok(cli) => cli,
+        Err(error) if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            error.exit()
+        }
+        Err(error) => {
+            eprintln!("restamp: {}", one_line(&error));
+            return ExitCode::from(2);
+        }
+    };
+    match execute(cli) {
+        Ok(code) => code,
+        Err(error) if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) => {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("restamp: {}", format!("{error:#}").split_whitespace().collect::<Vec<_>>().join(" "));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn execute(Cli { command, connection, vocabulary }: Cli) -> anyhow::Result<ExitCode> {
+    // The work is waiting, mostly. A thread for each core of a large node would only cost memory.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    runtime.block_on(async {
+        // The webhook trusts the writes of `restamp`, and these are a person's.
+        let lens = async || {
+            let api = Api::connect(&connection).await?.with_manager("restamp-cli");
+            anyhow::Ok(lookup::Lens { api, kinds: vocabulary.kinds(), dialect: vocabulary.dialect() })
+        };
+        match command {
+            Command::Run(options) => Box::pin(run::run(*options, &connection, &vocabulary)).await?,
+            Command::Status(arguments) => status::run(&lens().await?, &arguments).await?,
+            Command::Explain(arguments) => explain::run(&lens().await?, &arguments).await?,
+            Command::Approve(arguments) => approve::run(&lens().await?, &arguments).await?,
+            Command::Gitops(arguments) => gitops::run(&lens().await?, &arguments).await?,
+            Command::Check(arguments) => return check::run(&arguments, &vocabulary),
+            Command::Migrate(arguments) => match &arguments.values {
+                Some(file) => migrate::convert(file, &arguments)?,
+                None => migrate::run(&lens().await?, &arguments).await?,
+            },
+            Command::Cleanup(arguments) => cleanup::run(&lens().await?, &arguments).await?,
+            Command::Completion { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "restamp", &mut script);
+                output::print(String::from_utf8_lossy(&script))?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    })
+}
+
+/// clap's message and its tip, without the usage text.
+fn one_line(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let lines =
+        text.lines().map(str::trim).take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+    let message = lines.filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ");
+    format!("{} (see --help)", message.trim_start_matches("error: ").replace(" tip: ", "; "))
+}

@@ -1,0 +1,234 @@
+//! The flags of `restamp run`. Each is also a variable: `--settle` is `RESTAMP_SETTLE`.
+
+use std::{net::SocketAddr, num::NonZeroUsize, path::PathBuf, sync::Arc};
+
+use clap::ArgAction;
+use http::Uri;
+use jiff::SignedDuration;
+use tracing::level_filters::LevelFilter;
+
+use super::{arguments::SystemNamespace, reloader::ReloaderFlags, vocabulary::Vocabulary};
+use crate::{
+    model::{
+        kind::{self, Kind},
+        policy::{Defaults, DuringRollout, Trigger, Window, value},
+        scope::{LabelSelector, Scope},
+        source::{SourceKind, is_object_name},
+    },
+    observe::{
+        logs,
+        notifications::{self, Destination},
+    },
+    webhook::trust::Identity,
+};
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    pub system: SystemNamespace,
+    /// Where to serve /metrics, /livez and /readyz
+    #[arg(long, env = "RESTAMP_METRICS_LISTEN", default_value = ":9090", value_name = "ADDRESS", value_parser = address)]
+    pub metrics_listen: SocketAddr,
+    /// Run the controller only while holding the Lease
+    #[arg(long, env = "RESTAMP_LEADER_ELECT", default_value = "true", value_name = "BOOL", action = ArgAction::Set)]
+    #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = value::boolean)]
+    pub leader_elect: bool,
+    /// Write nothing to any workload, and report each restart that would be made
+    #[arg(long, env = "RESTAMP_DRY_RUN", default_value = "false", value_name = "BOOL", action = ArgAction::Set)]
+    #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = value::boolean)]
+    pub dry_run: bool,
+    /// The form of log lines
+    #[arg(long, env = "RESTAMP_LOG_FORMAT", default_value = "text", value_name = "FORMAT", ignore_case = true)]
+    pub log_format: logs::Format,
+    /// trace, debug, info, warn or error
+    #[arg(long, env = "RESTAMP_LOG_LEVEL", default_value = "info", value_name = "LEVEL", value_parser = logs::level)]
+    pub log_level: LevelFilter,
+
+    #[command(flatten)]
+    pub admission: Serving,
+    #[command(flatten)]
+    pub restarts: Restarts,
+    #[command(flatten)]
+    pub reach: Reach,
+    #[command(flatten)]
+    pub notifications: Notifications,
+    #[command(flatten)]
+    pub reloader: ReloaderFlags,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Notifications")]
+pub struct Notifications {
+    /// Where to send restarts and holds. It is a credential, so prefer the variable
+    #[arg(long, env = "RESTAMP_NOTIFY_URL", value_name = "URL", hide_env_values = true)]
+    notify_url: Option<String>,
+    /// What is there
+    #[arg(long, env = "RESTAMP_NOTIFY_FORMAT", default_value = "json", value_name = "FORMAT", ignore_case = true)]
+    notify_format: notifications::Format,
+    /// Goes before each text, to tell clusters apart
+    #[arg(long, env = "RESTAMP_NOTIFY_PREFIX", value_name = "TEXT")]
+    notify_prefix: Option<String>,
+}
+
+impl Notifications {
+    pub fn destination(&self) -> Option<Destination> {
+        Some(Destination {
+            url: self.notify_url.clone()?,
+            format: self.notify_format,
+            proxy: None,
+            prefix: self.notify_prefix.clone(),
+        })
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Webhook")]
+pub struct Serving {
+    /// Serve the webhook. Without it the controller stamps, and a replace drops the stamp
+    #[arg(long, env = "RESTAMP_WEBHOOK", default_value = "true", value_name = "BOOL", action = ArgAction::Set)]
+    #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = value::boolean)]
+    pub webhook: bool,
+    /// Where to serve the webhook
+    #[arg(long, env = "RESTAMP_ADMISSION_LISTEN", default_value = ":10250", value_name = "ADDRESS", value_parser = address)]
+    pub admission_listen: SocketAddr,
+    /// Out of cluster: the base URL under which restamp registers itself
+    #[arg(long, env = "RESTAMP_ADMISSION_URL", value_name = "URL", value_parser = url)]
+    pub admission_url: Option<Uri>,
+    /// Further names for restamp's own certificate, where the registration has a URL
+    #[arg(long, env = "RESTAMP_TLS_NAME", value_name = "HOSTS", value_delimiter = ',')]
+    pub tls_name: Vec<String>,
+    /// Serve tls.crt and tls.key from this directory, in place of restamp's own CA
+    #[arg(long, env = "RESTAMP_TLS_DIR", value_name = "DIR")]
+    pub tls_dir: Option<PathBuf>,
+    /// Accept only callers with a client certificate from this CA
+    #[arg(long, env = "RESTAMP_CLIENT_CA_FILE", value_name = "FILE")]
+    pub client_ca_file: Option<PathBuf>,
+    /// How long each of restamp's own CAs lasts
+    #[arg(long, env = "RESTAMP_CA_LIFETIME", default_value = "365d", value_name = "DURATION", value_parser = lifetime)]
+    pub ca_lifetime: SignedDuration,
+    /// How long to go on serving after SIGTERM, while the Service stops sending here
+    #[arg(long, env = "RESTAMP_SHUTDOWN_DELAY", default_value = "0s", value_name = "DURATION", value_parser = value::duration)]
+    pub shutdown_delay: SignedDuration,
+    /// The field managers whose writes count as a sync under the sync trigger
+    #[arg(long, env = "RESTAMP_GITOPS_MANAGERS", value_name = "NAMES", value_delimiter = ',')]
+    #[arg(default_value = "argocd-controller,kustomize-controller,helm-controller")]
+    pub gitops_managers: Vec<String>,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Restarts")]
+pub struct Restarts {
+    /// The quiet time that merges nearby changes
+    #[arg(long, env = "RESTAMP_SETTLE", default_value = "5s", value_name = "DURATION", value_parser = value::duration)]
+    pub settle: SignedDuration,
+    /// rollout, restart-at, sync or manual
+    #[arg(long, env = "RESTAMP_DEFAULT_TRIGGER", default_value = "rollout", value_name = "TRIGGER")]
+    pub default_trigger: Trigger,
+    /// The least time between two restarts of a workload
+    #[arg(long, env = "RESTAMP_MIN_INTERVAL", default_value = "0s", value_name = "DURATION", value_parser = value::duration)]
+    pub min_interval: SignedDuration,
+    /// Restart only inside it, as in "Mon-Fri 02:00-04:00 Europe/Berlin"
+    #[arg(long, env = "RESTAMP_WINDOW", value_name = "WINDOW")]
+    pub window: Option<Window>,
+    /// While an earlier rollout is unfinished: supersede or wait
+    #[arg(long, env = "RESTAMP_DURING_ROLLOUT", default_value = "supersede", value_name = "MODE")]
+    pub during_rollout: DuringRollout,
+    /// Space out a workload's restarts after three in ten minutes
+    #[arg(long, env = "RESTAMP_STORM_BRAKE", default_value = "true", value_name = "BOOL", action = ArgAction::Set)]
+    #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = value::boolean)]
+    pub storm_brake: bool,
+    /// How many of restamp's rollouts may be under way at once; 0 for any number
+    #[arg(long, env = "RESTAMP_MAX_CONCURRENT_ROLLOUTS", default_value = "0", value_name = "COUNT")]
+    pub max_concurrent_rollouts: usize,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Scope")]
+pub struct Reach {
+    /// Look after these namespaces alone, with no cluster-wide request [default: all]
+    #[arg(long, env = "RESTAMP_NAMESPACES", value_name = "NAMES", value_delimiter = ',', value_parser = name)]
+    pub namespaces: Vec<String>,
+    /// Leave these namespaces alone
+    #[arg(long, env = "RESTAMP_NAMESPACES_TO_IGNORE", value_name = "NAMES", value_delimiter = ',', value_parser = name)]
+    pub namespaces_to_ignore: Vec<String>,
+    /// Look after only the namespaces with these labels
+    #[arg(long, env = "RESTAMP_NAMESPACE_SELECTOR", value_name = "SELECTOR")]
+    pub namespace_selector: Vec<LabelSelector>,
+    /// Follow only the sources with these labels
+    #[arg(long, env = "RESTAMP_RESOURCE_LABEL_SELECTOR", value_name = "SELECTOR")]
+    pub resource_label_selector: Vec<LabelSelector>,
+    /// Never read configmaps, or never read secrets
+    #[arg(long, env = "RESTAMP_RESOURCES_TO_IGNORE", value_name = "KIND")]
+    pub resources_to_ignore: Option<SourceKind>,
+    /// Follow the rotations that the Secrets Store CSI driver reports
+    #[arg(long, env = "RESTAMP_ENABLE_CSI_INTEGRATION", default_value = "false", value_name = "BOOL", action = ArgAction::Set)]
+    #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = value::boolean)]
+    pub enable_csi_integration: bool,
+    /// Kinds to leave alone and never ask for, such as daemonsets
+    #[arg(long, env = "RESTAMP_IGNORED_WORKLOAD_TYPES", value_name = "KINDS", value_delimiter = ',', value_parser = |text: &str| Kind::typed(&kind::ALL, text))]
+    pub ignored_workload_types: Vec<&'static Kind>,
+}
+
+impl Serving {
+    pub fn identity(&self, namespace: &str) -> Identity {
+        Identity {
+            namespace: namespace.to_owned(),
+            url: self.admission_url.clone(),
+            further_names: self.tls_name.clone(),
+            mounted: self.tls_dir.clone(),
+            ca_lifetime: self.ca_lifetime,
+        }
+    }
+}
+
+impl Restarts {
+    pub fn defaults(&self) -> Defaults {
+        Defaults {
+            trigger: self.default_trigger,
+            settle: self.settle,
+            min_interval: self.min_interval,
+            window: self.window.clone().map(Arc::new),
+            during_rollout: self.during_rollout,
+            storm_brake: self.storm_brake,
+        }
+    }
+
+    pub fn cap(&self) -> Option<NonZeroUsize> {
+        NonZeroUsize::new(self.max_concurrent_rollouts)
+    }
+}
+
+impl Reach {
+    pub fn scope(&self, vocabulary: &Vocabulary) -> Scope {
+        let all_of = |selectors: &[LabelSelector]| LabelSelector(selectors.iter().flat_map(|s| s.0.clone()).collect());
+        let core = SourceKind::CORE.into_iter().filter(|kind| Some(*kind) != self.resources_to_ignore);
+        Scope {
+            dialect: vocabulary.dialect(),
+            namespaces: self.namespaces.iter().cloned().collect(),
+            ignored_namespaces: self.namespaces_to_ignore.iter().cloned().collect(),
+            namespace_selector: all_of(&self.namespace_selector),
+            source_selector: all_of(&self.resource_label_selector),
+            source_kinds: core.chain(self.enable_csi_integration.then_some(SourceKind::ProviderClass)).collect(),
+            kinds: vocabulary.kinds().into_iter().filter(|kind| !self.ignored_workload_types.contains(kind)).collect(),
+        }
+    }
+}
+
+pub fn name(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    is_object_name(text).then(|| text.to_owned()).ok_or("not a valid name")
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = if text.starts_with(':') { format!("[::]{text}") } else { text.replace("localhost:", "127.0.0.1:") };
+    text.parse().map_err(|_| "use IP:PORT or :PORT, such as 127.0.0.1:9090")
+}
+
+fn url(text: &str) -> Result<Uri, &'static str> {
+    let url = text.parse::<Uri>().ok().filter(|url| url.scheme_str() == Some("https") && url.query().is_none());
+    url.ok_or("use an https URL with no query, such as https://127.0.0.1:10250")
+}
+
+fn lifetime(text: &str) -> Result<SignedDuration, &'static str> {
+    Some(value::duration(text)?).filter(|lifetime| lifetime.as_secs() >= 15).ok_or("use 15s at least")
+}

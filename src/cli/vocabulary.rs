@@ -1,0 +1,84 @@
+//! The flags that say which kinds there are, and how annotations are read. Every command takes them.
+
+use crate::model::{
+    kind::{self, Kind},
+    policy::{Dialect, ReloaderKeys, value},
+};
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Kinds and annotations")]
+pub struct Vocabulary {
+    /// A further kind that embeds a pod template: GROUP/VERSION:KIND:PLURAL[:PATH], as in
+    /// apps.kruise.io/v1alpha1:CloneSet:clonesets:spec.template
+    #[arg(long, global = true, env = "RESTAMP_WORKLOAD_KIND", value_name = "KIND", value_delimiter = ',', value_parser = Kind::declare)]
+    workload_kind: Vec<&'static Kind>,
+    /// Follow what every workload references, unless its annotations say otherwise
+    #[arg(long, global = true, env = "RESTAMP_AUTO_RELOAD_ALL", value_name = "BOOL", value_parser = value::boolean)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    auto_reload_all: Option<bool>,
+    /// Let Wave's lists name sources in other namespaces
+    #[arg(long, global = true, env = "RESTAMP_CROSS_NAMESPACE_SOURCES", value_name = "BOOL", value_parser = value::boolean)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    cross_namespace_sources: Option<bool>,
+
+    // Each of Reloader's replaces its key. The page on migrating lists them.
+    #[arg(long, global = true, hide = true, value_parser = key)]
+    auto_annotation: Option<&'static str>,
+    #[arg(long, global = true, hide = true, value_parser = key)]
+    configmap_auto_annotation: Option<&'static str>,
+    #[arg(long, global = true, hide = true, value_parser = key)]
+    secret_auto_annotation: Option<&'static str>,
+    #[arg(long, global = true, hide = true, value_parser = key)]
+    configmap_annotation: Option<&'static str>,
+    #[arg(long, global = true, hide = true, value_parser = key)]
+    secret_annotation: Option<&'static str>,
+    #[arg(long, global = true, hide = true, value_parser = key)]
+    auto_search_annotation: Option<&'static str>,
+    #[arg(long, global = true, hide = true, value_parser = key)]
+    search_match_annotation: Option<&'static str>,
+    #[arg(long, global = true, hide = true, value_parser = key)]
+    ignore_annotation: Option<&'static str>,
+    #[arg(long, global = true, hide = true, value_parser = key)]
+    pause_deployment_annotation: Option<&'static str>,
+    #[arg(long, global = true, hide = true, value_parser = key)]
+    pause_deployment_time_annotation: Option<&'static str>,
+}
+
+impl Vocabulary {
+    pub fn kinds(&self) -> Vec<&'static Kind> {
+        kind::ALL
+            .into_iter()
+            .chain(self.workload_kind.iter().copied().filter(|kind| !kind::ALL.contains(kind)))
+            .collect()
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        let mut keys = ReloaderKeys::default();
+        for (key, replacement) in [
+            (&mut keys.auto, self.auto_annotation),
+            (&mut keys.config_map.auto, self.configmap_auto_annotation),
+            (&mut keys.secret.auto, self.secret_auto_annotation),
+            (&mut keys.config_map.reload, self.configmap_annotation),
+            (&mut keys.secret.reload, self.secret_annotation),
+            (&mut keys.search, self.auto_search_annotation),
+            (&mut keys.matches, self.search_match_annotation),
+            (&mut keys.ignore, self.ignore_annotation),
+            (&mut keys.pause_period, self.pause_deployment_annotation),
+            (&mut keys.paused_at, self.pause_deployment_time_annotation),
+        ] {
+            *key = replacement.unwrap_or(key);
+        }
+        Dialect {
+            reloader: keys,
+            auto_all: self.auto_reload_all == Some(true),
+            cross_namespace: self.cross_namespace_sources == Some(true),
+            ..Dialect::default()
+        }
+    }
+}
+
+/// It goes into the registration's CEL, so nothing else may get through.
+fn key(text: &str) -> Result<&'static str, &'static str> {
+    let is_key = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+    is_key.then(|| &*text.to_owned().leak()).ok_or("not a valid annotation key")
+}

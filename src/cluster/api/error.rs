@@ -1,0 +1,57 @@
+//! A failed request: what was tried, on which object, and what the API server said.
+
+use std::{error::Error as _, fmt};
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot {verb} {what}: {cause}")]
+pub struct Error {
+    verb: &'static str,
+    what: String,
+    cause: String,
+    /// The HTTP status, if the API server answered.
+    code: Option<u16>,
+}
+
+impl Error {
+    pub fn new(verb: &'static str, what: impl fmt::Display, cause: impl fmt::Display) -> Self {
+        Self { verb, what: what.to_string(), cause: cause.to_string(), code: None }
+    }
+
+    pub fn of_client(verb: &'static str, what: impl fmt::Display, error: &kube::Error) -> Self {
+        if let kube::Error::Api(status) = error {
+            return Self::of_status(verb, what, status);
+        }
+        let innermost = std::iter::successors(error.source(), |error| (*error).source()).last();
+        Self::new(verb, what, innermost.map_or_else(|| error.to_string(), ToString::to_string))
+    }
+
+    pub fn of_status(verb: &'static str, what: impl fmt::Display, status: &kube::core::Status) -> Self {
+        // A proxy on the way may answer with no words.
+        let said = Some(status.message.trim()).filter(|message| !message.is_empty());
+        let cause = said.map_or_else(|| format!("HTTP status {}", status.code), str::to_owned);
+        let error = Self { code: Some(status.code), ..Self::new(verb, what, cause) };
+        let cause = if error.is_forbidden() { format!("{}; grant that in RBAC", error.cause) } else { error.cause };
+        Self { cause, ..error }
+    }
+
+    pub fn code(&self) -> Option<u16> {
+        self.code
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code == Some(404)
+    }
+
+    /// Refused by RBAC, which an admission policy's 403 is not.
+    pub fn is_forbidden(&self) -> bool {
+        self.code == Some(403) && self.cause.contains(" cannot ")
+    }
+
+    /// The object has moved on or is gone. A patch's failed test has no message of its own.
+    pub fn is_outdated(&self) -> bool {
+        matches!(self.code, Some(404 | 409))
+            || (self.code == Some(422) && self.cause.starts_with("the server rejected our request"))
+    }
+}
+
+pub type Result<T> = std::result::Result<T, Error>;

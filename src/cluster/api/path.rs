@@ -1,0 +1,108 @@
+//! Where objects are in the API, and how a person would name them.
+
+use std::fmt;
+
+use kube::api::ApiResource;
+
+use crate::model::{
+    kind::{self, Kind},
+    source::SourceKind,
+    workload::WorkloadId,
+};
+
+/// A collection in the API.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Resource {
+    pub api_version: &'static str,
+    pub plural: &'static str,
+}
+
+impl Resource {
+    pub const CONFIG_MAPS: Self = Self::new("v1", "configmaps");
+    pub const SECRETS: Self = Self::new("v1", "secrets");
+    pub const CSI_POD_STATUSES: Self = Self::new("secrets-store.csi.x-k8s.io/v1", "secretproviderclasspodstatuses");
+    pub const NAMESPACES: Self = Self::new("v1", "namespaces");
+    pub const EVENTS: Self = Self::new("v1", "events");
+    pub const LEASES: Self = Self::new("coordination.k8s.io/v1", "leases");
+    pub const DEFINITIONS: Self = Self::new("apiextensions.k8s.io/v1", "customresourcedefinitions");
+    pub const REGISTRATIONS: Self = Self::new("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations");
+
+    pub const fn new(api_version: &'static str, plural: &'static str) -> Self {
+        Self { api_version, plural }
+    }
+
+    pub fn workload(kind: &Kind) -> Self {
+        Self::new(kind.api_version, kind.plural)
+    }
+
+    pub fn source(kind: SourceKind) -> Self {
+        match kind {
+            SourceKind::ConfigMap => Self::CONFIG_MAPS,
+            SourceKind::Secret => Self::SECRETS,
+            SourceKind::ProviderClass => Self::new("secrets-store.csi.x-k8s.io/v1", "secretproviderclasses"),
+        }
+    }
+
+    /// In one namespace or, with `None`, across the cluster.
+    pub fn within(self, namespace: Option<&str>) -> Path<'_> {
+        Path { resource: self, namespace, name: None }
+    }
+
+    pub fn object<'a>(self, namespace: &'a str, name: &'a str) -> Path<'a> {
+        self.within(Some(namespace)).named(name)
+    }
+
+    pub fn dynamic(self) -> ApiResource {
+        ApiResource {
+            group: kind::group_of(self.api_version).to_owned(),
+            version: self.api_version.rsplit('/').next().unwrap_or_default().to_owned(),
+            api_version: self.api_version.to_owned(),
+            kind: String::new(),
+            plural: self.plural.to_owned(),
+        }
+    }
+}
+
+/// As RBAC and kubectl spell it: `deployments.apps`.
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match kind::group_of(self.api_version) {
+            "" => f.write_str(self.plural),
+            group => write!(f, "{}.{group}", self.plural),
+        }
+    }
+}
+
+/// A collection, or one object in it.
+#[derive(Clone, Copy, Debug)]
+pub struct Path<'a> {
+    resource: Resource,
+    namespace: Option<&'a str>,
+    name: Option<&'a str>,
+}
+
+impl<'a> Path<'a> {
+    pub fn of(id: &'a WorkloadId) -> Self {
+        Resource::workload(id.kind).object(&id.namespace, &id.name)
+    }
+
+    pub fn named(self, name: &'a str) -> Self {
+        Self { name: Some(name), ..self }
+    }
+
+    pub(super) fn url(&self) -> String {
+        let Resource { api_version, plural } = self.resource;
+        let root = if api_version.contains('/') { "apis" } else { "api" };
+        let namespace = self.namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
+        let name = self.name.map(|name| format!("/{name}")).unwrap_or_default();
+        format!("/{root}/{api_version}{namespace}/{plural}{name}")
+    }
+}
+
+impl fmt::Display for Path<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.resource)?;
+        self.name.map_or(Ok(()), |name| write!(f, "/{name}"))?;
+        self.namespace.map_or(Ok(()), |namespace| write!(f, " in {namespace}"))
+    }
+}

@@ -1,0 +1,83 @@
+//! Reading one source live. What leaves this file has fingerprints in place of values.
+
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::Arc,
+};
+
+use base64::prelude::*;
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::api::{Api, Query, Resource, Result};
+use crate::model::{
+    csi::Reports,
+    json::Lenient,
+    scope::Scope,
+    source::{Source, SourceKind, SourceRef},
+};
+
+/// A hash of the resource version, which is only ever compared.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Version(u64);
+
+impl Version {
+    pub fn new(resource_version: Option<&str>) -> Self {
+        Self(BuildHasherDefault::<DefaultHasher>::default().hash_one(resource_version))
+    }
+
+    pub fn of(object: &Value) -> Self {
+        Self::new(object.text("metadata.resourceVersion"))
+    }
+}
+
+/// Both are `None` for a source that does not exist.
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    pub version: Option<Version>,
+    pub source: Option<Arc<Source>>,
+}
+
+/// `home` is the workload's namespace.
+pub async fn fetch(api: &Api, scope: &Scope, home: &str, source: &SourceRef) -> Result<Snapshot> {
+    let namespace = source.namespace().unwrap_or(home);
+    let object = api.get(Resource::source(source.kind).object(namespace, source.name())).await?;
+    let data = match source.kind {
+        SourceKind::ConfigMap => object.as_ref().map(|object| data(object, Some("data"), "binaryData")),
+        SourceKind::Secret => object.as_ref().map(|object| data(object, None, "data")),
+        SourceKind::ProviderClass => mounted_versions(api, namespace, source.name()).await?,
+    };
+    let metadata = object.as_ref().unwrap_or(&Value::Null);
+    let time = |value: &Value, path| value.text(path).and_then(|time| time.parse::<Timestamp>().ok());
+    let created = time(metadata, "metadata.creationTimestamp").unwrap_or_default();
+    let writes_data =
+        |entry: &&Value| ["f:data", "f:binaryData"].iter().any(|field| entry.at("fieldsV1").at(field).is_object());
+    let written = metadata
+        .items("metadata.managedFields")
+        .iter()
+        .filter(writes_data)
+        .filter_map(|entry| time(entry, "time"))
+        .max();
+    Ok(Snapshot {
+        version: object.as_ref().map(Version::of),
+        source: data.map(|data| data.described(scope.visibility(metadata), created, written.unwrap_or(created)).into()),
+    })
+}
+
+fn data(object: &Value, plain: Option<&str>, encoded: &str) -> Source {
+    let decode = |value: &str| BASE64_STANDARD.decode(value).unwrap_or_else(|_| value.into());
+    let decoded: Vec<_> = object.pairs(encoded).map(|(key, value)| (key, decode(value))).collect();
+    let plain = plain.into_iter().flat_map(|field| object.pairs(field)).map(|(key, value)| (key, value.as_bytes()));
+    Source::new(plain.chain(decoded.iter().map(|(key, value)| (*key, &**value))))
+}
+
+async fn mounted_versions(api: &Api, namespace: &str, class: &str) -> Result<Option<Source>> {
+    let mut reports = Reports::default();
+    match api
+        .list(Resource::CSI_POD_STATUSES.within(Some(namespace)), Query::default(), |status| reports.add(class, status))
+        .await
+    {
+        Err(error) if !error.is_not_found() => Err(error),
+        _ => Ok(reports.source()),
+    }
+}

@@ -1,0 +1,140 @@
+//! A Secret of restamp's own. Every replica watches it and remembers it; the leader makes it, and
+//! puts it back from memory if it is deleted.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use base64::prelude::*;
+use serde_json::{Value, json};
+use tokio::{sync::watch, time};
+use tracing::{error, info, warn};
+
+use super::{
+    api::{self, Api, Resource},
+    watch::{Synced, Watch, Watcher},
+};
+use crate::model::{json::Lenient, pacing::backoff};
+
+/// How often the leader looks whether the content is due for renewal. It costs no request.
+const RECHECK: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(15);
+
+pub type Data = BTreeMap<String, Vec<u8>>;
+
+pub trait Content: Clone + PartialEq + Send + Sync + 'static {
+    const SECRET: &'static str;
+
+    fn decode(data: &Data) -> anyhow::Result<Self>;
+    fn encode(&self) -> Data;
+}
+
+#[derive(Clone)]
+pub struct Kept<T> {
+    watcher: Watcher,
+    namespace: String,
+    synced: Synced,
+    /// The last content that could be read.
+    content: watch::Receiver<Option<T>>,
+    /// The Secret's metadata, while it exists.
+    metadata: watch::Receiver<Option<Value>>,
+}
+
+impl<T: Content> Kept<T> {
+    pub fn watch(watcher: &Watcher, namespace: &str) -> Self {
+        let ((set_content, content), (set_metadata, metadata)) = (watch::channel(None), watch::channel(None));
+        let synced = watcher.start(Watch::one(Resource::SECRETS, Some(namespace), T::SECRET), move |change| {
+            match change.object.map(decode::<T>) {
+                Some(Ok(now)) => drop(set_content.send_if_modified(|known| known.replace(now.clone()) != Some(now))),
+                Some(Err(why)) => error!("cannot read Secret {}: {why:#}; delete it to have it made again", T::SECRET),
+                None => {}
+            }
+            set_metadata.send_replace(change.object.map(|secret| secret.at("metadata").clone()));
+        });
+        Self { watcher: watcher.clone(), namespace: namespace.to_owned(), synced, content, metadata }
+    }
+
+    /// One that lives in memory alone.
+    pub fn fixed(watcher: &Watcher, content: T) -> Self {
+        let (content, metadata) = (watch::channel(Some(content)).1, watch::channel(None).1);
+        Self { watcher: watcher.clone(), namespace: String::new(), synced: Synced::default(), content, metadata }
+    }
+
+    pub fn get(&self) -> Option<T> {
+        self.content.borrow().clone()
+    }
+
+    pub fn changes(&self) -> watch::Receiver<Option<T>> {
+        self.content.clone()
+    }
+
+    pub async fn wait(&self) -> T {
+        let content = self.changes().wait_for(Option::is_some).await.ok().and_then(|content| content.clone());
+        match content {
+            Some(content) => content,
+            None => std::future::pending().await,
+        }
+    }
+
+    /// The leader's duty. `renew` returns the content that is to replace the present one, if any.
+    pub async fn keep(
+        &self,
+        generate: impl Fn() -> anyhow::Result<T>,
+        renew: impl Fn(&T) -> anyhow::Result<Option<T>>,
+    ) {
+        self.synced.wait().await;
+        let (mut metadata, mut failures) = (self.metadata.clone(), 0);
+        loop {
+            let stored = metadata.borrow_and_update().clone();
+            let result = match (stored, self.get()) {
+                (None, None) => self.write(None, generate().map(Some), "created").await,
+                (None, Some(remembered)) => self.write(None, Ok(Some(remembered)), "restored the deleted").await,
+                (Some(stored), Some(content)) => self.write(Some(stored), renew(&content), "renewed").await,
+                (Some(_), None) => Ok(()),
+            };
+            failures = result.map_or_else(
+                |error| {
+                    warn!("{error:#}");
+                    failures + 1
+                },
+                |()| 0,
+            );
+            let _ = time::timeout(backoff(failures, LONGEST_RETRY).max(RECHECK), metadata.changed()).await;
+        }
+    }
+
+    async fn write(
+        &self,
+        metadata: Option<Value>,
+        content: anyhow::Result<Option<T>>,
+        did: &str,
+    ) -> anyhow::Result<()> {
+        let Some(content) = content? else { return Ok(()) };
+        let data: BTreeMap<_, _> = content.encode().into_iter().map(|(k, v)| (k, BASE64_STANDARD.encode(v))).collect();
+        let (api, secrets) = (&self.watcher.api, Resource::SECRETS.within(Some(&self.namespace)));
+        let fresh = json!({"name": T::SECRET, "labels": {"app.kubernetes.io/managed-by": "restamp"}});
+        let result = match metadata {
+            Some(metadata) => api.replace(secrets.named(T::SECRET), &json!({"metadata": metadata, "data": data})).await,
+            None => api.create(secrets, &json!({"metadata": fresh, "data": data})).await,
+        };
+        match result {
+            Ok(_) => info!("{did} Secret {}", T::SECRET),
+            // Somebody was faster, and the watch is about to say with what.
+            Err(error) if error.code() == Some(409) => {}
+            Err(error) => {
+                self.watcher.metrics.failure(error.is_forbidden());
+                return Err(error.into());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Reads it once, for those who keep no watch.
+pub async fn read<T: Content>(api: &Api, namespace: &str) -> api::Result<Option<T>> {
+    Ok(api.get(Resource::SECRETS.object(namespace, T::SECRET)).await?.and_then(|secret| decode(&secret).ok()))
+}
+
+fn decode<T: Content>(secret: &Value) -> anyhow::Result<T> {
+    let data =
+        secret.pairs("data").filter_map(|(key, value)| Some((key.to_owned(), BASE64_STANDARD.decode(value).ok()?)));
+    T::decode(&data.collect())
+}

@@ -1,0 +1,156 @@
+//! Leader election: a Lease that changes hands only by compare-and-swap.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::time::{self, Instant};
+use tracing::{info, warn};
+
+use super::api::{Api, Resource, Result};
+use crate::{model::json::Lenient, observe::metrics::Metrics};
+
+pub const NAME: &str = "restamp";
+
+/// Others take the Lease over once they have seen it unchanged for this long.
+const DURATION: Duration = Duration::from_secs(15);
+/// The holder stops writing this long after it sent its last renewal: well before that.
+const TERM: Duration = Duration::from_secs(10);
+const RETRY: Duration = Duration::from_secs(2);
+
+/// Who holds the Lease, if somebody has renewed it lately.
+pub async fn holder(api: &Api, namespace: &str) -> Result<Option<String>> {
+    let lease = api.get(Resource::LEASES.object(namespace, NAME)).await?.unwrap_or_default();
+    let renewed = lease.text("spec.renewTime").and_then(|time| time.parse().ok());
+    let is_held = renewed.is_some_and(|time| Timestamp::now().duration_since(time).unsigned_abs() < DURATION);
+    Ok(lease.text("spec.holderIdentity").filter(|holder| is_held && !holder.is_empty()).map(str::to_owned))
+}
+
+pub struct Lease {
+    api: Api,
+    metrics: Arc<Metrics>,
+    namespace: String,
+    identity: String,
+    /// The object as last seen, and since when by our own clock. Others' clocks are not trusted.
+    seen: Option<(Value, Instant)>,
+}
+
+impl Lease {
+    pub fn new(api: Api, metrics: Arc<Metrics>, namespace: &str, identity: String) -> Self {
+        Self { api: api.with_deadline(2 * RETRY), metrics, namespace: namespace.to_owned(), identity, seen: None }
+    }
+
+    /// Waits for the Lease, and then runs `duties` until it is lost.
+    pub async fn lead(&mut self, duties: impl Future<Output = ()>) {
+        let mut renewed = loop {
+            match self.attempt().await {
+                Some(sent) => break sent,
+                None => time::sleep(RETRY).await,
+            }
+        };
+        info!(identity = self.identity, "acquired the Lease");
+        let renewals = async {
+            loop {
+                let renew = async {
+                    time::sleep(RETRY).await;
+                    self.attempt().await
+                };
+                // The term is checked first, so a process that was frozen wakes up to having lost.
+                let attempt = tokio::select! {
+                    biased;
+                    () = time::sleep_until(renewed + TERM) => return,
+                    attempt = renew => attempt,
+                };
+                match attempt {
+                    Some(sent) => renewed = sent,
+                    None if self.holder().is_some_and(|holder| holder != self.identity) => return,
+                    None => {}
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            () = renewals => {}
+            () = duties => {}
+        }
+        self.metrics.lost_lease();
+        warn!(
+            "lost the Lease and stopped writing; if no other replica has it, check the API server and RBAC for leases"
+        );
+    }
+
+    /// Lets the next leader start at once.
+    pub async fn release(&mut self) {
+        // A renewal may have been cut off on its way, so our copy cannot be relied on.
+        let path = Resource::LEASES.object(&self.namespace, NAME);
+        let Ok(Some(mut lease)) = self.api.get(path).await else { return };
+        if lease.text("spec.holderIdentity") == Some(&self.identity) {
+            json_patch::merge(&mut lease, &json!({"spec": {"holderIdentity": null}}));
+            match self.api.replace(path, &lease).await {
+                Ok(_) => info!("released the Lease"),
+                Err(error) => warn!("{error}"),
+            }
+        }
+    }
+
+    fn holder(&self) -> Option<&str> {
+        self.seen.as_ref()?.0.text("spec.holderIdentity").filter(|holder| !holder.is_empty())
+    }
+
+    /// Takes or renews the Lease, and returns when that request was sent.
+    async fn attempt(&mut self) -> Option<Instant> {
+        let sent = Instant::now();
+        match self.claim().await {
+            Ok(claimed) => claimed.then_some(sent),
+            Err(error) => {
+                if error.is_outdated() && error.code() != Some(404) {
+                    self.seen = None;
+                    let _ = self.look().await;
+                } else {
+                    self.seen.take_if(|_| error.is_not_found());
+                    self.metrics.failure(error.is_forbidden());
+                    warn!("{error}; nothing is restarted while no replica holds the Lease");
+                }
+                None
+            }
+        }
+    }
+
+    async fn look(&mut self) -> Result<()> {
+        let lease = self.api.get(Resource::LEASES.object(&self.namespace, NAME)).await?;
+        if self.seen.as_ref().map(|(seen, _)| seen) != lease.as_ref() {
+            self.seen = lease.map(|lease| (lease, Instant::now()));
+        }
+        Ok(())
+    }
+
+    async fn claim(&mut self) -> Result<bool> {
+        if self.holder() != Some(&self.identity) {
+            self.look().await?;
+        }
+        let is_ours = self.holder() == Some(&self.identity);
+        let is_fresh = self.seen.as_ref().is_some_and(|(_, since)| since.elapsed() < DURATION);
+        if self.holder().is_some() && !is_ours && is_fresh {
+            return Ok(false);
+        }
+
+        let now = format!("{:.6}", Timestamp::now());
+        let mut lease =
+            self.seen.as_ref().map_or_else(|| json!({"metadata": {"name": NAME}}), |(seen, _)| seen.clone());
+        let mut spec =
+            json!({"holderIdentity": self.identity, "leaseDurationSeconds": DURATION.as_secs(), "renewTime": now});
+        if !is_ours {
+            let transitions = lease.number("spec.leaseTransitions").map_or(0, |count| count.saturating_add(1));
+            json_patch::merge(&mut spec, &json!({"acquireTime": now, "leaseTransitions": transitions}));
+        }
+        json_patch::merge(&mut lease, &json!({"spec": spec}));
+
+        let leases = Resource::LEASES.within(Some(&self.namespace));
+        let stored = match self.seen {
+            Some(_) => self.api.replace(leases.named(NAME), &lease).await?,
+            None => self.api.create(leases, &lease).await?,
+        };
+        self.seen = Some((stored, Instant::now()));
+        Ok(true)
+    }
+}

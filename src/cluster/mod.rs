@@ -1,0 +1,116 @@
+//! Kubernetes I/O. Every replica keeps the same picture of the cluster; only the leader writes.
+
+pub mod api;
+pub mod events;
+pub mod fetch;
+pub mod kept;
+pub mod key;
+pub mod lease;
+mod namespaces;
+pub mod revisions;
+pub mod shared_read;
+pub mod sources;
+pub mod watch;
+mod workloads;
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+
+use self::{
+    api::{Api, Resource},
+    namespaces::Namespaces,
+    sources::Sources,
+    watch::{Change, Synced, Watch, Watcher},
+    workloads::Workloads,
+};
+use crate::model::{
+    kind::{Kind, ROLLOUT, Role},
+    scope::Scope,
+    source::SourceKind,
+    workload::{Workload, WorkloadId},
+};
+
+/// Called with each workload that something has happened to.
+pub type Touch = Arc<dyn Fn(&WorkloadId) + Send + Sync>;
+
+pub struct Cluster {
+    pub api: Api,
+    pub scope: Arc<Scope>,
+    pub workloads: Arc<Workloads>,
+    pub sources: Arc<Sources>,
+    pub namespaces: Arc<Namespaces>,
+    watcher: Watcher,
+    /// The watches that an admission needs before it may stamp.
+    catalog: Synced,
+    kinds: Mutex<HashMap<&'static Kind, Synced>>,
+}
+
+impl Cluster {
+    pub fn watch(watcher: Watcher, scope: Scope, system_namespace: &str, touch: &Touch) -> Self {
+        let (api, scope) = (watcher.api.clone(), Arc::new(scope));
+        let workloads = Arc::new(Workloads::new(touch.clone()));
+        let sources = Arc::new(Sources::new(api.clone(), scope.clone(), touch.clone()));
+        let namespaces = Arc::new(Namespaces::new(api.clone(), scope.clone(), system_namespace, workloads.clone()));
+
+        let mut catalog = Vec::new();
+        for &kind in &scope.source_kinds {
+            let sources = sources.clone();
+            let sink = move |change: Change| sources.apply(kind, change);
+            let watch =
+                Watch { optional: kind == SourceKind::ProviderClass, ..Watch::metadata(Resource::source(kind)) };
+            catalog.push(watcher.start_in(&scope, &watch, sink));
+        }
+        if scope.source_kinds.contains(&SourceKind::ProviderClass) {
+            let (sources, watch) =
+                (sources.clone(), Watch { optional: true, ..Watch::metadata(Resource::CSI_POD_STATUSES) });
+            catalog.push(
+                watcher.start_in(&scope, &watch, move |change: Change| sources.reports_changed(change.namespace)),
+            );
+        }
+        if scope.is_cluster_wide() {
+            let namespaces = namespaces.clone();
+            catalog.push(watcher.start(Watch::metadata(Resource::NAMESPACES), move |change| namespaces.apply(change)));
+        }
+        let catalog: Synced = catalog.into_iter().collect();
+        catalog.on_catching_up({
+            let sources = sources.clone();
+            move || sources.forget_unlisted()
+        });
+        let cluster = Self { api, scope, workloads, sources, namespaces, watcher, catalog, kinds: Mutex::default() };
+        cluster.workload_watches();
+        cluster
+    }
+
+    pub fn view(&self, id: &WorkloadId, object: &serde_json::Value) -> Option<Workload> {
+        Workload::of(id.kind, &id.namespace, object, &self.scope.dialect)
+    }
+
+    pub fn catalog(&self) -> &Synced {
+        &self.catalog
+    }
+
+    /// Everything that the controller needs before it may write.
+    pub fn everything(&self) -> Synced {
+        [self.workload_watches(), self.catalog.clone()].into_iter().collect()
+    }
+
+    /// ReplicaSets are many, so a kind that counts only as a target is watched from its first use.
+    pub fn watch_kind(&self, kind: &'static Kind) -> Synced {
+        let start = || {
+            let (workloads, dialect) = (self.workloads.clone(), self.scope.dialect);
+            // Without its Rollouts a target would look unfollowed, and lose its record.
+            let watch = Watch {
+                optional: kind.custom,
+                dispensable: *kind != ROLLOUT && kind.role != Role::Target,
+                ..Watch::whole(Resource::workload(kind))
+            };
+            self.watcher.start_in(&self.scope, &watch, move |change: Change| workloads.apply(kind, change, &dialect))
+        };
+        self.kinds.lock().entry(kind).or_insert_with(start).clone()
+    }
+
+    fn workload_watches(&self) -> Synced {
+        self.scope.kinds.iter().filter(|kind| kind.role != Role::Target).map(|kind| self.watch_kind(kind)).collect()
+    }
+}

@@ -1,0 +1,104 @@
+//! One source's GETs, shared among everybody who wants them at about the same time.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+/// A reader then sends its own request, so that one slow answer cannot use up everybody's time.
+const LONGEST_WAIT: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Freshness {
+    /// As new as the watch.
+    Watched,
+    /// As new as etcd. A watch can miss the source that was written a moment ago.
+    Live,
+}
+
+#[derive(Default)]
+pub struct SharedRead<T> {
+    state: Mutex<State<T>>,
+    /// Held while a request is under way, so that all who come meanwhile can share the next.
+    turn: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct State<T> {
+    sent: u64,
+    /// With the number of the request that brought it.
+    latest: Option<(u64, T)>,
+}
+
+impl<T> State<T> {
+    fn next_number(&mut self) -> u64 {
+        self.sent += 1;
+        self.sent
+    }
+
+    fn keep(&mut self, number: u64, answer: T) {
+        if self.latest.as_ref().is_none_or(|(kept, _)| *kept < number) {
+            self.latest = Some((number, answer));
+        }
+    }
+}
+
+impl<T: Clone> SharedRead<T> {
+    pub fn latest(&self) -> Option<T> {
+        self.since(0)
+    }
+
+    /// A live read takes only the answer to a request that was sent after it began.
+    pub async fn get<E>(&self, freshness: Freshness, request: impl Future<Output = Result<T, E>>) -> Result<T, E> {
+        let too_early = if freshness == Freshness::Live { self.state.lock().sent } else { 0 };
+        if let Some(answer) = self.since(too_early) {
+            return Ok(answer);
+        }
+        let _turn = tokio::time::timeout(LONGEST_WAIT, self.turn.lock()).await;
+        if let Some(answer) = self.since(too_early) {
+            return Ok(answer);
+        }
+        let number = self.state.lock().next_number();
+        let answer = request.await?;
+        self.state.lock().keep(number, answer.clone());
+        Ok(answer)
+    }
+
+    fn since(&self, too_early: u64) -> Option<T> {
+        self.state.lock().latest.clone().filter(|(number, _)| *number > too_early).map(|(_, answer)| answer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::future::join_all;
+    use tokio::time::{Instant, sleep};
+
+    use super::{Freshness::*, *};
+
+    /// Each reader comes at a millisecond, and says how long its own request would take. An answer
+    /// is the millisecond in which its request was sent.
+    async fn answers<const N: usize>(readers: [(u64, Freshness, u64); N]) -> Vec<u128> {
+        let (read, start) = (SharedRead::default(), Instant::now());
+        let reader = async |(comes, freshness, takes)| {
+            sleep(Duration::from_millis(comes)).await;
+            let request = async {
+                let sent = start.elapsed().as_millis();
+                sleep(Duration::from_millis(takes)).await;
+                Ok::<_, ()>(sent)
+            };
+            read.get(freshness, request).await.unwrap()
+        };
+        join_all(readers.map(reader)).await
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn live_reads_share_a_request_but_none_that_was_sent_before_them() {
+        let readers = [(1, Watched), (2, Watched), (3, Live), (4, Live), (12, Watched), (13, Live), (50, Watched)];
+        assert_eq!(answers(readers.map(|(at, freshness)| (at, freshness, 10))).await, [1, 1, 11, 11, 1, 21, 21]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_answer_holds_up_no_other_and_replaces_no_newer_one() {
+        assert_eq!(answers([(0, Live, 9000), (5, Live, 10), (9500, Watched, 10)]).await, [0, 205, 205]);
+    }
+}

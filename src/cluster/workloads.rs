@@ -1,0 +1,82 @@
+//! A reduced view of every workload, and which Rollouts refer to which.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use parking_lot::RwLock;
+
+use super::{Touch, watch::Change};
+use crate::model::{
+    group::Group,
+    kind::Kind,
+    policy::Dialect,
+    workload::{Workload, WorkloadId},
+};
+
+pub struct Workloads {
+    index: RwLock<Index>,
+    touch: Touch,
+}
+
+#[derive(Default)]
+struct Index {
+    views: HashMap<WorkloadId, Arc<Workload>>,
+    /// By target, whether or not that exists.
+    referrers: HashMap<WorkloadId, BTreeSet<WorkloadId>>,
+}
+
+impl Workloads {
+    pub fn new(touch: Touch) -> Self {
+        Self { index: RwLock::default(), touch }
+    }
+
+    pub fn group(&self, id: &WorkloadId) -> Option<Group> {
+        let index = self.index.read();
+        let referrers = index.referrers.get(id).into_iter().flatten().filter_map(|id| index.views.get(id).cloned());
+        Some(Group::new(index.views.get(id)?.clone(), referrers))
+    }
+
+    pub fn ids(&self) -> Vec<WorkloadId> {
+        self.index.read().views.keys().cloned().collect()
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = Group> {
+        self.ids().into_iter().filter_map(|id| self.group(&id))
+    }
+
+    /// Touches every workload in `namespace` or, with `None`, in the cluster.
+    pub fn touch_all(&self, namespace: Option<&str>) {
+        let ids = self.ids().into_iter().filter(|id| namespace.is_none_or(|namespace| *id.namespace == *namespace));
+        ids.for_each(|id| (self.touch)(&id));
+    }
+
+    pub(super) fn apply(&self, kind: &'static Kind, change: Change, dialect: &Dialect) {
+        let view = change.object.and_then(|object| Workload::of(kind, change.namespace, object, dialect)).map(Arc::new);
+        let id = view.as_ref().map_or_else(|| WorkloadId::new(kind, change.namespace, change.name), |v| v.id.clone());
+        let mut index = self.index.write();
+        // Removing first lets the key share its strings with the new view.
+        let before = index.views.remove(&id);
+        if before.is_none() && view.is_none() {
+            return;
+        }
+        index.views.extend(view.clone().map(|view| (id.clone(), view)));
+
+        let (old_target, new_target) =
+            (before.as_ref().and_then(|v| v.target()), view.as_ref().and_then(|v| v.target()));
+        if let Some(target) = old_target
+            && let Some(referrers) = index.referrers.get_mut(target)
+            && referrers.remove(&id)
+            && referrers.is_empty()
+        {
+            index.referrers.remove(target);
+        }
+        if let Some(target) = new_target {
+            index.referrers.entry(target.clone()).or_default().insert(id.clone());
+        }
+        let targets = old_target.into_iter().chain(new_target);
+        let referrers = targets.clone().chain([&id]).filter_map(|target| index.referrers.get(target)).flatten();
+        targets.chain([&id]).chain(referrers).for_each(&*self.touch);
+    }
+}

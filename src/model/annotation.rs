@@ -1,0 +1,38 @@
+//! The names under `restamp.dev/`.
+
+pub const PREFIX: &str = "restamp.dev/";
+
+pub const AUTO: &str = "restamp.dev/auto";
+pub const ENABLED: &str = "restamp.dev/enabled";
+pub const SOURCES: &str = "restamp.dev/sources";
+pub const IGNORE: &str = "restamp.dev/ignore";
+pub const TRIGGER: &str = "restamp.dev/trigger";
+pub const SETTLE: &str = "restamp.dev/settle";
+
+pub const STAMP: &str = "restamp.dev/config-hash";
+pub const RECORD: &str = "restamp.dev/applied";
+pub const REQUESTED: &str = "restamp.dev/requested";
+pub const PENDING: &str = "restamp.dev/pending";
+pub const WORKLOAD_REF: &str = "restamp.dev/workload-ref";
+pub const ROLLOUTS: &str = "restamp.dev/rollouts";
+pub const REPLACING: &str = "restamp.dev/replacing";
+
+pub const MIN_INTERVAL: &str = "restamp.dev/min-interval";
+pub const WINDOW: &str = "restamp.dev/window";
+pub const DURING_ROLLOUT: &str = "restamp.dev/during-rollout";
+pub const APPROVED: &str = "restamp.dev/approved";
+pub const RERUN: &str = "restamp.dev/rerun";
+pub const FREEZE: &str = "restamp.dev/freeze";
+
+/// On a Job that restamp started: what it is a rerun of.
+pub const RERUN_OF: &str = "restamp.dev/rerun-of";
+
+/// What owners set on a workload.
+pub const SETTINGS: [&str; 11] =
+    [AUTO, ENABLED, SOURCES, IGNORE, TRIGGER, SETTLE, MIN_INTERVAL, WINDOW, DURING_ROLLOUT, APPROVED, RERUN];
+
+/// What restamp writes.
+pub const MARKS: [&str; 7] = [STAMP, RECORD, REQUESTED, PENDING, WORKLOAD_REF, ROLLOUTS, REPLACING];
+
+/// The field manager of every write that `restamp run` makes.
+pub const MANAGER: &str = "restamp";

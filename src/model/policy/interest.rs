@@ -1,0 +1,142 @@
+//! Which sources a policy follows, and which of their keys.
+
+use std::collections::BTreeSet;
+
+use super::pattern::Selector;
+use crate::model::{
+    source::{Keys, SourceKind, SourceRef, Visibility},
+    usage::Usage,
+};
+
+/// Stands where a rule names its annotation, for the rules that come from this flag.
+pub const AUTO_ALL: &str = "--auto-reload-all";
+
+#[derive(Clone, Debug, Default)]
+pub struct Interest {
+    pub(super) rules: Vec<Rule>,
+    pub(super) ignored: Vec<Selector>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Rule {
+    /// The annotation that it came from.
+    pub by: &'static str,
+    pub scope: Scope,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Scope {
+    /// Whatever the template consumes.
+    Consumed,
+    /// Reloader's notion of that, in which a volume counts only if it is mounted.
+    Referenced(SourceKind),
+    /// Referenced, and marked by the source's own annotation.
+    Marked(SourceKind),
+    /// Consumed or not. An exact name is a named source, whose coming and going counts.
+    Listed(Box<Selector>),
+    /// Consumed or not, and a pattern even where it has no wildcard.
+    Matching(Box<Selector>),
+}
+
+/// What it means for a followed source to be absent, from the least to the most.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    /// It only happens to match, so its coming and going restarts nothing.
+    Incidental,
+    /// Optional or named: its coming and going is a change.
+    Optional,
+    /// Pods cannot start without it, or without these keys.
+    Required(BTreeSet<String>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Followed {
+    pub keys: Keys,
+    pub need: Need,
+    /// The first annotation that asks for it.
+    pub by: &'static str,
+}
+
+impl Followed {
+    #[must_use]
+    pub fn and(self, other: Self) -> Self {
+        Self { keys: self.keys.union(&other.keys), need: self.need.max(other.need), by: self.by }
+    }
+}
+
+impl Interest {
+    pub fn is_empty(&self) -> bool {
+        self.rules.is_empty()
+    }
+
+    /// A Rollout's and its target's together. Either can opt both out of `--auto-reload-all`.
+    #[must_use]
+    pub fn and(&self, other: &Self) -> Self {
+        let blanket = |rule: &Rule| match rule.scope {
+            Scope::Referenced(kind) if rule.by == AUTO_ALL => Some(kind),
+            _ => None,
+        };
+        let is_shared =
+            |kind| [self, other].iter().all(|interest| interest.rules.iter().any(|rule| blanket(rule) == Some(kind)));
+        let rules = self.rules.iter().chain(&other.rules).filter(|rule| blanket(rule).is_none_or(is_shared));
+        Self { rules: rules.cloned().collect(), ignored: [&*self.ignored, &*other.ignored].concat() }
+    }
+
+    pub(super) fn follows(
+        &self,
+        source: &SourceRef,
+        usage: Option<&Usage>,
+        visibility: Option<Visibility>,
+    ) -> Option<Followed> {
+        if visibility == Some(Visibility::Hidden) {
+            return None;
+        }
+        let asked =
+            self.rules.iter().filter_map(|rule| rule.follows(source, usage, visibility)).reduce(Followed::and)?;
+        let ignored = self.ignored.iter().filter(|selector| selector.matches(source));
+        let keys = ignored.fold(asked.keys, |keys, selector| keys.without(&selector.keys));
+        // A SecretProviderClass has versions only while pods mount it, so it comes and goes with them.
+        let need = if source.kind == SourceKind::ProviderClass { Need::Incidental } else { asked.need };
+        (keys != Keys::NONE).then_some(Followed { keys, need, by: asked.by })
+    }
+
+    pub(super) fn named(&self) -> impl Iterator<Item = &SourceRef> {
+        self.selectors().filter_map(|(_, selector)| selector.exact())
+    }
+
+    pub(super) fn patterns(&self) -> impl Iterator<Item = (&'static str, &Selector)> {
+        self.selectors().filter(|(_, selector)| selector.exact().is_none())
+    }
+
+    fn selectors(&self) -> impl Iterator<Item = (&'static str, &Selector)> {
+        self.rules.iter().filter_map(|rule| match &rule.scope {
+            Scope::Listed(selector) | Scope::Matching(selector) => Some((rule.by, &**selector)),
+            _ => None,
+        })
+    }
+}
+
+impl Rule {
+    fn follows(&self, source: &SourceRef, usage: Option<&Usage>, visibility: Option<Visibility>) -> Option<Followed> {
+        let as_used = usage.map(|usage| usage.required.clone().map_or(Need::Optional, Need::Required));
+        let referenced = |kind| usage.filter(|usage| usage.mounted && source.kind == kind);
+        let (keys, need) = match &self.scope {
+            Scope::Consumed => (&usage?.keys, as_used?),
+            Scope::Referenced(kind) => (&referenced(*kind)?.keys, as_used?),
+            Scope::Marked(kind) => match visibility {
+                Some(Visibility::Marked) => (&referenced(*kind)?.keys, as_used?),
+                // It may come back with its mark.
+                None => (&referenced(*kind)?.keys, Need::Incidental),
+                Some(_) => return None,
+            },
+            Scope::Listed(selector) | Scope::Matching(selector) if !selector.matches(source) => return None,
+            Scope::Listed(selector) if selector.exact().is_some() => {
+                (&selector.keys, as_used.unwrap_or(Need::Optional))
+            }
+            Scope::Listed(selector) | Scope::Matching(selector) => {
+                (&selector.keys, as_used.unwrap_or(Need::Incidental))
+            }
+        };
+        Some(Followed { keys: keys.clone(), need, by: self.by })
+    }
+}

@@ -1,0 +1,107 @@
+//! restamp's own annotations.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{
+    Declared, Settings,
+    interest::{Rule, Scope},
+    pattern::Selector,
+    value,
+};
+use crate::model::{
+    annotation::{
+        APPROVED, AUTO, DURING_ROLLOUT, ENABLED, FREEZE, IGNORE, MARKS, MIN_INTERVAL, PREFIX, RERUN, RERUN_OF,
+        SETTINGS, SETTLE, SOURCES, TRIGGER, WINDOW,
+    },
+    json::Lenient,
+    kind::Kind,
+    notice::quote,
+};
+
+pub fn hides<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> bool {
+    annotation(IGNORE).is_some_and(|text| value::boolean(text) == Ok(true))
+}
+
+pub fn read(kind: &Kind, object: &Value) -> Declared {
+    let mut reader = Reader { object, template: object.at(kind.template), declared: Declared::default() };
+    reader.declared.disabled = reader.value(ENABLED, value::boolean) == Some(false);
+    reader.declared.rerun = reader.value(RERUN, value::boolean);
+    let auto = reader.value(AUTO, value::boolean);
+    reader.declared.declines_auto = auto == Some(false);
+    if auto == Some(true) {
+        reader.declared.interest.rules.push(Rule { by: AUTO, scope: Scope::Consumed });
+    }
+    let listed =
+        reader.list(SOURCES).into_iter().map(|selector| Rule { by: SOURCES, scope: Scope::Listed(selector.into()) });
+    reader.declared.interest.rules.extend(listed);
+    reader.declared.interest.ignored = reader.list(IGNORE);
+
+    // These three keep restarts back, so to go on without one would defy the owner.
+    let earlier = reader.declared.problems.len();
+    let trigger = reader.value(TRIGGER, str::parse);
+    let window = reader.value(WINDOW, str::parse).map(Arc::new);
+    let min_interval = reader.value(MIN_INTERVAL, value::duration);
+    let settings = Settings {
+        trigger,
+        window,
+        min_interval,
+        unreadable: reader.declared.problems.get(earlier).map(|problem| problem.message.clone()),
+        gather: None,
+        settle: reader.value(SETTLE, value::duration),
+        during_rollout: reader.value(DURING_ROLLOUT, str::parse),
+        // The whole `pending` line may be pasted, and a chart may leave the value empty.
+        approved: reader.value(APPROVED, |text| text.split_whitespace().next().map(str::parse).transpose()).flatten(),
+    };
+    reader.report_unknown_keys();
+    Declared { settings: (settings != Settings::default()).then(|| settings.into()), ..reader.declared }
+}
+
+struct Reader<'a> {
+    object: &'a Value,
+    template: &'a Value,
+    declared: Declared,
+}
+
+impl<'a> Reader<'a> {
+    fn text(&self, key: &str) -> Option<&'a str> {
+        self.object.annotation(key).or_else(|| self.template.annotation(key))
+    }
+
+    fn value<T>(&mut self, key: &str, parse: impl Fn(&str) -> Result<T, &'static str>) -> Option<T> {
+        let text = self.text(key)?;
+        parse(text).map_err(|why| self.declared.report(key, format!("{key}: cannot read {}: {why}", quote(text)))).ok()
+    }
+
+    fn list(&mut self, key: &'static str) -> Vec<Selector> {
+        let Some(text) = self.text(key) else { return Vec::new() };
+        let spaced = text.split_whitespace().collect::<Vec<_>>().join(" ");
+        let tidy = spaced.replace(" /", "/").replace("/ ", "/").replace(" :", ":").replace(": ", ":");
+        // A lone dash is the bullet of a YAML list that was written inside the string.
+        let items = tidy.split([',', ';', ' ']).filter(|item| !item.is_empty() && *item != "-");
+        self.declared.selectors(key, items, Selector::glob)
+    }
+
+    fn report_unknown_keys(&mut self) {
+        let keys = [self.object, self.template].into_iter().flat_map(|object| object.pairs("metadata.annotations"));
+        for (key, _) in keys.filter(|(key, _)| {
+            key.starts_with(PREFIX) && !SETTINGS.contains(key) && !MARKS.contains(key) && *key != RERUN_OF
+        }) {
+            let nearest = SETTINGS.into_iter().min_by_key(|known| strsim::damerau_levenshtein(known, key));
+            self.declared.report(
+                key,
+                match nearest {
+                    _ if key == FREEZE => format!("{FREEZE} belongs on a Namespace, and does nothing here"),
+                    Some(known) => format!("{} is not an annotation of restamp's; the nearest is {known}", quote(key)),
+                    None => continue,
+                },
+            );
+        }
+    }
+}
+
+/// A freeze that cannot be read was still meant to stop restarts, so it does.
+pub fn freezes<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> bool {
+    annotation(FREEZE).is_some_and(|text| !text.trim().is_empty() && value::boolean(text) != Ok(false))
+}

@@ -1,0 +1,104 @@
+//! Selecting sources by name, glob or regular expression.
+
+use std::{fmt, sync::Arc};
+
+use regex::{Regex, RegexBuilder};
+
+use crate::model::source::{Keys, SourceKind, SourceRef};
+
+/// Bounds on what one annotation can make restamp compile.
+pub const MAX_ITEMS: usize = 256;
+const MAX_PATTERN_BYTES: usize = 512;
+const MAX_COMPILED_BYTES: usize = 256 * 1024;
+
+#[derive(Clone, Debug)]
+pub struct Selector {
+    name: Name,
+    pub keys: Keys,
+}
+
+#[derive(Clone, Debug)]
+enum Name {
+    Exact(SourceRef),
+    Pattern(SourceKind, Arc<Regex>),
+}
+
+impl Selector {
+    pub fn name(source: SourceRef) -> Self {
+        Self { name: Name::Exact(source), keys: Keys::ALL }
+    }
+
+    /// Searches names with `^expression$`, and puts no group around it.
+    pub fn regex(kind: SourceKind, expression: &str) -> Result<Self, &'static str> {
+        if expression.len() > MAX_PATTERN_BYTES {
+            return Err("a pattern may have 512 bytes at most");
+        }
+        let mut builder = RegexBuilder::new(&format!("^{expression}$"));
+        match builder.size_limit(MAX_COMPILED_BYTES).dfa_size_limit(MAX_COMPILED_BYTES).build() {
+            Ok(regex) => Ok(Self { name: Name::Pattern(kind, regex.into()), keys: Keys::ALL }),
+            Err(regex::Error::CompiledTooBig(_)) => Err("the pattern is too complex"),
+            Err(_) => Err("not a valid pattern"),
+        }
+    }
+
+    /// `KIND/NAME` or `KIND/NAME:KEY`, where the name may hold `*`, `?` and `[a-z]`.
+    pub fn glob(item: &str) -> Result<Self, &'static str> {
+        let (kind, rest) = item.split_once('/').ok_or("write it as configmap/NAME or secret/NAME")?;
+        let kind = kind.parse()?;
+        let (name, keys) = match rest.split_once(':') {
+            None => (rest, Keys::ALL),
+            Some((name, key)) if is_key(key) => (name, Keys::one(key)),
+            Some(_) => return Err("a key is made of letters, digits, '-', '_' and '.'"),
+        };
+        let name = name.to_ascii_lowercase();
+        let selector = match SourceRef::new(kind, &name) {
+            Some(source) => Self::name(source),
+            None => Self::regex(kind, &glob_to_regex(&name).ok_or("not a valid name or glob")?)?,
+        };
+        Ok(Self { keys, ..selector })
+    }
+
+    pub fn exact(&self) -> Option<&SourceRef> {
+        match &self.name {
+            Name::Exact(source) => Some(source),
+            Name::Pattern(..) => None,
+        }
+    }
+
+    pub fn matches(&self, source: &SourceRef) -> bool {
+        match &self.name {
+            Name::Exact(exact) => exact == source,
+            Name::Pattern(kind, regex) => {
+                *kind == source.kind && source.namespace().is_none() && regex.is_match(source.name())
+            }
+        }
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.name {
+            Name::Exact(source) => source.fmt(f),
+            Name::Pattern(kind, regex) => write!(f, "{}/{regex}", kind.as_str()),
+        }
+    }
+}
+
+fn is_key(key: &str) -> bool {
+    (1..=253).contains(&key.len()) && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+}
+
+fn glob_to_regex(glob: &str) -> Option<String> {
+    let mut regex = String::new();
+    for c in glob.chars() {
+        match c {
+            '*' => regex.push_str(".*"),
+            '?' => regex.push('.'),
+            '.' => regex.push_str(r"\."),
+            '!' | '^' if regex.ends_with('[') => regex.push('^'),
+            'a'..='z' | '0'..='9' | '-' | '[' | ']' => regex.push(c),
+            _ => return None,
+        }
+    }
+    glob.contains(['*', '?', '[']).then_some(regex)
+}

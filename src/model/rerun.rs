@@ -1,0 +1,63 @@
+//! The Job that one change starts, from a CronJob or from another Job.
+
+use serde_json::{Value, json};
+
+use super::{
+    annotation::{ENABLED, MANAGER, RERUN_OF},
+    digest::Digest,
+    json::Lenient,
+    kind::CRON_JOB,
+    marks::Replacing,
+    workload::{Workload, WorkloadId},
+};
+
+/// The same change always gives the same name, so a second create is refused.
+pub fn name(Workload { id, uid, .. }: &Workload, note: Replacing) -> String {
+    // A Job's name becomes a label value, which may have 63 characters.
+    let stem: String = id.name.chars().take(46).collect();
+    let suffix: String = Digest::of_public(&format!("{uid} {note}")).to_string().chars().take(8).collect();
+    format!("{}-restamp-{suffix}", stem.trim_end_matches(['.', '-']))
+}
+
+pub fn job(id: &WorkloadId, original: &Value, name: &str) -> Value {
+    let mut job = if *id.kind == CRON_JOB {
+        let template = original.at("spec.jobTemplate");
+        let owner = json!({"apiVersion": id.kind.api_version, "kind": id.kind.name, "name": id.name, "uid": original.at("metadata.uid"), "controller": true});
+        let mut metadata =
+            json!({"ownerReferences": [owner], "annotations": {"cronjob.kubernetes.io/instantiate": "manual"}});
+        for map in ["labels", "annotations"].into_iter().filter(|map| template.at("metadata").at(map).is_object()) {
+            json_patch::merge(&mut metadata, &json!({map: template.at("metadata").at(map)}));
+        }
+        json!({"metadata": metadata, "spec": template.at("spec")})
+    } else {
+        // The original's own labels and annotations are left behind: a GitOps tool would take the
+        // copy for its own, and prune it. Its selector would claim the original's pods.
+        let mut job =
+            json!({"metadata": {"labels": {"app.kubernetes.io/managed-by": MANAGER}}, "spec": original.at("spec")});
+        let generated = ["controller-uid", "job-name"]
+            .into_iter()
+            .flat_map(|key| [key.to_owned(), format!("batch.kubernetes.io/{key}")]);
+        let labels: Value = generated.map(|key| (key, Value::Null)).collect();
+        json_patch::merge(
+            &mut job,
+            &json!({"spec": {"selector": null, "manualSelector": null, "template": {"metadata": {"labels": labels}}}}),
+        );
+        job
+    };
+    // Its template may carry the opt-in, and a rerun must not be rerun in turn.
+    let annotations = json!({RERUN_OF: id.to_string(), ENABLED: "false"});
+    json_patch::merge(
+        &mut job,
+        &json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name, "annotations": annotations}}),
+    );
+    job
+}
+
+/// Whether `job` is an unfinished run of the CronJob with this uid.
+pub fn is_running_for(job: &Value, uid: &str) -> bool {
+    let is_end = |condition: &Value| {
+        matches!(condition.text("type"), Some("Complete" | "Failed")) && condition.text("status") == Some("True")
+    };
+    job.items("metadata.ownerReferences").iter().any(|owner| owner.text("uid") == Some(uid))
+        && !job.items("status.conditions").iter().any(is_end)
+}

@@ -1,0 +1,124 @@
+//! Mutation fuzzing of the parsers that read what other people wrote.
+
+use jiff::Timestamp;
+use proptest::{
+    collection::vec,
+    prelude::*,
+    sample::{Index, select},
+};
+use serde_json::json;
+
+use super::{
+    seeded,
+    world::{World, manifest},
+};
+use crate::model::{
+    admission::Writer,
+    annotation::{PENDING, RECORD, REPLACING, ROLLOUTS},
+    kind::{DEPLOYMENT, ROLLOUT},
+    lint,
+    pending::Pending,
+    policy::{Dialect, Window},
+    record::Stored,
+    scope::LabelSelector,
+};
+
+/// One of `samples`, with a few stretches overwritten by bytes, by extremes or by parts of a sample.
+pub fn mutated(samples: &'static [&'static str]) -> impl Strategy<Value = Vec<u8>> {
+    let extremes = [
+        "",
+        "0",
+        "-",
+        "9999",
+        "4294967295",
+        "99999999999999999999",
+        "null",
+        "[]",
+        "{}",
+        "\u{0}",
+        "\u{e9}",
+        "\u{2013}",
+        " | ",
+        "\n",
+    ];
+    let part = (select(samples), any::<Index>(), 0..24_usize)
+        .prop_map(|(sample, at, length)| sample.bytes().skip(at.index(sample.len())).take(length).collect());
+    let piece =
+        prop_oneof![select(extremes.to_vec()).prop_map(|text| text.as_bytes().to_vec()), vec(any::<u8>(), 0..3), part];
+    (select(samples), vec((any::<Index>(), 0..5_usize, piece), 0..4)).prop_map(|(sample, edits)| {
+        let mut bytes = sample.as_bytes().to_vec();
+        for (at, length, piece) in edits {
+            let start = at.index(bytes.len() + 1);
+            bytes.splice(start..(start + length).min(bytes.len()), piece);
+        }
+        bytes
+    })
+}
+
+fn text(samples: &'static [&'static str]) -> impl Strategy<Value = String> {
+    mutated(samples).prop_map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+}
+
+const WINDOWS: &[&str] =
+    &["Mon-Fri 02:00-04:00 Europe/Berlin", "Sat,Sun; 22:30-01:00 Australia/Lord_Howe", "daily 00:00-24:00"];
+const VALUES: &[&str] = &[
+    "secret/db-*, cm/app:key",
+    "secret/[a-z]?",
+    "true",
+    "1h30m",
+    "restart-at",
+    "a|b.*,shared/db",
+    "Fri 22:00-02:00",
+    "team in (a,b),!x",
+];
+const MARKS: &[&str] = &[
+    r#"{"v":1,"key":"@","sources":{"secret/db":{"digest":"00112233445566778899aabbccddeeff","keys":{"only":["a"]},"reported":[1,2]}},"owed":true,"last":{"at":"9999-12-30T22:00:00Z","cause":["secret/db"],"previous":"2027-01-04T11:59:00Z","brake":4294967295}}"#,
+    "00112233445566778899aabbccddeeff | secret/db changed | window: x | since 9999-12-30T22:00:00Z | next attempt 2027-01-05T01:00:00Z",
+    "00112233445566778899aabbccddeeff with 00112233445566778899aabbccddeeff",
+];
+
+proptest! {
+    #![proptest_config(seeded(2000))]
+
+    #[test]
+    fn a_window_opens_no_earlier_than_now_and_is_open_then(text in text(WINDOWS), now in 1_700_000_000..1_900_000_000_i64) {
+        if let Ok(window) = text.parse::<Window>() {
+            let (now, opens) = (Timestamp::from_second(now).unwrap(), window.opens(Timestamp::from_second(now).unwrap()));
+            prop_assert!(opens >= now && opens.duration_since(now).as_hours() <= 15 * 24);
+            prop_assert_eq!(window.opens(opens), opens);
+            prop_assert_eq!(window.to_string().parse::<Window>().map(|again| again.opens(now)), Ok(opens));
+        }
+    }
+
+    #[test]
+    fn any_annotation_value_is_used_or_named_in_one_short_line(key in select(lint::known_keys(&Dialect::default())), text in text(VALUES)) {
+        let mut world = World::new(&DEPLOYMENT);
+        let object = manifest(&DEPLOYMENT, &json!({"wave.pusher.com/update-on-config-change": "true", key: text}), &json!({}));
+        for warning in world.review(&object, Writer::Other).warnings {
+            prop_assert!(warning.contains(key) && warning.len() < 1024 && !warning.contains(char::is_control), "{warning:?}");
+        }
+        world.write(object, Writer::Other);
+        world.visit();
+        let _ = text.parse::<LabelSelector>();
+    }
+
+    #[test]
+    fn any_marks_read_back_as_written_and_come_to_rest(marks in [text(MARKS), text(MARKS), text(MARKS)]) {
+        let mut world = World::new(&ROLLOUT);
+        let [record, pending, replacing] = marks.map(|mark| mark.replace('@', &world.key.id("shop")));
+        if let Stored::Record(read) = Stored::parse(Some(&record)) {
+            prop_assert_eq!(Stored::parse(Some(&read.to_json())), Stored::Record(read));
+        }
+        if let Some(read) = Pending::parse(Some(&pending)) {
+            prop_assert_eq!(Pending::parse(Some(&read.to_string())), Some(read));
+        }
+        world.defaults.storm_brake = true;
+        world.put("secret/db", &[("a", "1")]);
+        let annotations = json!({"restamp.dev/sources": "secret/db", "restamp.dev/min-interval": "300d", RECORD: record, PENDING: pending, REPLACING: replacing, ROLLOUTS: replacing});
+        world.write(manifest(&ROLLOUT, &annotations, &json!({})), Writer::Other);
+        (0..3).for_each(|_| world.visit());
+        let rested = world.object.clone();
+        world.visit();
+        prop_assert_eq!(world.object, rested);
+    }
+}

@@ -1,0 +1,22 @@
+//! The model's tests, over a [`world::World`] that plays the API server's part.
+
+pub mod fuzz;
+mod golden;
+mod plans;
+mod policy;
+mod properties;
+mod time;
+mod world;
+
+use proptest::test_runner::{Config, RngSeed};
+
+/// Seeded, so that a failure repeats. `PROPTEST_CASES` and `PROPTEST_RNG_SEED` search further.
+pub fn seeded(cases: u32) -> Config {
+    let given = Config::default();
+    Config {
+        cases: if std::env::var_os("PROPTEST_CASES").is_some() { given.cases } else { cases },
+        rng_seed: if given.rng_seed == RngSeed::Random { RngSeed::Fixed(1) } else { given.rng_seed },
+        failure_persistence: None,
+        ..given
+    }
+}

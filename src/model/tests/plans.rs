@@ -1,0 +1,90 @@
+//! Corners of the plan that take hours, or an exact moment, to reach in a cluster.
+
+use jiff::SignedDuration;
+use serde_json::{Value, json};
+
+use super::world::{World, manifest};
+use crate::model::{
+    admission::Writer,
+    kind::{DEPLOYMENT, Kind, ROLLOUT, STATEFUL_SET},
+    pending::Pending,
+};
+
+/// A workload whose source has just changed.
+fn stale(kind: &'static Kind, settings: &[(&str, &str)], status: &Value) -> World {
+    let mut world = World::new(kind);
+    let settings = settings.iter().chain(&[("sources", "secret/db")]);
+    let annotations = settings.map(|(key, value)| (format!("restamp.dev/{key}"), (*value).to_owned())).collect();
+    world.put("secret/db", &[("value", "1")]);
+    world.write(manifest(kind, &annotations, &json!({"image": 1})), Writer::Other);
+    world.object["status"] = status.clone();
+    world.put("secret/db", &[("value", "2")]);
+    world
+}
+
+fn hold_after_a_visit(world: &mut World) -> Option<String> {
+    world.visit();
+    Pending::parse(world.marks().pending.as_deref()).map(|pending| pending.hold)
+}
+
+#[test]
+fn our_own_write_is_not_taken_for_an_earlier_rollout() {
+    let done = json!({"replicas": 1, "updatedReplicas": 1, "availableReplicas": 1});
+    let mut world = stale(&DEPLOYMENT, &[("trigger", "sync"), ("during-rollout", "wait")], &done);
+    assert_eq!(hold_after_a_visit(&mut world).unwrap(), "awaiting-sync");
+    world.object["metadata"]["generation"] = 2.into();
+    assert_eq!(hold_after_a_visit(&mut world).unwrap(), "awaiting-sync");
+}
+
+#[test]
+fn a_sync_after_the_window_has_closed_restarts_nothing() {
+    let mut world = stale(&DEPLOYMENT, &[("trigger", "sync"), ("window", "11:00-13:00")], &Value::Null);
+    assert_eq!(hold_after_a_visit(&mut world).unwrap(), "awaiting-sync");
+    assert_ne!(world.dry_run(world.object.clone(), Writer::GitOps), world.object);
+    world.now += SignedDuration::from_hours(1);
+    assert_eq!(world.dry_run(world.object.clone(), Writer::GitOps), world.object);
+    assert_eq!(hold_after_a_visit(&mut world).unwrap(), "window");
+}
+
+#[test]
+fn sync_without_a_webhook_says_so() {
+    let mut world = stale(&DEPLOYMENT, &[("trigger", "sync")], &Value::Null);
+    world.surroundings.lacks_webhook = true;
+    assert_eq!(hold_after_a_visit(&mut world).unwrap(), "misconfigured");
+}
+
+#[test]
+fn a_stateful_set_that_never_gets_ready_is_not_waited_for_forever() {
+    let mut world = stale(&STATEFUL_SET, &[("during-rollout", "wait")], &json!({"updatedReplicas": 1}));
+    let stamp = world.marks().stamp;
+    assert_eq!(hold_after_a_visit(&mut world).unwrap(), "during-rollout");
+    world.now += SignedDuration::from_mins(10);
+    assert_eq!(hold_after_a_visit(&mut world), None);
+    assert_ne!(world.marks().stamp, stamp);
+}
+
+#[test]
+fn a_rollback_does_not_return_to_pods_that_were_restarted_in_place() {
+    let mut world = stale(&ROLLOUT, &[("trigger", "restart-at")], &Value::Null);
+    let stable = world.object["spec"]["template"].clone();
+    world.visit();
+    for (image, value) in [(2, "2"), (1, "1")] {
+        world.put("secret/db", &[("value", value)]);
+        let mut release = world.object.clone();
+        release["spec"]["template"]["spec"]["image"] = image.into();
+        world.write(release, Writer::GitOps);
+    }
+    assert_ne!(world.object["spec"]["template"], stable);
+}
+
+#[test]
+fn a_restart_that_reloader_asks_for_is_not_repeated() {
+    for (seconds_ago, is_taken) in [(1, true), (3600, false)] {
+        let mut world = stale(&ROLLOUT, &[("trigger", "restart-at")], &Value::Null);
+        let (mut object, at) = (world.object.clone(), (world.now - SignedDuration::from_secs(seconds_ago)).to_string());
+        object["spec"]["restartAt"] = at.clone().into();
+        world.write(object, Writer::Other);
+        world.visit();
+        assert_eq!(world.marks().restart_at == Some(at), is_taken);
+    }
+}

@@ -1,0 +1,209 @@
+//! Metrics. Their names and labels are part of restamp's interface.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use jiff::Timestamp;
+use prometheus_client::{
+    encoding::text,
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::Registry,
+};
+
+use crate::model::{source::SourceRef, state::State};
+
+type Labels<const N: usize, V = &'static str> = [(&'static str, V); N];
+
+/// How an admission ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Untouched,
+    /// Marks were put back or dropped, and the stamp did not move.
+    Restored,
+    Stamped,
+    /// The sources could not be read in time.
+    Failed,
+    Unreadable,
+    /// Too large, too slow, or one too many.
+    Refused,
+}
+
+/// How a restart came about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Via {
+    Rollout,
+    RestartAt,
+    /// The controller stamped, since the webhook did not.
+    Fallback,
+    Rerun,
+    /// With somebody else's write: a release, or a GitOps sync.
+    Write,
+}
+
+pub struct Metrics {
+    registry: Registry,
+    restarts: Family<Labels<2>, Counter>,
+    workloads: Family<Labels<1>, Gauge>,
+    oldest: Family<Labels<1>, Gauge>,
+    admissions: Family<Labels<1>, Histogram>,
+    certificate: Gauge,
+    leader: Gauge,
+    leases_lost: Counter,
+    watches: Family<Labels<2, String>, Gauge>,
+    failures: Family<Labels<1>, Counter>,
+    notifications: Family<Labels<1>, Counter>,
+    reloads: Family<Labels<1>, Counter>,
+    /// A gauge, since a counter's name would have to end in `_total`.
+    reloads_by_namespace: Option<Family<Labels<2, String>, Gauge>>,
+}
+
+impl Metrics {
+    pub fn new(by_namespace: bool) -> Self {
+        let mut registry = Registry::default();
+        let latency =
+            Family::new_with_constructor((|| Histogram::new(exponential_buckets(0.000_125, 2.0, 16))) as fn() -> _);
+        macro_rules! register {
+            ($name:literal, $help:literal, $metric:expr) => {{
+                let metric = $metric;
+                registry.register($name, $help, Clone::clone(&metric));
+                metric
+            }};
+        }
+        let metrics = Self {
+            restarts: register!(
+                "restamp_restarts",
+                "Restarts, by the kind of source and by how they came about",
+                Family::default()
+            ),
+            workloads: register!(
+                "restamp_workloads",
+                "Followed workloads by state, from the leader",
+                Family::default()
+            ),
+            oldest: register!(
+                "restamp_old_config_age_seconds",
+                "The longest that a workload in this state has run old config",
+                Family::default()
+            ),
+            admissions: register!("restamp_admission_duration_seconds", "Time to answer a review", latency),
+            certificate: register!(
+                "restamp_certificate_expiry_timestamp_seconds",
+                "When the serving certificate expires, or 0",
+                Gauge::default()
+            ),
+            leader: register!("restamp_leader", "1 on the replica that runs the controller", Gauge::default()),
+            leases_lost: register!("restamp_leases_lost", "Times that this replica lost the Lease", Counter::default()),
+            watches: register!("restamp_watch_up", "0 while a watch is failing", Family::default()),
+            failures: register!(
+                "restamp_api_failures",
+                "Failed requests; forbidden ones lack a permission",
+                Family::default()
+            ),
+            notifications: register!("restamp_notifications", "Notifications by outcome", Family::default()),
+            reloads: register!("reloader_reload_executed", "Restarts, under Reloader's name", Family::default()),
+            reloads_by_namespace: by_namespace.then(|| {
+                register!(
+                    "reloader_reload_executed_total_by_namespace",
+                    "The same for each namespace",
+                    Family::default()
+                )
+            }),
+            registry,
+        };
+        // From zero, so that the first failure shows as an increase.
+        let series = [
+            (&metrics.failures, "reason", &["forbidden", "other"][..]),
+            (&metrics.notifications, "outcome", &["sent", "failed", "dropped"]),
+            (&metrics.reloads, "success", &["true", "false"]),
+        ];
+        for (family, label, values) in series {
+            values.iter().for_each(|value| drop(family.get_or_create(&[(label, value)])));
+        }
+        metrics
+    }
+
+    pub fn restart(&self, cause: &[SourceRef], via: Via) {
+        let cause = match cause {
+            [] => "unknown",
+            [first, rest @ ..] if rest.iter().all(|other| other.kind == first.kind) => first.kind.as_str(),
+            _ => "several",
+        };
+        let via = match via {
+            Via::Rollout => "rollout",
+            Via::RestartAt => "restart-at",
+            Via::Fallback => "fallback",
+            Via::Rerun => "rerun",
+            Via::Write => "write",
+        };
+        self.restarts.get_or_create(&[("cause", cause), ("via", via)]).inc();
+    }
+
+    pub fn reload(&self, namespace: &str, succeeded: bool) {
+        let success = if succeeded { "true" } else { "false" };
+        self.reloads.get_or_create(&[("success", success)]).inc();
+        if let Some(family) = &self.reloads_by_namespace {
+            family.get_or_create(&[("success", success.to_owned()), ("namespace", namespace.to_owned())]).inc();
+        }
+    }
+
+    pub fn notification(&self, outcome: &'static str) {
+        self.notifications.get_or_create(&[("outcome", outcome)]).inc();
+    }
+
+    pub fn admission(&self, outcome: Outcome, took: Duration) {
+        let outcome = match outcome {
+            Outcome::Untouched => "untouched",
+            Outcome::Restored => "restored",
+            Outcome::Stamped => "stamped",
+            Outcome::Failed => "failed",
+            Outcome::Unreadable => "unreadable",
+            Outcome::Refused => "refused",
+        };
+        self.admissions.get_or_create(&[("outcome", outcome)]).observe(took.as_secs_f64());
+    }
+
+    pub fn failure(&self, is_forbidden: bool) {
+        self.failures.get_or_create(&[("reason", if is_forbidden { "forbidden" } else { "other" })]).inc();
+    }
+
+    pub fn watch_failing(&self, resource: &str, namespace: Option<&str>, is_failing: bool) {
+        let labels = [("resource", resource.to_owned()), ("within", namespace.unwrap_or("cluster").to_owned())];
+        self.watches.get_or_create(&labels).set((!is_failing).into());
+    }
+
+    pub fn lost_lease(&self) {
+        self.leases_lost.inc();
+    }
+
+    pub fn set_leader(&self, is_leader: bool) {
+        self.leader.set(is_leader.into());
+    }
+
+    /// `states` is read on the leader alone, so that a sum over the replicas is right.
+    pub fn encode(
+        &self,
+        states: impl Iterator<Item = (State, Option<Timestamp>)>,
+        certificate: Option<Timestamp>,
+    ) -> String {
+        let now = Timestamp::now();
+        let mut tally = BTreeMap::from(State::ALL.map(|state| (state, (0, 0))));
+        for (state, since) in (self.leader.get() == 1).then_some(states).into_iter().flatten() {
+            let (count, oldest) = tally.entry(state).or_default();
+            *count += 1;
+            *oldest = since.map_or(0, |since| now.duration_since(since).as_secs()).max(*oldest);
+        }
+        for (state, (count, oldest)) in tally {
+            self.workloads.get_or_create(&[("state", state.as_str())]).set(count);
+            self.oldest.get_or_create(&[("state", state.as_str())]).set(oldest);
+        }
+        self.certificate.set(certificate.map_or(0, Timestamp::as_second));
+        let mut body = String::new();
+        // Writing to a string cannot fail.
+        let _ = text::encode(&mut body, &self.registry);
+        body
+    }
+}

@@ -1,0 +1,163 @@
+//! restamp's own CA. The replicas share it through a Secret, and each issues itself a leaf that
+//! never leaves its memory.
+//!
+//! A CA is replaced in two steps, so that the API server trusts every leaf in use at every moment.
+//! At two thirds of its life a successor joins the bundle. Once the registration has carried that
+//! for a while the successor signs, and the old CA stays in the bundle until the next rotation.
+
+use std::time::Duration;
+
+use anyhow::Context as _;
+use jiff::{SignedDuration, Timestamp};
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+};
+use rustls::pki_types::{CertificateDer, pem::PemObject as _};
+use tracing::{info, warn};
+
+use super::{Serving, validity};
+use crate::{
+    cluster::kept::{Content, Data, Kept},
+    model::pacing::after,
+};
+
+/// Certificates are backdated by this much, for an API server whose clock is behind.
+const SKEW: SignedDuration = SignedDuration::from_hours(1);
+const LONGEST_LEAF: SignedDuration = SignedDuration::from_hours(90 * 24);
+const LONGEST_OVERLAP: SignedDuration = SignedDuration::from_hours(1);
+/// Renewal goes by the wall clock, which a timer does not follow across a suspend.
+const RECHECK: Duration = Duration::from_secs(1);
+
+#[derive(Clone, PartialEq, Eq)]
+struct Signer {
+    certificate: String,
+    key: String,
+    issued: Timestamp,
+    expires: Timestamp,
+}
+
+impl Signer {
+    fn generate(lifetime: SignedDuration, now: Timestamp) -> anyhow::Result<Self> {
+        let mut params = params(Vec::new(), &format!("restamp CA {}", now.as_second()), now, after(now, lifetime))?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        let key = KeyPair::generate()?;
+        Self::parse(params.self_signed(&key)?.pem(), key.serialize_pem())
+    }
+
+    fn parse(certificate: String, key: String) -> anyhow::Result<Self> {
+        KeyPair::from_pem(&key).context("its key is not a PEM private key")?;
+        let (not_before, expires) = validity(&CertificateDer::from_pem_slice(certificate.as_bytes())?)?;
+        Ok(Self { certificate, key, issued: after(not_before, SKEW), expires })
+    }
+
+    fn lifetime(&self) -> SignedDuration {
+        self.expires.duration_since(self.issued)
+    }
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Authority {
+    current: Signer,
+    next: Option<Signer>,
+    previous: Option<String>,
+}
+
+impl Authority {
+    pub fn generate(lifetime: SignedDuration, now: Timestamp) -> anyhow::Result<Self> {
+        Ok(Self { current: Signer::generate(lifetime, now)?, next: None, previous: None })
+    }
+
+    /// What the API server must trust.
+    pub fn bundle(&self) -> String {
+        let next = self.next.as_ref().map(|next| next.certificate.as_str());
+        [self.previous.as_deref(), Some(&self.current.certificate), next].into_iter().flatten().collect()
+    }
+
+    /// The next step of the rotation, if it is due. `is_registered` is about the present bundle.
+    pub fn rotate(
+        &self,
+        lifetime: SignedDuration,
+        is_registered: bool,
+        now: Timestamp,
+    ) -> anyhow::Result<Option<Self>> {
+        let Self { current, next, .. } = self;
+        let overlap = (current.lifetime() / 10).min(LONGEST_OVERLAP);
+        Ok(match next {
+            None if now >= two_thirds(current.issued, current.expires) => {
+                Some(Self { next: Some(Signer::generate(lifetime, now)?), ..self.clone() })
+            }
+            Some(next) if now >= current.expires || (is_registered && now >= after(next.issued, overlap)) => {
+                Some(Self { current: next.clone(), next: None, previous: Some(current.certificate.clone()) })
+            }
+            _ => None,
+        })
+    }
+
+    /// A certificate and key for `names`, and when to replace them.
+    fn issue(&self, names: &[String], now: Timestamp) -> anyhow::Result<(String, String, Timestamp)> {
+        let expires = after(now, (self.current.lifetime() / 3).min(LONGEST_LEAF));
+        let mut params = params(names.to_vec(), "restamp", now, expires)?;
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        params.use_authority_key_identifier_extension = true;
+        let issuer = Issuer::from_ca_cert_pem(&self.current.certificate, KeyPair::from_pem(&self.current.key)?)?;
+        let key = KeyPair::generate()?;
+        Ok((params.signed_by(&key, &issuer)?.pem(), key.serialize_pem(), two_thirds(now, expires)))
+    }
+}
+
+fn two_thirds(from: Timestamp, to: Timestamp) -> Timestamp {
+    after(from, to.duration_since(from) / 3 * 2)
+}
+
+fn params(names: Vec<String>, subject: &str, now: Timestamp, expires: Timestamp) -> anyhow::Result<CertificateParams> {
+    let mut params = CertificateParams::new(names)?;
+    params.distinguished_name.push(DnType::CommonName, subject);
+    params.not_before = time::OffsetDateTime::from_unix_timestamp(after(now, -SKEW).as_second())?;
+    params.not_after = time::OffsetDateTime::from_unix_timestamp(expires.as_second())?;
+    Ok(params)
+}
+
+impl Content for Authority {
+    const SECRET: &'static str = "restamp-ca";
+
+    fn decode(data: &Data) -> anyhow::Result<Self> {
+        let text = |field: &str| data.get(field).map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+        let signer =
+            |stem| text(&format!("{stem}.crt")).zip(text(&format!("{stem}.key"))).map(|(c, k)| Signer::parse(c, k));
+        Ok(Self {
+            current: signer("ca").context("it needs the fields ca.crt and ca.key")??,
+            next: signer("next").transpose()?,
+            previous: text("previous.crt"),
+        })
+    }
+
+    fn encode(&self) -> Data {
+        let signers = [("ca", Some(&self.current)), ("next", self.next.as_ref())];
+        let signers = signers.into_iter().filter_map(|(stem, signer)| Some((stem, signer?)));
+        let fields =
+            signers.flat_map(|(stem, s)| [(format!("{stem}.crt"), &s.certificate), (format!("{stem}.key"), &s.key)]);
+        let previous = self.previous.iter().map(|certificate| ("previous.crt".to_owned(), certificate));
+        fields.chain(previous).map(|(field, text)| (field, text.clone().into_bytes())).collect()
+    }
+}
+
+/// Keeps `serving` supplied with a leaf for `names` from whichever CA signs.
+pub async fn follow(authority: &Kept<Authority>, names: &[String], serving: &Serving) {
+    let mut changes = authority.changes();
+    let mut leaf: Option<(Signer, Timestamp)> = None;
+    loop {
+        let (authority, now) = (authority.wait().await, Timestamp::now());
+        if leaf.as_ref().is_none_or(|(signer, renew)| *signer != authority.current || now >= *renew) {
+            let issued = authority.issue(names, now).and_then(|(certificate, key, renew)| {
+                let expires = serving.install(certificate.as_bytes(), key.as_bytes())?;
+                info!(%expires, "issued a serving certificate for {}", names.join(", "));
+                Ok(renew)
+            });
+            let retry = after(now, SignedDuration::from_mins(1));
+            let renew = issued.inspect_err(|why| warn!("cannot issue a serving certificate: {why:#}")).unwrap_or(retry);
+            leaf = Some((authority.current, renew));
+        }
+        let _ = tokio::time::timeout(RECHECK, changes.changed()).await;
+    }
+}

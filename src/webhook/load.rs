@@ -1,0 +1,101 @@
+//! Bounds on what callers can make the webhook hold. Past them it sheds load, which to the API
+//! server is a call that failed.
+
+use std::{future, io, net::SocketAddr, pin::pin, time::Duration};
+
+use axum_server::{Handle, accept::Accept};
+use tokio::{
+    net::TcpStream,
+    sync::{Notify, Semaphore, SemaphorePermit},
+    time::{Instant, timeout_at},
+};
+
+const CONNECTIONS: usize = 512;
+/// No burst makes a review wait this long for room, unless the reads behind it are slow.
+const SHORTAGE: Duration = Duration::from_millis(500);
+
+/// Closes a new connection while too many are open.
+#[derive(Clone)]
+pub struct Door(pub Handle<SocketAddr>);
+
+impl<S> Accept<TcpStream, S> for Door {
+    type Stream = TcpStream;
+    type Service = S;
+    type Future = future::Ready<io::Result<(TcpStream, S)>>;
+
+    fn accept(&self, stream: TcpStream, service: S) -> Self::Future {
+        let is_full = self.0.connection_count() > CONNECTIONS;
+        future::ready(if is_full {
+            Err(io::ErrorKind::ConnectionRefused.into())
+        } else {
+            stream.set_nodelay(true).map(|()| (stream, service))
+        })
+    }
+}
+
+/// Memory, in two pools, so that a flood of large reviews keeps no usual one waiting.
+pub struct Budget {
+    usual: Pool,
+    large: Pool,
+    usual_up_to: usize,
+    pub largest: usize,
+}
+
+struct Pool {
+    bytes: Semaphore,
+    shortage: Notify,
+}
+
+/// A share of a budget, until it is dropped.
+pub struct Room<'a> {
+    pool: &'a Pool,
+    _bytes: SemaphorePermit<'a>,
+}
+
+impl Budget {
+    /// For bodies, from their first byte.
+    pub fn for_bodies() -> Self {
+        Self::new(128 << 10, 16 << 20, 16 << 20)
+    }
+
+    /// For what the bodies turn into.
+    pub fn for_objects() -> Self {
+        Self::new(2 << 20, 24 << 20, 64 << 20)
+    }
+
+    fn new(usual_up_to: usize, usual: usize, large: usize) -> Self {
+        let pool = |bytes| Pool { bytes: Semaphore::new(bytes), shortage: Notify::new() };
+        Self { usual: pool(usual), large: pool(large), usual_up_to, largest: large }
+    }
+
+    pub async fn take(&self, bytes: usize, deadline: Instant) -> Option<Room<'_>> {
+        let pool = if bytes <= self.usual_up_to { &self.usual } else { &self.large };
+        let mut granted = pin!(pool.bytes.acquire_many(bytes.try_into().ok()?));
+        loop {
+            match timeout_at(deadline.min(Instant::now() + SHORTAGE), &mut granted).await {
+                Ok(bytes) => return Some(Room { pool, _bytes: bytes.ok()? }),
+                Err(_) if Instant::now() >= deadline => return None,
+                Err(_) => pool.shortage.notify_waiters(),
+            }
+        }
+    }
+}
+
+impl Room<'_> {
+    /// Returns once somebody has long been waiting for it.
+    pub async fn is_wanted(&self) {
+        self.pool.shortage.notified().await;
+    }
+}
+
+/// About what a JSON text takes once it is parsed, and copied once for a comparison. Each map is a
+/// B-tree node, however little it holds.
+pub fn parsed_size(json: &[u8]) -> usize {
+    let weight = |byte: &u8| match byte {
+        b'{' => 700,
+        b'[' => 130,
+        b',' => 80,
+        _ => 1,
+    };
+    2 * json.iter().map(weight).sum::<usize>()
+}

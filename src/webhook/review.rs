@@ -1,0 +1,137 @@
+//! The wire format. It is read leniently, so that any review with a uid gets an answer.
+
+use base64::prelude::*;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::model::{admission::Reply, json::Lenient, kind::Kind, notice::quote};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Request {
+    pub uid: String,
+    kind: Value,
+    operation: String,
+    sub_resource: Option<String>,
+    pub namespace: String,
+    pub object: Value,
+    old_object: Value,
+    options: Value,
+}
+
+/// A review that cannot be read, with its uid if it has one.
+#[derive(Debug)]
+pub struct Unreadable {
+    pub uid: String,
+    pub why: String,
+}
+
+#[derive(Deserialize)]
+struct Review<R> {
+    request: R,
+}
+
+impl Request {
+    pub fn parse(body: &[u8]) -> Result<Self, Unreadable> {
+        let request = serde_json::from_slice(body).map(|Review::<Self> { request }| request);
+        // serde's own message may quote the body, so only the position is passed on.
+        let why = match request {
+            Ok(request) if request.is_write() && !request.object.is_object() => "it holds no object".to_owned(),
+            Ok(request) if request.uid.is_empty() => "it has no uid".to_owned(),
+            Ok(request) => return Ok(request),
+            Err(error) => format!("it is malformed at line {}, column {}", error.line(), error.column()),
+        };
+        Err(Unreadable { uid: uid_of(body), why })
+    }
+
+    pub fn kind(&self, kinds: &[&'static Kind]) -> Option<&'static Kind> {
+        Kind::find(kinds, self.kind.text("group").unwrap_or_default(), self.kind.text("kind")?)
+    }
+
+    pub fn kind_name(&self) -> String {
+        quote(self.kind.text("kind").unwrap_or_default())
+    }
+
+    pub fn is_write(&self) -> bool {
+        matches!(self.operation.as_str(), "CREATE" | "UPDATE") && self.sub_resource.as_deref().is_none_or(str::is_empty)
+    }
+
+    pub fn old(&self) -> Option<&Value> {
+        Some(&self.old_object).filter(|old| old.is_object())
+    }
+
+    /// A writer that names no manager gets one from its user agent. That is not in the review, but
+    /// the API server has already entered it in `managedFields`.
+    pub fn field_manager(&self) -> &str {
+        let named = self.options.text("fieldManager").filter(|manager| !manager.is_empty());
+        let entered = || {
+            let before = self.old_object.items("metadata.managedFields");
+            let is_new = |entry: &&Value| {
+                !before
+                    .iter()
+                    .any(|old| ["manager", "operation", "time"].iter().all(|field| old.at(field) == entry.at(field)))
+            };
+            self.object.items("metadata.managedFields").iter().find(is_new)?.text("manager")
+        };
+        named.or_else(entered).unwrap_or_default()
+    }
+}
+
+/// Skips everything else, so it works where the objects are too odd or too costly to parse.
+pub fn uid_of(body: &[u8]) -> String {
+    #[derive(Deserialize)]
+    struct Uid {
+        uid: String,
+    }
+    serde_json::from_slice(body).map(|Review::<Uid> { request }| request.uid).unwrap_or_default()
+}
+
+/// Every response allows the write.
+pub fn respond(uid: &str, reply: &Reply) -> Value {
+    let warnings: Vec<_> = reply.warnings.iter().map(|warning| format!("restamp: {warning}")).collect();
+    let mut response = json!({"uid": uid, "allowed": true, "warnings": warnings});
+    if let Ok(patch) = serde_json::to_vec(&reply.patch)
+        && !reply.patch.is_empty()
+    {
+        json_patch::merge(&mut response, &json!({"patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch)}));
+    }
+    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::{
+        admission::{Admission, Write, Writer},
+        kind,
+        policy::Dialect,
+        tests::{fuzz::mutated, seeded},
+    };
+
+    const REVIEW: &str = r#"{"request":{"uid":"1","kind":{"group":"apps","kind":"Deployment"},"operation":"UPDATE","namespace":"a",
+        "options":{"fieldManager":""},"object":{"metadata":{"managedFields":[{"manager":"m"}]},"spec":{"template":{"spec":{}}}},
+        "oldObject":{"metadata":{"annotations":{"restamp.dev/auto":"true"}},
+        "spec":{"template":{"metadata":{"annotations":{"restamp.dev/config-hash":"x"}},"spec":{}}}}}}"#;
+
+    #[test]
+    fn a_writer_that_names_no_manager_is_known_by_its_entry() {
+        assert_eq!(Request::parse(REVIEW.as_bytes()).unwrap().field_manager(), "m");
+    }
+
+    proptest! {
+        #![proptest_config(seeded(5000))]
+
+        #[test]
+        fn any_review_is_allowed_with_a_patch_that_applies(body in mutated(&[REVIEW])) {
+            if let Ok(request) = Request::parse(&body) && let Some(kind) = request.kind(&kind::ALL) && request.is_write() {
+                let writer = Writer::of(request.field_manager(), &[]);
+                let write = Write { kind, namespace: &request.namespace, writer, object: &request.object, old: request.old() };
+                let reply = Admission::begin(write, &Dialect::default()).map(Admission::finish).unwrap_or_default();
+                prop_assert!(json_patch::patch(&mut request.object.clone(), &reply.patch).is_ok());
+                prop_assert!(respond(&request.uid, &reply).flag("response.allowed"));
+            }
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! All that makes the API server call the webhook and believe it: the certificate, the CA behind
+//! it, and the registration that names both.
+
+use std::{path::PathBuf, sync::Arc};
+
+use http::Uri;
+use jiff::{SignedDuration, Timestamp};
+
+use super::registration::{self, Registration};
+use crate::{
+    cluster::{kept::Kept, watch::Watcher},
+    model::scope::Scope,
+    tls::{
+        Serving,
+        authority::{self, Authority},
+        mounted,
+    },
+};
+
+/// How the API server reaches this restamp, and where its certificate comes from.
+pub struct Identity {
+    pub namespace: String,
+    /// `None` in a cluster, where it is the Service `restamp`.
+    pub url: Option<Uri>,
+    pub further_names: Vec<String>,
+    /// `None` for restamp's own CA.
+    pub mounted: Option<PathBuf>,
+    pub ca_lifetime: SignedDuration,
+}
+
+pub struct Trust {
+    pub serving: Arc<Serving>,
+    mounted: Option<PathBuf>,
+    authority: Option<Kept<Authority>>,
+    /// `None` where there is nothing for restamp to write to it.
+    registration: Option<Registration>,
+    ca_lifetime: SignedDuration,
+}
+
+impl Trust {
+    pub fn start(watcher: &Watcher, identity: &Identity, scope: &Scope) -> anyhow::Result<Self> {
+        let Identity { namespace, url, further_names, mounted, ca_lifetime } = identity;
+        let own = url.as_ref().map(|url| registration::at_url(&url.to_string(), namespace, scope)).transpose()?;
+        let registration = (own.is_some() || mounted.is_none()).then(|| Registration::watch(watcher, own));
+        let serving = Arc::new(Serving::default());
+        let supplied = serving.clone();
+
+        let authority = if let Some(directory) = mounted.clone() {
+            tokio::spawn(async move { mounted::follow(&directory, &supplied).await });
+            None
+        } else {
+            let host = url.as_ref().and_then(Uri::host).map(|host| host.trim_matches(['[', ']']).to_owned());
+            let first = host.unwrap_or_else(|| format!("{}.{namespace}.svc", registration::NAME));
+            let names = [&[first], further_names.as_slice()].concat();
+            let authority = Kept::watch(watcher, namespace);
+            let followed = authority.clone();
+            tokio::spawn(async move { authority::follow(&followed, &names, &supplied).await });
+            Some(authority)
+        };
+        Ok(Self { serving, mounted: mounted.clone(), authority, registration, ca_lifetime: *ca_lifetime })
+    }
+
+    /// The leader's duty.
+    pub async fn keep(&self) {
+        let Some(registration) = &self.registration else { return };
+        let Some(kept) = &self.authority else { return registration.keep(|| self.bundle()).await };
+        let generate = || Authority::generate(self.ca_lifetime, Timestamp::now());
+        let rotate = |ca: &Authority| ca.rotate(self.ca_lifetime, registration.trusts(&ca.bundle()), Timestamp::now());
+        let register = async {
+            kept.wait().await;
+            registration.keep(|| self.bundle()).await;
+        };
+        tokio::join!(kept.keep(generate, rotate), register);
+    }
+
+    pub fn readiness(&self, now: Timestamp) -> Result<(), &'static str> {
+        match self.serving.expires() {
+            None => Err("waiting for a serving certificate"),
+            Some(expires) if expires < now => Err("the serving certificate has expired"),
+            _ if self.registration.as_ref().is_some_and(Registration::is_awaited) => Err("waiting to be registered"),
+            _ => Ok(()),
+        }
+    }
+
+    fn bundle(&self) -> Option<String> {
+        match &self.mounted {
+            Some(directory) => std::fs::read_to_string(directory.join("ca.crt")).ok(),
+            None => self.authority.as_ref()?.get().map(|authority| authority.bundle()),
+        }
+    }
+}
