@@ -1,0 +1,30 @@
+# The install of webhook-config/, with its certificate from cert-manager.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [../webhook-config, issuers.yaml, certificate.yaml]
+patches:
+  - target: {kind: MutatingWebhookConfiguration}
+    patch: |
+      - op: add
+        path: /metadata/annotations
+        value: {cert-manager.io/inject-ca-from: restamp-system/restamp-tls}
+  - target: {kind: Deployment}
+    patch: |
+      - op: add
+        path: /spec/template/spec/containers/0/args/-
+        value: --tls-dir=/tls
+      - op: add
+        path: /spec/template/spec/containers/0/volumeMounts
+        value: [{name: tls, mountPath: /tls, readOnly: true}]
+      - op: add
+        path: /spec/template/spec/volumes
+        value: [{name: tls, secret: {secretName: restamp-tls}}]
+  # Only restamp's own CA needs these two rules.
+  - target: {kind: ClusterRole}
+    patch: |
+      - {op: test, path: /rules/11/resources/0, value: mutatingwebhookconfigurations}
+      - {op: remove, path: /rules/11}
+  - target: {kind: Role}
+    patch: |
+      - {op: test, path: /rules/2/resourceNames/0, value: restamp-ca}
+      - {op: remove, path: /rules/2}

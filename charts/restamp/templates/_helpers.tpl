@@ -1,0 +1,85 @@
+{{- define "restamp.name" -}}
+{{ .Values.fullnameOverride | default "restamp" }}
+{{- end }}
+
+{{- define "restamp.namespace" -}}
+{{ .Values.namespaceOverride | default .Release.Namespace }}
+{{- end }}
+
+{{- define "restamp.account" -}}
+{{ .Values.serviceAccount.name | default (include "restamp.name" .) }}
+{{- end }}
+
+{{- define "restamp.selector" -}}
+app.kubernetes.io/name: restamp
+app.kubernetes.io/instance: {{ .Release.Name }}
+{{- end }}
+
+{{- define "restamp.labels" -}}
+{{ include "restamp.selector" . }}
+{{- with .Values.commonLabels }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{/* The metadata of an object in restamp's namespace: (list $ NAME [LABELS]). */}}
+{{- define "restamp.metadata" -}}
+{{- $ := first . -}}
+metadata:
+  name: {{ index . 1 }}
+  namespace: {{ include "restamp.namespace" $ }}
+  labels:
+    {{- include "restamp.labels" $ | nindent 4 }}
+    {{- range slice . 2 }}{{ with . }}{{ toYaml . | nindent 4 }}{{ end }}{{ end }}
+{{- end }}
+
+{{- define "restamp.mode" -}}
+{{ if and .Values.webhook.enabled (not .Values.dryRun) }}{{ .Values.certificate.mode }}{{ end }}
+{{- end }}
+
+{{/* The host in webhook.url, without its port. */}}
+{{- define "restamp.host" -}}
+{{ with .Values.webhook.url }}{{ regexReplaceAll ":[0-9]+$" (urlParse .).host "" | trimAll "[]" }}{{ end }}
+{{- end }}
+
+{{/* The kinds that restamp looks after, by API version. RBAC and the registration both come from this. */}}
+{{- define "restamp.kinds" -}}
+{{- $all := dict
+  "apps/v1" (list "deployments" "statefulsets" "daemonsets" "replicasets")
+  "argoproj.io/v1alpha1" (list "rollouts")
+  "apps.openshift.io/v1" (list "deploymentconfigs")
+  "batch/v1" (list "cronjobs" "jobs")
+  "/v1" (list "podtemplates") }}
+{{- $known := list }}
+{{- range $all }}{{ $known = concat $known . }}{{ end }}
+{{- range .Values.scope.ignoredKinds }}
+{{- if not (has . $known) }}{{ fail (printf "scope.ignoredKinds has %s; use any of %s" . (join ", " $known)) }}{{ end }}
+{{- end }}
+{{- range .Values.follow.workloadKinds }}
+{{- $_ := set $all .apiVersion (append (get $all .apiVersion | default list) .plural) }}
+{{- end }}
+{{- $kept := dict }}
+{{- range $version, $resources := $all }}
+{{- range $.Values.scope.ignoredKinds }}{{ $resources = without $resources . }}{{ end }}
+{{- with $resources }}{{ $_ := set $kept $version . }}{{ end }}
+{{- end }}
+{{- toJson $kept }}
+{{- end }}
+
+{{- define "restamp.list" -}}
+[{{ join ", " . }}]
+{{- end }}
+
+{{/* The flag for each replaced annotation key of Reloader's. */}}
+{{- define "restamp.annotationFlags" -}}
+{{- $flags := dict
+  "auto" "auto-annotation" "configmap_auto" "configmap-auto-annotation" "secret_auto" "secret-auto-annotation"
+  "configmap" "configmap-annotation" "secret" "secret-annotation" "search" "auto-search-annotation"
+  "match" "search-match-annotation" "ignore" "ignore-annotation"
+  "pausePeriod" "pause-deployment-annotation" "pauseTime" "pause-deployment-time-annotation" }}
+{{- $given := dict }}
+{{- range $name, $key := .Values.follow.reloaderAnnotations }}
+{{- $_ := set $given (get $flags $name | required (printf "follow.reloaderAnnotations has no %s" $name)) $key }}
+{{- end }}
+{{- toJson $given }}
+{{- end }}

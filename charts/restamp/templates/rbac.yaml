@@ -1,0 +1,169 @@
+{{- $name := include "restamp.name" . }}
+{{- $namespace := include "restamp.namespace" . }}
+{{- $kinds := include "restamp.kinds" . | fromJson }}
+{{- $ownCA := eq (include "restamp.mode" .) "self-managed" }}
+{{- $listed := .Values.scope.namespaces }}
+
+{{- define "restamp.workloadRules" }}
+{{- $kinds := include "restamp.kinds" . | fromJson }}
+{{- $apps := get $kinds "apps/v1" | default list }}
+  - apiGroups: [""]
+    resources: {{ include "restamp.list" (compact (list (ternary "configmaps" "" .Values.scope.configMaps) (ternary "secrets" "" .Values.scope.secrets))) }}
+    verbs: [get, list, watch]
+  {{- range $version, $resources := $kinds }}
+  - apiGroups: [{{ dir $version | trimAll "/" | quote }}]
+    resources: {{ include "restamp.list" $resources }}
+    verbs: [get, list, watch{{ if not $.Values.dryRun }}, patch{{ end }}]
+  {{- end }}
+  {{- with get $kinds "batch/v1" }}
+  # For reruns.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list{{ if not $.Values.dryRun }}, create{{ end }}]
+  {{- end }}
+  {{- if .Values.follow.csi }}
+  - apiGroups: [secrets-store.csi.x-k8s.io]
+    resources: [secretproviderclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [secrets-store.csi.x-k8s.io]
+    resources: [secretproviderclasspodstatuses]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if not (has "replicasets" $apps) }}
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [get, list]
+  {{- end }}
+  {{- if or (has "statefulsets" $apps) (has "daemonsets" $apps) }}
+  # On adoption: whether a source is newer than the newest revision.
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [list]
+  {{- end }}
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+{{- end }}
+
+{{- define "restamp.freezeRule" }}
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [{{ . | quote }}]
+    verbs: [get]
+{{- end }}
+
+{{- /* (list $ KIND NAME NAMESPACE) */}}
+{{- define "restamp.binding" }}
+{{- $ := first . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ index . 1 }}Binding
+metadata:
+  name: {{ index . 2 }}
+  {{- with index . 3 }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- include "restamp.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ index . 1 }}, name: {{ index . 2 }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "restamp.account" $ }}, namespace: {{ include "restamp.namespace" $ }}}
+{{- end }}
+
+{{- if not (or .Values.scope.secrets .Values.scope.configMaps) }}
+{{- fail "scope.secrets and scope.configMaps are both false, which leaves nothing to follow" }}
+{{- end }}
+
+{{- if .Values.serviceAccount.create }}
+---
+apiVersion: v1
+kind: ServiceAccount
+{{ include "restamp.metadata" (list . (include "restamp.account" .)) }}
+  {{- with .Values.serviceAccount.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+
+{{- if .Values.rbac.create }}
+{{- if or (not $listed) $ownCA }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "restamp.labels" . | nindent 4 }}
+rules:
+  {{- if not $listed }}
+  {{- include "restamp.workloadRules" . }}
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  {{- $custom := ternary (list "secretproviderclasses.secrets-store.csi.x-k8s.io" "secretproviderclasspodstatuses.secrets-store.csi.x-k8s.io") list .Values.follow.csi }}
+  {{- range $version, $resources := omit $kinds "apps/v1" "/v1" "batch/v1" }}
+  {{- range $resources }}{{ $custom = append $custom (printf "%s.%s" . (dir $version)) }}{{ end }}
+  {{- end }}
+  {{- with $custom }}
+  # To notice when a kind is installed.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: {{ include "restamp.list" . }}
+    verbs: [list, watch]
+  {{- end }}
+  {{- end }}
+  {{- if $ownCA }}
+  # To write the CA bundle.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [restamp]
+    verbs: [list, watch, patch]
+  {{- end }}
+{{- include "restamp.binding" (list . "ClusterRole" $name "") }}
+{{- end }}
+
+{{- range $listed }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: {{ quote . }}
+  labels:
+    {{- include "restamp.labels" $ | nindent 4 }}
+rules:
+  {{- include "restamp.workloadRules" $ }}
+  {{- include "restamp.freezeRule" . }}
+{{- include "restamp.binding" (list $ "Role" $name .) }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "restamp.metadata" (list . (printf "%s-own" $name)) }}
+rules:
+  # RBAC cannot limit a create by name.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [restamp-key]
+    verbs: [list, watch]
+  {{- if $ownCA }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [restamp-ca]
+    verbs: [list, watch, update]
+  {{- end }}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [restamp]
+    verbs: [get, update]
+  {{- if $listed }}
+  {{- include "restamp.freezeRule" $namespace }}
+  {{- end }}
+{{- include "restamp.binding" (list . "Role" (printf "%s-own" $name) $namespace) }}
+{{- end }}

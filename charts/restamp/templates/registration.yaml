@@ -1,0 +1,75 @@
+{{- if include "restamp.mode" . }}
+{{- $namespace := include "restamp.namespace" . }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: restamp
+  labels:
+    {{- include "restamp.labels" . | nindent 4 }}
+  {{- if eq .Values.certificate.mode "cert-manager" }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ $namespace }}/restamp-tls
+  {{- end }}
+webhooks:
+  - name: stamp.restamp.dev
+    admissionReviewVersions: [v1]
+    clientConfig:
+      {{- with .Values.webhook.url }}
+      url: {{ trimSuffix "/" . }}/admit
+      {{- else }}
+      service: {namespace: {{ $namespace }}, name: restamp, path: /admit, port: 443}
+      {{- end }}
+      {{- if and (eq .Values.certificate.mode "existing-secret") .Values.certificate.caBundle }}
+      caBundle: {{ b64enc .Values.certificate.caBundle }}
+      {{- else }}
+      # No caBundle: restamp or cert-manager writes it, and a GitOps tool then has nothing to undo.
+      {{- end }}
+    # With Ignore, a write goes through when there is no answer, and the controller catches up.
+    failurePolicy: {{ .Values.webhook.failurePolicy }}
+    timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
+    sideEffects: None
+    matchPolicy: Equivalent
+    # A later webhook may add to the template, or drop the stamp.
+    reinvocationPolicy: IfNeeded
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: {{ concat (list "kube-system" $namespace) .Values.scope.ignoredNamespaces | uniq | toJson }}
+        {{- with .Values.scope.namespaces }}
+        - key: kubernetes.io/metadata.name
+          operator: In
+          values: {{ toJson . }}
+        {{- end }}
+        {{- with .Values.webhook.namespaceExpressions }}{{ toYaml . | nindent 8 }}{{ end }}
+    {{- with .Values.webhook.objectSelector }}
+    objectSelector:
+      {{- toYaml . | nindent 6 }}
+    {{- end }}
+    rules:
+      {{- range $version, $resources := include "restamp.kinds" . | fromJson }}
+      - apiGroups: [{{ dir $version | trimAll "/" | quote }}]
+        apiVersions: [{{ base $version }}]
+        resources: {{ include "restamp.list" $resources }}
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
+      {{- end }}
+    matchConditions:
+      # ReplicaSets and scheduled Jobs carry copies of their owner's annotations.
+      - name: not-owned
+        expression: >-
+          !(request.resource.resource in ['replicasets', 'jobs']) ||
+          !object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))
+      {{- if not .Values.follow.all }}
+      # The old object counts too: a replace drops the marks that the webhook must put back.
+      - name: annotated-for-restamp
+        expression: >-
+          [object, oldObject].exists(o, o != null &&
+          [o, {{ range .Values.follow.workloadKinds }}o.?{{ .template | default "spec.template" | replace "." ".?" }}.orValue(o), {{ end -}}
+          o.?spec.?template.orValue(o), o.?template.orValue(o), o.?spec.?jobTemplate.?spec.?template.orValue(o)]
+          .exists(part, part.?metadata.?annotations.orValue({}).exists(key,
+          {{ range .Values.follow.reloaderAnnotations }}key == '{{ . }}' || {{ end }}key.startsWith('restamp.dev/') ||
+          key.contains('reloader.stakater.com/') || key.startsWith('wave.pusher.com/'))))
+      {{- end }}
+{{- end }}
