@@ -1,0 +1,42 @@
+# TEST=name runs the tests whose names hold it. KEEP=1 leaves the demo's cluster running.
+export TEST_TOOLS ?= $(CURDIR)/target/tools
+
+.PHONY: demo test test-node test-install soak bench lint
+
+demo:
+	@scripts/tools "$(TEST_TOOLS)" control-plane
+	@cargo build --locked --bin restamp --example demo
+	@cargo run --locked --quiet --example demo -- $(if $(KEEP),--keep)
+
+test:
+	scripts/tools "$(TEST_TOOLS)" control-plane gitops
+	cargo test --locked --no-run
+	scripts/sealed cargo test --locked --offline -- $(TEST)
+
+test-node:
+	scripts/tools "$(TEST_TOOLS)" control-plane node
+	tests/node/run
+
+test-install:
+	scripts/tools "$(TEST_TOOLS)" control-plane
+	scripts/test-install
+
+soak:
+	scripts/tools "$(TEST_TOOLS)" control-plane
+	cargo test --locked --no-run
+	SOAK_OPERATIONS=$${SOAK_OPERATIONS:-10000} scripts/sealed cargo test --locked --offline --test cluster -- soak
+
+# It measures the binary of the image. RELOADER_BIN and WAVE_BIN add those tools; PART=speed or size runs half.
+HOST = $(shell rustc --print host-tuple)
+RELEASE = RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target $(HOST) --target-dir target/image
+bench:
+	scripts/tools "$(TEST_TOOLS)" control-plane
+	$(RELEASE) --example bench
+	$(RELEASE) --bin restamp
+	scripts/sealed target/image/$(HOST)/release/examples/bench $(PART)
+
+lint:
+	scripts/tools "$(TEST_TOOLS)" lint
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	"$(TEST_TOOLS)/bin/shellcheck" .ci/run scripts/* tests/node/*

@@ -1,0 +1,90 @@
+//! `make demo`: one Secret change, one rollout, and a replace that cannot undo it.
+
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+#[allow(dead_code)]
+#[path = "../tests/harness/mod.rs"]
+mod harness;
+
+use std::sync::Arc;
+
+use harness::{
+    control_plane::ControlPlane,
+    lab::Lab,
+    manifest::{deployment, referrer},
+    process,
+    restamp::Restamp,
+    rollouts,
+};
+
+const WORKLOADS: [&str; 2] = ["deployment/web", "rollout/api"];
+
+fn main() {
+    let plane = step("Starting a control plane on loopback", || Arc::new(ControlPlane::start()));
+    println!(
+        "  real:      etcd, kube-apiserver and kube-controller-manager {}, and restamp",
+        harness::text(&plane.api.get("/version").body["gitVersion"])
+    );
+    println!("  stand-in:  the kubelet. No container runs; it notes the config that each pod would have read");
+    println!("  stand-in:  the Argo Rollouts controller and its CRD. It makes ReplicaSets, and has no canary steps");
+    rollouts::start_stand_in(&plane);
+    let _restamp = Restamp::start(&plane, &["--settle=2s"]);
+    let lab = Lab::named(&plane, "demo");
+
+    let target = deployment("api").replicas(0).reads("secret/db");
+    let manifests = [deployment("web").auto().reads("secret/db"), referrer("api", &target).auto(), target];
+    step("Deploying a Deployment and a workloadRef Rollout, each with restamp.dev/auto: \"true\"", || {
+        lab.set("secret/db", "old-password");
+        for manifest in &manifests {
+            lab.create(manifest);
+        }
+        show(&lab, 0);
+    });
+
+    step("Changing the Secret that both read", || {
+        lab.set("secret/db", "new-password");
+        show(&lab, 1);
+        for workload in WORKLOADS {
+            println!("  Event on {workload}: {}", lab.await_event(workload, "Restarted"));
+        }
+    });
+
+    step("Replacing all three objects with their bare manifests, as Argo CD's Replace=true does", || {
+        let pods = WORKLOADS.map(|workload| lab.pod_uids(workload));
+        for manifest in &manifests {
+            lab.replace(manifest);
+        }
+        show(&lab, 1);
+        assert_eq!(WORKLOADS.map(|workload| lab.pod_uids(workload)), pods);
+        println!("  The manifests have no stamp, so the webhook put it back. The same pods are running.");
+    });
+
+    if std::env::args().any(|argument| argument == "--keep") {
+        println!("\nThe cluster stays up until you press Ctrl-C. In another terminal:");
+        println!("  export KUBECONFIG={}", plane.kubeconfig("admin").display());
+        println!("  {} -n demo get pods", process::find("kubectl").unwrap().display());
+        loop {
+            std::thread::park();
+        }
+    }
+    println!("\n`make demo KEEP=1` leaves the cluster up and prints its kubeconfig.");
+    process::reap();
+}
+
+fn step<T>(title: &str, act: impl FnOnce() -> T) -> T {
+    println!("\n{title}");
+    act()
+}
+
+fn show(lab: &Lab, rollouts: i64) {
+    lab.expect_all(&WORKLOADS.map(|workload| (workload, rollouts)));
+    println!("  {:<16}{:<10}{:<34}PODS HAVE READ", "WORKLOAD", "ROLLOUTS", "STAMP");
+    for workload in WORKLOADS {
+        let stamp = lab.stamp(&workload.replace("rollout", "deployment")).unwrap_or_else(|| "(none yet)".to_owned());
+        println!(
+            "  {workload:<16}{:<10}{stamp:<34}{}",
+            lab.rollouts(workload),
+            lab.values(workload, "secret/db").join(", ")
+        );
+    }
+}

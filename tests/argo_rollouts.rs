@@ -1,0 +1,270 @@
+//! The real Argo Rollouts controller. Each scenario runs for an inline template and for a
+//! `workloadRef`, under both triggers.
+
+use std::{
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    thread,
+};
+
+use futures::StreamExt as _;
+use kube::runtime::{reflector, watcher};
+use serde_json::{Value, json};
+
+use crate::harness::{
+    RUNTIME,
+    control_plane::ControlPlane,
+    kubelet::{BROKEN, READY_AFTER},
+    lab::Lab,
+    manifest::{Manifest, deployment, referrer, rollout},
+    process::Process,
+    restamp::Restamp,
+    rollouts::{self, REAL},
+    text, wait_for, wait_until,
+};
+
+scenarios![needs REAL => [
+    a_canary_with_an_experiment_step_rolls_once,
+    a_blue_green_rolls_for_a_named_secret_and_awaits_promotion,
+    a_change_mid_canary_while_scaling_ends_on_current_config,
+    reverting_the_config_is_a_fast_rollback,
+    an_aborted_release_stays_aborted_unless_it_was_config_alone,
+]];
+
+const REPLICAS: u32 = 4;
+const WEB: &str = "rollout/web";
+
+static CLUSTER: LazyLock<(Arc<ControlPlane>, Process, Restamp)> = LazyLock::new(|| {
+    let plane = Arc::new(ControlPlane::start());
+    let (controller, restamp) = (rollouts::start_real(&plane), Restamp::start(&plane, &[]));
+    (plane, controller, restamp)
+});
+
+struct Case {
+    lab: Lab,
+    by_reference: bool,
+    in_place: bool,
+}
+
+fn each_case(triggers: &[bool], scenario: impl Fn(&Case) + Sync) {
+    let scenario = &scenario;
+    thread::scope(|scope| {
+        for (&in_place, by_reference) in triggers.iter().flat_map(|trigger| [(trigger, false), (trigger, true)]) {
+            let named = thread::Builder::new().name(format!("by_reference={by_reference} in_place={in_place}"));
+            named
+                .spawn_scoped(scope, move || scenario(&Case { lab: Lab::new(&CLUSTER.0), by_reference, in_place }))
+                .unwrap();
+        }
+    });
+}
+
+impl Case {
+    /// The opt-in is on the Rollout alone. The template is spelled as the controller will not.
+    fn deploy(&self, strategy: &Value) {
+        let lab = &self.lab;
+        lab.set("secret/db", "1");
+        lab.set("secret/token", "1");
+        let fill = |manifest: Manifest| {
+            let spelling = json!({"resources": {"limits": {"cpu": "0.5", "memory": "1024Mi"}}, "stdin": false});
+            manifest.reads("secret/db").container(&spelling).on_template(READY_AFTER, "1")
+        };
+        let target = fill(deployment("web").replicas(0));
+        let manifest = if self.by_reference { referrer("web", &target) } else { fill(rollout("web")) };
+        if self.by_reference {
+            lab.create(&target);
+        }
+        let mut manifest = manifest.replicas(REPLICAS).auto().set("sources", "secret/token");
+        manifest.0["spec"]["strategy"] = strategy.clone();
+        lab.deploy(&manifest.set("trigger", if self.in_place { "restart-at" } else { "rollout" }));
+        lab.await_mark(self.holder(), "applied", "secret/token");
+        lab.expect(WEB, 0);
+    }
+
+    fn holder(&self) -> &'static str {
+        if self.by_reference { "deployment/web" } else { WEB }
+    }
+
+    fn set_image(&self, image: &str) {
+        let patch = json!([{"op": "replace", "path": "/spec/template/spec/containers/0/image", "value": image}]);
+        self.lab.plane.api.send("PATCH", &self.lab.path(self.holder()), "application/json-patch+json", &patch).ok();
+    }
+
+    /// What the strategies here allow: a surge loses no pod, and a restart evicts one at a time.
+    fn floor(&self) -> usize {
+        REPLICAS as usize - usize::from(self.in_place)
+    }
+
+    fn status(&self) -> Value {
+        self.lab.get(WEB)["status"].clone()
+    }
+
+    fn await_pause(&self, revision: i64) {
+        wait_for("the Rollout to pause", || {
+            let (status, rollouts) = (self.status(), self.lab.rollouts(WEB));
+            let is_newest = |set: &Value| {
+                set["metadata"]["labels"]["rollouts-pod-template-hash"] == status["currentPodHash"]
+                    && text(&set["metadata"]["annotations"]["rollout.argoproj.io/revision"])
+                        == (revision + 1).to_string()
+            };
+            let is_paused =
+                status["phase"] == "Paused" && rollouts == revision && self.lab.revisions(WEB).iter().any(is_newest);
+            is_paused.then_some(()).ok_or(format!("{rollouts} rollouts, {status}"))
+        });
+    }
+
+    fn promote(&self) {
+        self.lab.patch("rollout/web/status", &json!({"status": {"pauseConditions": null}}));
+    }
+
+    /// Runs `change`, and returns the fewest pods that were ready at any moment of it.
+    fn fewest_ready(&self, change: impl FnOnce()) -> usize {
+        let pods =
+            kube::Api::<k8s_openapi::api::core::v1::Pod>::namespaced(self.lab.plane.api.0.clone(), &self.lab.namespace);
+        let ((store, writer), fewest) = (reflector::store(), Arc::new(AtomicUsize::new(usize::MAX)));
+        let seen = fewest.clone();
+        let count = move |event| {
+            if matches!(event, Ok(watcher::Event::InitDone | watcher::Event::Apply(_) | watcher::Event::Delete(_))) {
+                let pods: Vec<Value> = store.state().iter().map(|pod| serde_json::to_value(&**pod).unwrap()).collect();
+                let serves = |pod: &&Value| {
+                    pod["status"]["phase"] == "Running" && !text(&pod["metadata"]["name"]).contains("baseline")
+                };
+                seen.fetch_min(pods.iter().filter(serves).count(), Relaxed);
+            }
+            std::future::ready(())
+        };
+        let task = RUNTIME.spawn(reflector(writer, watcher(pods, watcher::Config::default())).for_each(count));
+        wait_until("the pods to be counted", || fewest.load(Relaxed) < usize::MAX);
+        change();
+        task.abort();
+        fewest.load(Relaxed)
+    }
+}
+
+fn canary(steps: &Value) -> Value {
+    json!({"canary": {"maxUnavailable": 0, "maxSurge": 1, "steps": steps}})
+}
+
+fn a_canary_with_an_experiment_step_rolls_once() {
+    each_case(&[false, true], |case| {
+        let experiment =
+            json!({"experiment": {"duration": "2s", "templates": [{"name": "baseline", "specRef": "stable"}]}});
+        case.deploy(&canary(&json!([{"setWeight": 25}, experiment, {"pause": {"duration": "1s"}}])));
+        let fewest = case.fewest_ready(|| {
+            case.lab.set("secret/db", "2");
+            case.lab.expect(WEB, (!case.in_place).into());
+        });
+        assert!(fewest >= case.floor(), "only {fewest} pods were ready");
+        assert_eq!(case.lab.list("experiment").len(), usize::from(!case.in_place));
+        assert_eq!(case.lab.history(WEB).len(), 2 * REPLICAS as usize + usize::from(!case.in_place));
+        if case.by_reference {
+            assert_eq!(case.lab.get("deployment/web")["spec"]["replicas"], 0);
+        }
+    });
+}
+
+fn a_blue_green_rolls_for_a_named_secret_and_awaits_promotion() {
+    each_case(&[false, true], |case| {
+        let lab = &case.lab;
+        let spec = json!({"selector": {"app": "web"}, "ports": [{"port": 80}], "clusterIP": "None"});
+        lab.create(&Manifest(
+            json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": spec}),
+        ));
+        case.deploy(
+            &json!({"blueGreen": {"activeService": "web", "autoPromotionEnabled": false, "scaleDownDelaySeconds": 1}}),
+        );
+        let active = || lab.get("service/web")["spec"]["selector"].clone();
+        let before = active();
+
+        let fewest = case.fewest_ready(|| {
+            lab.set("secret/token", "2");
+            if !case.in_place {
+                case.await_pause(1);
+                assert_eq!(active(), before);
+                wait_until("the metric", || {
+                    CLUSTER.2.metric(r#"restamp_workloads{state="awaiting-promotion"}"#) >= 1.0
+                });
+                case.promote();
+            }
+            wait_until("every pod to have the new token", || {
+                lab.values(WEB, "secret/token") == ["2"; REPLICAS as usize]
+            });
+            lab.expect(WEB, (!case.in_place).into());
+        });
+        assert!(fewest >= case.floor(), "only {fewest} pods were ready");
+        assert_eq!(active() == before, case.in_place);
+    });
+}
+
+fn a_change_mid_canary_while_scaling_ends_on_current_config() {
+    each_case(&[false, true], |case| {
+        let lab = &case.lab;
+        case.deploy(&canary(&json!([{"setWeight": 50}, {"pause": {}}])));
+        let fewest = case.fewest_ready(|| {
+            case.set_image("app:2");
+            case.await_pause(1);
+            lab.patch("rollout/web/scale", &json!({"spec": {"replicas": 5}}));
+            lab.set("secret/db", "2");
+            lab.patch("rollout/web/scale", &json!({"spec": {"replicas": 6}}));
+            if case.in_place {
+                wait_until("stable and canary pods to be replaced", || lab.values(WEB, "secret/db") == ["2"; 6]);
+            }
+            let rollouts = if case.in_place { 1 } else { 2 };
+            case.await_pause(rollouts);
+            assert_eq!(case.status()["currentStepIndex"], 1);
+            case.promote();
+            lab.expect(WEB, rollouts);
+        });
+        assert!(fewest >= case.floor(), "only {fewest} pods were ready");
+        assert!(lab.pods(WEB).iter().all(|pod| pod["spec"]["containers"][0]["image"] == "app:2"));
+    });
+}
+
+fn reverting_the_config_is_a_fast_rollback() {
+    each_case(&[false], |case| {
+        case.deploy(&canary(&json!([{"setWeight": 25}, {"pause": {}}])));
+        let stable = case.status()["stableRS"].clone();
+        case.lab.set("secret/db", "2");
+        case.await_pause(1);
+        case.lab.set("secret/db", "1");
+        case.lab.expect(WEB, 2);
+        assert_eq!(case.status()["stableRS"], stable);
+    });
+}
+
+fn an_aborted_release_stays_aborted_unless_it_was_config_alone() {
+    each_case(&[false], |case| {
+        let lab = &case.lab;
+        let mut strategy = canary(&json!([{"setWeight": 25}, {"pause": {}}]));
+        json_patch::merge(
+            &mut strategy,
+            &json!({"canary": {
+                "canaryMetadata": {"labels": {"role": "canary"}}, "stableMetadata": {"labels": {"role": "stable"}},
+                "antiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": {"weight": 1}},
+            }}),
+        );
+        case.deploy(&strategy);
+        let abort = |rollouts| {
+            wait_until("the new revision", || {
+                lab.rollouts(WEB) == rollouts && case.status()["currentPodHash"] != case.status()["stableRS"]
+            });
+            lab.patch("rollout/web/status", &json!({"status": {"abort": true}}));
+            wait_until("the abort", || case.status()["phase"] == "Degraded");
+        };
+        lab.set("secret/db", BROKEN);
+        abort(1);
+        lab.set("secret/db", "2");
+        case.await_pause(2);
+        case.promote();
+        lab.expect(WEB, 2);
+
+        case.set_image("app:bad");
+        case.await_pause(3);
+        abort(3);
+        lab.set("secret/db", "3");
+        lab.await_mark(case.holder(), "pending", "aborted: a new stamp would revive");
+        lab.expect_only(WEB, 3);
+        assert_eq!(case.status()["abort"], true);
+    });
+}

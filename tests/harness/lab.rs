@@ -1,0 +1,380 @@
+//! One test's namespace, and what a user would look at in it.
+
+use std::{process::Command, sync::Arc};
+
+use serde_json::{Value, json};
+
+use super::{
+    api::{self, JSON, Reply, path},
+    control_plane::{ControlPlane, RESTAMP_USER},
+    kubelet::{self, Started},
+    manifest::{Manifest, deployment, source},
+    process::{Output, run, unique},
+    restamp, text, wait_for, wait_until,
+};
+
+pub const STAMP: &str = "restamp.dev/config-hash";
+
+pub struct Lab {
+    pub plane: Arc<ControlPlane>,
+    pub namespace: String,
+}
+
+impl Lab {
+    pub fn new(plane: &Arc<ControlPlane>) -> Self {
+        Self::named(plane, &unique("lab"))
+    }
+
+    pub fn named(plane: &Arc<ControlPlane>, namespace: &str) -> Self {
+        let object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
+        plane.api.apply("", &object, "harness").ok();
+        Self { plane: plane.clone(), namespace: namespace.to_owned() }
+    }
+
+    pub fn path(&self, what: &str) -> String {
+        path(&self.namespace, what)
+    }
+
+    #[track_caller]
+    pub fn get(&self, what: &str) -> Value {
+        self.plane.api.get(&self.path(what)).ok().body
+    }
+
+    pub fn list(&self, kind: &str) -> Vec<Value> {
+        self.plane.api.list(&self.path(kind))
+    }
+
+    #[track_caller]
+    pub fn create(&self, manifest: &Manifest) -> Reply {
+        self.plane.api.create(&self.namespace, &manifest.0).ok()
+    }
+
+    /// A server-side apply.
+    #[track_caller]
+    pub fn apply(&self, manifest: &Manifest) -> Reply {
+        self.plane.api.apply(&self.namespace, &manifest.0, "owner").ok()
+    }
+
+    /// A PUT of the bare manifest, as `kubectl replace` or Argo CD's `Replace=true` sends.
+    #[track_caller]
+    pub fn replace(&self, manifest: &Manifest) -> Reply {
+        self.replace_with(manifest, "")
+    }
+
+    #[track_caller]
+    pub fn replace_with(&self, manifest: &Manifest, query: &str) -> Reply {
+        let url = api::location(&self.namespace, &manifest.0);
+        wait_for("a replace with no conflict", || {
+            let version = &self.plane.api.get(&url).ok().body["metadata"]["resourceVersion"];
+            let object = manifest.clone().merged(&json!({"metadata": {"resourceVersion": version}}));
+            Some(self.plane.api.send("PUT", &format!("{url}?{query}"), JSON, &object.0))
+                .filter(|r| r.status != 409)
+                .ok_or("409".into())
+        })
+        .ok()
+    }
+
+    #[track_caller]
+    pub fn patch(&self, what: &str, changes: &Value) -> Reply {
+        self.plane.api.merge(&self.path(what), changes).ok()
+    }
+
+    /// Sets one of restamp's annotations or, with `None`, removes it.
+    #[track_caller]
+    pub fn annotate<'a>(&self, what: &str, setting: &str, value: impl Into<Option<&'a str>>) -> Reply {
+        self.patch(what, &json!({"metadata": {"annotations": {format!("restamp.dev/{setting}"): value.into()}}}))
+    }
+
+    #[track_caller]
+    pub fn delete(&self, what: &str) {
+        self.plane.api.delete(&self.path(what)).ok();
+    }
+
+    /// Creates a source, or sets all its data.
+    #[track_caller]
+    pub fn put(&self, name: &str, data: &[(&str, &str)]) {
+        self.apply(&source(name, data));
+    }
+
+    /// The same, for a source with the one key `value`.
+    #[track_caller]
+    pub fn set(&self, name: &str, value: &str) {
+        self.put(name, &[("value", value)]);
+    }
+
+    /// Has the API server refuse updates that break `rule`, for the objects whose `label` is this
+    /// namespace's name. Returns once it refuses `probe`: an object, and a patch by restamp to it.
+    pub fn refuse_updates(&self, label: &str, group: &str, resource: &str, rule: &str, probe: (&str, &Value)) {
+        let policy = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": self.namespace}, "spec": spec});
+        let rules =
+            json!([{"apiGroups": [group], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": [resource]}]);
+        let constraints = json!({"objectSelector": {"matchLabels": {label: self.namespace}}, "resourceRules": rules});
+        let spec =
+            json!({"matchConstraints": constraints, "validations": [{"expression": rule, "message": "change freeze"}]});
+        self.plane.api.create("", &policy("ValidatingAdmissionPolicy", spec)).ok();
+        self.plane
+            .api
+            .create(
+                "",
+                &policy(
+                    "ValidatingAdmissionPolicyBinding",
+                    json!({"policyName": self.namespace, "validationActions": ["Deny"]}),
+                ),
+            )
+            .ok();
+        let url = self.path(&format!("{}?dryRun=All&fieldManager=restamp", probe.0));
+        wait_until("the policy to bite", || !self.plane.api.merge(&url, probe.1).is_ok());
+    }
+
+    pub fn kubectl(&self, arguments: &[&str]) -> Output {
+        self.plane.kubectl(&[&["--namespace", &self.namespace], arguments].concat())
+    }
+
+    pub fn restamp_command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(restamp::binary());
+        self.plane.aim(&mut command).args(arguments).args(["-n", &self.namespace]);
+        command
+    }
+
+    pub fn restamp(&self, arguments: &[&str]) -> Output {
+        run(&mut self.restamp_command(arguments))
+    }
+
+    pub fn mark(&self, what: &str, mark: &str) -> Option<String> {
+        self.get(what)["metadata"]["annotations"][format!("restamp.dev/{mark}")].as_str().map(str::to_owned)
+    }
+
+    #[track_caller]
+    pub fn await_mark(&self, what: &str, mark: &str, part: &str) -> String {
+        wait_for(&format!("{part:?} in the {mark} of {what}"), || match self.mark(what, mark) {
+            Some(value) if value.contains(part) => Ok(value),
+            other => Err(format!("{other:?}")),
+        })
+    }
+
+    #[track_caller]
+    pub fn await_no_mark(&self, what: &str, mark: &str) {
+        wait_for(&format!("the {mark} of {what} to go"), || self.mark(what, mark).map_or(Ok(()), Err));
+    }
+
+    pub fn stamp(&self, what: &str) -> Option<String> {
+        Manifest(self.get(what)).template()["metadata"]["annotations"][STAMP].as_str().map(str::to_owned)
+    }
+
+    /// Creates a workload and waits until it runs.
+    #[track_caller]
+    pub fn deploy(&self, manifest: &Manifest) -> String {
+        self.create(manifest);
+        self.await_running(&manifest.id());
+        manifest.id()
+    }
+
+    /// The ReplicaSets or ControllerRevisions of a workload.
+    pub fn revisions(&self, what: &str) -> Vec<Value> {
+        let uid = self.get(what)["metadata"]["uid"].clone();
+        let kind = if what.starts_with("statefulset") || what.starts_with("daemonset") {
+            "controllerrevision"
+        } else {
+            "replicaset"
+        };
+        self.list(kind)
+            .into_iter()
+            .filter(|revision| revision["metadata"]["ownerReferences"][0]["uid"] == uid)
+            .collect()
+    }
+
+    /// How many times its own controller has begun a new revision after the first.
+    pub fn rollouts(&self, what: &str) -> i64 {
+        let number = |revision: &Value| {
+            let annotated =
+                |group| text(&revision["metadata"]["annotations"][format!("{group}/revision")]).parse().ok();
+            revision["revision"].as_i64().or(annotated("rollout.argoproj.io")).or(annotated("deployment.kubernetes.io"))
+        };
+        self.revisions(what).iter().filter_map(number).max().unwrap_or(0) - 1
+    }
+
+    pub fn pods(&self, what: &str) -> Vec<Value> {
+        let owners: Vec<_> =
+            self.revisions(what).into_iter().chain([self.get(what)]).map(|o| o["metadata"]["uid"].clone()).collect();
+        self.list("pod")
+            .into_iter()
+            .filter(|pod| owners.contains(&pod["metadata"]["ownerReferences"][0]["uid"]))
+            .collect()
+    }
+
+    pub fn pod_uids(&self, what: &str) -> Vec<String> {
+        self.pods(what).iter().map(|pod| text(&pod["metadata"]["uid"]).to_owned()).collect()
+    }
+
+    /// The `value` in `source` when each of the workload's pods started.
+    pub fn values(&self, what: &str, source: &str) -> Vec<String> {
+        let pods = self.pod_uids(what).into_iter().filter_map(|uid| self.plane.kubelet.pod(&uid));
+        let mut values: Vec<_> = pods
+            .map(|pod| pod.config.get(source).and_then(|data| data.get("value")).cloned().unwrap_or_default())
+            .collect();
+        values.sort();
+        values
+    }
+
+    /// Every pod labelled with the workload's name that has ever started.
+    pub fn history(&self, what: &str) -> Vec<Started> {
+        self.plane.kubelet.history(&self.namespace, what.split_once('/').unwrap().1)
+    }
+
+    /// The pods, if they are as many as asked for, ready, and of one revision that is the latest.
+    pub fn running(&self, what: &str) -> Result<Vec<Value>, String> {
+        let (object, pods) = (self.get(what), self.pods(what));
+        let observed = object["status"]["observedGeneration"].to_string().replace('"', "");
+        let revision = |pod: &Value| {
+            ["pod-template-hash", "rollouts-pod-template-hash", "controller-revision-hash"]
+                .map(|l| pod["metadata"]["labels"][l].clone())
+        };
+        let ready = pods
+            .iter()
+            .filter(|pod| pod["status"]["phase"] == "Running" && revision(pod) == revision(&pods[0]))
+            .count();
+        let wanted = object["spec"]["replicas"].as_u64().unwrap_or(1);
+        let status = &object["status"];
+        let is_updated = match text(&object["kind"]) {
+            "Rollout" => status["phase"] == "Healthy" && status["stableRS"] == status["currentPodHash"],
+            "DaemonSet" => status["updatedNumberScheduled"] == wanted,
+            _ => status["updatedReplicas"].as_u64().unwrap_or(0) == wanted,
+        };
+        if observed.parse() == Ok(object["metadata"]["generation"].as_i64().unwrap())
+            && is_updated
+            && ready == pods.len()
+            && ready as u64 == wanted
+        {
+            Ok(pods)
+        } else {
+            let ending = pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_string()).count();
+            Err(format!("{ready} of {} pods ready and alike, {ending} terminating, status {status}", pods.len()))
+        }
+    }
+
+    #[track_caller]
+    pub fn await_running(&self, what: &str) {
+        wait_for(&format!("{what} to run"), || self.running(what));
+    }
+
+    /// Whether every pod runs, and has read what it would read now.
+    pub fn on_current_config(&self, what: &str) -> Result<(), String> {
+        let now = kubelet::config(&self.plane.api, &self.namespace).ok_or("no answer")?;
+        for pod in self.running(what)? {
+            let started = self.plane.kubelet.pod(text(&pod["metadata"]["uid"])).ok_or("not started")?;
+            let (has, would) =
+                (kubelet::consumed(&pod["spec"], &started.config), kubelet::consumed(&pod["spec"], &now));
+            if has != would {
+                return Err(format!("{} has read {has:?}, and the sources say {would:?}", pod["metadata"]["name"]));
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns once restamp has dealt with everything written so far, which is how a test knows
+    /// that nothing more will happen. It sends a change through each watch, one after the other,
+    /// and each takes the usual settle time.
+    #[track_caller]
+    pub fn barrier(&self) {
+        let name = unique("barrier");
+        let (what, sources) = (format!("deployment/{name}"), [format!("configmap/{name}"), format!("secret/{name}")]);
+        self.create(&deployment(&name).replicas(0).set("sources", &sources.join(",")));
+        self.await_mark(&what, "applied", "");
+        for source in &sources {
+            let marks = || ["applied", "pending"].map(|mark| self.mark(&what, mark));
+            let before = marks();
+            self.set(source, "1");
+            wait_until("restamp to pass the barrier", || marks() != before);
+        }
+        for object in sources.iter().rev().chain([&what]).rev() {
+            self.delete(object);
+        }
+    }
+
+    /// Each workload has had exactly so many rollouts, and all its pods are on current config.
+    #[track_caller]
+    pub fn expect_all(&self, expected: &[(&str, i64)]) {
+        let arrive = |what: &str, count| {
+            wait_for(&format!("{count} rollouts of {what}, ending on current config"), || match self.rollouts(what) {
+                so_far if so_far < count => Err(format!("{so_far} rollouts")),
+                _ => self.on_current_config(what),
+            });
+        };
+        for (what, count) in expected {
+            arrive(what, *count);
+        }
+        self.barrier();
+        for (what, count) in expected {
+            arrive(what, *count);
+            assert_eq!(self.rollouts(what), *count, "rollouts of {what}");
+        }
+    }
+
+    #[track_caller]
+    pub fn expect(&self, what: &str, rollouts: i64) {
+        self.expect_all(&[(what, rollouts)]);
+    }
+
+    /// It has had exactly so many rollouts, whatever its pods run.
+    #[track_caller]
+    pub fn expect_only(&self, what: &str, rollouts: i64) {
+        self.barrier();
+        wait_until("its controller to catch up", || {
+            let object = self.get(what);
+            object["status"]["observedGeneration"].to_string().replace('"', "").parse().ok()
+                == object["metadata"]["generation"].as_i64()
+        });
+        assert_eq!(self.rollouts(what), rollouts, "rollouts of {what}");
+    }
+
+    /// restamp's Events about an object, as `Type Reason: message`.
+    pub fn events(&self, what: &str) -> Vec<String> {
+        let about = |event: &Value| {
+            format!(
+                "{}/{}",
+                text(&event["involvedObject"]["kind"]).to_lowercase(),
+                text(&event["involvedObject"]["name"])
+            )
+        };
+        let events = self
+            .list("event")
+            .into_iter()
+            .filter(|event| event["source"]["component"] == "restamp" && about(event) == what);
+        events
+            .map(|event| format!("{} {}: {}", text(&event["type"]), text(&event["reason"]), text(&event["message"])))
+            .collect()
+    }
+
+    #[track_caller]
+    pub fn await_event(&self, what: &str, part: &str) -> String {
+        wait_for(&format!("an Event about {what} with {part:?}"), || {
+            let events = self.events(what);
+            events.iter().find(|event| event.contains(part)).cloned().ok_or(format!("{events:?}"))
+        })
+    }
+
+    /// The requests that restamp has made in this namespace, but for those of barriers.
+    pub fn requests(&self) -> Vec<Value> {
+        let is_ours = |entry: &Value| {
+            entry["objectRef"]["namespace"] == self.namespace.as_str()
+                && !text(&entry["objectRef"]["name"]).starts_with("barrier-")
+        };
+        self.plane.audit(RESTAMP_USER).into_iter().filter(is_ours).collect()
+    }
+}
+
+/// No namespace controller runs, and other tests go on in the same cluster.
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            for event in self.list("event").iter().filter(|event| event["source"]["component"] == "restamp") {
+                eprintln!("Event {} {}: {}", event["involvedObject"]["name"], event["reason"], event["message"]);
+            }
+        }
+        for kind in
+            ["rollout", "cronjob", "job", "deployment", "statefulset", "daemonset", "replicaset", "podtemplate", "pod"]
+        {
+            self.plane.api.delete(&self.path(kind));
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! A watched copy of one collection, for the stand-ins.
+
+use std::sync::Arc;
+
+use futures::StreamExt as _;
+use kube::{
+    api::{ApiResource, DynamicObject, GroupVersionKind},
+    runtime::{WatchStreamExt as _, reflector, watcher},
+};
+use serde_json::Value;
+
+use super::{RUNTIME, api::Api};
+
+pub struct Mirror {
+    store: reflector::Store<DynamicObject>,
+    task: tokio::task::JoinHandle<()>,
+}
+
+impl Mirror {
+    pub fn of(api: &Api, group: &str, version: &str, kind: &str) -> Self {
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+        let writer = reflector::store::Writer::new(resource.clone());
+        let store = writer.as_reader();
+        let objects = kube::Api::<DynamicObject>::all_with(api.0.clone(), &resource);
+        let events =
+            watcher(objects, watcher::Config::default()).modify(|object| object.metadata.managed_fields = None);
+        let pace = |event: Result<_, _>| async move {
+            if event.is_err() {
+                tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+            }
+        };
+        Self { store, task: RUNTIME.spawn(events.reflect(writer).for_each(pace)) }
+    }
+
+    pub fn all(&self) -> Vec<Arc<DynamicObject>> {
+        self.store.state()
+    }
+
+    pub fn within(&self, namespace: &str) -> impl Iterator<Item = Value> {
+        let objects =
+            self.all().into_iter().filter(move |object| object.metadata.namespace.as_deref() == Some(namespace));
+        objects.map(|object| serde_json::to_value(&*object).unwrap())
+    }
+}
+
+impl Drop for Mirror {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}

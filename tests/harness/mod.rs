@@ -1,0 +1,66 @@
+//! A real control plane on loopback: etcd, kube-apiserver and kube-controller-manager.
+//!
+//! Two things are stand-ins. [`kubelet`] marks pods ready and remembers the config that each would
+//! have read. [`rollouts`] does the least of what the Argo Rollouts controller does, for when the
+//! real one is not at hand. Nothing here uses restamp's own code.
+
+pub mod api;
+pub mod chart;
+pub mod control_plane;
+pub mod git;
+pub mod kubelet;
+pub mod lab;
+pub mod manifest;
+pub mod mirror;
+pub mod process;
+pub mod proxy;
+pub mod restamp;
+pub mod rollouts;
+pub mod service;
+pub mod traffic;
+
+use std::{
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
+
+use serde_json::Value;
+
+/// Generous, since it is reached only by a test that fails.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+
+/// Polls until `probe` gives a value. Its error says what it saw instead.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Result<T, String>) -> T {
+    let (started, mut pause) = (Instant::now(), Duration::from_millis(10));
+    loop {
+        match probe() {
+            Ok(value) => return value,
+            Err(seen) if started.elapsed() > PATIENCE => panic!("timed out waiting for {what}: {seen}"),
+            Err(_) => std::thread::sleep(pause),
+        }
+        pause = (pause * 2).min(Duration::from_millis(200));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()).ok_or_else(|| "not yet".to_owned()));
+}
+
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// The documents of a YAML stream.
+pub fn documents(yaml: &str) -> Vec<Value> {
+    let parse = |document: &str| serde_saphyr::from_str::<Value>(document).unwrap_or_else(|why| panic!("{why}"));
+    let has_content = |document: &&str| document.lines().any(|line| !line.trim().is_empty() && !line.starts_with('#'));
+    format!("\n{yaml}").split("\n---").filter(has_content).map(parse).filter(Value::is_object).collect()
+}

@@ -1,0 +1,105 @@
+//! A loopback proxy between restamp and the API server, which misbehaves on request.
+
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use axum::{Router, body::Body, extract::Request, http::StatusCode, response::IntoResponse as _};
+use futures::StreamExt as _;
+use tokio::sync::watch;
+
+use super::{
+    RUNTIME,
+    api::Api,
+    control_plane::{ControlPlane, write_kubeconfig},
+    process::{free_port, scratch},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    None,
+    /// For every other request.
+    Delay(Duration),
+    /// For every other request.
+    Answer(u16),
+    /// Every other request is carried out, and its answer is lost. Open watches are cut.
+    Drop,
+    /// Lists get no answer until this is lifted.
+    StallLists,
+    /// Open watches bring nothing until this is lifted, and give no sign of that.
+    StallWatches,
+    /// Secrets can be read by name, but neither listed nor watched.
+    BlindToSecrets,
+}
+
+pub struct Proxy {
+    pub kubeconfig: PathBuf,
+    fault: watch::Sender<Fault>,
+    task: tokio::task::JoinHandle<std::io::Result<()>>,
+}
+
+impl Proxy {
+    pub fn start(plane: &ControlPlane, fault: Fault) -> Self {
+        let (upstream, address) =
+            (Api::from_kubeconfig(&plane.kubeconfig("restamp")).0, format!("127.0.0.1:{}", free_port()));
+        let (fault, turns) = (watch::Sender::new(fault), Arc::new(AtomicU64::new(0)));
+        let faults = fault.subscribe();
+        let forward = async move |request: Request| {
+            let mut faults = faults.clone();
+            let fault = if turns.fetch_add(1, Relaxed) % 2 == 0 { *faults.borrow() } else { Fault::None };
+            let [is_list, is_watch] = ["limit=", "watch="].map(|part| request.uri().to_string().contains(part));
+            let is_of_secrets = request.uri().path() == "/api/v1/secrets";
+            if is_of_secrets && *faults.borrow() == Fault::BlindToSecrets {
+                return StatusCode::SERVICE_UNAVAILABLE.into_response();
+            }
+            if is_list {
+                let _ = faults.wait_for(|fault| *fault != Fault::StallLists).await;
+            }
+            match fault {
+                Fault::Answer(code) => return StatusCode::from_u16(code).unwrap().into_response(),
+                Fault::Delay(delay) => tokio::time::sleep(delay).await,
+                _ => {}
+            }
+            let (mut head, body) = request.into_parts();
+            head.headers.remove("host");
+            let body = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default().to_vec();
+            let Ok(response) = upstream.send(http::Request::from_parts(head, body.into())).await else {
+                return StatusCode::BAD_GATEWAY.into_response();
+            };
+            faults.mark_unchanged();
+            let stalls = faults.clone();
+            let stall = move |chunk| {
+                let mut stalls = stalls.clone();
+                async move {
+                    let _ = stalls.wait_for(|fault| !is_watch || *fault != Fault::StallWatches).await;
+                    chunk
+                }
+            };
+            let cuts = move |fault| fault == Fault::Drop || (is_of_secrets && fault == Fault::BlindToSecrets);
+            let cut = async move { while !cuts(fault) && faults.changed().await.is_ok() && !cuts(*faults.borrow()) {} };
+            response
+                .map(|body| Body::from_stream(Body::new(body).into_data_stream().then(stall).take_until(cut)))
+                .into_response()
+        };
+        let listener = RUNTIME.block_on(tokio::net::TcpListener::bind(&address)).unwrap();
+        let task = RUNTIME.spawn(axum::serve(listener, Router::new().fallback(forward)).into_future());
+        let kubeconfig = scratch("proxy").join("config");
+        write_kubeconfig(&kubeconfig, &format!("http://{address}"), &plane.directory.join("server.crt"), "unused");
+        Self { kubeconfig, fault, task }
+    }
+
+    pub fn set(&self, fault: Fault) {
+        self.fault.send_replace(fault);
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}

@@ -1,0 +1,403 @@
+//! Every hold: it holds, `restamp explain` names it, and the restart follows when it lifts.
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use crate::{
+    harness::{
+        control_plane::SYSTEM,
+        kubelet::{BROKEN, READY_AFTER},
+        lab::Lab,
+        manifest::{Manifest, daemon_set, deployment, rollout, stateful_set},
+        text, wait_until,
+    },
+    stage::{lab, private},
+};
+
+scenarios![[
+    the_brake_slows_a_flapping_source_and_spares_other_workloads,
+    a_window_opens_by_the_clock,
+    manual_waits_for_approval_of_exactly_that_change,
+    reverting_a_held_change_clears_it,
+    an_approval_lifts_every_hold_but_a_missing_source,
+    min_interval_spaces_restarts,
+    a_freeze_holds_a_namespace,
+    a_paused_workload_is_held_and_stays_paused,
+    during_rollout_wait_lets_the_earlier_rollout_finish,
+    an_aborted_release_is_not_revived,
+    an_aborted_config_change_takes_the_next_one,
+    on_delete_and_partitioned_workloads_are_stamped_with_a_warning,
+    flags_set_the_defaults_and_holds_survive_kill_9,
+    the_cap_lets_a_few_go_at_a_time,
+    three_stuck_rollouts_hold_the_other_consumers,
+]];
+
+fn web() -> Manifest {
+    deployment("web").auto().reads("secret/db")
+}
+
+fn start(lab: &Lab, manifest: &Manifest) -> String {
+    lab.set("secret/db", "1");
+    lab.deploy(manifest)
+}
+
+/// Everything that names the hold does, and no write by anybody gets past it.
+#[track_caller]
+fn assert_held(lab: &Lab, what: &str, hold: &str) {
+    lab.await_mark(what, "pending", &format!("| {hold}: "));
+    lab.await_event(what, &format!("held ({hold})"));
+    let explanation = lab.restamp(&["explain", what]).ok();
+    assert!(explanation.contains(&format!("Held:         {hold}: ")), "{explanation}");
+
+    let stamp = lab.stamp(what);
+    for query in ["", "?fieldManager=argocd-controller", "?fieldManager=kustomize-controller&dryRun=All"] {
+        let written = lab
+            .patch(&format!("{what}{query}"), &json!({"metadata": {"labels": {"poke": query.len().to_string()}}}))
+            .body;
+        assert_eq!(
+            Manifest(written).template()["metadata"]["annotations"]["restamp.dev/config-hash"].as_str(),
+            stamp.as_deref()
+        );
+    }
+}
+
+fn restarted_at(lab: &Lab, what: &str) -> Timestamp {
+    let record: Value = serde_json::from_str(&lab.mark(what, "applied").unwrap()).unwrap();
+    text(&record["last"]["at"]).parse().unwrap()
+}
+
+fn manual_waits_for_approval_of_exactly_that_change() {
+    let lab = lab();
+    let web = start(&lab, &web().set("trigger", "manual"));
+    lab.set("secret/db", "2");
+    assert_held(&lab, &web, "awaiting-approval");
+    let first = lab.mark(&web, "pending").unwrap();
+    let hash = first.split(' ').next().unwrap();
+
+    lab.set("secret/db", "3");
+    wait_until("the new hash", || lab.mark(&web, "pending").is_some_and(|pending| !pending.starts_with(hash)));
+    lab.annotate(&web, "approved", hash);
+    lab.expect_only(&web, 0);
+
+    let second = lab.mark(&web, "pending").unwrap();
+    lab.annotate(&web, "approved", second.split(' ').next());
+    lab.expect(&web, 1);
+    assert_eq!((lab.stamp(&web).as_deref(), lab.mark(&web, "pending")), (second.split(' ').next(), None));
+}
+
+fn reverting_a_held_change_clears_it() {
+    let lab = lab();
+    let web = start(&lab, &web().set("trigger", "manual"));
+    lab.set("secret/db", "2");
+    lab.await_mark(&web, "pending", "secret/db changed");
+    lab.set("secret/db", "1");
+    lab.await_no_mark(&web, "pending");
+    lab.await_event(&web, "HoldEnded");
+    lab.expect(&web, 0);
+}
+
+/// A window that opens at the next whole minute after `wait`, and that time.
+fn window_in(wait: SignedDuration) -> (String, Timestamp) {
+    let opens = Timestamp::from_second(((Timestamp::now() + wait).as_second() / 60 + 1) * 60).unwrap();
+    let local = |time: Timestamp, format| time.in_tz("Asia/Kathmandu").unwrap().strftime(format).to_string();
+    (
+        format!(
+            "{}-{} Asia/Kathmandu",
+            local(opens, "%a %H:%M"),
+            local(opens + SignedDuration::from_hours(1), "%H:%M")
+        ),
+        opens,
+    )
+}
+
+fn a_window_opens_by_the_clock() {
+    let lab = lab();
+    let web = start(&lab, &web());
+    let (window, opens) = window_in(SignedDuration::from_secs(15));
+    lab.annotate(&web, "window", window.as_str());
+    lab.set("secret/db", "2");
+    assert_held(&lab, &web, "window");
+    lab.await_mark(&web, "pending", &format!("next attempt {opens}"));
+    lab.set("secret/db", "3");
+    lab.expect(&web, 1);
+    assert!(restarted_at(&lab, &web) >= opens);
+}
+
+fn an_approval_lifts_every_hold_but_a_missing_source() {
+    let lab = lab();
+    lab.set("secret/token", "1");
+    let web = start(&lab, &web().set("window", &window_in(SignedDuration::from_hours(5)).0).reads("secret/token"));
+    lab.annotate(&format!("namespace/{}", lab.namespace), "freeze", "true");
+    lab.delete("secret/token");
+    lab.set("secret/db", "2");
+    let pending = lab.await_mark(&web, "pending", "secret/db changed");
+    assert!(lab.restamp(&["approve", &web]).stderr.contains("an approval cannot help"));
+    lab.annotate(&web, "approved", pending.as_str());
+    lab.expect_only(&web, 0);
+
+    lab.set("secret/token", "1");
+    assert_held(&lab, &web, "freeze");
+    lab.restamp(&["approve", &web]).ok();
+    lab.expect(&web, 1);
+}
+
+fn min_interval_spaces_restarts() {
+    let lab = lab();
+    let web = start(&lab, &web().set("min-interval", "25s"));
+    lab.set("secret/db", "2");
+    lab.await_mark(&web, "applied", "last");
+    let first = restarted_at(&lab, &web);
+    lab.set("secret/db", "3");
+    assert_held(&lab, &web, "min-interval");
+    lab.set("secret/db", "4");
+    lab.expect(&web, 2);
+    assert!(restarted_at(&lab, &web).duration_since(first).as_secs() >= 25);
+}
+
+fn a_freeze_holds_a_namespace() {
+    let (lab, other) = (lab(), lab());
+    let (frozen, free) = (start(&lab, &web()), start(&other, &web()));
+    let namespace = format!("namespace/{}", lab.namespace);
+    lab.annotate(&namespace, "freeze", "Yes");
+    lab.barrier();
+    lab.set("secret/db", "2");
+    other.set("secret/db", "2");
+    assert_held(&lab, &frozen, "freeze");
+    other.expect(&free, 1);
+    lab.annotate(&namespace, "freeze", "false");
+    lab.expect(&frozen, 1);
+}
+
+fn a_paused_workload_is_held_and_stays_paused() {
+    let lab = lab();
+    let web = start(&lab, &web());
+    lab.kubectl(&["rollout", "pause", &web]).ok();
+    lab.set("secret/db", "2");
+    assert_held(&lab, &web, "paused");
+    assert_eq!(lab.get(&web)["spec"]["paused"], true);
+    lab.kubectl(&["rollout", "resume", &web]).ok();
+    lab.expect(&web, 1);
+}
+
+fn during_rollout_wait_lets_the_earlier_rollout_finish() {
+    let lab = lab();
+    let waits = start(&lab, &web().set("during-rollout", "wait"));
+    let supersedes = lab.deploy(&deployment("eager").auto().reads("secret/db"));
+    lab.set("secret/db", BROKEN);
+    wait_until("the rollouts to begin", || {
+        lab.values(&waits, "secret/db").contains(&BROKEN.into()) && lab.rollouts(&supersedes) == 1
+    });
+    lab.set("secret/db", "3");
+    assert_held(&lab, &waits, "during-rollout");
+    lab.expect(&supersedes, 2);
+    assert_eq!(lab.rollouts(&waits), 1);
+
+    // Its successor reads the mended Secret, and the first rollout can finish.
+    for pod in lab.pods(&waits).iter().filter(|pod| pod["status"]["phase"] != "Running") {
+        lab.delete(&format!("pod/{}", text(&pod["metadata"]["name"])));
+    }
+    lab.expect(&waits, 2);
+}
+
+fn abort(lab: &Lab, what: &str) {
+    let status = || lab.get(what)["status"].clone();
+    wait_until("the new revision", || status()["currentPodHash"] != status()["stableRS"]);
+    lab.patch(&format!("{what}/status"), &json!({"status": {"abort": true}}));
+    wait_until("the abort", || status()["phase"] == "Degraded");
+}
+
+fn an_aborted_release_is_not_revived() {
+    let lab = lab();
+    let good = rollout("web").auto().reads("secret/db");
+    let web = start(&lab, &good);
+    lab.replace(&good.clone().image("app:bad").on_template(READY_AFTER, "3600"));
+    abort(&lab, &web);
+    lab.set("secret/db", "2");
+    assert_held(&lab, &web, "aborted");
+    lab.expect_only(&web, 1);
+
+    lab.replace(&good);
+    lab.expect(&web, 2);
+}
+
+fn an_aborted_config_change_takes_the_next_one() {
+    let lab = lab();
+    let web = start(&lab, &rollout("web").auto().reads("secret/db"));
+    lab.set("secret/db", BROKEN);
+    abort(&lab, &web);
+    lab.set("secret/db", "3");
+    lab.expect(&web, 2);
+}
+
+fn on_delete_and_partitioned_workloads_are_stamped_with_a_warning() {
+    let lab = lab();
+    lab.set("secret/db", "1");
+    let strategy = |strategy: Value| json!({"updateStrategy": strategy});
+    let cases = [
+        (
+            stateful_set("on-delete").spec(&strategy(json!({"type": "OnDelete"}))),
+            "OnDelete: the pods stay as they are",
+            vec!["1", "1"],
+        ),
+        (
+            daemon_set("daemon").spec(&strategy(json!({"type": "OnDelete"}))),
+            "OnDelete: the pods stay as they are",
+            vec!["1"],
+        ),
+        (
+            stateful_set("partitioned").spec(&strategy(json!({"rollingUpdate": {"partition": 1}}))),
+            "below partition 1 stay",
+            vec!["1", "2"],
+        ),
+    ];
+    for (manifest, ..) in &cases {
+        lab.deploy(&manifest.clone().auto().reads("secret/db"));
+    }
+    lab.set("secret/db", "2");
+    for (manifest, warning, values) in cases {
+        assert!(lab.await_event(&manifest.id(), "Warning PodsStay").contains(warning));
+        wait_until("the state", || lab.restamp(&["explain", &manifest.id()]).ok().contains("awaiting-deletion"));
+        lab.expect_only(&manifest.id(), 1);
+        assert_eq!(lab.values(&manifest.id(), "secret/db"), values);
+    }
+}
+
+fn the_brake_slows_a_flapping_source_and_spares_other_workloads() {
+    let lab = lab();
+    let web = start(&lab, &web().set("settle", "0s"));
+    lab.set("configmap/calm", "1");
+    let calm = lab.deploy(&deployment("calm").auto().reads("configmap/calm"));
+    let mut writes = 0;
+    let mut flap = |until: &dyn Fn() -> bool| {
+        wait_until("the flapping to show", || {
+            writes += 1;
+            lab.put("secret/db", &[("value", BROKEN), ("nonce", &writes.to_string())]);
+            until()
+        });
+    };
+    flap(&|| lab.mark(&web, "pending").is_some());
+    let third = restarted_at(&lab, &web);
+    assert_held(&lab, &web, "brake");
+    assert!(lab.await_event(&web, "Warning Held").contains("secret/db changed"));
+    lab.set("configmap/calm", "2");
+    flap(&|| lab.rollouts(&calm) == 1);
+
+    // The gap runs out by itself, and an approval does not wait for the next.
+    lab.set("secret/db", "last");
+    wait_until("the last value", || lab.values(&web, "secret/db") == ["last", "last"]);
+    assert!(restarted_at(&lab, &web).duration_since(third).as_secs() >= 30);
+    assert!(lab.revisions(&web).len() <= 5);
+    let fourth = restarted_at(&lab, &web);
+    lab.set("secret/db", "approved");
+    lab.await_mark(&web, "pending", &format!("next attempt {}", fourth + SignedDuration::from_secs(60)));
+    lab.restamp(&["approve", "--wait", &web]).ok();
+    assert!(restarted_at(&lab, &web).duration_since(fourth).as_secs() < 60);
+}
+
+fn flags_set_the_defaults_and_holds_survive_kill_9() {
+    let lab = private();
+    let window = format!("--window={}", window_in(SignedDuration::from_hours(5)).0);
+    let flags = ["--default-trigger=manual", "--min-interval=1h", "--during-rollout=wait", &window];
+    let mut restamp = lab.start(&flags);
+    lab.set("secret/db", "1");
+    lab.set("secret/early", "1");
+    let base = |name| deployment(name).auto().reads("secret/db");
+    let open = |name| base(name).set("trigger", "rollout").set("window", "daily").reads("secret/early");
+    let cases = [
+        (base("a"), "awaiting-approval"),
+        (base("b").set("trigger", "rollout"), "window"),
+        (open("c"), "min-interval"),
+        (open("d").set("min-interval", "0"), "during-rollout"),
+    ];
+    for (manifest, _) in &cases {
+        lab.deploy(manifest);
+    }
+    lab.set("secret/early", BROKEN);
+    wait_until("the first restarts", || {
+        lab.rollouts("deployment/c") == 1 && lab.values("deployment/d", "secret/early").contains(&BROKEN.into())
+    });
+    lab.set("secret/db", "2");
+    let pending = cases.each_ref().map(|(manifest, hold)| lab.await_mark(&manifest.id(), "pending", hold));
+    assert!(lab.restamp(&["explain", "deploy/a"]).ok().contains("Trigger:      manual"));
+
+    restamp.process.kill();
+    let restamp = lab.start(&flags);
+    lab.barrier();
+    assert_eq!(cases.each_ref().map(|(manifest, _)| lab.mark(&manifest.id(), "pending").unwrap()), pending);
+    assert_eq!(restamp.metric(r#"restamp_workloads{state="held"}"#), 3.0);
+
+    drop(restamp);
+    let system = format!("namespace/{SYSTEM}");
+    lab.annotate(&system, "freeze", "true");
+    lab.set("secret/early", "3");
+    let _restamp = lab.start(&[]);
+    lab.await_mark("deployment/a", "pending", "freeze: Namespace restamp-system");
+    lab.annotate(&system, "freeze", None);
+    lab.expect_all(&[("deployment/a", 1), ("deployment/b", 1), ("deployment/c", 2), ("deployment/d", 2)]);
+}
+
+fn consumers(lab: &Lab, count: usize, shape: impl Fn(Manifest) -> Manifest) -> Vec<String> {
+    lab.set("secret/tls", "1");
+    let manifests: Vec<_> =
+        (0..count).map(|n| shape(deployment(&format!("web-{n}")).replicas(1).auto().reads("secret/tls"))).collect();
+    for manifest in &manifests {
+        lab.create(manifest);
+    }
+    manifests.iter().map(Manifest::id).inspect(|workload| lab.await_running(workload)).collect()
+}
+
+fn the_cap_lets_a_few_go_at_a_time() {
+    let lab = private();
+    let flags = ["--max-concurrent-rollouts=2"];
+    let mut restamp = lab.start(&flags);
+    let workloads = consumers(&lab, 6, |manifest| manifest);
+    // Those that have begun, and those of them that still have their old pod.
+    let progress = || {
+        let pods = lab.list("pod");
+        let of = |workload: &String| {
+            pods.iter().filter(|pod| workload.ends_with(text(&pod["metadata"]["labels"]["app"]))).count()
+        };
+        (
+            workloads.iter().filter(|workload| lab.rollouts(workload) > 0).count(),
+            workloads.iter().filter(|w| of(w) > 1).count(),
+        )
+    };
+    lab.set("secret/tls", BROKEN);
+    wait_until("two to begin", || progress() == (2, 2));
+    let waiting = workloads.iter().find(|workload| lab.rollouts(workload) == 0).unwrap();
+    assert_held(&lab, waiting, "max-concurrent-rollouts");
+
+    restamp.process.kill();
+    let _restamp = lab.start(&flags);
+    lab.barrier();
+    assert_eq!(progress(), (2, 2));
+
+    lab.set("secret/tls", "3");
+    wait_until("all to finish", || {
+        assert!(progress().1 <= 2, "over the cap");
+        workloads.iter().all(|workload| lab.values(workload, "secret/tls") == ["3"])
+    });
+    assert_eq!(workloads.iter().map(|workload| lab.rollouts(workload)).sum::<i64>(), 8);
+}
+
+fn three_stuck_rollouts_hold_the_other_consumers() {
+    let lab = private();
+    let _restamp = lab.start(&["--max-concurrent-rollouts=1"]);
+    let workloads = consumers(&lab, 5, |manifest| manifest.spec(&json!({"progressDeadlineSeconds": 3})));
+    let other = start(&lab, &web());
+    let untouched = || workloads.iter().filter(|workload| lab.rollouts(workload) == 0).collect::<Vec<_>>();
+
+    lab.set("secret/tls", BROKEN);
+    wait_until("three to get stuck", || untouched().len() == 2);
+    assert_held(&lab, untouched()[0], "stuck-rollouts");
+    wait_until("a failure to show", || lab.restamp(&["status"]).ok().contains("failed"));
+    lab.set("secret/db", "2");
+    lab.expect(&other, 1);
+    let spared = untouched();
+    assert_eq!(spared.len(), 2);
+
+    lab.set("secret/tls", "3");
+    lab.expect_all(
+        &workloads.iter().map(|w| (w.as_str(), if spared.contains(&w) { 1 } else { 2 })).collect::<Vec<_>>(),
+    );
+}

@@ -1,0 +1,103 @@
+//! Every test against a real control plane, in one binary: one file for each promise or tool.
+
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used, clippy::float_cmp)]
+
+mod harness;
+mod stage;
+
+use libtest_mimic::{Arguments, Trial};
+
+/// Declares a file's tests, in groups that each need some programs or environment variables.
+macro_rules! scenarios {
+    ($($(needs $needs:expr =>)? [$($test:ident),* $(,)?]),* $(,)?) => {
+        pub fn trials() -> Vec<libtest_mimic::Trial> {
+            let mut trials = Vec::new();
+            $(
+                let needs: &[&[&str]] = &[$($needs)?];
+                $(trials.push(crate::trial(module_path!(), stringify!($test), $test, &needs.concat()));)*
+            )*
+            trials
+        }
+    };
+}
+
+macro_rules! files {
+    ($($file:ident),* $(,)?) => { [$($file::trials()),*].into_iter().flatten().collect() };
+}
+
+mod argo_cd;
+mod argo_rollouts;
+mod availability;
+mod certificates;
+mod check;
+mod command_line;
+mod flux;
+mod helm;
+mod holds;
+mod install;
+mod least_writing;
+mod load;
+mod migration;
+mod more_kinds;
+mod never_in_the_way;
+mod no_drift;
+mod none_extra;
+mod none_missed;
+mod notifications;
+mod peers;
+mod reloader_annotations;
+mod scope;
+mod soak;
+mod watch_gaps;
+mod workload_ref;
+
+fn main() -> std::process::ExitCode {
+    let mut arguments = Arguments::from_args();
+    // Tests spend their time waiting, so more run at once than there are cores.
+    arguments.test_threads.get_or_insert(8);
+    let trials = files![
+        soak,
+        argo_rollouts,
+        argo_cd,
+        certificates,
+        availability,
+        holds,
+        peers,
+        migration,
+        more_kinds,
+        notifications,
+        check,
+        load,
+        watch_gaps,
+        install,
+        scope,
+        flux,
+        helm,
+        command_line,
+        none_missed,
+        none_extra,
+        no_drift,
+        never_in_the_way,
+        least_writing,
+        workload_ref,
+        reloader_annotations
+    ];
+    let conclusion = libtest_mimic::run(&arguments, trials);
+    harness::process::reap();
+    conclusion.exit_code()
+}
+
+/// A test that lacks something shows as ignored, and says what.
+fn trial(module: &str, name: &str, test: fn(), needs: &[&str]) -> Trial {
+    let is_there = |need: &str| {
+        if need.contains('_') { std::env::var_os(need).is_some() } else { harness::process::find(need).is_some() }
+    };
+    let lacking: Vec<_> = needs.iter().copied().filter(|need| !is_there(need)).collect();
+    let note = if lacking.is_empty() { String::new() } else { format!(" (needs {})", lacking.join(", ")) };
+    let run = move || {
+        test();
+        Ok(())
+    };
+    Trial::test(format!("{}::{name}{note}", module.trim_start_matches("cluster::")), run)
+        .with_ignored_flag(!lacking.is_empty())
+}

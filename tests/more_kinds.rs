@@ -1,0 +1,245 @@
+//! CronJobs and Jobs, DeploymentConfigs, declared kinds, and the Secrets Store CSI driver's reports.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::{
+    harness::{
+        api::location,
+        chart,
+        control_plane::ControlPlane,
+        lab::Lab,
+        manifest::{Manifest, deployment, workload},
+        restamp::{Restamp, await_webhook},
+        text, wait_until,
+    },
+    scope::confined,
+    stage::{lab, private},
+};
+
+scenarios![
+    [
+        only_those_who_ask_get_a_job_and_one_for_each_change,
+        a_rerun_obeys_suspend_and_the_concurrency_policy,
+        a_crash_never_starts_a_job_twice,
+        a_deployment_config_is_stamped,
+    ],
+    needs &["helm4"] => [a_declared_kind_works_with_what_the_chart_derives, a_csi_rotation_is_one_rollout_however_pods_report_it],
+];
+
+fn job(name: &str) -> Manifest {
+    workload("batch/v1", "Job", name)
+        .spec(&json!({"selector": null}))
+        .pod_spec(&json!({"restartPolicy": "Never"}))
+        .reads("secret/db")
+}
+
+fn cron_job(name: &str) -> Manifest {
+    let spec = json!({"schedule": "0 0 29 2 *", "jobTemplate": {"metadata": {"labels": {"from": name}}, "spec": job(name).0["spec"]}});
+    Manifest(json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": name}, "spec": spec}))
+}
+
+fn reruns(lab: &Lab, name: &str) -> Vec<Value> {
+    lab.list("job")
+        .into_iter()
+        .filter(|job| text(&job["metadata"]["name"]).starts_with(&format!("{name}-restamp-")))
+        .collect()
+}
+
+#[track_caller]
+fn expect_reruns(lab: &Lab, expected: &[(&str, usize)]) {
+    wait_until("the Jobs", || expected.iter().all(|(name, count)| reruns(lab, name).len() >= *count));
+    lab.barrier();
+    assert_eq!(expected.iter().map(|(name, _)| (*name, reruns(lab, name).len())).collect::<Vec<_>>(), expected);
+}
+
+fn adopt(lab: &Lab, manifest: &Manifest) -> String {
+    lab.create(manifest);
+    lab.await_mark(&manifest.id(), "applied", "secret/db");
+    manifest.id()
+}
+
+fn only_those_who_ask_get_a_job_and_one_for_each_change() {
+    let lab = lab();
+    lab.set("secret/db", "1");
+    lab.create(&cron_job("auto").auto());
+    let asks = cron_job("asks").set("rerun", "true");
+    adopt(&lab, &asks);
+    adopt(&lab, &cron_job("theirs").on_template("reloader.stakater.com/auto", "true"));
+    let once = adopt(&lab, &job("once").on_template("reloader.stakater.com/auto", "true"));
+    let original = lab.get(&once);
+
+    for (value, count) in [("2", 1), ("3", 2)] {
+        lab.set("secret/db", value);
+        lab.replace(&asks);
+        expect_reruns(&lab, &[("auto", 0), ("asks", count), ("theirs", count), ("once", count)]);
+    }
+    assert_eq!(lab.list("job").len(), 7);
+    assert_eq!(
+        (&lab.get(&once)["metadata"]["uid"], &lab.get(&once)["spec"]),
+        (&original["metadata"]["uid"], &original["spec"])
+    );
+    let started = &reruns(&lab, "asks")[0]["metadata"];
+    assert_eq!((text(&started["ownerReferences"][0]["name"]), text(&started["labels"]["from"])), ("asks", "asks"));
+    lab.await_event("cronjob/asks", &format!("started Job/{}", text(&started["name"])));
+    wait_until("a pod on the last value", || {
+        lab.history(&once).iter().any(|pod| pod.config["secret/db"]["value"] == "3")
+    });
+    assert_eq!(lab.stamp("cronjob/asks"), None);
+}
+
+fn a_rerun_obeys_suspend_and_the_concurrency_policy() {
+    let lab = lab();
+    lab.set("secret/db", "1");
+    let suspended = adopt(&lab, &cron_job("suspended").set("rerun", "true").spec(&json!({"suspend": true})));
+    let alone = adopt(&lab, &cron_job("alone").set("rerun", "true").spec(&json!({"concurrencyPolicy": "Forbid"})));
+    lab.set("secret/db", "2");
+    expect_reruns(&lab, &[("suspended", 0), ("alone", 1)]);
+    lab.set("secret/db", "3");
+    lab.await_mark(&alone, "pending", "concurrency-policy");
+    lab.await_mark(&suspended, "pending", "is suspended");
+    for held in [&alone, &suspended] {
+        lab.restamp(&["approve", held]).ok();
+    }
+    expect_reruns(&lab, &[("suspended", 0), ("alone", 1)]);
+
+    lab.patch(&suspended, &json!({"spec": {"suspend": false}}));
+    for pod in lab.list("pod?labelSelector=app=alone") {
+        lab.patch(
+            &format!("pod/{}/status", text(&pod["metadata"]["name"])),
+            &json!({"status": {"phase": "Succeeded"}}),
+        );
+    }
+    expect_reruns(&lab, &[("suspended", 1), ("alone", 2)]);
+}
+
+fn a_crash_never_starts_a_job_twice() {
+    let lab = private();
+    let mut restamp = lab.start(&[]);
+    lab.set("secret/db", "1");
+    let names = ["kept", "cleaned"];
+    for name in names {
+        adopt(
+            &lab,
+            &cron_job(name).set("rerun", "true").merged(&json!({"metadata": {"labels": {"caught": lab.namespace}}})),
+        );
+    }
+    // With the record held still, restamp is caught between creating the Job and noting that.
+    let rule =
+        "object.metadata.annotations['restamp.dev/applied'] == oldObject.metadata.annotations['restamp.dev/applied']";
+    let probe = json!({"metadata": {"annotations": {"restamp.dev/applied": "{}"}}});
+    lab.refuse_updates("caught", "batch", "cronjobs", rule, ("cronjob/kept", &probe));
+    lab.set("secret/db", "2");
+    for name in names {
+        lab.await_event(&format!("cronjob/{name}"), "Warning Failed");
+    }
+    restamp.process.kill();
+    assert_eq!(names.map(|name| reruns(&lab, name).len()), [1, 1]);
+    lab.delete(&format!("job/{}", text(&reruns(&lab, "cleaned")[0]["metadata"]["name"])));
+    wait_until("it to go", || reruns(&lab, "cleaned").is_empty());
+    for name in names {
+        lab.patch(&format!("cronjob/{name}"), &json!({"metadata": {"labels": {"caught": null}}}));
+    }
+
+    let _restamp = lab.start(&[]);
+    lab.await_event("cronjob/cleaned", "MayBeStale");
+    lab.await_no_mark("cronjob/kept", "replacing");
+    expect_reruns(&lab, &[("kept", 1), ("cleaned", 0)]);
+}
+
+/// No controller for these kinds runs here, so the template's generation stands for a rollout.
+fn assert_stamped_once(lab: &Lab, manifest: &Manifest, template: &str) {
+    let stamp = || {
+        lab.get(&manifest.id()).pointer(template).unwrap()["metadata"]["annotations"]["restamp.dev/config-hash"].clone()
+    };
+    lab.set("secret/db", "1");
+    lab.create(manifest);
+    let first = stamp();
+    assert!(first.is_string());
+    lab.set("secret/db", "2");
+    lab.await_event(&manifest.id(), "Restarted");
+    lab.replace(manifest);
+    lab.barrier();
+    assert_ne!(stamp(), first);
+    assert_eq!(lab.get(&manifest.id())["metadata"]["generation"], 2);
+}
+
+fn a_deployment_config_is_stamped() {
+    let lab = lab();
+    lab.plane.define("apps.openshift.io/v1", "DeploymentConfig", &json!({"status": {}}));
+    let manifest = workload("apps.openshift.io/v1", "DeploymentConfig", "web")
+        .auto()
+        .reads("secret/db")
+        .spec(&json!({"triggers": [{"type": "ImageChange"}]}));
+    assert_stamped_once(&lab, &manifest, "/spec/template");
+    lab.await_event(&manifest.id(), "no ConfigChange trigger");
+}
+
+fn a_declared_kind_works_with_what_the_chart_derives() {
+    let plane = Arc::new(ControlPlane::start());
+    plane.define("example.com/v1", "Widget", &json!({}));
+    let kinds = json!([{"apiVersion": "example.com/v1", "kind": "Widget", "plural": "widgets", "template": "spec.workers.pod"}]);
+    let values = |port: u16| json!({"follow": {"workloadKinds": kinds}, "webhook": {"url": format!("https://127.0.0.1:{port}")}});
+    let rendered = chart::render(&values(1));
+    plane.api.apply("", chart::find(&rendered, "ClusterRole"), "harness").ok();
+    let restamp = Restamp::spawn(&plane.kubeconfig("restamp"), &chart::flags(&rendered));
+    plane
+        .api
+        .create("", chart::find(&chart::render(&values(restamp.admission_port)), "MutatingWebhookConfiguration"))
+        .ok();
+    restamp.await_ready();
+    await_webhook(&plane);
+
+    let pod = deployment("web").on_template("restamp.dev/auto", "true").reads("secret/db").template().clone();
+    let widget = Manifest(
+        json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "web"}, "spec": {"workers": {"pod": pod}}}),
+    );
+    let lab = Lab::new(&plane);
+    assert_stamped_once(&lab, &widget, "/spec/workers/pod");
+    assert!(
+        lab.restamp(&["explain", "widget/web", "--workload-kind=example.com/v1:Widget:widgets:spec.workers.pod"])
+            .ok()
+            .contains("secret/db")
+    );
+}
+
+fn a_csi_rotation_is_one_rollout_however_pods_report_it() {
+    let lab = private();
+    let version = "secrets-store.csi.x-k8s.io/v1";
+    for kind in ["SecretProviderClass", "SecretProviderClassPodStatus"] {
+        lab.plane.define(version, kind, &json!({}));
+    }
+    let object = |kind, name| Manifest(json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}}));
+    let report = |pod, mounted: &str| {
+        let status = json!({"secretProviderClassName": "vault", "podName": pod, "objects": [{"id": "db/password", "version": mounted}]});
+        lab.apply(&object("SecretProviderClassPodStatus", pod).merged(&json!({"status": status})));
+    };
+    let remove =
+        |pod| lab.plane.api.delete(&location(&lab.namespace, &object("SecretProviderClassPodStatus", pod).0)).ok();
+
+    confined(&lab, &json!({"follow": {"csi": true}}), |_, _| {
+        lab.create(&object("SecretProviderClass", "vault"));
+        let volume = json!({"csi": {"driver": "secrets-store.csi.k8s.io", "volumeAttributes": {"secretProviderClass": "vault"}}});
+        let web = lab
+            .deploy(&deployment("web").with("secretproviderclass.reloader.stakater.com/auto", "true").mounts(volume));
+        report("a", "1");
+        report("b", "1");
+        lab.await_mark(&web, "applied", "secretproviderclass/vault");
+        lab.expect(&web, 0);
+
+        report("a", "2");
+        lab.expect(&web, 1);
+        lab.await_event(&web, "secretproviderclass/vault changed (key db/password)");
+        // Only the pod that has not noticed is left; then it notices; then new pods come.
+        remove("a");
+        lab.expect(&web, 1);
+        report("b", "2");
+        report("c", "2");
+        report("d", "its own");
+        lab.expect(&web, 1);
+
+        report("c", "1");
+        lab.expect(&web, 2);
+    });
+}

@@ -1,0 +1,362 @@
+//! Promise 1: a change to followed data ends in a restart, or in a visible reason why not.
+
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+
+use serde_json::json;
+
+use crate::{
+    harness::{
+        manifest::{Manifest, daemon_set, deployment, rollout, source, stateful_set},
+        process::free_port,
+        restamp::Restamp,
+        wait_until,
+    },
+    stage::{SHARED, lab, private},
+};
+
+scenarios![[
+    every_kind_rolls_once_and_says_why,
+    every_way_of_consuming_a_source_counts,
+    binary_data_counts,
+    a_source_deleted_and_created_again_rolls_only_for_new_data,
+    a_missing_key_holds_the_restart_until_it_is_back,
+    a_missing_source_that_is_not_followed_holds_the_restart_too,
+    an_optional_or_named_source_that_comes_or_goes_rolls,
+    a_pattern_match_rolls_when_it_changes_or_comes_back_changed,
+    a_policy_edit_does_not_hide_a_change,
+    a_source_that_never_rests_is_still_rolled_out,
+    a_second_writer_that_never_stops_loses_no_restart,
+    a_refused_write_is_reported_and_tried_again,
+    a_record_of_a_newer_version_is_left_alone_and_reported,
+    changes_during_an_outage_are_caught_up_after_kill_9,
+    a_change_that_is_settling_survives_kill_9,
+    an_unreachable_webhook_is_made_up_for_by_the_controller,
+    kube_system_works_without_the_webhook,
+    adopting_a_workload_that_may_be_stale_warns,
+    a_late_source_that_changed_before_restamp_saw_it_warns,
+]];
+
+fn every_kind_rolls_once_and_says_why() {
+    let lab = lab();
+    lab.put("secret/db", &[("user", "app"), ("password", "1")]);
+    let kinds = [deployment("a"), stateful_set("b"), daemon_set("c"), rollout("d")];
+    let workloads = kinds.map(|manifest| lab.deploy(&manifest.auto().reads("secret/db")));
+    lab.barrier();
+
+    lab.put("secret/db", &[("user", "app"), ("password", "2")]);
+    lab.expect_all(&workloads.each_ref().map(|workload| (workload.as_str(), 1)));
+    for workload in &workloads {
+        lab.await_event(workload, "Restarted");
+        assert_eq!(lab.events(workload), ["Normal Restarted: secret/db changed (key password); rolling the pods"]);
+    }
+    let log = SHARED.restamp.process.log();
+    let is_ours = |line: &&str| {
+        line.contains(&format!("\"{}\"", lab.namespace)) && line.contains("secret/db changed (key password)")
+    };
+    assert_eq!(log.lines().filter(is_ours).count(), 4);
+}
+
+fn every_way_of_consuming_a_source_counts() {
+    let lab = lab();
+    let items = json!([{"key": "value", "path": "value"}]);
+    let init =
+        json!({"initContainers": [{"name": "init", "image": "init:1", "envFrom": [{"secretRef": {"name": "s"}}]}]});
+    let manifests = [
+        deployment("env-from").reads("configmap/c"),
+        deployment("env-configmap").reads_key("configmap/c", "value"),
+        deployment("env-secret").reads_key("secret/s", "value"),
+        deployment("init").pod_spec(&init),
+        deployment("configmap-volume").mounts(json!({"configMap": {"name": "c"}})),
+        deployment("secret-volume").mounts(json!({"secret": {"secretName": "s", "items": items}})),
+        deployment("projected-configmap")
+            .mounts(json!({"projected": {"sources": [{"configMap": {"name": "c", "items": items}}]}})),
+        deployment("projected-secret").mounts(json!({"projected": {"sources": [{"secret": {"name": "s"}}]}})),
+    ];
+    lab.set("configmap/c", "1");
+    lab.set("secret/s", "1");
+    let workloads = manifests.map(|manifest| lab.deploy(&manifest.auto().replicas(1)));
+
+    lab.set("configmap/c", "2");
+    lab.set("secret/s", "2");
+    lab.expect_all(&workloads.each_ref().map(|workload| (workload.as_str(), 1)));
+}
+
+fn binary_data_counts() {
+    let lab = lab();
+    let blob = |bytes| source("configmap/blob", &[]).merged(&json!({"binaryData": {"blob": bytes}}));
+    lab.apply(&blob("AAEC"));
+    let web = lab.deploy(&deployment("web").auto().mounts(json!({"configMap": {"name": "blob"}})));
+    lab.apply(&blob("AAED"));
+    lab.expect(&web, 1);
+}
+
+fn a_source_deleted_and_created_again_rolls_only_for_new_data() {
+    let lab = lab();
+    lab.set("secret/db", "1");
+    let web = lab.deploy(&deployment("web").auto().reads("secret/db"));
+
+    for (value, rollouts) in [("1", 0), ("2", 1)] {
+        lab.delete("secret/db");
+        lab.await_mark(&web, "pending", "blocked: new pods cannot start while secret/db does not exist");
+        lab.await_event(&web, "Warning Blocked: new pods cannot start while secret/db does not exist");
+        lab.expect_only(&web, 0);
+        lab.set("secret/db", value);
+        lab.expect(&web, rollouts);
+        assert_eq!(lab.mark(&web, "pending"), None);
+    }
+}
+
+fn a_missing_key_holds_the_restart_until_it_is_back() {
+    let lab = lab();
+    lab.put("configmap/app", &[("a", "1"), ("b", "1")]);
+    let web = lab.deploy(&deployment("web").auto().reads_key("configmap/app", "a").reads_key("configmap/app", "b"));
+
+    lab.put("configmap/app", &[("a", "2")]);
+    lab.await_event(&web, "configmap/app lacks key b");
+    lab.expect_only(&web, 0);
+    lab.put("configmap/app", &[("a", "2"), ("b", "1")]);
+    lab.expect(&web, 1);
+}
+
+fn a_missing_source_that_is_not_followed_holds_the_restart_too() {
+    let lab = lab();
+    lab.set("configmap/app", "1");
+    lab.set("secret/db", "1");
+    let web = lab.deploy(&deployment("web").set("sources", "cm/app").reads("configmap/app").reads("secret/db"));
+
+    lab.delete("secret/db");
+    lab.barrier();
+    lab.set("configmap/app", "2");
+    lab.await_mark(&web, "pending", "secret/db does not exist");
+    lab.expect_only(&web, 0);
+    lab.set("secret/db", "1");
+    lab.expect(&web, 1);
+}
+
+fn an_optional_or_named_source_that_comes_or_goes_rolls() {
+    let lab = lab();
+    let optional = lab.deploy(&deployment("optional").auto().may_read("secret/extra"));
+    let named = lab.deploy(&deployment("named").set("sources", "secret/extra"));
+    lab.barrier();
+
+    lab.set("secret/extra", "1");
+    lab.expect_all(&[(&optional, 1), (&named, 1)]);
+    assert_eq!(lab.values(&named, "secret/extra"), ["1", "1"]);
+    lab.await_event(&named, "secret/extra was created");
+
+    lab.delete("secret/extra");
+    lab.expect_all(&[(&optional, 2), (&named, 2)]);
+    lab.await_event(&named, "secret/extra was deleted");
+}
+
+fn a_pattern_match_rolls_when_it_changes_or_comes_back_changed() {
+    let lab = lab();
+    let web = lab.deploy(&deployment("web").set("sources", "secret/db-*"));
+    lab.set("secret/db-main", "1");
+    lab.await_mark(&web, "applied", "secret/db-main");
+    lab.expect(&web, 0);
+
+    lab.set("secret/db-main", "2");
+    lab.expect(&web, 1);
+    lab.delete("secret/db-main");
+    lab.expect(&web, 1);
+    lab.set("secret/db-main", "3");
+    lab.expect(&web, 2);
+    assert_eq!(lab.values(&web, "secret/db-main"), ["3", "3"]);
+}
+
+fn a_policy_edit_does_not_hide_a_change() {
+    let lab = lab();
+    lab.put("configmap/app", &[("a", "1"), ("b", "1")]);
+    let web = lab.deploy(&deployment("web").auto().set("settle", "1h").reads_key("configmap/app", "a"));
+
+    lab.put("configmap/app", &[("a", "2"), ("b", "1")]);
+    lab.annotate(&web, "sources", "configmap/app, secret/other");
+    lab.await_mark(&web, "applied", "secret/other");
+    lab.annotate(&web, "settle", None);
+    lab.expect(&web, 1);
+}
+
+fn a_source_that_never_rests_is_still_rolled_out() {
+    let lab = lab();
+    lab.set("configmap/app", "0");
+    let web = lab.deploy(&deployment("web").auto().set("settle", "500ms").reads("configmap/app"));
+    let first = lab.stamp(&web);
+
+    let mut writes = 0;
+    wait_until("a restart while the writes go on", || {
+        writes += 1;
+        lab.set("configmap/app", &writes.to_string());
+        lab.stamp(&web) != first
+    });
+    lab.set("configmap/app", "last");
+    wait_until("the last value", || lab.values(&web, "configmap/app") == ["last", "last"]);
+    assert!(lab.rollouts(&web) <= 2, "{} rollouts for {writes} writes", lab.rollouts(&web));
+}
+
+fn a_second_writer_that_never_stops_loses_no_restart() {
+    let lab = lab();
+    lab.set("secret/db", "1");
+    let manifests: Vec<Manifest> =
+        (0..20).map(|n| deployment(&format!("web-{n}")).replicas(1).auto().reads("secret/db")).collect();
+    let workloads: Vec<_> = manifests.iter().map(|manifest| lab.deploy(manifest)).collect();
+    let before: Vec<_> = workloads.iter().map(|workload| lab.stamp(workload)).collect();
+
+    let (stop, writes) = (AtomicBool::new(false), AtomicU32::new(0));
+    std::thread::scope(|scope| {
+        for busy in &workloads[..2] {
+            scope.spawn(|| {
+                while !stop.load(Relaxed) && writes.load(Relaxed) < 50_000 {
+                    lab.patch(busy, &json!({"metadata": {"labels": {"n": writes.fetch_add(1, Relaxed).to_string()}}}));
+                }
+            });
+        }
+        wait_until("the writers to get going", || writes.load(Relaxed) > 10);
+        lab.set("secret/db", "2");
+        let stamped = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            wait_until("every stamp to move", || {
+                workloads.iter().zip(&before).all(|(workload, old)| lab.stamp(workload) != *old)
+            });
+        }));
+        stop.store(true, Relaxed);
+        assert!(stamped.is_ok() && writes.load(Relaxed) < 50_000, "the restarts had to wait for the writers to stop");
+    });
+    lab.expect_all(&workloads.iter().map(|workload| (workload.as_str(), 1)).collect::<Vec<_>>());
+}
+
+fn a_refused_write_is_reported_and_tried_again() {
+    let lab = lab();
+    lab.set("secret/db", "1");
+    let [locked, free] = ["locked", "free"].map(|name| lab.deploy(&deployment(name).auto().reads("secret/db")));
+    lab.patch(&locked, &json!({"metadata": {"labels": {"locked": lab.namespace}}}));
+    let probe = json!({"spec": {"template": {"metadata": {"labels": {"probe": "x"}}}}});
+    lab.refuse_updates(
+        "locked",
+        "apps",
+        "deployments",
+        "object.spec.template == oldObject.spec.template",
+        (&locked, &probe),
+    );
+
+    lab.set("secret/db", "2");
+    lab.expect(&free, 1);
+    assert!(lab.await_event(&locked, "Warning Failed").contains("change freeze"));
+    lab.patch(&locked, &json!({"metadata": {"labels": {"locked": null}}}));
+    lab.expect(&locked, 1);
+}
+
+fn a_record_of_a_newer_version_is_left_alone_and_reported() {
+    let lab = lab();
+    lab.set("secret/db", "1");
+    let record = r#"{"v":2,"novel":true}"#;
+    let web = lab.deploy(&deployment("web").auto().set("applied", record).reads("secret/db"));
+    lab.set("secret/db", "2");
+    lab.await_event(&web, "the record has version 2");
+    lab.expect_only(&web, 0);
+
+    lab.replace(&deployment("web").auto().reads("secret/db").image("app:2")).warns("upgrade restamp");
+    assert_eq!(lab.mark(&web, "applied").as_deref(), Some(record));
+}
+
+fn changes_during_an_outage_are_caught_up_after_kill_9() {
+    let lab = private();
+    let mut restamp = lab.start(&[]);
+    let [edited, recreated, untouched, reverted] = ["edited", "recreated", "untouched", "reverted"].map(|name| {
+        lab.set(&format!("secret/{name}"), "1");
+        lab.deploy(&deployment(name).auto().reads(&format!("secret/{name}")))
+    });
+
+    restamp.process.kill();
+    lab.set("secret/edited", "2");
+    lab.delete("secret/recreated");
+    lab.set("secret/recreated", "2");
+    lab.set("secret/reverted", "2");
+    lab.set("secret/reverted", "1");
+    let _restamp = lab.start(&[]);
+    lab.expect_all(&[(&edited, 1), (&recreated, 1), (&untouched, 0), (&reverted, 0)]);
+    lab.await_event(&edited, "Restarted: secret/edited changed");
+}
+
+fn a_change_that_is_settling_survives_kill_9() {
+    let lab = private();
+    let mut restamp = lab.start(&["--settle=1h"]);
+    lab.set("secret/db", "1");
+    let web = lab.deploy(&deployment("web").auto().reads("secret/db"));
+    lab.set("secret/db", "2");
+    wait_until("restamp to read the change", || lab.requests().iter().filter(|r| r["verb"] == "get").count() >= 2);
+
+    restamp.process.kill();
+    let _restamp = lab.start(&[]);
+    lab.expect(&web, 1);
+}
+
+fn an_unreachable_webhook_is_made_up_for_by_the_controller() {
+    let lab = private();
+    let nowhere = format!("--admission-url=https://127.0.0.1:{}", free_port());
+    let restamp = Restamp::spawn(&lab.plane.kubeconfig("restamp"), &[&nowhere]);
+    restamp.await_ready();
+    lab.set("secret/db", "1");
+    let workloads = [deployment("web"), rollout("api")].map(|manifest| lab.deploy(&manifest.auto().reads("secret/db")));
+    lab.expect_all(&[(&workloads[0], 0), (&workloads[1], 0)]);
+
+    lab.set("secret/db", "2");
+    lab.expect_all(&[(&workloads[0], 1), (&workloads[1], 1)]);
+    lab.await_event(&workloads[0], "Warning WebhookBypassed");
+    assert_eq!(restamp.metric(r#"restamp_restarts_total{cause="secret",via="fallback"}"#).min(2.0), 2.0);
+}
+
+fn kube_system_works_without_the_webhook() {
+    let lab = crate::harness::lab::Lab::named(&SHARED.plane, "kube-system");
+    lab.set("configmap/dns", "1");
+    let dns = lab.deploy(&deployment("dns").auto().reads("configmap/dns"));
+    assert_eq!(lab.stamp(&dns), None);
+    lab.await_mark(&dns, "applied", "");
+    lab.set("configmap/dns", "2");
+    lab.expect(&dns, 1);
+}
+
+/// The API server keeps the times of writes to the second.
+fn await_next_second() {
+    let now = jiff::Timestamp::now().as_second();
+    wait_until("the next second", || jiff::Timestamp::now().as_second() > now);
+}
+
+fn adopting_a_workload_that_may_be_stale_warns() {
+    let lab = lab();
+    lab.set("secret/db", "1");
+    lab.set("secret/old", "1");
+    let [stale, fine] = [("stale", "secret/db"), ("fine", "secret/old")]
+        .map(|(name, source)| lab.deploy(&deployment(name).reads(source)));
+    await_next_second();
+    lab.set("secret/db", "2");
+
+    lab.annotate(&stale, "auto", "true");
+    lab.annotate(&fine, "auto", "true");
+    lab.await_event(
+        &stale,
+        "Warning MayBeStale: there is no record, and secret/db was written after the newest revision",
+    );
+    lab.expect_only(&stale, 0);
+    assert_eq!(lab.events(&fine), [""; 0]);
+}
+
+fn a_late_source_that_changed_before_restamp_saw_it_warns() {
+    let lab = private();
+    let restamp = lab.start(&[]);
+    let sources = ["secret/edited", "secret/recreated"];
+    let workloads = sources.map(|source| {
+        let manifest = deployment(source.trim_start_matches("secret/")).auto().reads(source);
+        lab.create(&manifest).warns("pods cannot start");
+        manifest.id()
+    });
+    drop(restamp);
+    sources.iter().for_each(|source| lab.set(source, "1"));
+    workloads.iter().for_each(|workload| lab.await_running(workload));
+    await_next_second();
+    lab.delete(sources[1]);
+    sources.iter().for_each(|source| lab.set(source, "2"));
+
+    let _restamp = lab.start(&[]);
+    lab.await_event(&workloads[0], "MayBeStale: secret/edited was created and then edited");
+    lab.await_event(&workloads[1], "MayBeStale: the pods were running before restamp saw secret/recreated");
+}

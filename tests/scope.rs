@@ -1,0 +1,151 @@
+//! Least privilege: each scope, under exactly the RBAC and the flags that the chart gives it.
+
+use serde_json::{Value, json};
+
+use crate::{
+    harness::{
+        api::location,
+        chart,
+        control_plane::RESTAMP_USER,
+        lab::Lab,
+        manifest::{deployment, source, stateful_set},
+        restamp::Restamp,
+        text, wait_until,
+    },
+    stage::private,
+};
+
+scenarios![
+    needs &["helm4"] => [a_namespaced_install_makes_no_cluster_wide_request, without_secrets_and_other_kinds_none_is_asked_for],
+    [selectors_bind_the_webhook_and_the_controller_alike],
+];
+
+/// Runs restamp as a user that has the rendered roles and nothing else.
+pub fn confined(lab: &Lab, values: &Value, test: impl FnOnce(&Restamp, &dyn Fn() -> Vec<Value>)) {
+    let mut values = values.clone();
+    json_patch::merge(&mut values, &json!({"fullnameOverride": "confined", "webhook": {"enabled": false}}));
+    let (rendered, api) = (chart::render(&values), &lab.plane.api);
+    let roles: Vec<_> = rendered.iter().filter(|object| text(&object["kind"]).contains("Role")).cloned().collect();
+    for mut role in roles.clone() {
+        if role["subjects"].is_array() {
+            role["subjects"] = json!([{"kind": "User", "name": "confined"}]);
+        }
+        api.apply("", &role, "harness").ok();
+    }
+    wait_until("the rights", || lab.kubectl(&["auth", "can-i", "list", "configmaps", "--as=confined"]).code == Some(0));
+    let earlier = lab.plane.audit("confined").len();
+    let restamp = Restamp::spawn(
+        &lab.plane.kubeconfig("confined"),
+        &[&chart::flags(&rendered)[..], &["--leader-elect"]].concat(),
+    );
+    restamp.await_ready();
+
+    let requests = || lab.plane.audit("confined").split_off(earlier);
+    test(&restamp, &requests);
+    let refused: Vec<_> = requests().into_iter().filter(|request| request["responseStatus"]["code"] == 403).collect();
+    assert_eq!(refused, [Value::Null; 0]);
+    for role in roles {
+        api.delete(&location("", &role));
+    }
+}
+
+fn a_namespaced_install_makes_no_cluster_wide_request() {
+    let a = private();
+    let [b, c] = [(); 2].map(|()| Lab::new(&a.plane));
+    confined(&a, &json!({"scope": {"namespaces": [a.namespace, b.namespace]}}), |_, requests| {
+        for lab in [&*a, &b, &c] {
+            lab.set("secret/db", "1");
+            lab.deploy(&deployment("web").auto().reads("secret/db"));
+        }
+        b.annotate(&format!("namespace/{}", b.namespace), "freeze", "true");
+        for lab in [&*a, &b] {
+            lab.await_mark("deployment/web", "applied", "");
+        }
+        for lab in [&c, &b, &*a] {
+            lab.set("secret/db", "2");
+        }
+        a.expect("deployment/web", 1);
+        b.await_mark("deployment/web", "pending", "freeze");
+        b.annotate(&format!("namespace/{}", b.namespace), "freeze", None);
+        b.expect("deployment/web", 1);
+        assert_eq!((c.rollouts("deployment/web"), c.mark("deployment/web", "applied")), (0, None));
+        assert!(!a.events("deployment/web").concat().contains("WebhookBypassed"));
+        for request in requests().iter().filter(|request| request["requestURI"] != "/version") {
+            assert!(text(&request["requestURI"]).contains("/namespaces/"), "{request}");
+        }
+    });
+}
+
+fn without_secrets_and_other_kinds_none_is_asked_for() {
+    let lab = private();
+    let kinds = ["statefulsets", "daemonsets", "rollouts", "podtemplates"];
+    confined(&lab, &json!({"scope": {"secrets": false, "ignoredKinds": kinds}}), |_, requests| {
+        lab.set("secret/db", "1");
+        lab.set("configmap/app", "1");
+        let [web, db] = [deployment("web"), stateful_set("db")]
+            .map(|m| lab.deploy(&m.auto().reads("secret/db").reads("configmap/app")));
+        assert!(!lab.await_mark(&web, "applied", "configmap/app").contains("secret/"));
+        lab.set("secret/db", "2");
+        lab.set("configmap/app", "2");
+        wait_until("the restart", || lab.values(&web, "configmap/app") == ["2", "2"]);
+        assert_eq!((lab.rollouts(&web), lab.rollouts(&db)), (1, 0));
+        for object in requests().iter().map(|request| &request["objectRef"]) {
+            let is_others_secret = object["resource"] == "secrets" && object["namespace"] != "restamp-system";
+            assert!(!is_others_secret && !kinds.contains(&text(&object["resource"])), "{object}");
+        }
+    });
+}
+
+fn selectors_bind_the_webhook_and_the_controller_alike() {
+    let inside = private();
+    let [outside, ignored] = [(); 2].map(|()| Lab::new(&inside.plane));
+    let select = |lab: &Lab| {
+        lab.patch(&format!("namespace/{}", lab.namespace), &json!({"metadata": {"labels": {"team": inside.namespace}}}))
+    };
+    select(&inside);
+    select(&ignored);
+    let flags = [
+        format!("--namespace-selector=team={}", inside.namespace),
+        format!("--namespaces-to-ignore={}", ignored.namespace),
+    ];
+    let restamp = Restamp::spawn(
+        &inside.plane.kubeconfig("restamp"),
+        &[&flags[0], &flags[1], "--resource-label-selector=!private"],
+    );
+    restamp.await_ready();
+    let manifest = deployment("web").auto().reads("secret/db").reads("secret/private");
+    let write = |lab: &Lab, value| {
+        lab.apply(
+            &source("secret/private", &[("value", value)]).merged(&json!({"metadata": {"labels": {"private": "yes"}}})),
+        );
+    };
+    for lab in [&*inside, &outside, &ignored] {
+        lab.set("secret/db", "1");
+        write(lab, "1");
+    }
+    let probe = format!("{}?dryRun=All", inside.path("deployment"));
+    wait_until("the webhook", || {
+        inside
+            .plane
+            .api
+            .send("POST", &probe, "application/json", &deployment("x").auto().0)
+            .body
+            .to_string()
+            .contains("config-hash")
+    });
+    inside.barrier();
+    let stamps = [&*inside, &outside, &ignored].map(|lab| lab.stamp(&lab.deploy(&manifest)).is_some());
+    assert_eq!(stamps, [true, false, false]);
+
+    write(&inside, "2");
+    inside.expect_only("deployment/web", 0);
+    for lab in [&outside, &ignored, &*inside] {
+        lab.set("secret/db", "2");
+    }
+    inside.expect("deployment/web", 1);
+    assert_eq!([&outside, &ignored].map(|lab| lab.requests().len()), [0, 0]);
+    assert!(!inside.plane.audit(RESTAMP_USER).iter().any(|request| request["objectRef"]["name"] == "private"));
+
+    select(&outside);
+    outside.await_mark("deployment/web", "applied", "secret/db");
+}

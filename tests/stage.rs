@@ -1,0 +1,88 @@
+//! Where a test runs: in a namespace of the shared cluster, or in a cluster that it has to itself.
+
+use std::{
+    ops::Deref,
+    sync::{Arc, Condvar, LazyLock, Mutex},
+};
+
+use crate::harness::{
+    api::path,
+    control_plane::{ControlPlane, SYSTEM},
+    lab::Lab,
+    restamp::Restamp,
+    rollouts,
+};
+
+const PRIVATE_CLUSTERS: usize = 3;
+
+pub struct Shared {
+    pub plane: Arc<ControlPlane>,
+    pub restamp: Restamp,
+}
+
+pub static SHARED: LazyLock<Shared> = LazyLock::new(|| {
+    let plane = cluster();
+    Shared { restamp: Restamp::start(&plane, &["--leader-elect=true", "--log-level=trace"]), plane }
+});
+
+fn cluster() -> Arc<ControlPlane> {
+    let plane = ControlPlane::start();
+    rollouts::start_stand_in(&plane);
+    plane.into()
+}
+
+/// A namespace beside other tests', with restamp running.
+pub fn lab() -> Lab {
+    Lab::new(&SHARED.plane)
+}
+
+/// The clusters that are free. `None` is one that has yet to be started.
+static POOL: LazyLock<Mutex<Vec<Option<Arc<ControlPlane>>>>> = LazyLock::new(|| vec![None; PRIVATE_CLUSTERS].into());
+static RETURNED: Condvar = Condvar::new();
+
+/// A cluster in which restamp is not installed, for tests that start, stop and configure it.
+pub struct Private {
+    lab: Option<Lab>,
+}
+
+pub fn private() -> Private {
+    let free = RETURNED.wait_while(POOL.lock().unwrap(), |pool| pool.is_empty()).unwrap().pop().unwrap();
+    let mut private = Private { lab: None };
+    private.lab = Some(Lab::new(&free.unwrap_or_else(cluster)));
+    private
+}
+
+impl Private {
+    pub fn start(&self, flags: &[&str]) -> Restamp {
+        Restamp::start(&self.plane, flags)
+    }
+
+    pub fn uninstall(&self) {
+        for object in
+            ["mutatingwebhookconfiguration/restamp", "secret/restamp-key", "secret/restamp-ca", "lease/restamp"]
+        {
+            self.plane.api.delete(&path(SYSTEM, object));
+        }
+    }
+}
+
+impl Deref for Private {
+    type Target = Lab;
+
+    fn deref(&self) -> &Lab {
+        self.lab.as_ref().unwrap()
+    }
+}
+
+/// A test that failed may have left anything behind, so its cluster is not used again.
+impl Drop for Private {
+    fn drop(&mut self) {
+        let plane = (!std::thread::panicking()).then(|| {
+            self.uninstall();
+            self.plane.clone()
+        });
+        self.lab = None;
+        POOL.lock().unwrap().push(plane);
+        RETURNED.notify_one();
+    }
+}
