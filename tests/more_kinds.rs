@@ -94,9 +94,12 @@ fn a_rerun_obeys_suspend_and_the_concurrency_policy() {
     lab.set("secret/db", "1");
     let suspended = adopt(&lab, &cron_job("suspended").set("rerun", "true").spec(&json!({"suspend": true})));
     let alone = adopt(&lab, &cron_job("alone").set("rerun", "true").spec(&json!({"concurrencyPolicy": "Forbid"})));
+    let replaces = cron_job("replaces").set("rerun", "true").spec(&json!({"concurrencyPolicy": "Replace"}));
+    let replaces = adopt(&lab, &replaces);
     lab.set("secret/db", "2");
-    expect_reruns(&lab, &[("suspended", 0), ("alone", 1)]);
+    expect_reruns(&lab, &[("suspended", 0), ("alone", 1), ("replaces", 1)]);
     lab.set("secret/db", "3");
+    lab.await_mark(&replaces, "pending", "concurrency-policy");
     lab.await_mark(&alone, "pending", "concurrency-policy");
     lab.await_mark(&suspended, "pending", "is suspended");
     for held in [&alone, &suspended] {
@@ -111,7 +114,7 @@ fn a_rerun_obeys_suspend_and_the_concurrency_policy() {
             &json!({"status": {"phase": "Succeeded"}}),
         );
     }
-    expect_reruns(&lab, &[("suspended", 1), ("alone", 2)]);
+    expect_reruns(&lab, &[("suspended", 1), ("alone", 2), ("replaces", 1)]);
 }
 
 fn a_crash_never_starts_a_job_twice() {

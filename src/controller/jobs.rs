@@ -1,5 +1,7 @@
 //! Reruns: one Job for each change, for the CronJobs and Jobs that ask for it.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
 use super::{Term, memory::Memory, reconcile::Judged};
@@ -10,7 +12,7 @@ use crate::{
         marks::{Marks, Replacing},
         notice::Notice,
         rerun,
-        workload::Workload,
+        workload::{Workload, WorkloadId},
     },
 };
 
@@ -25,38 +27,47 @@ impl Term<'_> {
 
     /// Notes the rerun, creates the Job, and moves the record.
     pub(super) async fn rerun(&self, judged: &Judged<'_>, memory: &mut Memory) -> Result<Workload> {
-        let (api, holder) = (&self.cluster.api, &judged.group.holder);
+        let holder = &judged.group.holder;
         let note = Replacing::new(&holder.marks, judged.decision.hash);
         let job = holder.id.sibling(&JOB, &rerun::name(holder, note));
-        let is_inherited = holder.marks.replacing == Some(note.to_string()) && memory.rerunning != Some(note);
+        // An earlier try got as far as the note. Its Job may have run and been cleaned up since.
+        let may_have_run = holder.marks.replacing == Some(note.to_string()) && memory.rerunning != Some(note);
 
-        memory.rerunning = Some(note).filter(|_| !is_inherited);
+        memory.rerunning = (!may_have_run).then_some(note);
         let noted = self.write(holder, &Marks { replacing: Some(note.to_string()), ..holder.marks.clone() }).await?;
-        if is_inherited {
-            // An earlier try got this far. Its Job may have run and been cleaned up since.
-            if api.get(Path::of(&job)).await?.is_none() {
-                let message = format!(
-                    "restamp stopped while starting {job}, which is not there; if it never ran, start it by hand"
-                );
-                self.events.publish([holder], &Notice::warning("MayBeStale", message));
-            }
-        } else if self.shadows.is_none()
-            && let Some(original) = api.get(Path::of(&holder.id)).await?
-        {
-            let jobs = Resource::workload(&JOB).within(Some(&job.namespace));
-            if let Err(error) = api.create(jobs, &rerun::job(&holder.id, &original, &job.name)).await
-                && api.get(Path::of(&job)).await?.is_none()
-            {
-                // Nothing has begun after all, so the next try goes through every hold again.
-                self.write(&noted, &Marks { replacing: None, ..noted.marks.clone() }).await?;
-                return Err(error);
-            }
+        if may_have_run {
+            self.warn_if_absent(holder, &job).await?;
+        } else if self.shadows.is_none() {
+            self.start_job(&noted, &job).await?;
             memory.rerunning = None;
         }
-        self.write(
-            &noted,
-            &judged.decision.in_place(&Marks { replacing: None, ..noted.marks.clone() }, Timestamp::now()),
-        )
-        .await
+        self.write(&noted, &judged.decision.in_place(&without_note(&noted), Timestamp::now())).await
     }
+
+    async fn start_job(&self, noted: &Workload, job: &WorkloadId) -> Result<()> {
+        let api = &self.cluster.api;
+        let Some(original) = api.get(Path::of(&noted.id)).await? else { return Ok(()) };
+        let jobs = Resource::workload(&JOB).within(Some(&job.namespace));
+        if let Err(error) = api.create(jobs, &rerun::job(&noted.id, &original, &job.name)).await
+            && api.get(Path::of(job)).await?.is_none()
+        {
+            // Nothing has begun after all, so the next try goes through every hold again.
+            self.write(noted, &without_note(noted)).await?;
+            return Err(error);
+        }
+        Ok(())
+    }
+
+    async fn warn_if_absent(&self, holder: &Arc<Workload>, job: &WorkloadId) -> Result<()> {
+        if self.cluster.api.get(Path::of(job)).await?.is_none() {
+            let message =
+                format!("restamp stopped while starting {job}, which is not there; if it never ran, start it by hand");
+            self.events.publish([holder], &Notice::warning("MayBeStale", message));
+        }
+        Ok(())
+    }
+}
+
+fn without_note(workload: &Workload) -> Marks {
+    Marks { replacing: None, ..workload.marks.clone() }
 }
