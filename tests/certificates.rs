@@ -35,6 +35,7 @@ scenarios![
     [
         leaves_renew_and_the_ca_rotates_with_no_workload_unstamped,
         a_deleted_ca_is_restored,
+    the_ca_is_made_while_a_replica_with_no_use_for_it_leads,
         mounted_files_are_reloaded_and_broken_ones_ignored,
         a_client_certificate_can_be_required,
     ],
@@ -77,6 +78,15 @@ fn leaves_renew_and_the_ca_rotates_with_no_workload_unstamped() {
     });
     assert!(leaves.len() >= 6, "{} leaves", leaves.len());
     assert_eq!(registered_roots(&lab)[..1], first);
+}
+
+/// As in a rolling update from another mode, which keeps the old pods until a new one is ready.
+fn the_ca_is_made_while_a_replica_with_no_use_for_it_leads() {
+    let lab = private();
+    let old = lab.start(&["--leader-elect", "--webhook=false"]);
+    let new = Restamp::spawn(&lab.plane.kubeconfig("restamp"), &["--leader-elect", "--tls-name=127.0.0.1"]);
+    new.await_ready();
+    assert_eq!([old, new].map(|replica| replica.metric("restamp_leader ")).map(|leads| leads > 0.0), [true, false]);
 }
 
 fn a_deleted_ca_is_restored() {

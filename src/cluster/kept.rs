@@ -1,4 +1,4 @@
-//! A Secret of restamp's own. Every replica watches it and remembers it; the leader makes it, and
+//! A Secret of restamp's own. Every replica watches it and remembers it; the leader renews it, and
 //! puts it back from memory if it is deleted.
 
 use std::{collections::BTreeMap, time::Duration};
@@ -71,6 +71,15 @@ impl<T: Content> Kept<T> {
         match content {
             Some(content) => content,
             None => std::future::pending().await,
+        }
+    }
+
+    /// Makes the Secret if there has never been one. Of replicas that race to, the API server picks the winner.
+    pub async fn seed(&self, generate: impl Fn() -> anyhow::Result<T>) {
+        tokio::select! {
+            biased;
+            _ = self.wait() => {}
+            () = self.keep(generate, |_| Ok(None)) => {}
         }
     }
 

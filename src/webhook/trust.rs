@@ -53,8 +53,12 @@ impl Trust {
             let first = host.unwrap_or_else(|| format!("{}.{namespace}.svc", registration::NAME));
             let names = [&[first], further_names.as_slice()].concat();
             let authority = Kept::watch(watcher, namespace);
-            let followed = authority.clone();
-            tokio::spawn(async move { authority::follow(&followed, &names, &supplied).await });
+            let (followed, lifetime) = (authority.clone(), *ca_lifetime);
+            tokio::spawn(async move {
+                // During an upgrade from another mode the leader has no use for a CA, and stays until we are ready.
+                followed.seed(|| Authority::generate(lifetime, Timestamp::now())).await;
+                authority::follow(&followed, &names, &supplied).await
+            });
             Some(authority)
         };
         Ok(Self { serving, mounted: mounted.clone(), authority, registration, ca_lifetime: *ca_lifetime })
