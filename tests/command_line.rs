@@ -26,7 +26,8 @@ scenarios![[
     a_tenant_sees_their_own_namespace_and_is_told_of_the_rest,
     mistakes_get_one_line,
     it_works_as_a_kubectl_plugin_and_completes,
-]];
+    in_a_pod_a_kubeconfig_comes_before_the_service_account,
+], needs &["script"] => [a_terminal_gets_colour_unless_no_color_is_set]];
 
 fn words(text: &str) -> Vec<String> {
     text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
@@ -195,4 +196,26 @@ fn it_works_as_a_kubectl_plugin_and_completes() {
         "{script}\nCOMP_WORDS=(restamp ex); COMP_CWORD=1; _restamp restamp ex restamp; echo \"${{COMPREPLY[@]}}\""
     );
     assert_eq!(run(Command::new("bash").args(["-c", &complete])).ok(), "explain\n");
+}
+
+fn in_a_pod_a_kubeconfig_comes_before_the_service_account() {
+    let (lab, home) = (lab(), scratch("home"));
+    lab.deploy(&deployment("web").auto());
+    std::fs::create_dir(home.join(".kube")).unwrap();
+    std::fs::copy(lab.plane.kubeconfig("admin"), home.join(".kube/config")).unwrap();
+    let pod = [("KUBERNETES_SERVICE_HOST", "127.0.0.1"), ("KUBERNETES_SERVICE_PORT", "1")];
+    let status = run(lab.restamp_command(&["status"]).env_remove("KUBECONFIG").env("HOME", home).envs(pod));
+    assert!(status.ok().contains("Deployment/web"));
+}
+
+fn a_terminal_gets_colour_unless_no_color_is_set() {
+    let lab = lab();
+    held(&lab, "2", &json!({}));
+    let status = format!("{} status -n {}", binary().display(), lab.namespace);
+    let on_a_terminal = |no_color| {
+        run(lab.plane.aim(&mut tool("script")).env("NO_COLOR", no_color).args(["-qec", &status, "/dev/null"])).ok()
+    };
+    let outputs = [on_a_terminal(""), on_a_terminal("1"), lab.restamp(&["status"]).ok()];
+    assert!(outputs.iter().all(|output| output.contains("awaiting-approval")), "{outputs:?}");
+    assert_eq!(outputs.map(|output| output.contains('\x1b')), [true, false, false]);
 }

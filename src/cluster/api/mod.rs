@@ -43,7 +43,7 @@ impl Connection {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         let config = match &self.kubeconfig {
             Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await,
-            None if self.context.is_none() && is_in_pod() => return Ok(Config::incluster()?),
+            None if self.context.is_none() && is_in_pod() && !has_kubeconfig() => return Ok(Config::incluster()?),
             None => Config::from_kubeconfig(&options).await,
         };
         Ok(config?)
@@ -51,7 +51,12 @@ impl Connection {
 }
 
 fn is_in_pod() -> bool {
-    std::env::var_os("KUBECONFIG").is_none() && std::env::var_os("KUBERNETES_SERVICE_HOST").is_some()
+    std::env::var_os("KUBERNETES_SERVICE_HOST").is_some()
+}
+
+fn has_kubeconfig() -> bool {
+    std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty())
+        || std::env::home_dir().is_some_and(|home| home.join(".kube/config").exists())
 }
 
 #[derive(Clone)]
