@@ -74,6 +74,7 @@ fn reloaders_command_line_runs_with_its_meaning() {
     let left = [
         reader("replaced-key", AUTO, "true"),
         deployment("hidden").with("my.io/s", "hidden"),
+        reader("gathers", "my.io/auto", "true").with("my.io/pause", "1h"),
         rollout("off").with("my.io/auto", "true").reads("secret/db"),
     ];
     let left = left.map(|manifest| lab.deploy(&manifest));
@@ -83,7 +84,8 @@ fn reloaders_command_line_runs_with_its_meaning() {
     write("2");
     lab.set("secret/later", "1");
     lab.expect_all(&followed.iter().chain([&comes]).map(|workload| (workload.as_str(), 1)).collect::<Vec<_>>());
-    assert_eq!(left.map(|workload| lab.rollouts(&workload)), [0; 3]);
+    assert_eq!(left.map(|workload| lab.rollouts(&workload)), [0; 4]);
+    lab.await_mark("deployment/gathers", "pending", "pause-period");
     let by_namespace =
         format!("reloader_reload_executed_total_by_namespace{{success=\"true\",namespace=\"{}\"}}", lab.namespace);
     assert_eq!(restamp.metric(&by_namespace), restamp.metric("restamp_restarts_total"));
@@ -278,7 +280,7 @@ reloader:
   podMonitor: {enabled: true}
   deployment:
     replicas: 1
-    resources: {limits: {memory: 512Mi}}
+    resources: {requests: {memory: 512Mi}}
     env: {open: {ALERT_ON_RELOAD: true}, secret: {ALERT_WEBHOOK_URL: "https://hooks.test/hunter2"}}
 "#;
     std::fs::write(&file, theirs).unwrap();
@@ -286,6 +288,7 @@ reloader:
     for note in [
         "image was not carried over",
         "reloader.podMonitor was not carried over",
+        "reloader.deployment.resources was not carried over",
         "isArgoRollouts is not needed",
         "put ALERT_WEBHOOK_URL into a Secret",
     ] {

@@ -4,15 +4,14 @@ use serde_json::{Map, Value, json};
 
 use super::json::Lenient;
 
-/// Values that mean the same under another name.
-const RENAMED: [(&str, &str); 17] = [
+/// Values that mean the same under another name. Resources do not: a request for Reloader may exceed our limit.
+const RENAMED: [(&str, &str); 16] = [
     ("autoReloadAll", "follow.all"),
     ("enableCSIIntegration", "follow.csi"),
     ("custom_annotations", "follow.reloaderAnnotations"),
     ("namespaceSelector", "scope.namespaceSelector"),
     ("resourceLabelSelector", "scope.sourceSelector"),
     ("logFormat", "log.format"),
-    ("deployment.resources", "resources"),
     ("deployment.nodeSelector", "nodeSelector"),
     ("deployment.tolerations", "tolerations"),
     ("deployment.affinity", "affinity"),
