@@ -26,6 +26,13 @@ pub fn hides<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> bool {
 
 pub fn read(kind: &Kind, object: &Value) -> Declared {
     let mut reader = Reader { object, template: object.at(kind.template), declared: Declared::default() };
+    // These three keep restarts back, so to go on without one would defy the owner. They come first,
+    // since only so many problems are kept.
+    let trigger = reader.value(TRIGGER, str::parse);
+    let window = reader.value(WINDOW, str::parse).map(Arc::new);
+    let min_interval = reader.value(MIN_INTERVAL, value::duration);
+    let unreadable = reader.declared.problems.first().map(|problem| problem.message.clone());
+
     reader.declared.disabled = reader.value(ENABLED, value::boolean) == Some(false);
     reader.declared.rerun = reader.value(RERUN, value::boolean);
     let auto = reader.value(AUTO, value::boolean);
@@ -38,16 +45,11 @@ pub fn read(kind: &Kind, object: &Value) -> Declared {
     reader.declared.interest.rules.extend(listed);
     reader.declared.interest.ignored = reader.list(IGNORE);
 
-    // These three keep restarts back, so to go on without one would defy the owner.
-    let earlier = reader.declared.problems.len();
-    let trigger = reader.value(TRIGGER, str::parse);
-    let window = reader.value(WINDOW, str::parse).map(Arc::new);
-    let min_interval = reader.value(MIN_INTERVAL, value::duration);
     let settings = Settings {
         trigger,
         window,
         min_interval,
-        unreadable: reader.declared.problems.get(earlier).map(|problem| problem.message.clone()),
+        unreadable,
         gather: None,
         settle: reader.value(SETTLE, value::duration),
         during_rollout: reader.value(DURING_ROLLOUT, str::parse),
