@@ -19,9 +19,17 @@ jobs:
       - name: Run every check, as root for the node test
         run: sudo env "PATH=$PATH" "HOME=$HOME" PULL_BUILDER=1 bash .ci/run
 
+  oldest-kubernetes:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install 1.95 && rustup default 1.95
+      - run: sudo env "PATH=$PATH" "HOME=$HOME" KUBERNETES_VERSION=1.30.3 make test
+
   build:
     if: github.ref_type == 'tag'
-    needs: check
+    needs: [check, oldest-kubernetes]
     strategy:
       matrix:
         include:
