@@ -31,6 +31,7 @@ scenarios![needs REAL => [
     a_change_mid_canary_while_scaling_ends_on_current_config,
     reverting_the_config_is_a_fast_rollback,
     an_aborted_release_stays_aborted_unless_it_was_config_alone,
+    orphaned_pods_are_taken_over_as_they_run,
 ]];
 
 const REPLICAS: u32 = 4;
@@ -267,4 +268,16 @@ fn an_aborted_release_stays_aborted_unless_it_was_config_alone() {
         lab.expect_only(WEB, 3);
         assert_eq!(case.status()["abort"], true);
     });
+}
+
+fn orphaned_pods_are_taken_over_as_they_run() {
+    let (lab, manifest) = (Lab::new(&CLUSTER.0), rollout("web").reads("secret/db"));
+    lab.set("secret/db", "1");
+    let pods = lab.pod_uids(&lab.deploy(&manifest));
+    lab.kubectl(&["delete", WEB, "--cascade=orphan"]).ok();
+    lab.create(&manifest.auto()).warns("took the orphaned pods over");
+    lab.expect(WEB, 0);
+    assert_eq!(lab.pod_uids(WEB), pods);
+    lab.set("secret/db", "2");
+    lab.expect(WEB, 1);
 }

@@ -5,10 +5,11 @@ use serde_json::{Value, json};
 
 use crate::{
     harness::{
-        control_plane::SYSTEM,
+        control_plane::{ControlPlane, SYSTEM},
         kubelet::{BROKEN, READY_AFTER},
         lab::Lab,
         manifest::{Manifest, daemon_set, deployment, rollout, stateful_set},
+        restamp::Restamp,
         text, wait_until,
     },
     stage::{lab, private},
@@ -30,6 +31,8 @@ scenarios![[
     flags_set_the_defaults_and_holds_survive_kill_9,
     the_cap_lets_a_few_go_at_a_time,
     three_stuck_rollouts_hold_the_other_consumers,
+    a_later_release_is_not_taken_for_the_last_restart,
+    restart_at_waits_for_the_rollouts_controller,
 ]];
 
 fn web() -> Manifest {
@@ -400,4 +403,50 @@ fn three_stuck_rollouts_hold_the_other_consumers() {
     lab.expect_all(
         &workloads.iter().map(|w| (w.as_str(), if spared.contains(&w) { 1 } else { 2 })).collect::<Vec<_>>(),
     );
+}
+
+fn a_later_release_is_not_taken_for_the_last_restart() {
+    let lab = private();
+    let flags = ["--max-concurrent-rollouts=1"];
+    let mut restamp = lab.start(&flags);
+    let workloads = consumers(&lab, 4, |manifest| manifest);
+    lab.set("secret/tls", "2");
+    lab.expect_all(&workloads.iter().map(|workload| (workload.as_str(), 1)).collect::<Vec<_>>());
+    let (bystander, failing) = workloads.split_first().unwrap();
+    for workload in failing {
+        let never_ready = json!({"metadata": {"annotations": {READY_AFTER: "3600"}}});
+        lab.patch(workload, &json!({"spec": {"progressDeadlineSeconds": 1, "template": never_ready}}));
+        wait_until("the release to fail", || lab.get(workload).to_string().contains("ProgressDeadlineExceeded"));
+    }
+    lab.barrier();
+    let age = |restamp: &Restamp| restamp.metric("restamp_old_config_age_seconds{");
+    assert_eq!(age(&restamp), 0.0, "every pod has today's config");
+    assert_eq!(lab.events(&failing[0]).concat().matches("Restarted").count(), 1);
+
+    for workload in failing {
+        lab.annotate(workload, "trigger", "manual");
+    }
+    restamp.process.kill();
+    let restamp = lab.start(&flags);
+    let changed = Timestamp::now();
+    lab.set("secret/tls", "3");
+    lab.expect(bystander, 2);
+    wait_until("the age of the held change", || age(&restamp) >= 2.0);
+    let held = restamp.metric(r#"restamp_old_config_age_seconds{state="awaiting-approval"}"#);
+    assert!((2.0..=changed.duration_until(Timestamp::now()).as_secs_f64() + 1.0).contains(&held), "{held}");
+}
+
+fn restart_at_waits_for_the_rollouts_controller() {
+    let lab = Lab::new(&ControlPlane::start().into());
+    lab.plane.define("argoproj.io/v1alpha1", "Rollout", &json!({"status": {}}));
+    let _restamp = Restamp::start(&lab.plane, &[]);
+    lab.set("secret/db", "1");
+    lab.create(&rollout("web").auto().set("trigger", "restart-at").reads("secret/db"));
+    lab.set("secret/db", "2");
+    assert_held(&lab, "rollout/web", "unobserved");
+    assert_eq!(lab.get("rollout/web")["spec"]["restartAt"], Value::Null);
+
+    lab.patch("rollout/web/status", &json!({"status": {"observedGeneration": "1"}}));
+    wait_until("the restart", || lab.get("rollout/web")["spec"]["restartAt"].is_string());
+    lab.await_no_mark("rollout/web", "pending");
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     harness::{
-        api::{APPLY, location},
+        api::{APPLY, location, path},
         chart::{self, find, render, template},
         control_plane::SYSTEM,
         documents,
@@ -162,8 +162,10 @@ fn cleanup_waits_for_the_uninstall_and_restarts_nothing() {
     let before = snapshot();
 
     assert!(lab.restamp(&["cleanup"]).stderr.contains("restamp is running as"));
-    restamp.process.signal("TERM");
-    assert_eq!(restamp.process.exit_code(), Some(0));
+    // An uninstall takes the Role first, so the Lease is not released.
+    restamp.process.kill();
+    assert!(Lab::new(&lab.plane).restamp(&["cleanup"]).stderr.contains("nothing has restamp's marks"));
+    lab.plane.api.delete(&path(SYSTEM, "lease/restamp")).ok();
     for flags in [&[][..], &["--webhook=false"]] {
         let _restamp = lab.start(flags);
         assert!(lab.restamp(&["cleanup"]).stderr.contains("came back"));

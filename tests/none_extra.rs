@@ -1,5 +1,6 @@
 //! Promise 2: nothing but a change to followed data restarts pods.
 
+use jiff::Timestamp;
 use serde_json::json;
 
 use crate::{
@@ -29,6 +30,7 @@ scenarios![[
     a_change_reverted_within_the_settle_time_restarts_nothing,
     reverting_the_config_finds_the_old_replica_set,
     a_restored_or_copied_workload_restarts_nothing,
+    orphaned_pods_stay_unless_their_config_has_changed,
     installing_upgrading_and_removing_restamp_restart_nothing,
     a_failover_restarts_nothing_but_the_change_in_flight,
     a_key_deleted_while_restamp_runs_is_restored,
@@ -269,6 +271,42 @@ fn a_restored_or_copied_workload_restarts_nothing() {
         assert_eq!(lab.stamp(&web), stamp);
     }
     elsewhere.await_event(&web, "Warning Rebased");
+}
+
+/// The usual way to change an immutable field, such as a StatefulSet's volume claims.
+fn orphaned_pods_stay_unless_their_config_has_changed() {
+    let lab = lab();
+    lab.set("secret/db", "1");
+    let manifests = [deployment("a"), stateful_set("b"), daemon_set("c")].map(|manifest| manifest.reads("secret/db"));
+    let workloads = manifests.each_ref().map(|manifest| lab.deploy(manifest));
+    let recreate = |meanwhile: &dyn Fn()| {
+        for workload in &workloads {
+            lab.kubectl(&["delete", workload, "--cascade=orphan"]).ok();
+        }
+        meanwhile();
+        manifests.clone().map(|manifest| lab.create(&manifest.auto()))
+    };
+    let pods = || workloads.each_ref().map(|workload| lab.pod_uids(workload));
+    let before = pods();
+    for reply in recreate(&|| {}) {
+        reply.warns("took the orphaned pods over");
+    }
+    expect_each(&lab, &workloads, 0);
+    assert_eq!(pods(), before);
+
+    let second = Timestamp::now().as_second();
+    recreate(&|| {
+        wait_until("the next second", || Timestamp::now().as_second() > second);
+        lab.set("secret/db", "2");
+    });
+    // A DaemonSet takes pods of its own template generation for current, whatever the template says.
+    expect_each(&lab, &workloads[..2], 1);
+    lab.expect_only(&workloads[2], 1);
+
+    let before = pods();
+    assert!(recreate(&|| {}).iter().all(|reply| reply.warnings.is_empty()));
+    expect_each(&lab, &workloads[..2], 1);
+    assert_eq!(pods()[..2], before[..2]);
 }
 
 fn installing_upgrading_and_removing_restamp_restart_nothing() {

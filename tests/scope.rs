@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     harness::{
-        api::location,
+        api::{Api, location},
         chart,
         control_plane::RESTAMP_USER,
         lab::Lab,
@@ -12,12 +12,16 @@ use crate::{
         restamp::Restamp,
         text, wait_until,
     },
-    stage::private,
+    stage::{lab, private},
 };
 
 scenarios![
-    needs &["helm4"] => [a_namespaced_install_makes_no_cluster_wide_request, without_secrets_and_other_kinds_none_is_asked_for],
-    [selectors_bind_the_webhook_and_the_controller_alike],
+    needs &["helm4"] => [
+        a_namespaced_install_makes_no_cluster_wide_request,
+        without_secrets_and_other_kinds_none_is_asked_for,
+        a_namespace_admin_can_install_it,
+    ],
+    [selectors_bind_the_webhook_and_the_controller_alike, a_namespace_that_refuses_holds_up_no_other],
 ];
 
 /// Runs restamp as a user that has the rendered roles and nothing else.
@@ -76,6 +80,49 @@ fn a_namespaced_install_makes_no_cluster_wide_request() {
     });
 }
 
+/// Nobody can grant a right that they lack.
+fn a_namespace_admin_can_install_it() {
+    let lab = lab();
+    for part in ["admin", "edit", "view"] {
+        let role = format!("--clusterrole=system:aggregate-to-{part}");
+        lab.kubectl(&["create", "rolebinding", part, &role, "--user=tenant"]).ok();
+    }
+    let scope =
+        json!({"namespaces": [lab.namespace], "ignoredKinds": ["podtemplates", "deploymentconfigs", "rollouts"]});
+    let values = json!({"namespaceOverride": lab.namespace, "scope": scope, "webhook": {"enabled": false}});
+    let admin = Api::from_kubeconfig(&lab.plane.kubeconfig("tenant"));
+    wait_until("the rights", || admin.get(&lab.path("pod")).is_ok());
+    for object in chart::render(&values) {
+        admin.create("", &object).ok();
+    }
+}
+
+/// As one does that has been deleted, and its Role with it.
+fn a_namespace_that_refuses_holds_up_no_other() {
+    let a = private();
+    let [b, system] = [(); 2].map(|()| Lab::new(&a.plane));
+    let everything = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]);
+    let grant = |namespace: &str| a.plane.grant("confined", Some(namespace), "everything", &everything);
+    let namespaces = format!("--namespaces={},{}", a.namespace, b.namespace);
+    let own = format!("--system-namespace={}", system.namespace);
+    grant(&system.namespace);
+    let restamp =
+        Restamp::spawn(&a.plane.kubeconfig("confined"), &[&namespaces, &own, "--webhook=false", "--leader-elect"]);
+    restamp.await_log("grant that in RBAC");
+    assert_eq!(restamp.http("/readyz").unwrap().0, 503);
+    assert!(restamp.metric("restamp_leader ") < 1.0, "it leads, and sees nothing");
+
+    for lab in [&*a, &b] {
+        lab.set("secret/db", "1");
+        let web = lab.deploy(&deployment("web").auto().reads("secret/db"));
+        grant(&lab.namespace);
+        restamp.await_ready();
+        lab.await_mark(&web, "applied", "");
+        lab.set("secret/db", "2");
+        lab.expect(&web, 1);
+    }
+}
+
 fn without_secrets_and_other_kinds_none_is_asked_for() {
     let lab = private();
     let kinds = ["statefulsets", "daemonsets", "rollouts", "podtemplates"];
@@ -85,6 +132,11 @@ fn without_secrets_and_other_kinds_none_is_asked_for() {
         let [web, db] = [deployment("web"), stateful_set("db")]
             .map(|m| lab.deploy(&m.auto().reads("secret/db").reads("configmap/app")));
         assert!(!lab.await_mark(&web, "applied", "configmap/app").contains("secret/"));
+        let story = lab.restamp(&["explain", &web]).ok();
+        assert!(
+            story.lines().any(|line| line.contains("secret/db") && line.contains("outside restamp's scope")),
+            "{story}"
+        );
         lab.set("secret/db", "2");
         lab.set("configmap/app", "2");
         wait_until("the restart", || lab.values(&web, "configmap/app") == ["2", "2"]);

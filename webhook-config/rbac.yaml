@@ -37,7 +37,7 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get, list, create]
-  # On adoption: whether a source is newer than the newest revision.
+  # On adoption or creation: whether a source is newer than the revision that runs.
   - apiGroups: [apps]
     resources: [controllerrevisions]
     verbs: [list]

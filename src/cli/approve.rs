@@ -13,7 +13,10 @@ use super::{
 };
 use crate::{
     cluster::api::Path,
-    model::{annotation::APPROVED, group::Group, hold::BLOCKED, pending::Pending, policy::value, state::State},
+    model::{
+        annotation::APPROVED, group::Group, hold::BLOCKED, pending::Pending, policy::value, record::Restart,
+        state::State, status::Progress,
+    },
 };
 
 const POLL: Duration = Duration::from_millis(500);
@@ -34,7 +37,8 @@ pub struct Arguments {
 }
 
 pub async fn run(lens: &Lens, arguments: &Arguments) -> anyhow::Result<()> {
-    let find = async || lens.find(&arguments.workload, arguments.namespace.resolve(lens), &mut Unseen::default()).await;
+    let find =
+        async || lens.find(&arguments.workload, arguments.namespace.resolve(&lens.api), &mut Unseen::default()).await;
     let (named, group) = find().await?;
     let id = &named.id;
     let approved =
@@ -42,7 +46,7 @@ pub async fn run(lens: &Lens, arguments: &Arguments) -> anyhow::Result<()> {
     if approved.hold == BLOCKED {
         bail!("an approval cannot help {id}: {}", approved.reason);
     }
-    lens.merge(Path::of(id), &json!({"metadata": {"annotations": {APPROVED: approved.hash}}})).await?;
+    lens.api.merge(Path::of(id), &json!({"metadata": {"annotations": {APPROVED: approved.hash}}})).await?;
     print(format!("{id}: approved {} ({})", approved.hash, approved.change))?;
     if !arguments.wait {
         return Ok(());
@@ -52,19 +56,20 @@ pub async fn run(lens: &Lens, arguments: &Arguments) -> anyhow::Result<()> {
     let follow = async {
         loop {
             let (_, now) = find().await?;
-            let has_begun = now.last_restart() != group.last_restart();
-            let (progress, is_over) = match (pending(&now), has_begun, State::of(&now).0) {
+            let has_begun = now.last_restart().map(Restart::identity) != group.last_restart().map(Restart::identity);
+            let (progress, is_over) = match (pending(&now), has_begun, now.progress()) {
                 (Some(later), false, _) if later.hash != approved.hash => {
                     bail!("{id} changed again and was not restarted: {}", later.change)
                 }
                 (Some(_), false, _) => ("waiting for restamp".to_owned(), false),
                 (None, false, _) => bail!("{id} was not restarted: the change is no longer pending"),
-                (_, true, State::Failed) => bail!("the rollout of {id} has failed; see `restamp explain {id}`"),
-                (_, true, State::Rolling) => (format!("rolling: {}", pods(&now)), false),
-                (_, true, state @ (State::AwaitingPromotion | State::AwaitingDeletion)) => {
-                    (format!("restarted, and {state}"), true)
+                (_, true, Progress::Failed) => bail!("the rollout of {id} has failed; see `restamp explain {id}`"),
+                (_, true, Progress::Rolling) => (format!("rolling: {}", pods(&now)), false),
+                (_, true, Progress::AwaitingPromotion) => {
+                    (format!("restarted, and {}", State::AwaitingPromotion), true)
                 }
-                (_, true, _) => ("restarted".to_owned(), true),
+                (_, true, Progress::AwaitingDeletion) => (format!("restarted, and {}", State::AwaitingDeletion), true),
+                (_, true, Progress::Complete) => ("restarted".to_owned(), true),
             };
             if progress != shown {
                 print(format!("{id}: {progress}"))?;

@@ -31,20 +31,22 @@ pub struct Arguments {
 pub async fn run(lens: &Lens, arguments: &Arguments) -> anyhow::Result<()> {
     const ADVICE: &str = "and would adopt everything again; uninstall it first";
     let mut unseen = Unseen::default();
-    let holder = unseen.allow("restamp's Lease", lease::holder(lens, &arguments.system.name).await)?.flatten();
-    if let Some(holder) = holder.filter(|_| !arguments.dry_run) {
+    if !arguments.dry_run
+        && let Some(holder) =
+            unseen.allow("restamp's Lease", lease::holder(&lens.api, &arguments.system.name).await)?.flatten()
+    {
         bail!("restamp is running as {holder}, {ADVICE}");
     }
     let mut marked: Vec<Arc<Workload>> = Vec::new();
     for &kind in &lens.kinds {
         let keep = |workload: Arc<Workload>, _: &_| marked.extend(is_marked(&workload).then_some(workload));
-        lens.each(kind, arguments.namespaces.resolve(lens), &mut unseen, keep).await?;
+        lens.each(kind, arguments.namespaces.resolve(&lens.api), &mut unseen, keep).await?;
     }
 
     for (index, workload) in marked.iter().enumerate() {
         let Workload { id, marks, layout, uid, .. } = &**workload;
         if !arguments.dry_run {
-            lens.patch(Path::of(id), &marks.conditional_patch(&marks.opted_out(), id.kind, *layout, uid)).await?;
+            lens.api.patch(Path::of(id), &marks.conditional_patch(&marks.opted_out(), id.kind, *layout, uid)).await?;
         }
         if index == 0 && !arguments.dry_run {
             tokio::time::sleep(READOPTION).await;
@@ -56,7 +58,10 @@ pub async fn run(lens: &Lens, arguments: &Arguments) -> anyhow::Result<()> {
     }
     unseen.report();
     if marked.is_empty() {
-        eprintln!("nothing has restamp's marks in {}", arguments.namespaces.resolve(lens).unwrap_or("any namespace"));
+        eprintln!(
+            "nothing has restamp's marks in {}",
+            arguments.namespaces.resolve(&lens.api).unwrap_or("any namespace")
+        );
     }
     Ok(())
 }

@@ -52,7 +52,7 @@ struct Look {
 
 pub async fn run(lens: &Lens, arguments: &Arguments) -> anyhow::Result<()> {
     let mut unseen = Unseen::default();
-    let (named, group) = lens.find(&arguments.workload, arguments.namespace.resolve(lens), &mut unseen).await?;
+    let (named, group) = lens.find(&arguments.workload, arguments.namespace.resolve(&lens.api), &mut unseen).await?;
     let mut lines = vec![("Workload", format!("{} in {}", named.id, named.id.namespace))];
     if !group.referrers.is_empty() {
         let referrers = list(group.referrers.iter().map(|referrer| &referrer.id));
@@ -88,7 +88,7 @@ async fn look(lens: &Lens, group: &Group, policy: &Policy, system: &str, unseen:
     let namespace = &*group.holder.id.namespace;
     let (mut catalog, mut unreadable) = (BTreeMap::new(), Vec::new());
     for kind in SourceKind::CORE {
-        let listed = lens.list(Resource::source(kind).within(Some(namespace)), Query::METADATA, |object| {
+        let listed = lens.api.list(Resource::source(kind).within(Some(namespace)), Query::METADATA, |object| {
             let source = object.text("metadata.name").and_then(|name| SourceRef::new(kind, name));
             catalog
                 .extend(source.map(|source| (source, policy::visibility(&lens.dialect, |key| object.annotation(key)))));
@@ -100,7 +100,7 @@ async fn look(lens: &Lens, group: &Group, policy: &Policy, system: &str, unseen:
     let (scope, mut fetched) = (Scope { dialect: lens.dialect, ..Scope::default() }, Vec::new());
     for source in Wanted::of(group, policy, &catalog).sources {
         let found = unseen
-            .allow(Resource::source(source.kind), fetch(lens, &scope, namespace, &source).await)?
+            .allow(Resource::source(source.kind), fetch(&lens.api, &scope, namespace, &source).await)?
             .map(|snapshot| snapshot.source);
         unreadable.extend(found.is_none().then_some(source.kind));
         // Taken as present, so that it is listed with the annotation that asks for it.
@@ -109,7 +109,7 @@ async fn look(lens: &Lens, group: &Group, policy: &Policy, system: &str, unseen:
         fetched.push((source, found.unwrap_or_else(assumed)));
     }
     let reading = Reading::new(group, policy, &fetched);
-    let key = unseen.allow("restamp's key", kept::read::<Key>(lens, system).await)?.flatten();
+    let key = unseen.allow("restamp's key", kept::read::<Key>(&lens.api, system).await)?.flatten();
     let is_whole = reading.0.keys().all(|source| !unreadable.contains(&source.kind));
     let decision = key.filter(|_| is_whole).and_then(|key| Decision::new(group, policy, &reading, &key).ok());
     Ok(Look { reading, unreadable, decision })
@@ -122,6 +122,7 @@ fn follows(group: &Group, look: &Look) -> Vec<String> {
         let condition = match (&observed.found, &look.decision) {
             _ if look.unreadable.contains(&source.kind) => is_recorded.then_some("")?,
             (None, _) if observed.followed.need == Need::Incidental => return None,
+            _ if !is_recorded => "not in the record: just added, or outside restamp's scope",
             (None, _) => "absent",
             (_, Some(decision)) if decision.changed.contains(source) => "changed",
             _ => "",
@@ -138,7 +139,7 @@ fn follows(group: &Group, look: &Look) -> Vec<String> {
 }
 
 fn story(group: &Group, look: &Look) -> Vec<(&'static str, String)> {
-    let (state, _) = State::of(group);
+    let (state, _) = State::of(group, Timestamp::now());
     let last = group.last_restart().map_or_else(
         || "none so far".to_owned(),
         |last| {

@@ -26,7 +26,7 @@ pub struct Arguments {
 }
 
 pub async fn run(lens: &Lens, arguments: &Arguments) -> anyhow::Result<()> {
-    let (namespace, mut unseen) = (arguments.namespace.resolve(lens), Unseen::default());
+    let (namespace, mut unseen) = (arguments.namespace.resolve(&lens.api), Unseen::default());
     let mut managed = BTreeMap::new();
     let note = |workload: &Workload, object: &_| drop(managed.insert(workload.id.clone(), Managed::of(object)));
     let mut groups = lens.groups(Some(namespace), &mut unseen, note).await?;

@@ -51,14 +51,6 @@ pub struct Lens {
     pub dialect: Dialect,
 }
 
-impl std::ops::Deref for Lens {
-    type Target = Api;
-
-    fn deref(&self) -> &Api {
-        &self.api
-    }
-}
-
 impl Lens {
     /// restamp's flags are out of sight here. A record on a workload that has not opted in shows
     /// that they opt it in.
@@ -71,7 +63,7 @@ impl Lens {
     }
 
     pub async fn workload(&self, id: &WorkloadId) -> api::Result<Option<Arc<Workload>>> {
-        Ok(self.get(Path::of(id)).await?.and_then(|object| self.view(id.kind, &object)))
+        Ok(self.api.get(Path::of(id)).await?.and_then(|object| self.view(id.kind, &object)))
     }
 
     /// The workload itself, and the group that it restarts with.
@@ -108,13 +100,13 @@ impl Lens {
         mut each: impl FnMut(Arc<Workload>, &Value),
     ) -> anyhow::Result<()> {
         let resource = Resource::workload(kind);
-        let listed = self.list(resource.within(namespace), Query::default(), |object| {
+        let listed = self.api.list(resource.within(namespace), Query::default(), |object| {
             self.view(kind, object).into_iter().for_each(|workload| each(workload, object));
         });
         match listed.await {
             Err(error) if error.is_not_found() => Ok(()),
             // RBAC answers before the API server looks whether there is such a kind.
-            Err(error) if error.is_forbidden() && kind.custom && !self.serves(resource).await? => Ok(()),
+            Err(error) if error.is_forbidden() && kind.custom && !self.api.serves(resource).await? => Ok(()),
             result => unseen.allow(resource, result).map(drop),
         }
     }

@@ -42,7 +42,7 @@ pub fn convert(file: &FilePath, arguments: &Arguments) -> anyhow::Result<()> {
 }
 
 pub async fn run(lens: &Lens, arguments: &Arguments) -> anyhow::Result<()> {
-    let (namespace, mut unseen, mut found) = (arguments.namespaces.resolve(lens), Unseen::default(), Vec::new());
+    let (namespace, mut unseen, mut found) = (arguments.namespaces.resolve(&lens.api), Unseen::default(), Vec::new());
     let note = |workload: &Workload, object: &Value| {
         found.extend(Finding::of(workload, object, &lens.dialect).map(|finding| (workload.clone(), finding)));
     };
@@ -52,8 +52,11 @@ pub async fn run(lens: &Lens, arguments: &Arguments) -> anyhow::Result<()> {
 
     let mut failures = Vec::new();
     for (workload, finding) in &found {
-        let released =
-            if arguments.apply && !finding.stuck.is_empty() { release(lens, workload, finding).await } else { Ok(()) };
+        let released = if arguments.apply && !finding.stuck.is_empty() {
+            release(&lens.api, workload, finding).await
+        } else {
+            Ok(())
+        };
         if arguments.output.is_none() {
             print(format!(
                 "{} in {} ({})",

@@ -21,7 +21,7 @@ use crate::{
         kept::Kept,
         key::random,
         lease::Lease,
-        watch::Watcher,
+        watch::{Synced, Watcher},
     },
     controller::{Controller, queue::Queue, shadows::Shadows},
     model::{digest::Key, policy::Defaults, state::State},
@@ -109,19 +109,10 @@ pub async fn run(mut options: Options, connection: &Connection, vocabulary: &Voc
     let identity = identity()?;
     let mut lease = options.leader_elect.then(|| Lease::new(api, metrics.clone(), system_namespace, identity));
     info!(version = env!("CARGO_PKG_VERSION"), "restamp is starting");
-    let lead = async {
-        loop {
-            match &mut lease {
-                Some(lease) => lease.lead(Box::pin(replica.lead(&controller))).await,
-                None => replica.lead(&controller).await,
-            }
-            metrics.set_leader(false);
-        }
-    };
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
-        () = lead => {}
+        () = replica.contend(lease.as_mut(), &controller) => {}
         Some(ended) = servers.join_next() => ended?.context("a server stopped")?,
     }
 
@@ -149,6 +140,19 @@ pub async fn run(mut options: Options, connection: &Connection, vocabulary: &Voc
 }
 
 impl Replica {
+    /// Leads whenever it has the Lease or, with none, always.
+    async fn contend(&self, mut lease: Option<&mut Lease>, controller: &Controller) {
+        // A replica that cannot see the cluster must not keep the Lease from one that can.
+        self.cluster.everything().wait_until(Synced::is_usable).await;
+        loop {
+            match &mut lease {
+                Some(lease) => lease.lead(Box::pin(self.lead(controller))).await,
+                None => self.lead(controller).await,
+            }
+            self.metrics.set_leader(false);
+        }
+    }
+
     /// Everything that writes. It runs until it is dropped.
     async fn lead(&self, controller: &Controller) {
         self.metrics.set_leader(true);
@@ -167,14 +171,16 @@ impl endpoints::Observed for Replica {
             .workloads
             .groups()
             .filter(|group| self.cluster.namespaces.in_scope(&group.holder.id.namespace));
-        let states = groups.filter(|group| group.policy(&self.defaults).is_some()).map(|group| State::of(&group));
+        let states = groups
+            .filter(|group| group.policy(&self.defaults).is_some())
+            .map(|group| State::of(&group, Timestamp::now()));
         self.metrics.encode(states, self.trust.as_ref().and_then(|trust| trust.serving.expires()))
     }
 
     fn readiness(&self) -> Result<(), &'static str> {
         if self.stopping.is_cancelled() {
             Err("stopping")
-        } else if !self.cluster.everything().is_done() {
+        } else if !self.cluster.everything().is_usable() {
             Err("listing workloads and sources")
         } else if self.key.get().is_none() {
             Err("waiting for the leader to make the key")

@@ -61,7 +61,7 @@ struct Report<'a> {
 }
 
 pub async fn run(lens: &Lens, arguments: &Arguments) -> anyhow::Result<()> {
-    let namespace = arguments.namespaces.resolve(lens);
+    let namespace = arguments.namespaces.resolve(&lens.api);
     let changed = Arc::new(Notify::new());
     if arguments.watch {
         watch(lens, namespace, &changed);
@@ -118,7 +118,7 @@ fn rows(group: &Group) -> Vec<Row> {
         target: None,
         trigger: policy.trigger.as_str(),
         sources: record.iter().flat_map(|record| record.sources.keys().cloned()).collect(),
-        state: State::of(group).0,
+        state: State::of(group, Timestamp::now()).0,
         pending: Pending::parse(holder.marks.pending.as_deref()),
         last_restart: record.and_then(|record| record.last).map(|last| LastRestart { at: last.at, cause: last.cause }),
     };

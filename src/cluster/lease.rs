@@ -18,12 +18,19 @@ const DURATION: Duration = Duration::from_secs(15);
 const TERM: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(2);
 
-/// Who holds the Lease, if somebody has renewed it lately.
+/// Who holds the Lease, if anybody is seen to renew it. An uninstall takes the right to release it
+/// away first, so the last holder's name stays on it.
 pub async fn holder(api: &Api, namespace: &str) -> Result<Option<String>> {
-    let lease = api.get(Resource::LEASES.object(namespace, NAME)).await?.unwrap_or_default();
-    let renewed = lease.text("spec.renewTime").and_then(|time| time.parse().ok());
-    let is_held = renewed.is_some_and(|time| Timestamp::now().duration_since(time).unsigned_abs() < DURATION);
-    Ok(lease.text("spec.holderIdentity").filter(|holder| is_held && !holder.is_empty()).map(str::to_owned))
+    let (mut first, deadline) = (None, Instant::now() + TERM);
+    while Instant::now() < deadline {
+        let lease = api.get(Resource::LEASES.object(namespace, NAME)).await?.unwrap_or_default();
+        let Some(holder) = lease.text("spec.holderIdentity").filter(|holder| !holder.is_empty()) else { break };
+        if first.get_or_insert_with(|| lease.at("spec").clone()) != lease.at("spec") {
+            return Ok(Some(holder.to_owned()));
+        }
+        time::sleep(RETRY / 4).await;
+    }
+    Ok(None)
 }
 
 pub struct Lease {

@@ -1,4 +1,4 @@
-//! Kubernetes I/O. Every replica keeps the same picture of the cluster; only the leader writes.
+//! Kubernetes I/O. Every replica keeps the same picture of the cluster; only the leader acts on it.
 
 pub mod api;
 pub mod events;

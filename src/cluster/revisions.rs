@@ -1,28 +1,57 @@
-//! The two questions that take a look at a workload's revisions. Both are rare.
+//! The questions that take a look at a workload's revisions. All are rare.
 
 use jiff::Timestamp;
+use serde_json::Value;
 
 use super::api::{Api, Path, Query, Resource, Result};
-use crate::model::{group::Group, json::Lenient, kind::REPLICA_SET, template};
+use crate::model::{
+    admission::Orphan, annotation::STAMP, group::Group, json::Lenient, kind::REPLICA_SET, template,
+    workload::WorkloadId,
+};
 
 /// When the group's newest revision was made.
 pub async fn newest(api: &Api, group: &Group) -> Result<Option<Timestamp>> {
     let id = &group.holder.id;
-    let Some(revisions) = id.kind.revisions else { return Ok(None) };
     let Some(object) = api.get(Path::of(id)).await? else { return Ok(None) };
-    let labels = object.at(id.kind.template).pairs("metadata.labels").map(|(key, value)| format!("{key}={value}"));
-    let labels = labels.collect::<Vec<_>>().join(",");
-
     let mut newest = None;
-    let revisions = Resource::new("apps/v1", revisions).within(Some(&id.namespace));
-    api.list(revisions, Query { labels: Some(&labels), ..Query::METADATA }, |revision| {
+    each(api, id, object.at(id.kind.template), Query::METADATA, |revision| {
         let mut owners = revision.items("metadata.ownerReferences").iter().filter_map(|owner| owner.text("uid"));
         if owners.any(|uid| group.members().any(|member| member.uid == uid)) {
-            newest = newest.max(revision.text("metadata.creationTimestamp").and_then(|time| time.parse().ok()));
+            newest = newest.max(created(revision));
         }
     })
     .await?;
     Ok(newest)
+}
+
+/// Of the revisions that nothing owns and that a new workload with `template` will adopt, the one in use.
+pub async fn orphan(api: &Api, id: &WorkloadId, template: &Value) -> Result<Option<Orphan>> {
+    let mut in_use = (0, None);
+    each(api, id, template, Query::default(), |revision| {
+        // The last ControllerRevision, or the ReplicaSet with the most pods.
+        let (rank, template) = match revision.number("revision") {
+            Some(number) => (number, revision.at("data.spec.template")),
+            None => (revision.number("spec.replicas").unwrap_or(0), revision.at("spec.template")),
+        };
+        if rank > in_use.0 && !revision.items("metadata.ownerReferences").iter().any(|owner| owner.flag("controller")) {
+            let stamp = template.annotation(STAMP).map(str::to_owned);
+            in_use = (rank, created(revision).map(|created| Orphan { stamp, created }));
+        }
+    })
+    .await?;
+    Ok(in_use.1)
+}
+
+/// Hands over the revisions that have the labels of `template`.
+async fn each(api: &Api, id: &WorkloadId, template: &Value, query: Query<'_>, each: impl FnMut(&Value)) -> Result<()> {
+    let Some(revisions) = id.kind.revisions else { return Ok(()) };
+    let labels: Vec<_> = template.pairs("metadata.labels").map(|(key, value)| format!("{key}={value}")).collect();
+    let revisions = Resource::new("apps/v1", revisions).within(Some(&id.namespace));
+    api.list(revisions, Query { labels: Some(&labels.join(",")), ..query }, each).await
+}
+
+fn created(revision: &Value) -> Option<Timestamp> {
+    revision.text("metadata.creationTimestamp")?.parse().ok()
 }
 
 /// Whether every aborted revision in the group differs from the stable one in the stamp alone.

@@ -17,7 +17,8 @@ const FIRST_LIST: Duration = Duration::from_secs(10);
 impl Term<'_> {
     pub(super) async fn link(&self, rollout: &Arc<Workload>, target: &WorkloadId, memory: &mut Memory) -> Result<()> {
         let is_in_scope = self.cluster.scope.kinds.contains(&target.kind);
-        if is_in_scope && tokio::time::timeout(FIRST_LIST, self.cluster.watch_kind(target.kind).wait()).await.is_err() {
+        let first_list = async { self.cluster.watch_kind(target.kind).within(&target.namespace).wait().await };
+        if is_in_scope && tokio::time::timeout(FIRST_LIST, first_list).await.is_err() {
             return Err(Error::new("list", Resource::workload(target.kind), "no answer yet; see restamp's log"));
         }
         let group = self.group(target);

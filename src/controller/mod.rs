@@ -25,11 +25,9 @@ use crate::{
         group::Group,
         marks::Marks,
         notice::Notice,
-        pacing::{after, backoff},
+        pacing::backoff,
         policy::Defaults,
-        record::Restart,
         slots::Slots,
-        status::Progress,
         workload::{Workload, WorkloadId},
     },
     observe::metrics::Metrics,
@@ -79,7 +77,6 @@ impl Drop for Term<'_> {
 impl Controller {
     /// Runs until it is dropped. It spawns nothing, so no write is sent after that.
     pub async fn run(&self) {
-        self.cluster.everything().wait().await;
         self.key.wait().await;
         let term = Term { controller: self, slots: Mutex::new(self.slots_in_use()) };
         let queue = self.queue.open();
@@ -109,12 +106,7 @@ impl Controller {
     fn slots_in_use(&self) -> Slots {
         let (mut slots, now) = (Slots::new(self.max_concurrent_rollouts), Timestamp::now());
         for group in self.cluster.workloads.groups().take_while(|_| self.max_concurrent_rollouts.is_some()) {
-            // A pod that has failed since is no sign that the restart got stuck.
-            let has_old_pods = group.members().any(|member| {
-                member.status.updated < member.status.replicas || member.status.progress == Progress::Failed
-            });
-            let is_recent = |last: &Restart| now < after(last.at, group.holder.status.deadline);
-            if let Some(last) = group.last_restart().filter(|last| has_old_pods || is_recent(last)) {
+            if let Some(last) = group.restart_under_way(now) {
                 slots.take(&group, &last.cause, last.at);
                 slots.observe(&group, now);
             }

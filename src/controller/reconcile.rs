@@ -42,6 +42,10 @@ impl Term<'_> {
     /// Returns when to come back, if a watch may not say so.
     pub(super) async fn reconcile(&self, id: &WorkloadId, memory: &mut Memory) -> Result<Option<Timestamp>> {
         let cluster = &self.cluster;
+        // A namespace that refused at first is still being listed.
+        if !cluster.everything().within(&id.namespace).is_done() {
+            return Ok(Some(after(Timestamp::now(), WATCH_LAG)));
+        }
         let group = self.group(id).filter(|g| cluster.namespaces.in_scope(&id.namespace) && !g.holder.deleting);
         let policy = group.as_ref().and_then(|group| group.policy(&self.defaults));
         if let (Some(group), Some(policy)) = (&group, &policy) {

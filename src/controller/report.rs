@@ -17,7 +17,7 @@ use crate::{
         notice::{self, Notice, list},
         pending::Pending,
         plan::{Plan, Step},
-        record::Stored,
+        record::{Restart, Stored},
         rerun,
         status::{Progress, Spared},
         workload::Workload,
@@ -44,7 +44,7 @@ impl Term<'_> {
 
     pub(super) fn report_restart(&self, judged: &Judged, written: &Workload, via: Via, memory: &mut Memory) {
         let last = Stored::parse(written.marks.record.as_deref()).record().and_then(|record| record.last);
-        memory.announced = Some(fingerprint(&last));
+        memory.announced = Some(fingerprint(&last.map(Restart::identity)));
         let holder = &judged.group.holder;
         let how = match via {
             _ if self.shadows.is_some() => "this is a dry run, so nothing was restarted".to_owned(),
@@ -62,7 +62,7 @@ impl Term<'_> {
     /// here, from the record.
     pub(super) fn report_foreign_restart(&self, judged: &Judged, memory: &mut Memory) {
         let last = &judged.decision.rebased.last;
-        let announced = memory.announced.replace(fingerprint(last));
+        let announced = memory.announced.replace(fingerprint(&last.clone().map(Restart::identity)));
         if let Some(last) = last.as_ref().filter(|_| announced.is_some() && announced != memory.announced) {
             let change = notice::changes_to(&last.cause, &judged.reading, &memory.baseline);
             self.announce(judged, &format!("{change}; the pods roll with the write that was just made"), Via::Write);
@@ -139,11 +139,8 @@ impl Term<'_> {
             Basis::UnknownKey => doubts.push(rebased("the record was made under another key or in another namespace")),
             Basis::Garbage => doubts.push(rebased("the record could not be read")),
             Basis::NoRecord => {
-                let written_after = |time| {
-                    let sources =
-                        reading.0.keys().filter(|source| reading.found(source).is_some_and(|s| s.written > time));
-                    Some(list(sources)).filter(|sources| !sources.is_empty())
-                };
+                let written_after =
+                    |time| Some(list(reading.written_after(time))).filter(|sources| !sources.is_empty());
                 // Most sources are older than their workload, which saves looking up the revisions.
                 if group.members().map(|member| member.created).min().and_then(written_after).is_some() {
                     let newest =

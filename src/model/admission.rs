@@ -21,6 +21,7 @@ use super::{
     marks::Marks,
     pending::Pending,
     policy::{Dialect, Policy, Trigger},
+    reading::Reading,
     template,
     workload::Workload,
 };
@@ -103,6 +104,13 @@ impl Occasion {
     }
 }
 
+/// The revision that a delete with `--cascade=orphan` has left running, for a new object to adopt.
+#[derive(Clone, Debug)]
+pub struct Orphan {
+    pub stamp: Option<String>,
+    pub created: Timestamp,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reply {
     pub patch: Vec<PatchOperation>,
@@ -180,6 +188,24 @@ impl<'a> Admission<'a> {
         true
     }
 
+    /// Of a new object: its template, which pods may be running already.
+    pub fn new_template(&self) -> Option<&'a Value> {
+        self.write.old.is_none().then(|| self.write.object.at(self.write.kind.template))
+    }
+
+    /// After [`Self::stamp`]: spells the hash as the stamp that orphaned pods have, so that they stay.
+    /// That is right unless a source was written after their revision was made.
+    pub fn take_over(&mut self, orphan: Orphan, reading: &Reading, decision: &Decision, now: Timestamp) {
+        let marks = &self.workload.marks;
+        if orphan.stamp != marks.stamp && reading.written_after(orphan.created).next().is_none() {
+            let marks = decision.spelled_as(marks, orphan.stamp, now);
+            Arc::make_mut(&mut self.workload).marks = marks;
+            self.warn(
+                "took the orphaned pods over as they run, since no source is newer than their revision".to_owned(),
+            );
+        }
+    }
+
     /// With its referrers read, `group` turns out to follow nothing.
     pub fn unfollowed(&mut self, group: &Group) {
         if self.occasion == Some(Occasion::NewPods) && group.holder.marks.rollouts.is_some() {
@@ -228,6 +254,8 @@ fn bump(old: &Marks, sent: &Marks) -> Option<Occasion> {
 }
 
 fn update(old: &Workload, new: &mut Workload, same_template: bool, writer: Writer) -> Option<Occasion> {
+    // The pods are still those of the old object, and a replace comes with no status.
+    (new.status, new.generation) = (old.status.clone(), old.generation);
     let sent = std::mem::replace(&mut new.marks, old.marks.clone());
     // Others write these two as well, so they are put back only when they are gone.
     new.marks.requested = sent.requested.or(new.marks.requested.take());

@@ -75,6 +75,7 @@ pub struct Decision {
     /// The record with today's selection, which still says what the pods were started with.
     pub rebased: Record,
     is_recorded: bool,
+    last_restart_is_over: bool,
     today: BTreeMap<SourceRef, Entry>,
     stamp: Option<String>,
     stored_alias: Option<Alias>,
@@ -145,6 +146,8 @@ impl Decision {
             arrived,
             stamp_moved: basis == Basis::Record && record.spell(record.hash(key)) != marks.stamp,
             is_recorded: basis == Basis::Record && rebased == record,
+            last_restart_is_over: group.is_observed()
+                && record.last.as_ref().is_some_and(|last| !group.has_pods_from_before(last)),
             rebased,
             today,
             stamp: marks.stamp.clone(),
@@ -180,6 +183,7 @@ impl Decision {
         // The rebased alias is for a template that stays, which this one does not.
         let mut basis = self.rebased.without_sources();
         basis.alias.clone_from(&self.stored_alias);
+        basis.last.iter_mut().for_each(|last| last.over |= self.last_restart_is_over);
         self.marked(marks, self.next_stamp(&basis), &basis, now)
     }
 
@@ -200,7 +204,12 @@ impl Decision {
 
     /// `marks` for pods that are replaced in place, with the stamp as it is.
     pub fn in_place(&self, marks: &Marks, now: Timestamp) -> Marks {
-        self.marked(marks, self.stamp.clone(), &self.rebased, now)
+        self.spelled_as(marks, self.stamp.clone(), now)
+    }
+
+    /// `marks` for pods that have today's data, and that stamp.
+    pub fn spelled_as(&self, marks: &Marks, stamp: Option<String>, now: Timestamp) -> Marks {
+        self.marked(marks, stamp, &self.rebased, now)
     }
 
     fn marked(&self, marks: &Marks, stamp: Option<String>, basis: &Record, now: Timestamp) -> Marks {

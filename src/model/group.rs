@@ -2,14 +2,20 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use jiff::{SignedDuration, Timestamp};
+
 use super::{
     kind::ROLLOUT,
     marks::{Marks, Replacing},
+    pacing::after,
     policy::{Defaults, Policy},
     record::{Restart, Stored},
     status::Progress,
     workload::Workload,
 };
+
+/// A `restartAt` that is this much later than restamp's last restart is somebody else's.
+const OWN_RESTART_AT: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(Clone, Debug)]
 pub struct Group {
@@ -61,6 +67,23 @@ impl Group {
 
     pub fn last_restart(&self) -> Option<Restart> {
         self.stored().record()?.last
+    }
+
+    /// The last restart, while it is unfinished. A release, a scale or a failing pod long after it
+    /// looks like a rollout too, and is none of restamp's.
+    pub fn restart_under_way(&self, now: Timestamp) -> Option<Restart> {
+        let last = self.last_restart().filter(|last| !last.over)?;
+        let is_under_way = match self.progress() {
+            Progress::Complete => false,
+            Progress::Rolling => now < after(last.at, self.holder.status.deadline) || self.has_pods_from_before(&last),
+            Progress::AwaitingDeletion | Progress::AwaitingPromotion | Progress::Failed => true,
+        };
+        is_under_way.then_some(last)
+    }
+
+    pub fn has_pods_from_before(&self, restart: &Restart) -> bool {
+        let is_its_own = |at| at < after(restart.at, OWN_RESTART_AT);
+        self.members().any(|member| member.status.has_old_pods || member.status.restarting.is_some_and(is_its_own))
     }
 
     /// The value of the holder's `rollouts`.

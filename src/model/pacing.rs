@@ -59,7 +59,7 @@ pub fn restart(last: Option<&Restart>, cause: Vec<SourceRef>, now: Timestamp) ->
         Some(_) => 0,
         None => last.previous.is_some_and(|third| at <= after(third, STORM)).into(),
     });
-    Restart { at, cause, previous: last.map(|last| last.at), brake }
+    Restart { at, cause, previous: last.map(|last| last.at), brake, over: false }
 }
 
 pub fn braked_until(last: &Restart) -> Option<Timestamp> {

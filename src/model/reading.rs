@@ -5,6 +5,8 @@ use std::{
     sync::Arc,
 };
 
+use jiff::Timestamp;
+
 use super::{
     group::Group,
     policy::{Followed, Policy},
@@ -86,5 +88,10 @@ impl Reading {
 
     pub fn found(&self, source: &SourceRef) -> Option<&Arc<Source>> {
         self.0.get(source)?.found.as_ref()
+    }
+
+    /// The sources whose metadata shows a later write to their data.
+    pub fn written_after(&self, time: Timestamp) -> impl Iterator<Item = &SourceRef> {
+        self.0.keys().filter(move |source| self.found(source).is_some_and(|found| found.written > time))
     }
 }

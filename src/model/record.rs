@@ -69,6 +69,17 @@ pub struct Restart {
     /// How many restarts in a row have engaged the storm brake.
     #[serde(default, skip_serializing_if = "is_default")]
     pub brake: u32,
+    /// A later template found no pod from before it, so no rollout since is this restart's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub over: bool,
+}
+
+impl Restart {
+    /// What tells it from any other restart, and stays the same.
+    #[must_use]
+    pub fn identity(self) -> Self {
+        Self { over: false, ..self }
+    }
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -42,7 +42,7 @@ impl State {
     ];
 
     /// The state and, if pods run on old config, since when.
-    pub fn of(group: &Group) -> (Self, Option<Timestamp>) {
+    pub fn of(group: &Group, now: Timestamp) -> (Self, Option<Timestamp>) {
         if let Some(pending) = Pending::parse(group.holder.marks.pending.as_deref()) {
             let state = match pending.hold.as_str() {
                 BLOCKED => Self::Blocked,
@@ -52,9 +52,10 @@ impl State {
             };
             return (state, Some(pending.since));
         }
-        let Some(record) = group.stored().record() else { return (Self::Unrecorded, None) };
-        let Some(last) = record.last else { return (Self::Current, None) };
         // A restart is not over at the stamp, but when the old pods are gone.
+        let Some(last) = group.restart_under_way(now) else {
+            return (if group.stored().record().is_some() { Self::Current } else { Self::Unrecorded }, None);
+        };
         let state = match group.progress() {
             Progress::Complete => return (Self::Current, None),
             Progress::AwaitingDeletion => Self::AwaitingDeletion,

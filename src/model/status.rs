@@ -1,9 +1,9 @@
 //! How far each kind's own controller has got with replacing pods.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::json::Lenient;
+use super::{json::Lenient, pacing::whole_second};
 
 /// Stands in for `progressDeadlineSeconds` where a kind has none.
 const DEFAULT_DEADLINE_SECONDS: i64 = 600;
@@ -45,6 +45,10 @@ pub struct Status {
     pub replicas: i64,
     /// How many pods are of the newest revision.
     pub updated: i64,
+    /// Whether any is of an earlier one.
+    pub has_old_pods: bool,
+    /// Of a Rollout: the `restartAt` that it has yet to finish.
+    pub restarting: Option<Timestamp>,
     pub paused: bool,
     /// Of a CronJob: its concurrency policy allows one run at a time.
     pub runs_alone: bool,
@@ -62,6 +66,7 @@ fn common(object: &Value) -> Status {
         deadline: SignedDuration::from_secs(deadline.unwrap_or(DEFAULT_DEADLINE_SECONDS)),
         replicas: object.number("spec.replicas").unwrap_or(1),
         updated: count(object, "updatedReplicas"),
+        has_old_pods: count(object, "replicas") > count(object, "updatedReplicas"),
         paused: object.flag("spec.paused"),
         observed: object.number("status.observedGeneration") >= object.number("metadata.generation"),
         ..Status::default()
@@ -77,14 +82,13 @@ pub fn of_deployment(object: &Value) -> Status {
     let progressing = object.items("status.conditions").iter().find(|c| c.text("type") == Some("Progressing"));
     let reason = progressing.and_then(|condition| condition.text("reason"));
     let updated = status.updated;
-    let old_pods_remain = count(object, "replicas") > updated;
     // Once a rollout has finished, a pod that fails later does not make it unfinished.
     let new_pods_ready =
         reason == Some("NewReplicaSetAvailable") || count(object, "availableReplicas").min(updated) >= status.replicas;
     let progress = match reason {
         _ if !status.observed => Progress::Rolling,
         Some("ProgressDeadlineExceeded") => Progress::Failed,
-        _ if old_pods_remain || !new_pods_ready => Progress::Rolling,
+        _ if status.has_old_pods || !new_pods_ready => Progress::Rolling,
         _ => Progress::Complete,
     };
     Status { progress, ..status }
@@ -101,6 +105,7 @@ pub fn of_daemon_set(object: &Value) -> Status {
     let status = Status {
         replicas: count(object, "desiredNumberScheduled"),
         updated: count(object, "updatedNumberScheduled"),
+        has_old_pods: count(object, "currentNumberScheduled") > count(object, "updatedNumberScheduled"),
         spared: on_delete(object),
         ..common(object)
     };
@@ -134,23 +139,29 @@ pub fn of_rollout(object: &Value) -> Status {
     let abort = object
         .flag("status.abort")
         .then(|| Box::new(Abort { stable: hash("status.stableRS"), aborted: hash("status.currentPodHash") }));
-    let moment = |path| object.text(path)?.parse::<jiff::Timestamp>().ok().map(jiff::Timestamp::as_second);
-    let restarting = moment("spec.restartAt").is_some_and(|at| moment("status.restartedAt") != Some(at));
+    let moment = |path| object.text(path)?.parse().ok().map(whole_second);
+    let restarting = moment("spec.restartAt").filter(|at| moment("status.restartedAt") != Some(*at));
     let progress = match object.text("status.phase") {
         _ if !status.observed => Progress::Rolling,
         Some("Degraded") => Progress::Failed,
-        _ if restarting => Progress::Rolling,
+        _ if restarting.is_some() => Progress::Rolling,
         Some("Healthy") => Progress::Complete,
         Some("Paused") if hash("status.stableRS") == hash("status.currentPodHash") => Progress::Complete,
         Some("Paused") => Progress::AwaitingPromotion,
         _ => Progress::Rolling,
     };
-    Status { progress, abort, observed_target: object.number("status.workloadObservedGeneration"), ..status }
+    Status {
+        progress,
+        restarting,
+        abort,
+        observed_target: object.number("status.workloadObservedGeneration"),
+        ..status
+    }
 }
 
 /// A ReplicaSet or a PodTemplate: no rollout of its own.
 pub fn of_bare_template(object: &Value) -> Status {
-    Status { replicas: object.number("spec.replicas").unwrap_or(0), ..common(object) }
+    Status { replicas: object.number("spec.replicas").unwrap_or(0), has_old_pods: false, ..common(object) }
 }
 
 pub fn of_deployment_config(object: &Value) -> Status {
@@ -170,8 +181,7 @@ pub fn of_batch(object: &Value) -> Status {
 pub fn of_unknown(object: &Value) -> Status {
     let status = common(object);
     let observed = status.observed || object.at("status.observedGeneration").is_null();
-    let has_old_pods =
-        object.number("status.updatedReplicas").is_some_and(|updated| updated < count(object, "replicas"));
+    let has_old_pods = status.has_old_pods && object.number("status.updatedReplicas").is_some();
     let progress = if observed && !has_old_pods { Progress::Complete } else { Progress::Rolling };
-    Status { progress, observed, never_fails: true, ..status }
+    Status { progress, observed, has_old_pods, never_fails: true, ..status }
 }

@@ -18,6 +18,7 @@ use crate::{
         Cluster,
         api::{self, Path},
         kept::Kept,
+        revisions,
         shared_read::Freshness,
     },
     model::{
@@ -86,8 +87,9 @@ impl Webhook {
     }
 
     async fn stamp(&self, admission: &mut Admission<'_>) -> anyhow::Result<bool> {
-        self.cluster.catalog().wait().await;
-        if !self.cluster.namespaces.in_scope(&admission.workload().id.namespace) {
+        let namespace = &admission.workload().id.namespace;
+        self.cluster.catalog().within(namespace).wait().await;
+        if !self.cluster.namespaces.in_scope(namespace) {
             return Ok(false);
         }
         let group = self.group(admission.workload()).await?;
@@ -96,14 +98,19 @@ impl Webhook {
             return Ok(false);
         };
         let key = self.key.wait().await;
-        let fetched = self.read(admission.occasion(), &group, &policy, &key).await?;
-        match Decision::new(&group, &policy, &Reading::new(&group, &policy, &fetched), &key) {
-            Ok(decision) => Ok(admission.stamp(&policy, &decision, Timestamp::now())),
-            Err(newer) => {
-                admission.warn(newer.to_string());
-                Ok(false)
-            }
+        let orphan = async {
+            let Some(template) = admission.new_template() else { return Ok(None) };
+            revisions::orphan(&self.cluster.api, &group.holder.id, template).await
+        };
+        let (fetched, orphan) = tokio::try_join!(self.read(admission.occasion(), &group, &policy, &key), orphan)?;
+        let (reading, now) = (Reading::new(&group, &policy, &fetched), Timestamp::now());
+        let decision = Decision::new(&group, &policy, &reading, &key);
+        let Ok(decision) = decision.inspect_err(|newer| admission.warn(newer.to_string())) else { return Ok(false) };
+        let is_stamped = admission.stamp(&policy, &decision, now);
+        if let Some(orphan) = orphan {
+            admission.take_over(orphan, &reading, &decision, now);
         }
+        Ok(is_stamped)
     }
 
     /// With its referrers read live.

@@ -35,7 +35,7 @@
     verbs: [get, list]
   {{- end }}
   {{- if or (has "statefulsets" $apps) (has "daemonsets" $apps) }}
-  # On adoption: whether a source is newer than the newest revision.
+  # On adoption or creation: whether a source is newer than the revision that runs.
   - apiGroups: [apps]
     resources: [controllerrevisions]
     verbs: [list]

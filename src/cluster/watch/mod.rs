@@ -3,6 +3,7 @@
 
 mod known;
 mod raw;
+mod synced;
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
@@ -12,7 +13,8 @@ use serde_json::Value;
 use tokio::{sync::watch, time};
 use tracing::{info, warn};
 
-use self::{known::Known, raw::Raw};
+pub use self::synced::Synced;
+use self::{known::Known, raw::Raw, synced::Health};
 use super::api::{Api, Error, PAGE, Resource};
 use crate::{
     model::{pacing::backoff, scope::Scope},
@@ -58,63 +60,6 @@ impl Watch {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-struct Health {
-    has_listed: bool,
-    is_listing: bool,
-    /// In a row.
-    failures: u32,
-}
-
-impl Health {
-    fn is_current(self) -> bool {
-        self.has_listed && !self.is_listing && self.failures == 0
-    }
-}
-
-/// How far some watches have got.
-#[derive(Clone, Debug, Default)]
-pub struct Synced(Vec<watch::Receiver<Health>>);
-
-impl Synced {
-    /// Each has delivered its first full list.
-    pub fn is_done(&self) -> bool {
-        self.0.iter().all(|health| health.borrow().has_listed)
-    }
-
-    pub async fn wait(&self) {
-        for health in &self.0 {
-            // The sender goes only with the runtime.
-            let _ = health.clone().wait_for(|health| health.has_listed).await;
-        }
-    }
-
-    /// None is known to be behind.
-    pub fn is_current(&self) -> bool {
-        self.0.iter().all(|health| health.borrow().is_current())
-    }
-
-    /// Calls `act` whenever one of them has caught up.
-    pub fn on_catching_up(&self, act: impl Fn() + Clone + Send + 'static) {
-        for mut health in self.0.iter().cloned() {
-            let act = act.clone();
-            tokio::spawn(async move {
-                while health.changed().await.is_ok() {
-                    if health.borrow_and_update().is_current() {
-                        act();
-                    }
-                }
-            });
-        }
-    }
-}
-
-impl FromIterator<Self> for Synced {
-    fn from_iter<I: IntoIterator<Item = Self>>(parts: I) -> Self {
-        Self(parts.into_iter().flat_map(|part| part.0).collect())
-    }
-}
-
 /// Starts watches, which then run as long as the process.
 #[derive(Clone)]
 pub struct Watcher {
@@ -124,9 +69,10 @@ pub struct Watcher {
 
 impl Watcher {
     pub fn start(&self, watch: Watch, sink: impl FnMut(Change) + Send + 'static) -> Synced {
-        let (health, synced) = watch::channel(Health::default());
+        let health = watch::Sender::default();
+        let synced = Synced::one(watch.namespace.as_deref(), health.subscribe());
         tokio::spawn(Running { watcher: self.clone(), watch, known: Known::new(sink), health, unserved: 0 }.run());
-        Synced(vec![synced])
+        synced
     }
 
     /// One watch for the cluster, or one for each of the scope's namespaces.
@@ -210,7 +156,7 @@ impl Running {
 
     fn finish_list(&mut self) {
         self.known.finish_list();
-        self.report(|health| *health = Health { has_listed: true, is_listing: false, failures: 0 });
+        self.report(|health| *health = Health { has_listed: true, ..Health::default() });
     }
 
     fn report(&self, change: impl FnOnce(&mut Health)) {
@@ -240,6 +186,7 @@ impl Running {
         warn!("{error}");
         self.watcher.metrics.failure(error.is_forbidden());
         self.report(|health| {
+            health.was_refused |= error.is_forbidden();
             health.has_listed |= error.is_forbidden() && self.watch.dispensable;
             health.failures = health.failures.saturating_add(1);
         });

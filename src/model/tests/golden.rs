@@ -42,7 +42,7 @@ fn a_record_with_every_field() {
         r#"{"v":1,"key":"0a0b0c0d","sources":{"secret/a":{"digest":"00112233445566778899aabbccddeeff","keys":{"except":["salt"]}}},"#,
         r#""departed":{"secret/b":{"digest":"ffeeddccbbaa99887766554433221100"}},"#,
         r#""alias":{"hash":"00112233445566778899aabbccddeeff","stamp":"old"},"owed":true,"#,
-        r#""last":{"at":"2027-01-04T12:00:00Z","cause":["secret/a"],"previous":"2027-01-04T11:59:00Z","brake":2},"trigger":"restart-at"}"#,
+        r#""last":{"at":"2027-01-04T12:00:00Z","cause":["secret/a"],"previous":"2027-01-04T11:59:00Z","brake":2,"over":true},"trigger":"restart-at"}"#,
     );
     assert_eq!(Stored::parse(Some(text)).record().unwrap().to_json(), text);
 }

@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 use super::world::{World, manifest};
 use crate::model::{
     admission::Writer,
-    kind::{DEPLOYMENT, Kind, ROLLOUT, STATEFUL_SET},
+    kind::{DAEMON_SET, DEPLOYMENT, Kind, ROLLOUT, STATEFUL_SET},
     pending::Pending,
+    state::State,
 };
 
 /// A workload whose source has just changed.
@@ -86,5 +87,44 @@ fn a_restart_that_reloader_asks_for_is_not_repeated() {
         world.write(object, Writer::Other);
         world.visit();
         assert_eq!(world.marks().restart_at == Some(at), is_taken);
+    }
+}
+
+#[test]
+fn a_list_full_of_mistakes_does_not_hide_an_unreadable_trigger() {
+    let names: Vec<_> = (0..20).map(|n| format!("no-kind-{n}")).collect();
+    let mut world = stale(&DEPLOYMENT, &[("ignore", &names.join(",")), ("trigger", "manaul")], &Value::Null);
+    assert_eq!(hold_after_a_visit(&mut world).unwrap(), "misconfigured");
+}
+
+#[test]
+fn only_old_pods_keep_a_restart_unfinished_past_its_deadline() {
+    let restart_at = |at: &str| json!({"spec": {"restartAt": at}, "status": {"phase": "Healthy"}});
+    let cases = [
+        (&STATEFUL_SET, json!({"status": {"replicas": 1, "updatedReplicas": 1}}), State::Current),
+        (&STATEFUL_SET, json!({"status": {"replicas": 2, "updatedReplicas": 1}}), State::Rolling),
+        (&DAEMON_SET, json!({"status": {"desiredNumberScheduled": 1}}), State::Current),
+        (&DAEMON_SET, json!({"status": {"desiredNumberScheduled": 1, "currentNumberScheduled": 1}}), State::Rolling),
+        (&ROLLOUT, restart_at("2027-01-04T12:00:01Z"), State::Rolling),
+        (&ROLLOUT, restart_at("2027-01-04T12:59:00Z"), State::Current),
+    ];
+    for (kind, changes, later) in cases {
+        let mut world = stale(kind, &[], &Value::Null);
+        world.visit();
+        json_patch::merge(&mut world.object, &changes);
+        let state = |hours| State::of(&world.group(), world.now + SignedDuration::from_hours(hours)).0;
+        assert_eq!([0, 1].map(state), [State::Rolling, later], "{kind} {changes}");
+    }
+}
+
+#[test]
+fn a_release_ends_the_last_restart_only_if_its_old_pods_are_gone() {
+    for (replicas, expected) in [(1, State::Current), (2, State::Rolling)] {
+        let mut world = stale(&DEPLOYMENT, &[], &json!({"replicas": replicas, "updatedReplicas": 1}));
+        world.visit();
+        let annotations = json!({"restamp.dev/sources": "secret/db"});
+        world.write(manifest(&DEPLOYMENT, &annotations, &json!({"image": 2})), Writer::Other);
+        world.object["status"] = json!({"replicas": 2, "updatedReplicas": 1});
+        assert_eq!(State::of(&world.group(), world.now).0, expected);
     }
 }
