@@ -356,8 +356,10 @@ impl Lab {
     /// The requests that restamp has made in this namespace, but for those of barriers.
     pub fn requests(&self) -> Vec<Value> {
         let is_ours = |entry: &Value| {
-            entry["objectRef"]["namespace"] == self.namespace.as_str()
-                && !text(&entry["objectRef"]["name"]).starts_with("barrier-")
+            // A list has no name, but selects by it.
+            let is_barrier =
+                [&entry["objectRef"]["name"], &entry["requestURI"]].iter().any(|at| text(at).contains("barrier-"));
+            entry["objectRef"]["namespace"] == self.namespace.as_str() && !is_barrier
         };
         self.plane.audit(RESTAMP_USER).into_iter().filter(is_ours).collect()
     }
