@@ -32,6 +32,7 @@ scenarios![[
     the_cap_lets_a_few_go_at_a_time,
     three_stuck_rollouts_hold_the_other_consumers,
     a_later_release_is_not_taken_for_the_last_restart,
+    a_later_release_is_told_apart_without_the_webhook_too,
     restart_at_waits_for_the_rollouts_controller,
 ]];
 
@@ -406,10 +407,19 @@ fn three_stuck_rollouts_hold_the_other_consumers() {
 }
 
 fn a_later_release_is_not_taken_for_the_last_restart() {
+    fail_releases_after_a_restart("--webhook=true");
+}
+
+fn a_later_release_is_told_apart_without_the_webhook_too() {
+    fail_releases_after_a_restart("--webhook=false");
+}
+
+fn fail_releases_after_a_restart(webhook: &str) {
     let lab = private();
-    let flags = ["--max-concurrent-rollouts=1"];
+    let flags = ["--max-concurrent-rollouts=1", webhook];
     let mut restamp = lab.start(&flags);
     let workloads = consumers(&lab, 4, |manifest| manifest);
+    lab.barrier();
     lab.set("secret/tls", "2");
     lab.expect_all(&workloads.iter().map(|workload| (workload.as_str(), 1)).collect::<Vec<_>>());
     let (bystander, failing) = workloads.split_first().unwrap();

@@ -2,6 +2,8 @@
 //! saves requests, keeps Events from repeating, and lets them name keys.
 
 use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::json;
 use tokio::time::Instant;
 
 use crate::model::{digest::Digest, marks::Replacing, pacing::Settling, reading::Fetched};
@@ -13,6 +15,8 @@ pub struct Memory {
     pub baseline: Box<[Fetched]>,
     /// Stands for the last restart that has been reported. `None` until the first visit.
     pub announced: Option<Digest>,
+    /// Stands for the last restart, once it has been seen to finish.
+    pub finished: Option<Digest>,
     /// Stands for the problems that have been reported.
     pub problems: Option<Digest>,
     /// A record that we have replaced, and until when a view may still show it.
@@ -34,4 +38,9 @@ impl Memory {
     pub fn forget_sources(&mut self) {
         *self = Self { problems: self.problems, failures: self.failures, ..Self::default() };
     }
+}
+
+/// Enough to know it again, at a fraction of the size.
+pub fn fingerprint(remembered: &impl Serialize) -> Digest {
+    Digest::of_public(&json!(remembered).to_string())
 }

@@ -2,7 +2,10 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Term, memory::Memory};
+use super::{
+    Term,
+    memory::{Memory, fingerprint},
+};
 use crate::{
     cluster::{api::Result, revisions, shared_read::Freshness},
     model::{
@@ -15,6 +18,7 @@ use crate::{
         plan::{Plan, Situation, Step, Surroundings},
         policy::Policy,
         reading::{Fetched, MAX_SOURCES, Reading, Wanted},
+        status::Progress,
         workload::WorkloadId,
     },
 };
@@ -36,6 +40,18 @@ pub(super) struct Judged<'a> {
     pub decision: Decision,
     /// What happened to the sources, in words.
     pub change: String,
+}
+
+impl Judged<'_> {
+    /// A restart's end is worth a write only once another rollout could be taken for it.
+    fn follow_last_restart(&mut self, memory: &mut Memory) {
+        let last = self.decision.rebased.last.clone().map(|last| fingerprint(&last.identity()));
+        if !self.group.looks_unfinished() && self.group.progress() == Progress::Complete {
+            memory.finished = last;
+        } else if self.group.looks_unfinished() && memory.finished == last {
+            self.decision.end_last_restart();
+        }
+    }
 }
 
 impl Term<'_> {
@@ -92,7 +108,10 @@ impl Term<'_> {
         // on a live reading, except for a bump: the webhook takes its own.
         let mut freshness = if holder.marks.record.is_some() { Freshness::Watched } else { Freshness::Live };
         let (judged, plan) = loop {
-            let Some(judged) = self.judge(group, policy, &wanted, freshness, memory).await? else { return Ok(None) };
+            let Some(mut judged) = self.judge(group, policy, &wanted, freshness, memory).await? else {
+                return Ok(None);
+            };
+            judged.follow_last_restart(memory);
             self.report_foreign_restart(&judged, memory);
             let surroundings = self.surroundings(&judged).await?;
             if let Some(plan) = self.plan(&judged, surroundings, freshness, memory) {

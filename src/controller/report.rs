@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use serde::Serialize;
-use serde_json::json;
 use tracing::{debug, warn};
 
-use super::{Term, memory::Memory, reconcile::Judged};
+use super::{
+    Term,
+    memory::{Memory, fingerprint},
+    reconcile::Judged,
+};
 use crate::{
     cluster::revisions,
     model::{
         decision::Basis,
-        digest::Digest,
         hold::Hold,
         marks::Replacing,
         notice::{self, Notice, list},
@@ -175,9 +176,4 @@ impl Term<'_> {
         }
         doubts
     }
-}
-
-/// Enough to tell whether the same has been reported, at a fraction of the size.
-fn fingerprint(reported: &impl Serialize) -> Digest {
-    Digest::of_public(&json!(reported).to_string())
 }

@@ -178,6 +178,13 @@ impl Decision {
         self.is_recorded
     }
 
+    /// Has the record say that no rollout from now on is the last restart's.
+    pub fn end_last_restart(&mut self) {
+        if let Some(last) = self.rebased.last.as_mut().filter(|last| !last.over) {
+            (last.over, self.is_recorded) = (true, false);
+        }
+    }
+
     /// `marks` for a template that is changing anyway.
     pub fn follow(&self, marks: &Marks, now: Timestamp) -> Marks {
         // The rebased alias is for a template that stays, which this one does not.

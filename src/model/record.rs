@@ -69,7 +69,7 @@ pub struct Restart {
     /// How many restarts in a row have engaged the storm brake.
     #[serde(default, skip_serializing_if = "is_default")]
     pub brake: u32,
-    /// A later template found no pod from before it, so no rollout since is this restart's.
+    /// No pod from before it was left when another rollout began, so none since is this restart's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub over: bool,
 }

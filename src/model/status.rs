@@ -82,9 +82,10 @@ pub fn of_deployment(object: &Value) -> Status {
     let progressing = object.items("status.conditions").iter().find(|c| c.text("type") == Some("Progressing"));
     let reason = progressing.and_then(|condition| condition.text("reason"));
     let updated = status.updated;
-    // Once a rollout has finished, a pod that fails later does not make it unfinished.
-    let new_pods_ready =
-        reason == Some("NewReplicaSetAvailable") || count(object, "availableReplicas").min(updated) >= status.replicas;
+    // Once a rollout has finished, a pod that fails later does not make it unfinished. Under
+    // `Recreate`, the last rollout's reason outlasts its pods.
+    let new_pods_ready = (reason == Some("NewReplicaSetAvailable") && updated > 0)
+        || count(object, "availableReplicas").min(updated) >= status.replicas;
     let progress = match reason {
         _ if !status.observed => Progress::Rolling,
         Some("ProgressDeadlineExceeded") => Progress::Failed,

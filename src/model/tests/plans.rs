@@ -128,3 +128,11 @@ fn a_release_ends_the_last_restart_only_if_its_old_pods_are_gone() {
         assert_eq!(State::of(&world.group(), world.now).0, expected);
     }
 }
+
+#[test]
+fn a_restart_is_unfinished_while_recreate_has_no_pods() {
+    let mut world = stale(&DEPLOYMENT, &[], &Value::Null);
+    world.visit();
+    world.object["status"] = json!({"conditions": [{"type": "Progressing", "reason": "NewReplicaSetAvailable"}]});
+    assert_eq!(State::of(&world.group(), world.now).0, State::Rolling);
+}
