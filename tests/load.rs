@@ -26,6 +26,7 @@ scenarios![[
     a_flood_is_shed_within_the_charts_memory_limit,
     slow_reads_do_not_cost_a_replace_its_marks,
     a_slow_first_list_leaves_it_live_and_unready,
+    a_slow_look_for_orphans_does_not_cost_a_new_workload_its_stamp,
     past_the_limit_on_sources_comes_a_warning,
     a_restart_takes_four_requests_and_unfollowed_churn_none,
 ]];
@@ -141,6 +142,20 @@ fn a_slow_first_list_leaves_it_live_and_unready() {
     assert_eq!(lab.rollouts(&web), 0);
     proxy.set(Fault::None);
     lab.expect(&web, 1);
+}
+
+fn a_slow_look_for_orphans_does_not_cost_a_new_workload_its_stamp() {
+    let lab = private();
+    let proxy = Proxy::start(&lab.plane, Fault::None);
+    let restamp = Restamp::spawn(&proxy.kubeconfig, &[]);
+    restamp.await_ready();
+    await_webhook(&lab.plane);
+    lab.set("secret/db", "1");
+
+    proxy.set(Fault::StallLists);
+    let created = lab.create(&deployment("web").auto().reads("secret/db"));
+    assert!(created.body["spec"]["template"]["metadata"]["annotations"][STAMP].is_string(), "{:?}", created.warnings);
+    created.warns("could not look for orphaned pods");
 }
 
 fn past_the_limit_on_sources_comes_a_warning() {

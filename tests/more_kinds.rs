@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::{
     harness::{
         api::location,
-        chart,
+        await_next_second, chart,
         control_plane::ControlPlane,
         lab::Lab,
         manifest::{Manifest, deployment, workload},
@@ -224,16 +224,21 @@ fn a_csi_rotation_is_one_rollout_however_pods_report_it() {
     confined(&lab, &json!({"follow": {"csi": true}}), |_, _| {
         lab.create(&object("SecretProviderClass", "vault"));
         let volume = json!({"csi": {"driver": "secrets-store.csi.k8s.io", "volumeAttributes": {"secretProviderClass": "vault"}}});
-        let web = lab
-            .deploy(&deployment("web").with("secretproviderclass.reloader.stakater.com/auto", "true").mounts(volume));
+        let follows = |manifest: Manifest| manifest.with("secretproviderclass.reloader.stakater.com/auto", "true");
+        let web = lab.deploy(&follows(deployment("web").mounts(volume.clone())));
+        let late = deployment("late").mounts(volume);
+        lab.deploy(&late);
         report("a", "1");
         report("b", "1");
         lab.await_mark(&web, "applied", "secretproviderclass/vault");
         lab.expect(&web, 0);
 
+        await_next_second();
         report("a", "2");
         lab.expect(&web, 1);
         lab.await_event(&web, "secretproviderclass/vault changed (key db/password)");
+        lab.replace(&follows(late.clone()));
+        lab.await_event(&late.id(), "MayBeStale: there is no record, and secretproviderclass/vault was written after");
         // Only the pod that has not noticed is left; then it notices; then new pods come.
         remove("a");
         lab.expect(&web, 1);

@@ -1,11 +1,11 @@
 //! Promise 2: nothing but a change to followed data restarts pods.
 
-use jiff::Timestamp;
 use serde_json::json;
 
 use crate::{
     harness::{
         api::path,
+        await_next_second,
         control_plane::SYSTEM,
         lab::Lab,
         manifest::{Manifest, daemon_set, deployment, rollout, source, stateful_set},
@@ -289,14 +289,13 @@ fn orphaned_pods_stay_unless_their_config_has_changed() {
     let pods = || workloads.each_ref().map(|workload| lab.pod_uids(workload));
     let before = pods();
     for reply in recreate(&|| {}) {
-        reply.warns("took the orphaned pods over");
+        reply.warns("kept the stamp of the orphaned pods");
     }
     expect_each(&lab, &workloads, 0);
     assert_eq!(pods(), before);
 
-    let second = Timestamp::now().as_second();
     recreate(&|| {
-        wait_until("the next second", || Timestamp::now().as_second() > second);
+        await_next_second();
         lab.set("secret/db", "2");
     });
     // A DaemonSet takes pods of its own template generation for current, whatever the template says.

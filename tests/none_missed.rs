@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::{
     harness::{
+        await_next_second,
         manifest::{Manifest, daemon_set, deployment, rollout, source, stateful_set},
         process::free_port,
         restamp::Restamp,
@@ -33,6 +34,7 @@ scenarios![[
     an_unreachable_webhook_is_made_up_for_by_the_controller,
     kube_system_works_without_the_webhook,
     adopting_a_workload_that_may_be_stale_warns,
+    orphaned_pods_go_however_their_config_has_changed,
     a_late_source_that_changed_before_restamp_saw_it_warns,
 ]];
 
@@ -315,12 +317,6 @@ fn kube_system_works_without_the_webhook() {
     lab.expect(&dns, 1);
 }
 
-/// The API server keeps the times of writes to the second.
-fn await_next_second() {
-    let now = jiff::Timestamp::now().as_second();
-    wait_until("the next second", || jiff::Timestamp::now().as_second() > now);
-}
-
 fn adopting_a_workload_that_may_be_stale_warns() {
     let lab = lab();
     lab.set("secret/db", "1");
@@ -338,6 +334,27 @@ fn adopting_a_workload_that_may_be_stale_warns() {
     );
     lab.expect_only(&stale, 0);
     assert_eq!(lab.events(&fine), [""; 0]);
+}
+
+fn orphaned_pods_go_however_their_config_has_changed() {
+    let lab = lab();
+    let plain = |value| source("secret/plain", &[]).merged(&json!({"data": null, "stringData": {"value": value}}));
+    lab.apply(&plain("1"));
+    lab.set("secret/optional", "1");
+    let manifests = [
+        (stateful_set("a").auto().reads("secret/plain"), "secret/plain"),
+        (stateful_set("b").auto().may_read("secret/optional"), "secret/optional"),
+    ];
+    for (manifest, _) in &manifests {
+        lab.kubectl(&["delete", &lab.deploy(manifest), "--cascade=orphan"]).ok();
+    }
+    await_next_second();
+    lab.apply(&plain("2"));
+    lab.delete("secret/optional");
+    for (manifest, source) in &manifests {
+        lab.create(manifest).warns(&format!("the orphaned pods will be replaced, since {source} may have changed"));
+        lab.expect(&manifest.id(), 1);
+    }
 }
 
 fn a_late_source_that_changed_before_restamp_saw_it_warns() {

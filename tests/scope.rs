@@ -9,8 +9,9 @@ use crate::{
         control_plane::RESTAMP_USER,
         lab::Lab,
         manifest::{deployment, source, stateful_set},
+        process::unique,
         restamp::Restamp,
-        text, wait_until,
+        text, wait_for, wait_until,
     },
     stage::{lab, private},
 };
@@ -21,7 +22,7 @@ scenarios![
         without_secrets_and_other_kinds_none_is_asked_for,
         a_namespace_admin_can_install_it,
     ],
-    [selectors_bind_the_webhook_and_the_controller_alike, a_namespace_that_refuses_holds_up_no_other],
+    [selectors_bind_the_webhook_and_the_controller_alike, a_namespace_that_refuses_holds_up_no_other, a_write_in_a_namespace_that_refuses_is_told_why],
 ];
 
 /// Runs restamp as a user that has the rendered roles and nothing else.
@@ -121,6 +122,24 @@ fn a_namespace_that_refuses_holds_up_no_other() {
         lab.set("secret/db", "2");
         lab.expect(&web, 1);
     }
+}
+
+fn a_write_in_a_namespace_that_refuses_is_told_why() {
+    let refusing = private();
+    let home = Lab::new(&refusing.plane);
+    let all_of = |group| json!([{"apiGroups": [group], "resources": ["*"], "verbs": ["*"]}]);
+    home.plane.grant("confined", Some(&home.namespace), "everything", &all_of("*"));
+    home.plane.grant("confined", None, "registers", &all_of("admissionregistration.k8s.io"));
+    let namespaces = format!("--namespaces={},{}", refusing.namespace, home.namespace);
+    let own = format!("--system-namespace={}", home.namespace);
+    let restamp = Restamp::spawn(&home.plane.kubeconfig("confined"), &[&namespaces, &own]);
+    restamp.await_ready();
+
+    let created = wait_for("the API server to call the webhook", || {
+        let created = refusing.create(&deployment(&unique("web")).replicas(0).auto().reads("secret/db"));
+        if created.warnings.is_empty() { Err("no warning".to_owned()) } else { Ok(created) }
+    });
+    created.warns("may not list this namespace's sources");
 }
 
 fn without_secrets_and_other_kinds_none_is_asked_for() {

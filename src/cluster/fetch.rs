@@ -50,8 +50,10 @@ pub async fn fetch(api: &Api, scope: &Scope, home: &str, source: &SourceRef) -> 
     let metadata = object.as_ref().unwrap_or(&Value::Null);
     let time = |value: &Value, path| value.text(path).and_then(|time| time.parse::<Timestamp>().ok());
     let created = time(metadata, "metadata.creationTimestamp").unwrap_or_default();
-    let writes_data =
-        |entry: &&Value| ["f:data", "f:binaryData"].iter().any(|field| entry.at("fieldsV1").at(field).is_object());
+    // A server-side apply keeps `stringData` under that name.
+    let writes_data = |entry: &&Value| {
+        ["f:data", "f:binaryData", "f:stringData"].iter().any(|field| entry.at("fieldsV1").at(field).is_object())
+    };
     let written = metadata
         .items("metadata.managedFields")
         .iter()

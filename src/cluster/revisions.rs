@@ -1,4 +1,4 @@
-//! The questions that take a look at a workload's revisions. All are rare.
+//! The questions that take a look at a workload's revisions. No watch covers those.
 
 use jiff::Timestamp;
 use serde_json::Value;

@@ -19,6 +19,7 @@ use super::{
     json::Lenient,
     kind::Kind,
     marks::Marks,
+    notice::list,
     pending::Pending,
     policy::{Dialect, Policy, Trigger},
     reading::Reading,
@@ -194,15 +195,21 @@ impl<'a> Admission<'a> {
     }
 
     /// After [`Self::stamp`]: spells the hash as the stamp that orphaned pods have, so that they stay.
-    /// That is right unless a source was written after their revision was made.
+    /// That is right unless a source has changed since their revision was made.
     pub fn take_over(&mut self, orphan: Orphan, reading: &Reading, decision: &Decision, now: Timestamp) {
         let marks = &self.workload.marks;
-        if orphan.stamp != marks.stamp && reading.written_after(orphan.created).next().is_none() {
+        if orphan.stamp == marks.stamp {
+            return;
+        }
+        // Pods with no stamp give no sign that they have ever had what is absent.
+        let gone = reading.optional_and_absent().filter(|_| orphan.stamp.is_some());
+        let changed = list(reading.written_after(orphan.created).chain(gone));
+        if changed.is_empty() {
             let marks = decision.spelled_as(marks, orphan.stamp, now);
             Arc::make_mut(&mut self.workload).marks = marks;
-            self.warn(
-                "took the orphaned pods over as they run, since no source is newer than their revision".to_owned(),
-            );
+            self.warn("kept the stamp of the orphaned pods, since no source is newer than their revision".to_owned());
+        } else {
+            self.warn(format!("the orphaned pods will be replaced, since {changed} may have changed"));
         }
     }
 

@@ -7,6 +7,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -41,7 +42,7 @@ impl Reports {
         }
         let writers =
             pod_status.items("metadata.managedFields").iter().filter(|entry| entry.at("fieldsV1.f:status").is_object());
-        let second = writers.filter_map(|entry| entry.text("time")?.parse().ok()).map(jiff::Timestamp::as_second).max();
+        let second = writers.filter_map(|entry| entry.text("time")?.parse().ok()).map(Timestamp::as_second).max();
         let order = pod_status.number("metadata.resourceVersion").map(i64::unsigned_abs);
         let reported = Reported(second.unwrap_or(0), order.unwrap_or(0));
         self.rotated_to.entry(versions).and_modify(|first| *first = reported.min(*first)).or_insert(reported);
@@ -56,6 +57,7 @@ impl Reports {
             .or(self.baseline.map(|versions| (versions, Reported(0, 0))))?;
         let mut source = Source::new(versions.iter().map(|(id, version)| (id.as_str(), version.as_bytes())));
         source.reported = Some(reported);
+        source.written = Timestamp::from_second(reported.0).unwrap_or_default();
         Some(source)
     }
 }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::{
     group::Group,
-    policy::{Followed, Policy},
+    policy::{Followed, Need, Policy},
     source::{Source, SourceRef, Visibility},
     usage::Usages,
 };
@@ -93,5 +93,11 @@ impl Reading {
     /// The sources whose metadata shows a later write to their data.
     pub fn written_after(&self, time: Timestamp) -> impl Iterator<Item = &SourceRef> {
         self.0.keys().filter(move |source| self.found(source).is_some_and(|found| found.written > time))
+    }
+
+    /// The sources that pods can start without, and whose going is a change. Nothing tells since when.
+    pub fn optional_and_absent(&self) -> impl Iterator<Item = &SourceRef> {
+        let absent = self.0.iter().filter(|(_, is)| is.found.is_none() && is.followed.need == Need::Optional);
+        absent.map(|(source, _)| source)
     }
 }

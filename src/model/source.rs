@@ -211,7 +211,7 @@ impl fmt::Debug for Fingerprint {
 pub struct Source {
     pub visibility: Visibility,
     pub created: Timestamp,
-    /// When a manager of its data last wrote to it, to the second.
+    /// When a manager of its data last wrote to it, or pods first reported these versions, to the second.
     pub written: Timestamp,
     /// Of a SecretProviderClass: how new these versions are.
     pub reported: Option<Reported>,
@@ -228,7 +228,7 @@ impl Source {
 
     #[must_use]
     pub fn described(self, visibility: Visibility, created: Timestamp, written: Timestamp) -> Self {
-        Self { visibility, created, written, ..self }
+        Self { visibility, created, written: written.max(self.written), ..self }
     }
 
     pub fn get(&self, key: &str) -> Option<Fingerprint> {

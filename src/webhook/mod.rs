@@ -7,8 +7,9 @@ mod review;
 pub mod server;
 pub mod trust;
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
+use anyhow::{anyhow, ensure};
 use jiff::Timestamp;
 use tracing::warn;
 
@@ -64,14 +65,8 @@ impl Webhook {
             return (Reply::default(), Outcome::Untouched);
         };
 
-        let stamped = if admission.occasion().is_none() {
-            Ok(false)
-        } else {
-            tokio::select! {
-                result = self.stamp(&mut admission) => result,
-                why = give_up => Err(anyhow::anyhow!(why)),
-            }
-        };
+        let stamped =
+            if admission.occasion().is_none() { Ok(false) } else { self.stamp(&mut admission, give_up).await };
         if let Err(why) = &stamped {
             warn!(namespace = request.namespace, workload = %admission.workload().id, "left the stamp as it is: {why}");
             admission.warn(format!("left the stamp as it is, and will catch up: {why}"));
@@ -86,31 +81,48 @@ impl Webhook {
         (reply, outcome)
     }
 
-    async fn stamp(&self, admission: &mut Admission<'_>) -> anyhow::Result<bool> {
-        let namespace = &admission.workload().id.namespace;
-        self.cluster.catalog().within(namespace).wait().await;
-        if !self.cluster.namespaces.in_scope(namespace) {
+    async fn stamp(
+        &self,
+        admission: &mut Admission<'_>,
+        give_up: impl Future<Output = String>,
+    ) -> anyhow::Result<bool> {
+        let mut give_up = pin!(give_up);
+        let Some((policy, reading, decision)) = unless(&mut give_up, self.decide(admission)).await? else {
             return Ok(false);
+        };
+        let now = Timestamp::now();
+        let is_stamped = admission.stamp(&policy, &decision, now);
+        if let Some(template) = admission.new_template() {
+            match unless(give_up, revisions::orphan(&self.cluster.api, &admission.workload().id, template)).await {
+                Ok(Some(orphan)) => admission.take_over(orphan, &reading, &decision, now),
+                Ok(None) => {}
+                Err(why) => admission.warn(format!("could not look for orphaned pods, so any may be replaced: {why}")),
+            }
+        }
+        Ok(is_stamped)
+    }
+
+    /// `None` if there is nothing to stamp.
+    async fn decide(&self, admission: &mut Admission<'_>) -> anyhow::Result<Option<(Policy, Reading, Decision)>> {
+        let namespace = &admission.workload().id.namespace;
+        let catalog = self.cluster.catalog().within(namespace);
+        catalog.wait_until(|catalog| catalog.is_done() || catalog.is_refused()).await;
+        ensure!(catalog.is_done(), "restamp may not list this namespace's sources; grant that in RBAC");
+        if !self.cluster.namespaces.in_scope(namespace) {
+            return Ok(None);
         }
         let group = self.group(admission.workload()).await?;
         let Some(policy) = group.policy(&self.defaults) else {
             admission.unfollowed(&group);
-            return Ok(false);
+            return Ok(None);
         };
         let key = self.key.wait().await;
-        let orphan = async {
-            let Some(template) = admission.new_template() else { return Ok(None) };
-            revisions::orphan(&self.cluster.api, &group.holder.id, template).await
-        };
-        let (fetched, orphan) = tokio::try_join!(self.read(admission.occasion(), &group, &policy, &key), orphan)?;
-        let (reading, now) = (Reading::new(&group, &policy, &fetched), Timestamp::now());
+        let reading = Reading::new(&group, &policy, &self.read(admission.occasion(), &group, &policy, &key).await?);
         let decision = Decision::new(&group, &policy, &reading, &key);
-        let Ok(decision) = decision.inspect_err(|newer| admission.warn(newer.to_string())) else { return Ok(false) };
-        let is_stamped = admission.stamp(&policy, &decision, now);
-        if let Some(orphan) = orphan {
-            admission.take_over(orphan, &reading, &decision, now);
-        }
-        Ok(is_stamped)
+        Ok(decision
+            .inspect_err(|newer| admission.warn(newer.to_string()))
+            .ok()
+            .map(|decision| (policy, reading, decision)))
     }
 
     /// With its referrers read live.
@@ -148,5 +160,16 @@ impl Webhook {
         }
         fetched.extend(sources.read(namespace, &wanted, Freshness::Live).await?);
         Ok(fetched)
+    }
+}
+
+/// The outcome of `work`, or the reason that `give_up` comes with first.
+async fn unless<T>(
+    give_up: impl Future<Output = String>,
+    work: impl Future<Output = Result<T, impl Into<anyhow::Error>>>,
+) -> anyhow::Result<T> {
+    tokio::select! {
+        result = work => result.map_err(Into::into),
+        why = give_up => Err(anyhow!(why)),
     }
 }

@@ -112,7 +112,7 @@ impl Server {
         let give_up = async {
             match time::timeout_at(deadline, room.is_wanted()).await {
                 Ok(()) => "too many writes are waiting for their sources to be read".to_owned(),
-                Err(_) => format!("could not read the sources within {patience:?}"),
+                Err(_) => format!("the reads took over {patience:?}"),
             }
         };
         Ok(match request {

@@ -50,6 +50,12 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     wait_for(what, || holds().then_some(()).ok_or_else(|| "not yet".to_owned()));
 }
 
+/// The API server keeps the times of writes to the second.
+pub fn await_next_second() {
+    let now = jiff::Timestamp::now().as_second();
+    wait_until("the next second", || jiff::Timestamp::now().as_second() > now);
+}
+
 pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }

@@ -55,6 +55,11 @@ impl Synced {
                 && namespaces.any(|namespace| self.within(namespace).is_done()))
     }
 
+    /// RBAC keeps one of them from its first list.
+    pub fn is_refused(&self) -> bool {
+        !self.all(|health| health.has_listed || !health.was_refused)
+    }
+
     /// None is known to be behind.
     pub fn is_current(&self) -> bool {
         self.all(Health::is_current)
