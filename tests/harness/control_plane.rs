@@ -113,7 +113,7 @@ impl ControlPlane {
             .map_or_else(|_| vec![path.to_owned()], |dir| dir.map(|entry| entry.unwrap().path()).collect());
         let files = files
             .iter()
-            .filter(|file| !file.ends_with("kustomization.yaml"))
+            .filter(|file| !file.ends_with("kustomization.yaml") && !file.ends_with("README.md"))
             .flat_map(|file| ["-f", file.to_str().unwrap()]);
         self.kubectl(&["apply", "--server-side", "--force-conflicts"].into_iter().chain(files).collect::<Vec<_>>())
             .ok();
