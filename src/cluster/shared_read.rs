@@ -43,6 +43,11 @@ impl<T> State<T> {
 }
 
 impl<T: Clone> SharedRead<T> {
+    /// Starts with `answer`, which no request that is under way elsewhere can replace.
+    pub fn holding(answer: T) -> Self {
+        Self { state: Mutex::new(State { sent: 1, latest: Some((1, answer)) }), turn: tokio::sync::Mutex::default() }
+    }
+
     pub fn latest(&self) -> Option<T> {
         self.since(0)
     }
@@ -95,6 +100,14 @@ mod tests {
     async fn live_reads_share_a_request_but_none_that_was_sent_before_them() {
         let readers = [(1, Watched), (2, Watched), (3, Live), (4, Live), (12, Watched), (13, Live), (50, Watched)];
         assert_eq!(answers(readers.map(|(at, freshness)| (at, freshness, 10))).await, [1, 1, 11, 11, 1, 21, 21]);
+    }
+
+    #[tokio::test]
+    async fn an_answer_that_is_held_serves_no_live_read() {
+        let read = SharedRead::holding("held");
+        assert_eq!(read.get(Watched, async { Ok::<_, ()>("sent") }).await, Ok("held"));
+        assert_eq!(read.get(Live, async { Ok::<_, ()>("sent") }).await, Ok("sent"));
+        assert_eq!(read.latest(), Some("sent"));
     }
 
     #[tokio::test(start_paused = true)]

@@ -133,9 +133,8 @@ impl Sources {
                 return;
             }
             if let Some(slot) = namespace.followed.get_mut(&source) {
-                if slot.read.latest().map(|snapshot| snapshot.version) != Some(now.map(|(version, _)| version)) {
-                    slot.read = Arc::default();
-                }
+                let read = slot.read.latest().filter(|snapshot| snapshot.version == now.map(|(version, _)| version));
+                slot.read = Arc::new(read.map(SharedRead::holding).unwrap_or_default());
                 slot.followers.iter().for_each(&*self.touch);
             }
             if before.map(|(_, visibility)| visibility) != now.map(|(_, visibility)| visibility) {
