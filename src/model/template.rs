@@ -32,6 +32,9 @@ const STRING_MAPS: [&str; 4] = ["annotations", "labels", "matchLabels", "nodeSel
 
 const QUANTITY_MAPS: [&str; 3] = ["limits", "overhead", "requests"];
 
+/// Stands in for a field's name, which a list's items lack.
+const VOLUME: &str = "volumes[]";
+
 const ROLLOUT_HASH: &str = "rollouts-pod-template-hash";
 
 /// Whether going from `old` to `new` leaves the pods as they are, the stamp aside.
@@ -87,6 +90,8 @@ fn meaning(field: &str, value: Value) -> Value {
         Value::Object(members) => {
             let members = members.into_iter().map(|(key, value)| {
                 let value = match field {
+                    // Go drops the fields that it lacks, as a `readOnly` that belongs on the mount.
+                    VOLUME if key != "name" && !value.is_object() => Value::Null,
                     _ if STRING_MAPS.contains(&field) => value,
                     _ if QUANTITY_MAPS.contains(&field) => amount(value),
                     _ => meaning(&key, value),
@@ -97,6 +102,7 @@ fn meaning(field: &str, value: Value) -> Value {
             if members.is_empty() { Value::Null } else { members.into() }
         }
         Value::Array(items) if items.is_empty() => Value::Null,
+        Value::Array(items) if field == "volumes" => items.into_iter().map(|item| meaning(VOLUME, item)).collect(),
         Value::Array(items) => items.into_iter().map(|item| meaning("", item)).collect(),
         _ if matches!(field, "divisor" | "sizeLimit") => Some(amount(value)).filter(|n| n != "0").unwrap_or_default(),
         _ if MEANINGFUL_ZEROS.contains(&field) => value,

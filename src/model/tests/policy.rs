@@ -251,6 +251,10 @@ fn templates_are_compared_by_meaning() {
         assert!(same(&ROLLOUT, &limit(a.clone()), &limit(b.into())), "{a} {b}");
     }
     assert!(same(&ROLLOUT, &json!({"hostNetwork": false, "volumes": [], "dnsConfig": {"x": null}}), &json!({})));
+    let volume = |secret, misplaced| json!({"volumes": [{"name": "v", "secret": {"secretName": secret}, "readOnly": misplaced}]});
+    assert!(same(&ROLLOUT, &volume("a", Some(true)), &volume("a", None)));
+    assert!(!same(&ROLLOUT, &volume("a", None), &volume("b", None)));
+    assert!(!same(&ROLLOUT, &json!({"volumes": [{"name": "a"}]}), &json!({"volumes": [{"name": "b"}]})));
     assert!(!same(&ROLLOUT, &limit("1G".into()), &limit("1Gi".into())));
     assert!(!same(&ROLLOUT, &json!({"securityContext": {"runAsUser": 0}}), &json!({})));
     assert!(!same(&ROLLOUT, &json!({"nodeSelector": {"gpu": ""}}), &json!({})));
