@@ -18,7 +18,6 @@ use crate::{
         plan::{Plan, Situation, Step, Surroundings},
         policy::Policy,
         reading::{Fetched, MAX_SOURCES, Reading, Wanted},
-        status::Progress,
         workload::WorkloadId,
     },
 };
@@ -46,7 +45,7 @@ impl Judged<'_> {
     /// A restart's end is worth a write only once another rollout could be taken for it.
     fn follow_last_restart(&mut self, memory: &mut Memory) {
         let last = self.decision.rebased.last.clone().map(|last| fingerprint(&last.identity()));
-        if !self.group.looks_unfinished() && self.group.progress() == Progress::Complete {
+        if self.group.has_finished() {
             memory.finished = last;
         } else if self.group.looks_unfinished() && memory.finished == last {
             self.decision.end_last_restart();

@@ -86,6 +86,11 @@ impl Group {
         self.members().any(|member| member.status.has_old_pods || member.status.restarting.is_some_and(is_its_own))
     }
 
+    /// Whether its status shows that every pod is of today's template.
+    pub fn has_finished(&self) -> bool {
+        self.progress() == Progress::Complete && !self.looks_unfinished() && !self.holder.status.undated
+    }
+
     /// Whether its status could be taken for that of an unfinished restart, however long ago the last was.
     pub fn looks_unfinished(&self) -> bool {
         self.progress() > Progress::Rolling || self.members().any(|member| member.status.has_old_pods)

@@ -55,6 +55,8 @@ pub struct Status {
     pub spared: Option<Spared>,
     /// Whether its controller has seen the current spec.
     pub observed: bool,
+    /// Its controller does not say, so this may be the status of an earlier spec.
+    pub undated: bool,
     /// Of a Rollout: the generation of its target that its controller has seen.
     pub observed_target: Option<i64>,
     pub abort: Option<Box<Abort>>,
@@ -126,7 +128,7 @@ fn pod_by_pod(status: Status, ready: i64) -> Status {
     };
     let progress = if !status.observed || updated < due || (due > 0 && ready < status.replicas) {
         Progress::Rolling
-    } else if updated < status.replicas {
+    } else if updated < status.replicas && status.has_old_pods {
         Progress::AwaitingDeletion
     } else {
         Progress::Complete
@@ -181,8 +183,9 @@ pub fn of_batch(object: &Value) -> Status {
 /// A kind that was declared by a flag. Most follow the Deployment's conventions, if they report at all.
 pub fn of_unknown(object: &Value) -> Status {
     let status = common(object);
-    let observed = status.observed || object.at("status.observedGeneration").is_null();
+    let undated = object.at("status.observedGeneration").is_null();
+    let observed = status.observed || undated;
     let has_old_pods = status.has_old_pods && object.number("status.updatedReplicas").is_some();
     let progress = if observed && !has_old_pods { Progress::Complete } else { Progress::Rolling };
-    Status { progress, observed, has_old_pods, never_fails: true, ..status }
+    Status { progress, observed, undated, has_old_pods, never_fails: true, ..status }
 }

@@ -136,3 +136,24 @@ fn a_restart_is_unfinished_while_recreate_has_no_pods() {
     world.object["status"] = json!({"conditions": [{"type": "Progressing", "reason": "NewReplicaSetAvailable"}]});
     assert_eq!(State::of(&world.group(), world.now).0, State::Rolling);
 }
+
+#[test]
+fn only_old_pods_await_deletion() {
+    for (pods, expected) in [(1, State::Current), (2, State::AwaitingDeletion)] {
+        let mut world = stale(&STATEFUL_SET, &[], &json!({"replicas": pods, "updatedReplicas": 1}));
+        world.visit();
+        json_patch::merge(&mut world.object, &json!({"spec": {"replicas": 2, "updateStrategy": {"type": "OnDelete"}}}));
+        assert_eq!(State::of(&world.group(), world.now).0, expected);
+    }
+}
+
+#[test]
+fn a_status_with_no_generation_never_shows_that_a_restart_has_finished() {
+    let kind = Kind::declare("example.com/v1:App:apps").unwrap();
+    for (generation, expected) in [(Some(1), true), (None, false)] {
+        let mut world =
+            stale(kind, &[], &json!({"replicas": 1, "updatedReplicas": 1, "observedGeneration": generation}));
+        world.object["metadata"]["generation"] = json!(1);
+        assert_eq!(world.group().has_finished(), expected);
+    }
+}
