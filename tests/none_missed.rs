@@ -35,6 +35,7 @@ scenarios![[
     kube_system_works_without_the_webhook,
     adopting_a_workload_that_may_be_stale_warns,
     orphaned_pods_go_however_their_config_has_changed,
+    orphaned_pods_stay_until_their_source_is_back,
     a_late_source_that_changed_before_restamp_saw_it_warns,
 ]];
 
@@ -355,6 +356,22 @@ fn orphaned_pods_go_however_their_config_has_changed() {
         lab.create(manifest).warns(&format!("the orphaned pods will be replaced, since {source} may have changed"));
         lab.expect(&manifest.id(), 1);
     }
+}
+
+/// As when a directory is deleted and applied again, with the workload's file before the Secret's.
+fn orphaned_pods_stay_until_their_source_is_back() {
+    let lab = lab();
+    lab.set("secret/db", "1");
+    let manifest = stateful_set("db").auto().reads("secret/db");
+    let db = lab.deploy(&manifest);
+    let pods = lab.pod_uids(&db);
+    lab.kubectl(&["delete", &db, "secret/db", "--cascade=orphan"]).ok();
+    lab.create(&manifest).warns("they are replaced once new pods can start");
+    lab.await_mark(&db, "pending", "blocked");
+    lab.await_running(&db);
+    assert_eq!(lab.pod_uids(&db), pods);
+    lab.set("secret/db", "2");
+    lab.expect(&db, 1);
 }
 
 fn a_late_source_that_changed_before_restamp_saw_it_warns() {

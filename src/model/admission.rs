@@ -196,7 +196,7 @@ impl<'a> Admission<'a> {
 
     /// After [`Self::stamp`]: spells the hash as the stamp that orphaned pods have, so that they stay.
     /// That is right unless a source has changed since their revision was made.
-    pub fn take_over(&mut self, orphan: Orphan, reading: &Reading, decision: &Decision, now: Timestamp) {
+    pub fn take_over(&mut self, orphan: Orphan, reading: &Reading, decision: &Decision) {
         let marks = &self.workload.marks;
         if orphan.stamp == marks.stamp {
             return;
@@ -204,13 +204,16 @@ impl<'a> Admission<'a> {
         // Pods with no stamp give no sign that they have ever had what is absent.
         let gone = reading.optional_and_absent().filter(|_| orphan.stamp.is_some());
         let changed = list(reading.written_after(orphan.created).chain(gone));
-        if changed.is_empty() {
-            let marks = decision.spelled_as(marks, orphan.stamp, now);
-            Arc::make_mut(&mut self.workload).marks = marks;
-            self.warn("kept the stamp of the orphaned pods, since no source is newer than their revision".to_owned());
+        let why = if !decision.missing.is_empty() {
+            "for now; they are replaced once new pods can start"
+        } else if changed.is_empty() {
+            "since no source is newer than their revision"
         } else {
-            self.warn(format!("the orphaned pods will be replaced, since {changed} may have changed"));
-        }
+            return self.warn(format!("the orphaned pods will be replaced, since {changed} may have changed"));
+        };
+        let marks = decision.taken_over(marks, orphan.stamp);
+        Arc::make_mut(&mut self.workload).marks = marks;
+        self.warn(format!("kept the stamp of the orphaned pods {why}"));
     }
 
     /// With its referrers read, `group` turns out to follow nothing.

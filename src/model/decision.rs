@@ -211,12 +211,14 @@ impl Decision {
 
     /// `marks` for pods that are replaced in place, with the stamp as it is.
     pub fn in_place(&self, marks: &Marks, now: Timestamp) -> Marks {
-        self.spelled_as(marks, self.stamp.clone(), now)
+        self.marked(marks, self.stamp.clone(), &self.rebased, now)
     }
 
-    /// `marks` for pods that have today's data, and that stamp.
-    pub fn spelled_as(&self, marks: &Marks, stamp: Option<String>, now: Timestamp) -> Marks {
-        self.marked(marks, stamp, &self.rebased, now)
+    /// `marks` for orphaned pods with that stamp. If a source is missing, they have read an earlier one.
+    pub fn taken_over(&self, marks: &Marks, stamp: Option<String>) -> Marks {
+        let mut record = self.rebased.clone().spelled_as(stamp.as_deref(), &self.key);
+        record.owed = !self.missing.is_empty();
+        Marks { stamp, record: Some(record.to_json()), ..marks.clone() }
     }
 
     fn marked(&self, marks: &Marks, stamp: Option<String>, basis: &Record, now: Timestamp) -> Marks {

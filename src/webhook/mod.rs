@@ -90,11 +90,10 @@ impl Webhook {
         let Some((policy, reading, decision)) = unless(&mut give_up, self.decide(admission)).await? else {
             return Ok(false);
         };
-        let now = Timestamp::now();
-        let is_stamped = admission.stamp(&policy, &decision, now);
+        let is_stamped = admission.stamp(&policy, &decision, Timestamp::now());
         if let Some(template) = admission.new_template() {
             match unless(give_up, revisions::orphan(&self.cluster.api, &admission.workload().id, template)).await {
-                Ok(Some(orphan)) => admission.take_over(orphan, &reading, &decision, now),
+                Ok(Some(orphan)) => admission.take_over(orphan, &reading, &decision),
                 Ok(None) => {}
                 Err(why) => admission.warn(format!("could not look for orphaned pods, so any may be replaced: {why}")),
             }
