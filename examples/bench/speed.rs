@@ -118,8 +118,11 @@ fn admission(rig: &Rig, restamp: &Restamp, namespace: &str, mut report: impl FnM
     });
     let (webhook, body) = (restamp.webhook(&rig.plane), json!({"request": request}).to_string().into_bytes());
     let call = || assert_eq!(webhook.send_bytes("POST", "/admit", JSON, body.clone()).body["response"]["uid"], "1");
-    let timings = (0..10_000).map(|_| seconds(call) * 1000.0);
-    report("Webhook round trip for a write left alone, p99 ms", quantile(timings, 0.99));
+    for _ in 0..ROUNDS {
+        rig.await_quiet();
+        let timings = (0..10_000).map(|_| seconds(call) * 1000.0);
+        report("Webhook round trip for a write left alone, p99 ms", quantile(timings, 0.99));
+    }
 }
 
 /// A namespace of Deployments that all read one Secret and one ConfigMap.
