@@ -11,7 +11,7 @@ use crate::{
         restamp::{Restamp, await_webhook},
         service::Service,
         traffic::all_stamped,
-        wait_until,
+        wait_for, wait_until,
     },
     stage::private,
 };
@@ -56,7 +56,11 @@ fn replicas_that_start_at_once_agree_on_one_ca_and_one_key() {
     });
     assert!(patches[0].is_string() && patches[0] == patches[1]);
 
-    let log = replicas.each_ref().map(|replica| replica.process.log()).concat();
+    // The watch can make a replica ready before the answer to its own write has come.
+    let log = wait_for("both creations in the log", || {
+        let log = replicas.each_ref().map(|replica| replica.process.log()).concat();
+        if log.matches("created Secret").count() >= 2 { Ok(log) } else { Err(log) }
+    });
     assert_eq!(log.matches("created Secret").count(), 2, "{log}");
     assert!(log.lines().all(|line| serde_json::from_str::<Value>(line).unwrap()["message"].is_string()));
 }

@@ -76,11 +76,7 @@ impl<T: Content> Kept<T> {
 
     /// Makes the Secret if there has never been one. Of replicas that race to, the API server picks the winner.
     pub async fn seed(&self, generate: impl Fn() -> anyhow::Result<T>) {
-        tokio::select! {
-            biased;
-            _ = self.wait() => {}
-            () = self.keep(generate, |_| Ok(None)) => {}
-        }
+        self.keep_until(|| self.content.borrow().is_some(), generate, |_| Ok(None)).await;
     }
 
     /// The leader's duty. `renew` returns the content that is to replace the present one, if any.
@@ -89,10 +85,23 @@ impl<T: Content> Kept<T> {
         generate: impl Fn() -> anyhow::Result<T>,
         renew: impl Fn(&T) -> anyhow::Result<Option<T>>,
     ) {
+        self.keep_until(|| false, generate, renew).await;
+    }
+
+    /// Never drops a write that is under way: the watch may bring its outcome before its answer comes.
+    async fn keep_until(
+        &self,
+        is_done: impl Fn() -> bool,
+        generate: impl Fn() -> anyhow::Result<T>,
+        renew: impl Fn(&T) -> anyhow::Result<Option<T>>,
+    ) {
         self.synced.wait().await;
         let (mut metadata, mut failures) = (self.metadata.clone(), 0);
         loop {
             let stored = metadata.borrow_and_update().clone();
+            if is_done() {
+                return;
+            }
             let result = match (stored, self.get()) {
                 (None, None) => self.write(None, generate().map(Some), "created").await,
                 (None, Some(remembered)) => self.write(None, Ok(Some(remembered)), "restored the deleted").await,
