@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{
     arguments::{Named, Namespace},
-    lookup::{Lens, Unseen},
+    finder::{Finder, Forbidden},
     output::print,
 };
 use crate::{
@@ -36,9 +36,10 @@ pub struct Arguments {
     timeout: SignedDuration,
 }
 
-pub async fn run(lens: &Lens, arguments: &Arguments) -> anyhow::Result<()> {
-    let find =
-        async || lens.find(&arguments.workload, arguments.namespace.resolve(&lens.api), &mut Unseen::default()).await;
+pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
+    let find = async || {
+        finder.find(&arguments.workload, arguments.namespace.resolve(&finder.api), &mut Forbidden::default()).await
+    };
     let (named, group) = find().await?;
     let id = &named.id;
     let approved =
@@ -46,14 +47,14 @@ pub async fn run(lens: &Lens, arguments: &Arguments) -> anyhow::Result<()> {
     if approved.hold == BLOCKED {
         bail!("an approval cannot help {id}: {}", approved.reason);
     }
-    lens.api.merge(Path::of(id), &json!({"metadata": {"annotations": {APPROVED: approved.hash}}})).await?;
+    finder.api.merge(Path::of(id), &json!({"metadata": {"annotations": {APPROVED: approved.hash}}})).await?;
     print(format!("{id}: approved {} ({})", approved.hash, approved.change))?;
     if !arguments.wait {
         return Ok(());
     }
 
     let mut shown = String::new();
-    let follow = async {
+    let show_progress = async {
         loop {
             let (_, now) = find().await?;
             let has_begun = now.last_restart().map(Restart::identity) != group.last_restart().map(Restart::identity);
@@ -81,7 +82,7 @@ pub async fn run(lens: &Lens, arguments: &Arguments) -> anyhow::Result<()> {
             tokio::time::sleep(POLL).await;
         }
     };
-    let result = tokio::time::timeout(arguments.timeout.unsigned_abs(), follow).await;
+    let result = tokio::time::timeout(arguments.timeout.unsigned_abs(), show_progress).await;
     result.ok().with_context(|| format!("gave up on {id} after {:#}; the approval stands", arguments.timeout))?
 }
 

@@ -2,13 +2,12 @@
 
 use std::str::FromStr;
 
-use super::options::name;
-use crate::cluster::api::Api;
+use crate::{app::flags::object_name, cluster::api::Api};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Namespace {
     /// The namespace [default: the context's]
-    #[arg(short, long, value_name = "NAME", value_parser = name)]
+    #[arg(short, long, value_name = "NAME", value_parser = object_name)]
     namespace: Option<String>,
 }
 
@@ -38,19 +37,6 @@ impl Namespaces {
     }
 }
 
-#[derive(Clone, Debug, clap::Args)]
-pub struct SystemNamespace {
-    /// The namespace of restamp's Lease, CA and key
-    #[arg(id = "system_namespace", long = "system-namespace", env = "RESTAMP_SYSTEM_NAMESPACE", value_name = "NAME")]
-    #[arg(default_value = default_system_namespace(), value_parser = name)]
-    pub name: String,
-}
-
-/// Reloader's deployments name it in this variable.
-fn default_system_namespace() -> &'static str {
-    std::env::var("POD_NAMESPACE").ok().filter(|name| !name.is_empty()).map_or("restamp-system", |name| name.leak())
-}
-
 /// `KIND/NAME`, with kubectl's spellings of the kind.
 #[derive(Clone, Debug)]
 pub struct Named {
@@ -63,6 +49,6 @@ impl FromStr for Named {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (kind, object) = text.split_once('/').ok_or("write it as KIND/NAME, such as deploy/web")?;
-        Ok(Self { kind: kind.to_owned(), name: name(object)? })
+        Ok(Self { kind: kind.to_owned(), name: object_name(object)? })
     }
 }

@@ -5,11 +5,12 @@ use std::{sync::Arc, time::Duration};
 use anyhow::bail;
 
 use super::{
-    arguments::{Namespaces, SystemNamespace},
-    lookup::{Lens, Unseen},
+    arguments::Namespaces,
+    finder::{Finder, Forbidden},
     output::print,
 };
 use crate::{
+    app::flags::SystemNamespace,
     cluster::{api::Path, lease},
     model::workload::Workload,
 };
@@ -28,39 +29,39 @@ pub struct Arguments {
     dry_run: bool,
 }
 
-pub async fn run(lens: &Lens, arguments: &Arguments) -> anyhow::Result<()> {
+pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     const ADVICE: &str = "and would adopt everything again; uninstall it first";
-    let mut unseen = Unseen::default();
+    let mut forbidden = Forbidden::default();
     if !arguments.dry_run
         && let Some(holder) =
-            unseen.allow("restamp's Lease", lease::holder(&lens.api, &arguments.system.name).await)?.flatten()
+            forbidden.allow("restamp's Lease", lease::holder(&finder.api, &arguments.system.name).await)?.flatten()
     {
         bail!("restamp is running as {holder}, {ADVICE}");
     }
     let mut marked: Vec<Arc<Workload>> = Vec::new();
-    for &kind in &lens.kinds {
+    for &kind in &finder.kinds {
         let keep = |workload: Arc<Workload>, _: &_| marked.extend(is_marked(&workload).then_some(workload));
-        lens.each(kind, arguments.namespaces.resolve(&lens.api), &mut unseen, keep).await?;
+        finder.each(kind, arguments.namespaces.resolve(&finder.api), &mut forbidden, keep).await?;
     }
 
     for (index, workload) in marked.iter().enumerate() {
         let Workload { id, marks, layout, uid, .. } = &**workload;
         if !arguments.dry_run {
-            lens.api.patch(Path::of(id), &marks.conditional_patch(&marks.opted_out(), id.kind, *layout, uid)).await?;
+            finder.api.patch(Path::of(id), &marks.conditional_patch(&marks.opted_out(), id.kind, *layout, uid)).await?;
         }
         if index == 0 && !arguments.dry_run {
             tokio::time::sleep(READOPTION).await;
-            if lens.workload(id).await?.as_deref().is_some_and(is_marked) {
+            if finder.workload(id).await?.as_deref().is_some_and(is_marked) {
                 bail!("restamp is running, since the marks of {id} came back, {ADVICE}");
             }
         }
         print(format!("{} {id} in {}", if arguments.dry_run { "would clean" } else { "cleaned" }, id.namespace))?;
     }
-    unseen.report();
+    forbidden.report();
     if marked.is_empty() {
         eprintln!(
             "nothing has restamp's marks in {}",
-            arguments.namespaces.resolve(&lens.api).unwrap_or("any namespace")
+            arguments.namespaces.resolve(&finder.api).unwrap_or("any namespace")
         );
     }
     Ok(())

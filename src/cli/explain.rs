@@ -5,11 +5,12 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
-    arguments::{Named, Namespace, SystemNamespace},
-    lookup::{self, Lens, Unseen},
+    arguments::{Named, Namespace},
+    finder::{self, Finder, Forbidden},
     output::{self, print, relative},
 };
 use crate::{
+    app::flags::SystemNamespace,
     cluster::{
         api::{Query, Resource},
         fetch::fetch,
@@ -50,17 +51,18 @@ struct Look {
     decision: Option<Decision>,
 }
 
-pub async fn run(lens: &Lens, arguments: &Arguments) -> anyhow::Result<()> {
-    let mut unseen = Unseen::default();
-    let (named, group) = lens.find(&arguments.workload, arguments.namespace.resolve(&lens.api), &mut unseen).await?;
+pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
+    let mut forbidden = Forbidden::default();
+    let (named, group) =
+        finder.find(&arguments.workload, arguments.namespace.resolve(&finder.api), &mut forbidden).await?;
     let mut lines = vec![("Workload", format!("{} in {}", named.id, named.id.namespace))];
     if !group.referrers.is_empty() {
         let referrers = list(group.referrers.iter().map(|referrer| &referrer.id));
         lines.push(("Template", format!("in {}, for {referrers}", group.holder.id)));
     }
-    match lookup::policy(&group) {
+    match finder::policy(&group) {
         Some(policy) => {
-            let look = look(lens, &group, &policy, &arguments.system.name, &mut unseen).await?;
+            let look = look(finder, &group, &policy, &arguments.system.name, &mut forbidden).await?;
             lines.push(("Trigger", policy.trigger.to_string()));
             lines.extend(follows(&group, &look).into_iter().map(|line| ("Follows", line)));
             lines.extend(story(&group, &look));
@@ -72,7 +74,9 @@ pub async fn run(lens: &Lens, arguments: &Arguments) -> anyhow::Result<()> {
     }
     lines.extend(group.members().flat_map(|member| member.problems()).map(|problem| ("Problem", problem.message)));
     lines.extend(
-        unseen.note().map(|note| ("Not seen", format!("{note}, so a change shows only once restamp has acted on it"))),
+        forbidden
+            .note()
+            .map(|note| ("Not seen", format!("{note}, so a change shows only once restamp has acted on it"))),
     );
 
     let mut previous = "";
@@ -84,23 +88,30 @@ pub async fn run(lens: &Lens, arguments: &Arguments) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn look(lens: &Lens, group: &Group, policy: &Policy, system: &str, unseen: &mut Unseen) -> anyhow::Result<Look> {
+async fn look(
+    finder: &Finder,
+    group: &Group,
+    policy: &Policy,
+    system: &str,
+    forbidden: &mut Forbidden,
+) -> anyhow::Result<Look> {
     let namespace = &*group.holder.id.namespace;
     let (mut catalog, mut unreadable) = (BTreeMap::new(), Vec::new());
     for kind in SourceKind::CORE {
-        let listed = lens.api.list(Resource::source(kind).within(Some(namespace)), Query::METADATA, |object| {
+        let listed = finder.api.list(Resource::source(kind).within(Some(namespace)), Query::METADATA, |object| {
             let source = object.text("metadata.name").and_then(|name| SourceRef::new(kind, name));
-            catalog
-                .extend(source.map(|source| (source, policy::visibility(&lens.dialect, |key| object.annotation(key)))));
+            catalog.extend(
+                source.map(|source| (source, policy::visibility(&finder.dialect, |key| object.annotation(key)))),
+            );
         });
-        if unseen.allow(Resource::source(kind), listed.await)?.is_none() {
+        if forbidden.allow(Resource::source(kind), listed.await)?.is_none() {
             unreadable.push(kind);
         }
     }
-    let (scope, mut fetched) = (Scope { dialect: lens.dialect, ..Scope::default() }, Vec::new());
+    let (scope, mut fetched) = (Scope { dialect: finder.dialect, ..Scope::default() }, Vec::new());
     for source in Wanted::of(group, policy, &catalog).sources {
-        let found = unseen
-            .allow(Resource::source(source.kind), fetch(&lens.api, &scope, namespace, &source).await)?
+        let found = forbidden
+            .allow(Resource::source(source.kind), fetch(&finder.api, &scope, namespace, &source).await)?
             .map(|snapshot| snapshot.source);
         unreadable.extend(found.is_none().then_some(source.kind));
         // Taken as present, so that it is listed with the annotation that asks for it.
@@ -109,7 +120,7 @@ async fn look(lens: &Lens, group: &Group, policy: &Policy, system: &str, unseen:
         fetched.push((source, found.unwrap_or_else(assumed)));
     }
     let reading = Reading::new(group, policy, &fetched);
-    let key = unseen.allow("restamp's key", kept::read::<Key>(&lens.api, system).await)?.flatten();
+    let key = forbidden.allow("restamp's key", kept::read::<Key>(&finder.api, system).await)?.flatten();
     let is_whole = reading.0.keys().all(|source| !unreadable.contains(&source.kind));
     let decision = key.filter(|_| is_whole).and_then(|key| Decision::new(group, policy, &reading, &key).ok());
     Ok(Look { reading, unreadable, decision })

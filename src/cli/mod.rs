@@ -5,22 +5,25 @@ mod arguments;
 mod check;
 mod cleanup;
 mod explain;
+mod finder;
 mod gitops;
-mod lookup;
 mod manifests;
 mod migrate;
-mod options;
 mod output;
-mod reloader;
-mod run;
 mod status;
-mod vocabulary;
 
 use std::{io, path::Path, process::ExitCode};
 
 use clap::{CommandFactory as _, FromArgMatches as _, Parser, Subcommand, error::ErrorKind};
 
-use crate::cluster::api::{Api, Connection};
+use self::finder::Finder;
+use crate::{
+    app::{
+        self,
+        flags::{KindFlags, RunFlags},
+    },
+    cluster::api::{Api, Connection},
+};
 
 /// Restarts Kubernetes workloads when their ConfigMaps and Secrets change
 #[derive(Parser)]
@@ -31,13 +34,13 @@ struct Cli {
     #[command(flatten)]
     connection: Connection,
     #[command(flatten)]
-    vocabulary: vocabulary::Vocabulary,
+    kind_flags: KindFlags,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Serve the webhook and run the controller
-    Run(Box<options::Options>),
+    Run(Box<RunFlags>),
     /// Show where each followed workload stands
     Status(status::Arguments),
     /// Show what a workload follows, what changed, and what happens next
@@ -82,27 +85,27 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn execute(Cli { command, connection, vocabulary }: Cli) -> anyhow::Result<ExitCode> {
+fn execute(Cli { command, connection, kind_flags }: Cli) -> anyhow::Result<ExitCode> {
     // The work is waiting, mostly. A thread for each core of a large node would only cost memory.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     runtime.block_on(async {
         // The webhook trusts the writes of `restamp`, and these are a person's.
-        let lens = async || {
+        let finder = async || {
             let api = Api::connect(&connection).await?.with_manager("restamp-cli");
-            anyhow::Ok(lookup::Lens { api, kinds: vocabulary.kinds(), dialect: vocabulary.dialect() })
+            anyhow::Ok(Finder { api, kinds: kind_flags.kinds(), dialect: kind_flags.dialect() })
         };
         match command {
-            Command::Run(options) => Box::pin(run::run(*options, &connection, &vocabulary)).await?,
-            Command::Status(arguments) => status::run(&lens().await?, &arguments).await?,
-            Command::Explain(arguments) => explain::run(&lens().await?, &arguments).await?,
-            Command::Approve(arguments) => approve::run(&lens().await?, &arguments).await?,
-            Command::Gitops(arguments) => gitops::run(&lens().await?, &arguments).await?,
-            Command::Check(arguments) => return check::run(&arguments, &vocabulary),
+            Command::Run(flags) => Box::pin(app::run(*flags, &connection, &kind_flags)).await?,
+            Command::Status(arguments) => status::run(&finder().await?, &arguments).await?,
+            Command::Explain(arguments) => explain::run(&finder().await?, &arguments).await?,
+            Command::Approve(arguments) => approve::run(&finder().await?, &arguments).await?,
+            Command::Gitops(arguments) => gitops::run(&finder().await?, &arguments).await?,
+            Command::Check(arguments) => return check::run(&arguments, &kind_flags),
             Command::Migrate(arguments) => match &arguments.values {
                 Some(file) => migrate::convert(file, &arguments)?,
-                None => migrate::run(&lens().await?, &arguments).await?,
+                None => migrate::run(&finder().await?, &arguments).await?,
             },
-            Command::Cleanup(arguments) => cleanup::run(&lens().await?, &arguments).await?,
+            Command::Cleanup(arguments) => cleanup::run(&finder().await?, &arguments).await?,
             Command::Completion { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "restamp", &mut script);

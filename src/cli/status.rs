@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 
 use super::{
     arguments::Namespaces,
-    lookup::{self, Lens, Unseen},
+    finder::{self, Finder, Forbidden},
     output::{self, Format, print},
 };
 use crate::{
@@ -60,15 +60,15 @@ struct Report<'a> {
     items: &'a [Row],
 }
 
-pub async fn run(lens: &Lens, arguments: &Arguments) -> anyhow::Result<()> {
-    let namespace = arguments.namespaces.resolve(&lens.api);
+pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
+    let namespace = arguments.namespaces.resolve(&finder.api);
     let changed = Arc::new(Notify::new());
     if arguments.watch {
-        watch(lens, namespace, &changed);
+        watch(finder, namespace, &changed);
     }
-    let mut unseen = Unseen::default();
-    let mut rows = look(lens, namespace, &mut unseen).await?;
-    unseen.report();
+    let mut forbidden = Forbidden::default();
+    let mut rows = look(finder, namespace, &mut forbidden).await?;
+    forbidden.report();
     match arguments.output {
         Some(format) => print(format.render(&Report { items: &rows })?)?,
         None if rows.is_empty() => eprintln!("restamp follows no workload in {}", namespace.unwrap_or("any namespace")),
@@ -80,7 +80,7 @@ pub async fn run(lens: &Lens, arguments: &Arguments) -> anyhow::Result<()> {
     loop {
         changed.notified().await;
         tokio::time::sleep(PACE).await;
-        let before = std::mem::replace(&mut rows, look(lens, namespace, &mut unseen).await?);
+        let before = std::mem::replace(&mut rows, look(finder, namespace, &mut forbidden).await?);
         let before: HashMap<_, _> = before.iter().map(|row| ((&row.namespace, &row.workload), row)).collect();
         let is_news = |row: &Row| before.get(&(&row.namespace, &row.workload)) != Some(&row);
         let news: Vec<_> = rows.iter().filter(|row| is_news(row)).cloned().collect();
@@ -93,24 +93,24 @@ pub async fn run(lens: &Lens, arguments: &Arguments) -> anyhow::Result<()> {
     }
 }
 
-fn watch(lens: &Lens, namespace: Option<&str>, changed: &Arc<Notify>) {
-    let watcher = Watcher { api: lens.api.clone(), metrics: Metrics::new(false).into() };
-    for &kind in &lens.kinds {
+fn watch(finder: &Finder, namespace: Option<&str>, changed: &Arc<Notify>) {
+    let watcher = Watcher { api: finder.api.clone(), metrics: Metrics::new(false).into() };
+    for &kind in &finder.kinds {
         let (namespace, changed) = (namespace.map(str::to_owned), changed.clone());
         let watch = Watch { namespace, optional: kind.custom, ..Watch::metadata(Resource::workload(kind)) };
         watcher.start(watch, move |_| changed.notify_one());
     }
 }
 
-async fn look(lens: &Lens, namespace: Option<&str>, unseen: &mut Unseen) -> anyhow::Result<Vec<Row>> {
-    let mut rows: Vec<_> = lens.groups(namespace, unseen, |_, _| {}).await?.iter().flat_map(rows).collect();
+async fn look(finder: &Finder, namespace: Option<&str>, forbidden: &mut Forbidden) -> anyhow::Result<Vec<Row>> {
+    let mut rows: Vec<_> = finder.groups(namespace, forbidden, |_, _| {}).await?.iter().flat_map(rows).collect();
     rows.sort_by(|a, b| (&a.namespace, &a.workload).cmp(&(&b.namespace, &b.workload)));
     Ok(rows)
 }
 
 /// A row for each member that owns pods.
 fn rows(group: &Group) -> Vec<Row> {
-    let Some(policy) = lookup::policy(group) else { return Vec::new() };
+    let Some(policy) = finder::policy(group) else { return Vec::new() };
     let (holder, record) = (&group.holder, group.stored().record());
     let row = Row {
         namespace: holder.id.namespace.to_string(),

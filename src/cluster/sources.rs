@@ -18,6 +18,7 @@ use super::{
 };
 use crate::model::{
     group::Group,
+    json::Lenient,
     policy::Policy,
     reading::{Catalog, Fetched, Wanted},
     scope::Scope,

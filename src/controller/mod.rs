@@ -55,7 +55,7 @@ pub struct Controller {
 }
 
 /// One term of leadership. Whatever it keeps can be lost at any moment at no cost but time.
-struct Term<'a> {
+pub struct Term<'a> {
     controller: &'a Controller,
     slots: Mutex<Slots>,
 }

@@ -6,11 +6,7 @@ use serde_json::Value;
 
 use super::{
     json::Lenient,
-    source::{
-        Keys,
-        SourceKind::{self, ConfigMap, ProviderClass, Secret},
-        SourceRef,
-    },
+    source::{Keys, SourceKind, SourceRef},
 };
 
 /// All of a template's references to one source, taken together.
@@ -28,6 +24,7 @@ pub struct Usages(Box<[(SourceRef, Usage)]>);
 
 impl Usages {
     pub fn of(template: &Value) -> Self {
+        use SourceKind::{ConfigMap, ProviderClass, Secret};
         let containers = || template.items("spec.containers").iter().chain(template.items("spec.initContainers"));
         let mut found = Collector::default();
         for container in containers() {
@@ -81,7 +78,7 @@ impl Collector {
         let usage = self.0.entry(source).or_insert(Usage { keys: Keys::NONE, required: None, mounted });
         usage.mounted |= mounted;
         // The kubelet sets up only the volumes that something mounts.
-        if mounted && kind != ProviderClass && !reference.flag("optional") {
+        if mounted && kind != SourceKind::ProviderClass && !reference.flag("optional") {
             usage.required.get_or_insert_default().extend(named.iter().cloned());
         }
         usage.keys = usage.keys.union(&if named.is_empty() { Keys::ALL } else { Keys::Only(named) });

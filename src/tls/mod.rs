@@ -74,7 +74,7 @@ fn roots(path: &Path) -> anyhow::Result<RootCertStore> {
     Ok(roots)
 }
 
-fn validity(certificate: &CertificateDer) -> anyhow::Result<(Timestamp, Timestamp)> {
+pub fn validity(certificate: &CertificateDer) -> anyhow::Result<(Timestamp, Timestamp)> {
     let (_, parsed) = x509_parser::parse_x509_certificate(certificate).context("the certificate cannot be parsed")?;
     let validity = parsed.validity();
     Ok((

@@ -15,8 +15,8 @@ use tracing::{info, warn};
 
 pub use self::synced::Synced;
 use self::{known::Known, raw::Raw, synced::Health};
-use super::api::{Api, Error, PAGE, Resource};
 use crate::{
+    cluster::api::{Api, Error, PAGE, Resource},
     model::{pacing::backoff, scope::Scope},
     observe::metrics::Metrics,
 };

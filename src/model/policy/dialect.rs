@@ -1,6 +1,10 @@
 //! The flags that change how annotations are read.
 
 use super::reloader::ReloaderKeys;
+use crate::model::{
+    annotation::{FREEZE, SETTINGS},
+    source::SourceKind,
+};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Dialect {
@@ -12,3 +16,17 @@ pub struct Dialect {
     /// Wave's lists may name sources in other namespaces.
     pub cross_namespace: bool,
 }
+
+impl Dialect {
+    /// Every annotation that an owner can set.
+    pub fn annotations(&self) -> Vec<&'static str> {
+        let wave = WAVE_EXTRAS.map(|(key, _)| key);
+        [&SETTINGS[..], &[FREEZE, WAVE_OPT_IN], &wave, &self.reloader.all()].concat()
+    }
+}
+
+pub const WAVE_OPT_IN: &str = "wave.pusher.com/update-on-config-change";
+pub const WAVE_EXTRAS: [(&str, SourceKind); 2] = [
+    ("wave.pusher.com/extra-configmaps", SourceKind::ConfigMap),
+    ("wave.pusher.com/extra-secrets", SourceKind::Secret),
+];

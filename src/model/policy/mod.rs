@@ -16,19 +16,18 @@ use jiff::SignedDuration;
 use serde_json::Value;
 
 pub use self::{
-    dialect::Dialect,
+    dialect::{Dialect, WAVE_OPT_IN},
     interest::{Followed, Interest, Need},
     native::freezes,
     reloader::{ReloaderKeys, is_go_true},
     value::{DuringRollout, Trigger},
-    wave::{EXTRAS as WAVE_EXTRAS, OPT_IN as WAVE_OPT_IN},
     window::Window,
 };
 use self::{
     interest::{Rule, Scope},
     pattern::{MAX_ITEMS, Selector},
 };
-use super::{
+use crate::model::{
     annotation::{ENABLED, PREFIX, RERUN, TRIGGER},
     digest::Digest,
     group::Group,
@@ -62,7 +61,7 @@ pub struct Problem {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-struct Settings {
+pub struct Settings {
     trigger: Option<Trigger>,
     settle: Option<SignedDuration>,
     min_interval: Option<SignedDuration>,
@@ -128,7 +127,7 @@ impl Declared {
     }
 }
 
-fn comma_list(list: Option<&str>) -> impl Iterator<Item = &str> {
+pub fn comma_list(list: Option<&str>) -> impl Iterator<Item = &str> {
     list.unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 

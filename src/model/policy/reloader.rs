@@ -3,10 +3,11 @@
 use serde_json::Value;
 
 use super::{
-    Declared, Dialect, Trigger, comma_list,
+    Declared, comma_list,
+    dialect::Dialect,
     interest::{AUTO_ALL, Rule, Scope},
     pattern::Selector,
-    value,
+    value::{self, Trigger},
 };
 use crate::model::{
     json::Lenient,

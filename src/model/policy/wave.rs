@@ -3,27 +3,19 @@
 use serde_json::Value;
 
 use super::{
-    Declared, Dialect,
+    Declared,
+    dialect::{Dialect, WAVE_EXTRAS, WAVE_OPT_IN},
     interest::{Rule, Scope},
     pattern::Selector,
 };
-use crate::model::{
-    json::Lenient,
-    source::{SourceKind, SourceRef},
-};
-
-pub const OPT_IN: &str = "wave.pusher.com/update-on-config-change";
-pub const EXTRAS: [(&str, SourceKind); 2] = [
-    ("wave.pusher.com/extra-configmaps", SourceKind::ConfigMap),
-    ("wave.pusher.com/extra-secrets", SourceKind::Secret),
-];
+use crate::model::{json::Lenient, source::SourceRef};
 
 pub fn read(object: &Value, namespace: &str, dialect: &Dialect, declared: &mut Declared) {
-    if object.annotation(OPT_IN) != Some("true") {
+    if object.annotation(WAVE_OPT_IN) != Some("true") {
         return;
     }
-    declared.interest.rules.push(Rule { by: OPT_IN, scope: Scope::Consumed });
-    for (by, kind) in EXTRAS {
+    declared.interest.rules.push(Rule { by: WAVE_OPT_IN, scope: Scope::Consumed });
+    for (by, kind) in WAVE_EXTRAS {
         let extra = |item: &str| {
             let source = match item.split_once('/') {
                 None => SourceRef::new(kind, item),

@@ -16,7 +16,6 @@ use crate::model::{
     admission::Writer,
     annotation::{PENDING, RECORD, REPLACING, ROLLOUTS},
     kind::{DEPLOYMENT, ROLLOUT},
-    lint,
     pending::Pending,
     policy::{Dialect, Window},
     record::Stored,
@@ -91,7 +90,7 @@ proptest! {
     }
 
     #[test]
-    fn any_annotation_value_is_used_or_named_in_one_short_line(key in select(lint::known_keys(&Dialect::default())), text in text(VALUES)) {
+    fn any_annotation_value_is_used_or_named_in_one_short_line(key in select(Dialect::default().annotations()), text in text(VALUES)) {
         let mut world = World::new(&DEPLOYMENT);
         let object = manifest(&DEPLOYMENT, &json!({"wave.pusher.com/update-on-config-change": "true", key: text}), &json!({}));
         for warning in world.review(&object, Writer::Other).warnings {

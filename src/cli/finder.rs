@@ -19,9 +19,9 @@ use crate::{
 
 /// What the caller had no right to read.
 #[derive(Debug, Default)]
-pub struct Unseen(BTreeSet<String>);
+pub struct Forbidden(BTreeSet<String>);
 
-impl Unseen {
+impl Forbidden {
     /// Turns a refusal into `None`, and notes that `what` was not seen.
     pub fn allow<T>(&mut self, what: impl std::fmt::Display, result: api::Result<T>) -> anyhow::Result<Option<T>> {
         match result {
@@ -44,16 +44,16 @@ impl Unseen {
     }
 }
 
-/// A client, and how to read what it finds.
-pub struct Lens {
+/// Finds workloads, and reads them as `restamp run` would.
+pub struct Finder {
     pub api: Api,
     pub kinds: Vec<&'static Kind>,
     pub dialect: Dialect,
 }
 
-impl Lens {
-    /// restamp's flags are out of sight here. A record on a workload that has not opted in shows
-    /// that they opt it in.
+impl Finder {
+    /// The command line cannot see the flags of `restamp run`. If a workload has a record and has
+    /// not opted in, those flags must include `--auto-reload-all`.
     fn view(&self, kind: &'static Kind, object: &Value) -> Option<Arc<Workload>> {
         let view = |dialect| Workload::of(kind, object.text("metadata.namespace").unwrap_or_default(), object, dialect);
         let workload = view(&self.dialect)?;
@@ -71,7 +71,7 @@ impl Lens {
         &self,
         named: &Named,
         namespace: &str,
-        unseen: &mut Unseen,
+        forbidden: &mut Forbidden,
     ) -> anyhow::Result<(Arc<Workload>, Group)> {
         let id =
             WorkloadId::new(Kind::typed(&self.kinds, &named.kind).map_err(anyhow::Error::msg)?, namespace, &named.name);
@@ -86,7 +86,7 @@ impl Lens {
         };
         let mut rollouts = vec![named.clone()];
         if kind::TARGETS.contains(&holder.id.kind) {
-            self.each(&ROLLOUT, Some(namespace), unseen, |workload, _| rollouts.push(workload)).await?;
+            self.each(&ROLLOUT, Some(namespace), forbidden, |workload, _| rollouts.push(workload)).await?;
         }
         Ok((named, Group::new(holder, rollouts)))
     }
@@ -96,7 +96,7 @@ impl Lens {
         &self,
         kind: &'static Kind,
         namespace: Option<&str>,
-        unseen: &mut Unseen,
+        forbidden: &mut Forbidden,
         mut each: impl FnMut(Arc<Workload>, &Value),
     ) -> anyhow::Result<()> {
         let resource = Resource::workload(kind);
@@ -107,7 +107,7 @@ impl Lens {
             Err(error) if error.is_not_found() => Ok(()),
             // RBAC answers before the API server looks whether there is such a kind.
             Err(error) if error.is_forbidden() && kind.custom && !self.api.serves(resource).await? => Ok(()),
-            result => unseen.allow(resource, result).map(drop),
+            result => forbidden.allow(resource, result).map(drop),
         }
     }
 
@@ -115,7 +115,7 @@ impl Lens {
     pub async fn groups(
         &self,
         namespace: Option<&str>,
-        unseen: &mut Unseen,
+        forbidden: &mut Forbidden,
         mut each: impl FnMut(&Workload, &Value),
     ) -> anyhow::Result<Vec<Group>> {
         let mut all: Vec<Arc<Workload>> = Vec::new();
@@ -128,11 +128,12 @@ impl Lens {
                     each(&workload, object);
                     all.push(workload);
                 };
-                self.each(kind, namespace, unseen, keep).await?;
+                self.each(kind, namespace, forbidden, keep).await?;
             }
         }
-        if let Some(note) =
-            unseen.note().filter(|_| all.is_empty() && unseen.0.contains(&Resource::workload(&DEPLOYMENT).to_string()))
+        if let Some(note) = forbidden
+            .note()
+            .filter(|_| all.is_empty() && forbidden.0.contains(&Resource::workload(&DEPLOYMENT).to_string()))
         {
             bail!("{note} in {}", namespace.unwrap_or("all namespaces; name one with -n"));
         }

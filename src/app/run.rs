@@ -7,12 +7,14 @@ use std::{
 };
 
 use anyhow::Context as _;
-use jiff::Timestamp;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::{arguments::SystemNamespace, options::Options, reloader::ReloaderFlags, vocabulary::Vocabulary};
+use super::{
+    flags::{KindFlags, ReloaderFlags, RunFlags, SystemNamespace},
+    replica::Replica,
+};
 use crate::{
     cluster::{
         Cluster, Touch,
@@ -21,42 +23,31 @@ use crate::{
         kept::Kept,
         key::random,
         lease::Lease,
-        watch::{Synced, Watcher},
+        watch::Watcher,
     },
     controller::{Controller, queue::Queue, shadows::Shadows},
-    model::{digest::Key, policy::Defaults, state::State},
+    model::digest::Key,
     observe::{endpoints, logs, metrics::Metrics, notifications::Notifier},
     webhook::{Webhook, server::Server, trust::Trust},
 };
 
 const DRAIN: Duration = Duration::from_secs(5);
 
-/// What every replica has, leader or not.
-struct Replica {
-    cluster: Arc<Cluster>,
-    metrics: Arc<Metrics>,
-    key: Kept<Key>,
-    /// `None` without the webhook.
-    trust: Option<Trust>,
-    defaults: Defaults,
-    stopping: CancellationToken,
-}
-
-pub async fn run(mut options: Options, connection: &Connection, vocabulary: &Vocabulary) -> anyhow::Result<()> {
+pub async fn run(mut flags: RunFlags, connection: &Connection, kind_flags: &KindFlags) -> anyhow::Result<()> {
     // A dry run leaves no trace but its reports, so it can stand beside a real restamp.
-    options.dry_run |= options.reloader.only_notifies();
-    options.admission.webhook &= !options.dry_run;
-    options.leader_elect &= !options.dry_run;
-    let Options { system: SystemNamespace { name: system_namespace }, admission, restarts, reach, .. } = &options;
+    flags.dry_run |= flags.reloader.only_notifies();
+    flags.admission.webhook &= !flags.dry_run;
+    flags.leader_elect &= !flags.dry_run;
+    let RunFlags { system: SystemNamespace { name: system_namespace }, admission, restarts, .. } = &flags;
     let api = Api::connect(connection).await?;
-    let health_listener = listen(options.metrics_listen, "--metrics-listen")?;
+    let health_listener = listen(flags.metrics_listen, "--metrics-listen")?;
     let admission_listener =
         admission.webhook.then(|| listen(admission.admission_listen, "--admission-listen")).transpose()?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    logs::start(options.log_format, options.log_level);
-    let mut scope = reach.scope(vocabulary);
-    options.reloader.narrow(&mut scope);
-    options.reloader.log_the_needless();
+    logs::start(flags.log_format, flags.log_level);
+    let mut scope = flags.scope.scope(kind_flags);
+    flags.reloader.narrow(&mut scope);
+    flags.reloader.log_ignored();
 
     let (metrics, queue) = (Arc::new(Metrics::new(ReloaderFlags::counts_by_namespace())), Arc::new(Queue::default()));
     let watcher = Watcher { api: api.clone(), metrics: metrics.clone() };
@@ -67,7 +58,7 @@ pub async fn run(mut options: Options, connection: &Connection, vocabulary: &Voc
     let trust =
         admission.webhook.then(|| Trust::start(&watcher, &admission.identity(system_namespace), &scope)).transpose()?;
     let replica = Arc::new(Replica {
-        key: if options.dry_run {
+        key: if flags.dry_run {
             Kept::fixed(&watcher, Key(random()?))
         } else {
             Kept::watch(&watcher, system_namespace)
@@ -92,7 +83,7 @@ pub async fn run(mut options: Options, connection: &Connection, vocabulary: &Voc
         servers.spawn(server.serve(listener, tls, handle.clone()));
     }
 
-    let destination = options.notifications.destination().or_else(|| options.reloader.destination());
+    let destination = flags.notifications.destination().or_else(|| flags.reloader.destination());
     let notifier = destination.map(|destination| Notifier::start(destination, metrics.clone())).transpose()?;
     let (events, publisher) = Events::start(api.clone(), metrics.clone(), notifier);
     let controller = Controller {
@@ -104,10 +95,10 @@ pub async fn run(mut options: Options, connection: &Connection, vocabulary: &Voc
         defaults: defaults.clone(),
         max_concurrent_rollouts: restarts.cap(),
         has_webhook: admission.webhook,
-        shadows: options.dry_run.then(Shadows::default),
+        shadows: flags.dry_run.then(Shadows::default),
     };
     let identity = identity()?;
-    let mut lease = options.leader_elect.then(|| Lease::new(api, metrics.clone(), system_namespace, identity));
+    let mut lease = flags.leader_elect.then(|| Lease::new(api, metrics.clone(), system_namespace, identity));
     info!(version = env!("CARGO_PKG_VERSION"), "restamp is starting");
     tokio::select! {
         _ = terminate.recv() => {}
@@ -137,57 +128,6 @@ pub async fn run(mut options: Options, connection: &Connection, vocabulary: &Voc
     };
     tokio::join!(hand_over, drain);
     Ok(())
-}
-
-impl Replica {
-    /// Leads whenever it has the Lease or, with none, always.
-    async fn contend(&self, mut lease: Option<&mut Lease>, controller: &Controller) {
-        // A replica that cannot see the cluster must not keep the Lease from one that can.
-        self.cluster.everything().wait_until(Synced::is_usable).await;
-        loop {
-            match &mut lease {
-                Some(lease) => lease.lead(Box::pin(self.lead(controller))).await,
-                None => self.lead(controller).await,
-            }
-            self.metrics.set_leader(false);
-        }
-    }
-
-    /// Everything that writes. It runs until it is dropped.
-    async fn lead(&self, controller: &Controller) {
-        self.metrics.set_leader(true);
-        if controller.shadows.is_some() {
-            return controller.run().await;
-        }
-        let trust = futures::future::OptionFuture::from(self.trust.as_ref().map(Trust::keep));
-        tokio::join!(self.key.keep(|| random().map(Key), |_| Ok(None)), trust, controller.run());
-    }
-}
-
-impl endpoints::Observed for Replica {
-    fn metrics(&self) -> String {
-        let groups = self
-            .cluster
-            .workloads
-            .groups()
-            .filter(|group| self.cluster.namespaces.in_scope(&group.holder.id.namespace));
-        let states = groups
-            .filter(|group| group.policy(&self.defaults).is_some())
-            .map(|group| State::of(&group, Timestamp::now()));
-        self.metrics.encode(states, self.trust.as_ref().and_then(|trust| trust.serving.expires()))
-    }
-
-    fn readiness(&self) -> Result<(), &'static str> {
-        if self.stopping.is_cancelled() {
-            Err("stopping")
-        } else if !self.cluster.everything().is_usable() {
-            Err("listing workloads and sources")
-        } else if self.key.get().is_none() {
-            Err("waiting for the leader to make the key")
-        } else {
-            self.trust.as_ref().map_or(Ok(()), |trust| trust.readiness(Timestamp::now()))
-        }
-    }
 }
 
 fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {

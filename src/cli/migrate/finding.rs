@@ -3,12 +3,13 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{
+use crate::model::{
     json::Lenient,
     kind::{CRON_JOB, JOB},
     notice::list,
     policy::{Dialect, WAVE_OPT_IN},
     source::{Keys, SourceKind},
+    usage::Usage,
     workload::Workload,
 };
 
@@ -101,7 +102,7 @@ impl Finding {
 
 fn differences(workload: &Workload, object: &Value, tools: &[Tool], dialect: &Dialect) -> Vec<String> {
     let (id, template) = (&workload.id, object.at(workload.id.kind.template));
-    let used = |wanted: fn(&super::usage::Usage) -> bool| {
+    let used = |wanted: fn(&Usage) -> bool| {
         let usages = workload
             .usages()
             .into_iter()

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::json::Lenient;
+use crate::model::json::Lenient;
 
 /// Values that mean the same under another name. Resources do not: a request for Reloader may exceed our limit.
 const RENAMED: [(&str, &str); 16] = [

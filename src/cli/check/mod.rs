@@ -1,5 +1,7 @@
 //! `restamp check`: what each workload in some manifests will follow, and what is wrong. It needs no cluster.
 
+mod lint;
+
 use std::{
     collections::{BTreeMap, HashMap},
     path::PathBuf,
@@ -10,22 +12,23 @@ use std::{
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{
-    manifests::{self, Document, Mistake, Position},
-    output::{self, Format, print},
-    vocabulary::Vocabulary,
-};
-use crate::model::{
-    annotation::{MARKS, PREFIX, TRIGGER},
-    group::Group,
-    json::Lenient,
-    kind::{Kind, group_of},
-    lint,
-    notice::list,
-    policy::{self, Defaults, Dialect, Problem},
-    reading::Wanted,
-    source::{SourceRef, Visibility},
-    workload::{Workload, WorkloadId},
+use crate::{
+    app::flags::KindFlags,
+    cli::{
+        manifests::{self, Document, Mistake, Position},
+        output::{self, Format, print},
+    },
+    model::{
+        annotation::{MARKS, PREFIX, TRIGGER},
+        group::Group,
+        json::Lenient,
+        kind::{Kind, group_of},
+        notice::list,
+        policy::{self, Defaults, Dialect, Problem},
+        reading::Wanted,
+        source::{SourceRef, Visibility},
+        workload::{Workload, WorkloadId},
+    },
 };
 
 #[derive(Debug, clap::Args)]
@@ -65,7 +68,7 @@ struct Follows {
     by: &'static str,
 }
 
-pub fn run(arguments: &Arguments, vocabulary: &Vocabulary) -> anyhow::Result<ExitCode> {
+pub fn run(arguments: &Arguments, kind_flags: &KindFlags) -> anyhow::Result<ExitCode> {
     let (mut report, mut documents) = (Report::default(), Vec::new());
     for path in &arguments.paths {
         for file in manifests::files(path).map_err(|why| anyhow::anyhow!("cannot read {}: {why}", path.display()))? {
@@ -73,7 +76,7 @@ pub fn run(arguments: &Arguments, vocabulary: &Vocabulary) -> anyhow::Result<Exi
                 .map_or_else(|mistake| report.unreadable.push(mistake), |read| documents.extend(read));
         }
     }
-    report.check(&mut documents, &vocabulary.kinds(), &vocabulary.dialect());
+    report.check(&mut documents, &kind_flags.kinds(), &kind_flags.dialect());
     match arguments.output {
         Some(format) => print(format.render(&report)?)?,
         None => report.print()?,
@@ -167,7 +170,7 @@ impl Report {
     fn describe(&mut self, group: &Group, document: &Document, catalog: &BTreeMap<SourceRef, Visibility>) {
         let Some(policy) = group.policy(&Defaults::default()) else { return };
         let (id, wanted) = (&group.holder.id, Wanted::of(group, &policy, catalog));
-        let follow = |source: &SourceRef| {
+        let row = |source: &SourceRef| {
             let followed = policy.follows(source, group.holder.usages(), catalog.get(source).copied())?;
             Some(Follows { source: source.to_string(), keys: followed.keys.to_string(), by: followed.by })
         };
@@ -178,7 +181,7 @@ impl Report {
             namespace: Some(id.namespace.to_string()).filter(|namespace| !namespace.is_empty()),
             workload: if referrers.is_empty() { id.to_string() } else { format!("{referrers} through {id}") },
             trigger: policy.trigger.as_str(),
-            follows: wanted.sources.iter().filter_map(follow).chain(patterns).collect(),
+            follows: wanted.sources.iter().filter_map(row).chain(patterns).collect(),
         });
     }
 
@@ -229,7 +232,7 @@ fn quote_values(document: &mut Document, kind: Option<&Kind>, dialect: &Dialect)
         for (key, value) in members
             .into_iter()
             .flatten()
-            .filter(|(key, _)| key.starts_with(PREFIX) || lint::known_keys(dialect).contains(&key.as_str()))
+            .filter(|(key, _)| key.starts_with(PREFIX) || dialect.annotations().contains(&key.as_str()))
         {
             if !value.is_string() && !value.is_null() {
                 *value = value.to_string().into();

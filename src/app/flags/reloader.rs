@@ -83,7 +83,7 @@ impl ReloaderFlags {
         })
     }
 
-    pub fn log_the_needless(&self) {
+    pub fn log_ignored(&self) {
         let needless = [
             (
                 self.reload_strategy.is_some(),

@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 
-use super::{
-    annotation::{AUTO, FREEZE, IGNORE, MARKS, PREFIX, RERUN_OF, SETTINGS, SOURCES},
+use crate::model::{
+    annotation::{AUTO, FREEZE, IGNORE, MARKS, PREFIX, RERUN_OF, SOURCES},
     json::Lenient,
     kind::Kind,
     notice::quote,
-    policy::{self, Dialect, Problem, WAVE_EXTRAS, WAVE_OPT_IN, value},
+    policy::{self, Dialect, Problem, WAVE_OPT_IN, value},
 };
 
 /// What the other tools write themselves.
@@ -17,13 +17,8 @@ const THEIR_MARKERS: [&str; 3] =
 /// A key this close to a known one is taken for a slip, whatever its domain.
 const SLIP: usize = 3;
 
-pub fn known_keys(dialect: &Dialect) -> Vec<&'static str> {
-    let wave = WAVE_EXTRAS.map(|(key, _)| key);
-    [&SETTINGS[..], &[FREEZE, WAVE_OPT_IN], &wave, &dialect.reloader.all()].concat()
-}
-
 pub fn misspelling(key: &str, dialect: &Dialect) -> Option<String> {
-    let known = known_keys(dialect);
+    let known = dialect.annotations();
     if [&known[..], &MARKS, &THEIR_MARKERS, &[RERUN_OF]].concat().contains(&key) || key.len() > 320 {
         return None;
     }

@@ -7,13 +7,16 @@ use http::Uri;
 use jiff::SignedDuration;
 use tracing::level_filters::LevelFilter;
 
-use super::{arguments::SystemNamespace, reloader::ReloaderFlags, vocabulary::Vocabulary};
+use super::{
+    common::{KindFlags, SystemNamespace, object_name},
+    reloader::ReloaderFlags,
+};
 use crate::{
     model::{
         kind::{self, Kind},
         policy::{Defaults, DuringRollout, Trigger, Window, value},
         scope::{LabelSelector, Scope},
-        source::{SourceKind, is_object_name},
+        source::SourceKind,
     },
     observe::{
         logs,
@@ -23,7 +26,7 @@ use crate::{
 };
 
 #[derive(Debug, clap::Args)]
-pub struct Options {
+pub struct RunFlags {
     #[command(flatten)]
     pub system: SystemNamespace,
     /// Where to serve /metrics, /livez and /readyz
@@ -45,20 +48,20 @@ pub struct Options {
     pub log_level: LevelFilter,
 
     #[command(flatten)]
-    pub admission: Serving,
+    pub admission: WebhookFlags,
     #[command(flatten)]
-    pub restarts: Restarts,
+    pub restarts: RestartFlags,
     #[command(flatten)]
-    pub reach: Reach,
+    pub scope: ScopeFlags,
     #[command(flatten)]
-    pub notifications: Notifications,
+    pub notifications: NotificationFlags,
     #[command(flatten)]
     pub reloader: ReloaderFlags,
 }
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Notifications")]
-pub struct Notifications {
+pub struct NotificationFlags {
     /// Where to send restarts and holds. It is a credential, so prefer the variable
     #[arg(long, env = "RESTAMP_NOTIFY_URL", value_name = "URL", hide_env_values = true)]
     notify_url: Option<String>,
@@ -70,7 +73,7 @@ pub struct Notifications {
     notify_prefix: Option<String>,
 }
 
-impl Notifications {
+impl NotificationFlags {
     pub fn destination(&self) -> Option<Destination> {
         Some(Destination {
             url: self.notify_url.clone()?,
@@ -83,7 +86,7 @@ impl Notifications {
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Webhook")]
-pub struct Serving {
+pub struct WebhookFlags {
     /// Serve the webhook. Without it the controller stamps, and a replace drops the stamp
     #[arg(long, env = "RESTAMP_WEBHOOK", default_value = "true", value_name = "BOOL", action = ArgAction::Set)]
     #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = value::boolean)]
@@ -117,7 +120,7 @@ pub struct Serving {
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Restarts")]
-pub struct Restarts {
+pub struct RestartFlags {
     /// The quiet time that merges nearby changes
     #[arg(long, env = "RESTAMP_SETTLE", default_value = "5s", value_name = "DURATION", value_parser = value::duration)]
     pub settle: SignedDuration,
@@ -144,12 +147,12 @@ pub struct Restarts {
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Scope")]
-pub struct Reach {
+pub struct ScopeFlags {
     /// Look after these namespaces alone, with no cluster-wide request [default: all]
-    #[arg(long, env = "RESTAMP_NAMESPACES", value_name = "NAMES", value_delimiter = ',', value_parser = name)]
+    #[arg(long, env = "RESTAMP_NAMESPACES", value_name = "NAMES", value_delimiter = ',', value_parser = object_name)]
     pub namespaces: Vec<String>,
     /// Leave these namespaces alone
-    #[arg(long, env = "RESTAMP_NAMESPACES_TO_IGNORE", value_name = "NAMES", value_delimiter = ',', value_parser = name)]
+    #[arg(long, env = "RESTAMP_NAMESPACES_TO_IGNORE", value_name = "NAMES", value_delimiter = ',', value_parser = object_name)]
     pub namespaces_to_ignore: Vec<String>,
     /// Look after only the namespaces with these labels
     #[arg(long, env = "RESTAMP_NAMESPACE_SELECTOR", value_name = "SELECTOR")]
@@ -169,7 +172,7 @@ pub struct Reach {
     pub ignored_workload_types: Vec<&'static Kind>,
 }
 
-impl Serving {
+impl WebhookFlags {
     pub fn identity(&self, namespace: &str) -> Identity {
         Identity {
             namespace: namespace.to_owned(),
@@ -181,7 +184,7 @@ impl Serving {
     }
 }
 
-impl Restarts {
+impl RestartFlags {
     pub fn defaults(&self) -> Defaults {
         Defaults {
             trigger: self.default_trigger,
@@ -198,25 +201,20 @@ impl Restarts {
     }
 }
 
-impl Reach {
-    pub fn scope(&self, vocabulary: &Vocabulary) -> Scope {
+impl ScopeFlags {
+    pub fn scope(&self, kind_flags: &KindFlags) -> Scope {
         let all_of = |selectors: &[LabelSelector]| LabelSelector(selectors.iter().flat_map(|s| s.0.clone()).collect());
         let core = SourceKind::CORE.into_iter().filter(|kind| Some(*kind) != self.resources_to_ignore);
         Scope {
-            dialect: vocabulary.dialect(),
+            dialect: kind_flags.dialect(),
             namespaces: self.namespaces.iter().cloned().collect(),
             ignored_namespaces: self.namespaces_to_ignore.iter().cloned().collect(),
             namespace_selector: all_of(&self.namespace_selector),
             source_selector: all_of(&self.resource_label_selector),
             source_kinds: core.chain(self.enable_csi_integration.then_some(SourceKind::ProviderClass)).collect(),
-            kinds: vocabulary.kinds().into_iter().filter(|kind| !self.ignored_workload_types.contains(kind)).collect(),
+            kinds: kind_flags.kinds().into_iter().filter(|kind| !self.ignored_workload_types.contains(kind)).collect(),
         }
     }
-}
-
-pub fn name(text: &str) -> Result<String, &'static str> {
-    let text = text.trim();
-    is_object_name(text).then(|| text.to_owned()).ok_or("not a valid name")
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {

@@ -1,17 +1,19 @@
 //! `restamp gitops`: what Argo CD or Flux must be told for these workloads, as a merge patch.
 
+mod declaration;
+
 use std::collections::BTreeMap;
 
 use anyhow::Context as _;
 
-use super::{
-    arguments::{Named, Namespace},
-    lookup::{self, Lens, Unseen},
-    output::{Format, print},
-};
-use crate::model::{
-    gitops::{self, Managed, Tool},
-    workload::Workload,
+use self::declaration::{Managed, Tool};
+use crate::{
+    cli::{
+        arguments::{Named, Namespace},
+        finder::{self, Finder, Forbidden},
+        output::{Format, print},
+    },
+    model::workload::Workload,
 };
 
 #[derive(Debug, clap::Args)]
@@ -25,21 +27,21 @@ pub struct Arguments {
     namespace: Namespace,
 }
 
-pub async fn run(lens: &Lens, arguments: &Arguments) -> anyhow::Result<()> {
-    let (namespace, mut unseen) = (arguments.namespace.resolve(&lens.api), Unseen::default());
+pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
+    let (namespace, mut forbidden) = (arguments.namespace.resolve(&finder.api), Forbidden::default());
     let mut managed = BTreeMap::new();
     let note = |workload: &Workload, object: &_| drop(managed.insert(workload.id.clone(), Managed::of(object)));
-    let mut groups = lens.groups(Some(namespace), &mut unseen, note).await?;
+    let mut groups = finder.groups(Some(namespace), &mut forbidden, note).await?;
     let mut subject = format!("the workloads in {namespace}");
     if let Some(workload) = &arguments.workload {
-        let (named, group) = lens.find(workload, namespace, &mut unseen).await?;
-        lookup::policy(&group).with_context(|| format!("restamp does not follow {}", named.id))?;
+        let (named, group) = finder.find(workload, namespace, &mut forbidden).await?;
+        finder::policy(&group).with_context(|| format!("restamp does not follow {}", named.id))?;
         (groups, subject) = (vec![group], named.id.to_string());
     }
-    unseen.report();
+    forbidden.report();
 
-    let followed = groups.iter().filter_map(|group| Some((group, lookup::policy(group)?.trigger)));
-    let declarations = gitops::declarations(arguments.tool, followed, &managed);
+    let followed = groups.iter().filter_map(|group| Some((group, finder::policy(group)?.trigger)));
+    let declarations = declaration::declarations(arguments.tool, followed, &managed);
     if declarations.is_empty() {
         return Ok(print(format!("# {} needs no declaration for {subject}.", arguments.tool))?);
     }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use serde_json::{Value, json};
 
-use super::{group::Group, json::Lenient, policy::Trigger, workload::WorkloadId};
+use crate::model::{group::Group, json::Lenient, policy::Trigger, workload::WorkloadId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {

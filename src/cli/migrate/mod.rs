@@ -1,19 +1,23 @@
 //! `restamp migrate`: what a switch from Reloader or Wave will be like.
 
+mod finding;
+mod values;
+
 use std::{collections::BTreeSet, path::Path as FilePath, path::PathBuf};
 
 use anyhow::Context as _;
 use serde_json::{Value, json};
 
-use super::{
-    arguments::Namespaces,
-    lookup::{Lens, Unseen},
-    manifests,
-    output::{Format, print},
-};
+use self::finding::Finding;
 use crate::{
+    cli::{
+        arguments::Namespaces,
+        finder::{Finder, Forbidden},
+        manifests,
+        output::{Format, print},
+    },
     cluster::api::{Api, Path, Query, Resource},
-    model::{json::Lenient, migration::Finding, notice::list, reloader_values, workload::Workload},
+    model::{json::Lenient, notice::list, workload::Workload},
 };
 
 #[derive(Debug, clap::Args)]
@@ -36,24 +40,25 @@ pub fn convert(file: &FilePath, arguments: &Arguments) -> anyhow::Result<()> {
     let theirs = documents.into_iter().next().map(|document| document.value).unwrap_or_default();
     // An umbrella chart has them one level down.
     let theirs = if theirs.at("reloader.reloader").is_object() { theirs.at("reloader") } else { &theirs };
-    let (ours, notes) = reloader_values::convert(theirs, arguments.namespaces.named().unwrap_or("default"));
+    let (ours, notes) = values::convert(theirs, arguments.namespaces.named().unwrap_or("default"));
     notes.iter().for_each(|note| eprintln!("restamp: {note}"));
     Ok(print(arguments.output.unwrap_or(Format::Yaml).render(&ours)?)?)
 }
 
-pub async fn run(lens: &Lens, arguments: &Arguments) -> anyhow::Result<()> {
-    let (namespace, mut unseen, mut found) = (arguments.namespaces.resolve(&lens.api), Unseen::default(), Vec::new());
+pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
+    let (namespace, mut forbidden, mut found) =
+        (arguments.namespaces.resolve(&finder.api), Forbidden::default(), Vec::new());
     let note = |workload: &Workload, object: &Value| {
-        found.extend(Finding::of(workload, object, &lens.dialect).map(|finding| (workload.clone(), finding)));
+        found.extend(Finding::of(workload, object, &finder.dialect).map(|finding| (workload.clone(), finding)));
     };
-    lens.groups(namespace, &mut unseen, note).await?;
-    unseen.report();
+    finder.groups(namespace, &mut forbidden, note).await?;
+    forbidden.report();
     found.sort_by(|(a, _), (b, _)| a.id.cmp(&b.id));
 
     let mut failures = Vec::new();
     for (workload, finding) in &found {
         let released = if arguments.apply && !finding.stuck.is_empty() {
-            release(&lens.api, workload, finding).await
+            release(&finder.api, workload, finding).await
         } else {
             Ok(())
         };

@@ -1,13 +1,15 @@
-//! The flags that say which kinds there are, and how annotations are read. Every command takes them.
+//! The flags that `restamp run` shares with the other commands.
 
 use crate::model::{
     kind::{self, Kind},
     policy::{Dialect, ReloaderKeys, value},
+    source::is_object_name,
 };
 
+// Which kinds there are, and how annotations are read. A doc comment here would show in `--help`.
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Kinds and annotations")]
-pub struct Vocabulary {
+pub struct KindFlags {
     /// A further kind that embeds a pod template: GROUP/VERSION:KIND:PLURAL[:PATH], as in
     /// apps.kruise.io/v1alpha1:CloneSet:clonesets:spec.template
     #[arg(long, global = true, env = "RESTAMP_WORKLOAD_KIND", value_name = "KIND", value_delimiter = ',', value_parser = Kind::declare)]
@@ -44,7 +46,7 @@ pub struct Vocabulary {
     pause_deployment_time_annotation: Option<&'static str>,
 }
 
-impl Vocabulary {
+impl KindFlags {
     pub fn kinds(&self) -> Vec<&'static Kind> {
         kind::ALL
             .into_iter()
@@ -81,4 +83,22 @@ impl Vocabulary {
 fn key(text: &str) -> Result<&'static str, &'static str> {
     let is_key = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
     is_key.then(|| &*text.to_owned().leak()).ok_or("not a valid annotation key")
+}
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct SystemNamespace {
+    /// The namespace of restamp's Lease, CA and key
+    #[arg(id = "system_namespace", long = "system-namespace", env = "RESTAMP_SYSTEM_NAMESPACE", value_name = "NAME")]
+    #[arg(default_value = default_system_namespace(), value_parser = object_name)]
+    pub name: String,
+}
+
+/// Reloader's deployments name it in this variable.
+fn default_system_namespace() -> &'static str {
+    std::env::var("POD_NAMESPACE").ok().filter(|name| !name.is_empty()).map_or("restamp-system", |name| name.leak())
+}
+
+pub fn object_name(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    is_object_name(text).then(|| text.to_owned()).ok_or("not a valid name")
 }

@@ -1,0 +1,76 @@
+//! One running restamp: how it becomes the leader, and what it tells probes and Prometheus.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    cluster::{Cluster, kept::Kept, key::random, lease::Lease, watch::Synced},
+    controller::Controller,
+    model::{digest::Key, policy::Defaults, state::State},
+    observe::{endpoints, metrics::Metrics},
+    webhook::trust::Trust,
+};
+
+/// What every replica has, leader or not.
+pub struct Replica {
+    pub cluster: Arc<Cluster>,
+    pub metrics: Arc<Metrics>,
+    pub key: Kept<Key>,
+    /// `None` without the webhook.
+    pub trust: Option<Trust>,
+    pub defaults: Defaults,
+    pub stopping: CancellationToken,
+}
+
+impl Replica {
+    /// Leads whenever it has the Lease or, with none, always.
+    pub async fn contend(&self, mut lease: Option<&mut Lease>, controller: &Controller) {
+        // A replica that cannot see the cluster must not keep the Lease from one that can.
+        self.cluster.everything().wait_until(Synced::is_usable).await;
+        loop {
+            match &mut lease {
+                Some(lease) => lease.lead(Box::pin(self.lead(controller))).await,
+                None => self.lead(controller).await,
+            }
+            self.metrics.set_leader(false);
+        }
+    }
+
+    /// Everything that writes. It runs until it is dropped.
+    async fn lead(&self, controller: &Controller) {
+        self.metrics.set_leader(true);
+        if controller.shadows.is_some() {
+            return controller.run().await;
+        }
+        let trust = futures::future::OptionFuture::from(self.trust.as_ref().map(Trust::keep));
+        tokio::join!(self.key.keep(|| random().map(Key), |_| Ok(None)), trust, controller.run());
+    }
+}
+
+impl endpoints::Observed for Replica {
+    fn metrics(&self) -> String {
+        let groups = self
+            .cluster
+            .workloads
+            .groups()
+            .filter(|group| self.cluster.namespaces.in_scope(&group.holder.id.namespace));
+        let states = groups
+            .filter(|group| group.policy(&self.defaults).is_some())
+            .map(|group| State::of(&group, Timestamp::now()));
+        self.metrics.encode(states, self.trust.as_ref().and_then(|trust| trust.serving.expires()))
+    }
+
+    fn readiness(&self) -> Result<(), &'static str> {
+        if self.stopping.is_cancelled() {
+            Err("stopping")
+        } else if !self.cluster.everything().is_usable() {
+            Err("listing workloads and sources")
+        } else if self.key.get().is_none() {
+            Err("waiting for the leader to make the key")
+        } else {
+            self.trust.as_ref().map_or(Ok(()), |trust| trust.readiness(Timestamp::now()))
+        }
+    }
+}
