@@ -10,5 +10,6 @@ mod controller;
 #[doc(hidden)]
 pub mod model;
 mod observe;
+mod retry;
 mod tls;
 mod webhook;

@@ -6,7 +6,11 @@ use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    cluster::{Cluster, kept::Kept, key::random, lease::Lease, watch::Synced},
+    cluster::{
+        Cluster,
+        cache::watch::Synced,
+        own::{Election, OwnSecret, random},
+    },
     controller::Controller,
     model::{digest::Key, policy::Defaults, state::State},
     observe::{endpoints, metrics::Metrics},
@@ -17,7 +21,7 @@ use crate::{
 pub struct Replica {
     pub cluster: Arc<Cluster>,
     pub metrics: Arc<Metrics>,
-    pub key: Kept<Key>,
+    pub key: OwnSecret<Key>,
     /// `None` without the webhook.
     pub trust: Option<Trust>,
     pub defaults: Defaults,
@@ -26,12 +30,12 @@ pub struct Replica {
 
 impl Replica {
     /// Leads whenever it has the Lease or, with none, always.
-    pub async fn contend(&self, mut lease: Option<&mut Lease>, controller: &Controller) {
+    pub async fn contend(&self, mut election: Option<&mut Election>, controller: &Controller) {
         // A replica that cannot see the cluster must not keep the Lease from one that can.
         self.cluster.everything().wait_until(Synced::is_usable).await;
         loop {
-            match &mut lease {
-                Some(lease) => lease.lead(Box::pin(self.lead(controller))).await,
+            match &mut election {
+                Some(election) => election.lead(Box::pin(self.lead(controller))).await,
                 None => self.lead(controller).await,
             }
             self.metrics.set_leader(false);

@@ -17,13 +17,10 @@ use super::{
 };
 use crate::{
     cluster::{
-        Cluster, Touch,
-        api::{Api, Connection},
-        events::Events,
-        kept::Kept,
-        key::random,
-        lease::Lease,
-        watch::Watcher,
+        Cluster,
+        cache::{Enqueue, watch::Watcher},
+        client::{Api, Connection},
+        own::{Election, Events, OwnSecret, random},
     },
     controller::{Controller, queue::Queue, shadows::Shadows},
     model::digest::Key,
@@ -51,7 +48,7 @@ pub async fn run(mut flags: RunFlags, connection: &Connection, kind_flags: &Kind
 
     let (metrics, queue) = (Arc::new(Metrics::new(ReloaderFlags::counts_by_namespace())), Arc::new(Queue::default()));
     let watcher = Watcher { api: api.clone(), metrics: metrics.clone() };
-    let touch: Touch = Arc::new({
+    let enqueue: Enqueue = Arc::new({
         let queue = queue.clone();
         move |id| queue.push(id)
     });
@@ -59,11 +56,11 @@ pub async fn run(mut flags: RunFlags, connection: &Connection, kind_flags: &Kind
         admission.webhook.then(|| Trust::start(&watcher, &admission.identity(system_namespace), &scope)).transpose()?;
     let replica = Arc::new(Replica {
         key: if flags.dry_run {
-            Kept::fixed(&watcher, Key(random()?))
+            OwnSecret::in_memory(&watcher, Key(random()?))
         } else {
-            Kept::watch(&watcher, system_namespace)
+            OwnSecret::watch(&watcher, system_namespace)
         },
-        cluster: Cluster::watch(watcher, scope, system_namespace, &touch).into(),
+        cluster: Cluster::watch(watcher, scope, system_namespace, &enqueue).into(),
         metrics: metrics.clone(),
         trust,
         defaults: restarts.defaults(),
@@ -98,12 +95,12 @@ pub async fn run(mut flags: RunFlags, connection: &Connection, kind_flags: &Kind
         shadows: flags.dry_run.then(Shadows::default),
     };
     let identity = identity()?;
-    let mut lease = flags.leader_elect.then(|| Lease::new(api, metrics.clone(), system_namespace, identity));
+    let mut election = flags.leader_elect.then(|| Election::new(api, metrics.clone(), system_namespace, identity));
     info!(version = env!("CARGO_PKG_VERSION"), "restamp is starting");
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
-        () = replica.contend(lease.as_mut(), &controller) => {}
+        () = replica.contend(election.as_mut(), &controller) => {}
         Some(ended) = servers.join_next() => ended?.context("a server stopped")?,
     }
 
@@ -112,8 +109,8 @@ pub async fn run(mut flags: RunFlags, connection: &Connection, kind_flags: &Kind
     metrics.set_leader(false);
     drop(controller);
     let hand_over = async {
-        if let Some(lease) = &mut lease {
-            lease.release().await;
+        if let Some(election) = &mut election {
+            election.release().await;
         }
         if tokio::time::timeout(DRAIN, publisher).await.is_err() {
             warn!("stopped before every Event was sent; the log has them all");

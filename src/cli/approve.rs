@@ -12,7 +12,7 @@ use super::{
     output::print,
 };
 use crate::{
-    cluster::api::Path,
+    cluster::client::Path,
     model::{
         annotation::APPROVED, group::Group, hold::BLOCKED, pending::Pending, policy::value, record::Restart,
         state::State, status::Progress,

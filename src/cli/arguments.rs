@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::{app::flags::object_name, cluster::api::Api};
+use crate::{app::flags::object_name, cluster::client::Api};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Namespace {

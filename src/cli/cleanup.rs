@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     app::flags::SystemNamespace,
-    cluster::{api::Path, lease},
+    cluster::{client::Path, own::lease},
     model::workload::Workload,
 };
 
@@ -47,7 +47,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     for (index, workload) in marked.iter().enumerate() {
         let Workload { id, marks, layout, uid, .. } = &**workload;
         if !arguments.dry_run {
-            finder.api.patch(Path::of(id), &marks.conditional_patch(&marks.opted_out(), id.kind, *layout, uid)).await?;
+            finder.api.patch(Path::of(id), marks.conditional_patch(&marks.opted_out(), id.kind, *layout, uid)).await?;
         }
         if index == 0 && !arguments.dry_run {
             tokio::time::sleep(READOPTION).await;

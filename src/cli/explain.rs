@@ -12,9 +12,8 @@ use super::{
 use crate::{
     app::flags::SystemNamespace,
     cluster::{
-        api::{Query, Resource},
-        fetch::fetch,
-        kept,
+        client::{Query, Resource, fetch::fetch},
+        own::secret,
     },
     model::{
         annotation::{AUTO, ENABLED, SOURCES},
@@ -112,7 +111,7 @@ async fn look(
     for source in Wanted::of(group, policy, &catalog).sources {
         let found = forbidden
             .allow(Resource::source(source.kind), fetch(&finder.api, &scope, namespace, &source).await)?
-            .map(|snapshot| snapshot.source);
+            .map(|answer| answer.source);
         unreadable.extend(found.is_none().then_some(source.kind));
         // Taken as present, so that it is listed with the annotation that asks for it.
         let assumed =
@@ -120,7 +119,7 @@ async fn look(
         fetched.push((source, found.unwrap_or_else(assumed)));
     }
     let reading = Reading::new(group, policy, &fetched);
-    let key = forbidden.allow("restamp's key", kept::read::<Key>(&finder.api, system).await)?.flatten();
+    let key = forbidden.allow("restamp's key", secret::read::<Key>(&finder.api, system).await)?.flatten();
     let is_whole = reading.0.keys().all(|source| !unreadable.contains(&source.kind));
     let decision = key.filter(|_| is_whole).and_then(|key| Decision::new(group, policy, &reading, &key).ok());
     Ok(Look { reading, unreadable, decision })

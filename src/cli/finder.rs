@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::arguments::Named;
 use crate::{
-    cluster::api::{self, Api, Path, Query, Resource},
+    cluster::client::{self, Api, Path, Query, Resource},
     model::{
         group::Group,
         json::Lenient,
@@ -23,7 +23,7 @@ pub struct Forbidden(BTreeSet<String>);
 
 impl Forbidden {
     /// Turns a refusal into `None`, and notes that `what` was not seen.
-    pub fn allow<T>(&mut self, what: impl std::fmt::Display, result: api::Result<T>) -> anyhow::Result<Option<T>> {
+    pub fn allow<T>(&mut self, what: impl std::fmt::Display, result: client::Result<T>) -> anyhow::Result<Option<T>> {
         match result {
             Err(error) if error.is_forbidden() => {
                 self.0.insert(what.to_string());
@@ -62,7 +62,7 @@ impl Finder {
         if is_by_flag { view(&Dialect { auto_all: true, ..self.dialect }) } else { Some(workload) }.map(Arc::new)
     }
 
-    pub async fn workload(&self, id: &WorkloadId) -> api::Result<Option<Arc<Workload>>> {
+    pub async fn workload(&self, id: &WorkloadId) -> client::Result<Option<Arc<Workload>>> {
         Ok(self.api.get(Path::of(id)).await?.and_then(|object| self.view(id.kind, &object)))
     }
 

@@ -22,7 +22,7 @@ use crate::{
         self,
         flags::{KindFlags, RunFlags},
     },
-    cluster::api::{Api, Connection},
+    cluster::client::{Api, Connection},
 };
 
 /// Restarts Kubernetes workloads when their ConfigMaps and Secrets change

@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     cluster::{
-        api::Resource,
-        watch::{Watch, Watcher},
+        cache::watch::{Watch, Watcher},
+        client::Resource,
     },
     model::{group::Group, notice::list, pending::Pending, source::SourceRef, state::State},
     observe::metrics::Metrics,

@@ -1,28 +1,23 @@
-//! Kubernetes I/O. Every replica keeps the same picture of the cluster; only the leader acts on it.
+//! Kubernetes I/O.
+//!
+//! A [`Cluster`] is one replica's picture of the cluster. Every replica keeps the same one, and only
+//! the leader acts on it. [`client`] sends requests, [`cache`] is filled by watches, and [`own`] has
+//! the objects that belong to restamp itself.
 
-pub mod api;
-pub mod events;
-pub mod fetch;
-pub mod kept;
-pub mod key;
-pub mod lease;
-mod namespaces;
-pub mod revisions;
-pub mod shared_read;
-pub mod sources;
-pub mod watch;
-mod workloads;
+pub mod cache;
+pub mod client;
+pub mod own;
 
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 
 use self::{
-    api::{Api, Resource},
-    namespaces::Namespaces,
-    sources::Sources,
-    watch::{Change, Synced, Watch, Watcher},
-    workloads::Workloads,
+    cache::{
+        Enqueue, Namespaces, Sources, Workloads,
+        watch::{Change, Synced, Watch, Watcher},
+    },
+    client::{Api, Resource},
 };
 use crate::model::{
     kind::{Kind, ROLLOUT, Role},
@@ -30,9 +25,6 @@ use crate::model::{
     source::SourceKind,
     workload::{Workload, WorkloadId},
 };
-
-/// Called with each workload that something has happened to.
-pub type Touch = Arc<dyn Fn(&WorkloadId) + Send + Sync>;
 
 pub struct Cluster {
     pub api: Api,
@@ -47,16 +39,16 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn watch(watcher: Watcher, scope: Scope, system_namespace: &str, touch: &Touch) -> Self {
+    pub fn watch(watcher: Watcher, scope: Scope, system_namespace: &str, enqueue: &Enqueue) -> Self {
         let (api, scope) = (watcher.api.clone(), Arc::new(scope));
-        let workloads = Arc::new(Workloads::new(touch.clone()));
-        let sources = Arc::new(Sources::new(api.clone(), scope.clone(), touch.clone()));
+        let workloads = Arc::new(Workloads::new(enqueue.clone()));
+        let sources = Arc::new(Sources::new(api.clone(), scope.clone(), enqueue.clone()));
         let namespaces = Arc::new(Namespaces::new(api.clone(), scope.clone(), system_namespace, workloads.clone()));
 
         let mut catalog = Vec::new();
         for &kind in &scope.source_kinds {
             let sources = sources.clone();
-            let sink = move |change: Change| sources.apply(kind, change);
+            let sink = move |change: Change| sources.index().apply(kind, change);
             let watch =
                 Watch { optional: kind == SourceKind::ProviderClass, ..Watch::metadata(Resource::source(kind)) };
             catalog.push(watcher.start_in(&scope, &watch, sink));
@@ -65,7 +57,8 @@ impl Cluster {
             let (sources, watch) =
                 (sources.clone(), Watch { optional: true, ..Watch::metadata(Resource::CSI_POD_STATUSES) });
             catalog.push(
-                watcher.start_in(&scope, &watch, move |change: Change| sources.reports_changed(change.namespace)),
+                watcher
+                    .start_in(&scope, &watch, move |change: Change| sources.index().reports_changed(change.namespace)),
             );
         }
         if scope.is_cluster_wide() {
@@ -75,7 +68,7 @@ impl Cluster {
         let catalog: Synced = catalog.into_iter().collect();
         catalog.on_catching_up({
             let sources = sources.clone();
-            move || sources.forget_unlisted()
+            move || sources.index().forget_unlisted()
         });
         let cluster = Self { api, scope, workloads, sources, namespaces, watcher, catalog, kinds: Mutex::default() };
         cluster.workload_watches();

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{Term, memory::Memory, reconcile::Judged};
 use crate::{
-    cluster::api::{Path, Query, Resource, Result},
+    cluster::client::{Path, Query, Resource, Result},
     model::{
         kind::JOB,
         marks::{Marks, Replacing},
@@ -49,7 +49,7 @@ impl Term<'_> {
         let Some(original) = api.get(Path::of(&noted.id)).await? else { return Ok(()) };
         let jobs = Resource::workload(&JOB).within(Some(&job.namespace));
         if let Err(error) = api.create(jobs, &rerun::job(&noted.id, &original, &job.name)).await
-            && api.get(Path::of(job)).await?.is_none()
+            && api.get::<serde_json::Value>(Path::of(job)).await?.is_none()
         {
             // Nothing has begun after all, so the next try goes through every hold again.
             self.write(noted, &without_note(noted)).await?;
@@ -59,7 +59,7 @@ impl Term<'_> {
     }
 
     async fn warn_if_absent(&self, holder: &Arc<Workload>, job: &WorkloadId) -> Result<()> {
-        if self.cluster.api.get(Path::of(job)).await?.is_none() {
+        if self.cluster.api.get::<serde_json::Value>(Path::of(job)).await?.is_none() {
             let message =
                 format!("restamp stopped while starting {job}, which is not there; if it never ran, start it by hand");
             self.events.publish([holder], &Notice::warning("MayBeStale", message));

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{Term, memory::Memory};
 use crate::{
-    cluster::api::{Error, Resource, Result},
+    cluster::client::{Error, Resource, Result},
     model::{
         marks::Marks,
         workload::{Workload, WorkloadId},

@@ -19,18 +19,21 @@ use tracing::{debug, error, info};
 
 use self::{memory::Memory, queue::Queue, shadows::Shadows};
 use crate::{
-    cluster::{Cluster, api, events::Events, kept::Kept},
+    cluster::{
+        Cluster, client,
+        own::{Events, OwnSecret},
+    },
     model::{
         digest::Key,
         group::Group,
         marks::Marks,
         notice::Notice,
-        pacing::backoff,
         policy::Defaults,
         slots::Slots,
         workload::{Workload, WorkloadId},
     },
     observe::metrics::Metrics,
+    retry,
 };
 
 const WORKERS: usize = 16;
@@ -43,7 +46,7 @@ const LONGEST_SLEEP: Duration = Duration::from_mins(1);
 pub struct Controller {
     pub cluster: Arc<Cluster>,
     pub queue: Arc<Queue>,
-    pub key: Kept<Key>,
+    pub key: OwnSecret<Key>,
     pub events: Events,
     pub metrics: Arc<Metrics>,
     pub defaults: Defaults,
@@ -70,7 +73,7 @@ impl std::ops::Deref for Term<'_> {
 
 impl Drop for Term<'_> {
     fn drop(&mut self) {
-        self.cluster.sources.unsubscribe_all();
+        self.cluster.sources.index().unsubscribe_all();
     }
 }
 
@@ -89,7 +92,7 @@ impl Controller {
         loop {
             self.events.defer(running.len() > WORKERS / 2);
             tokio::select! {
-                Ok(()) = keys.changed() => self.cluster.workloads.touch_all(None),
+                Ok(()) = keys.changed() => self.cluster.workloads.enqueue_all(None),
                 id = queue.pop(), if running.len() < WORKERS => {
                     let memory = memories.remove(&id).unwrap_or_default();
                     running.push(term.visit(id, memory));
@@ -125,7 +128,7 @@ impl Controller {
     }
 
     /// Moves a workload's marks, provided that they are as its view has them. Returns the result.
-    async fn write(&self, workload: &Workload, marks: &Marks) -> api::Result<Workload> {
+    async fn write(&self, workload: &Workload, marks: &Marks) -> client::Result<Workload> {
         let Workload { id, uid, layout, .. } = workload;
         if workload.marks == *marks {
             return Ok(workload.clone());
@@ -135,7 +138,7 @@ impl Controller {
             return Ok(shadows.write(workload, marks));
         }
         let patch = workload.marks.conditional_patch(marks, id.kind, *layout, uid);
-        let reply = self.cluster.api.patch(api::Path::of(id), &patch).await?;
+        let reply = self.cluster.api.patch(client::Path::of(id), patch).await?;
         Ok(self.cluster.view(id, &reply).unwrap_or_else(|| workload.clone()))
     }
 }
@@ -164,9 +167,9 @@ impl Term<'_> {
         (id, memory.is_in_use().then_some(memory))
     }
 
-    fn retry(&self, id: &WorkloadId, memory: &mut Memory, error: &api::Error) {
+    fn retry(&self, id: &WorkloadId, memory: &mut Memory, error: &client::Error) {
         memory.failures = memory.failures.saturating_add(1);
-        let retry = Instant::now() + backoff(memory.failures, LONGEST_RETRY);
+        let retry = Instant::now() + retry::delay(memory.failures, LONGEST_RETRY);
         self.queue.push_at(id, retry);
         debug!(namespace = &*id.namespace, workload = %id, "{error}");
         // The watch is about to bring what has changed, and may cut that wait short.

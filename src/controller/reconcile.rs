@@ -7,7 +7,10 @@ use super::{
     memory::{Memory, fingerprint},
 };
 use crate::{
-    cluster::{api::Result, revisions, shared_read::Freshness},
+    cluster::{
+        cache::Freshness,
+        client::{Result, revisions},
+    },
     model::{
         decision::Decision,
         group::Group,
@@ -67,7 +70,7 @@ impl Term<'_> {
             return self.follow(group, policy, memory).await;
         }
 
-        cluster.sources.unsubscribe(id);
+        cluster.sources.index().unsubscribe(id);
         self.slots.lock().release(id);
         memory.forget_sources();
         match group.as_ref().map(|group| &group.holder) {
@@ -89,7 +92,7 @@ impl Term<'_> {
             memory.replaced = Some((replaced, until));
             return Ok(Some(until));
         }
-        let wanted = self.cluster.sources.subscribe(group, policy);
+        let wanted = self.cluster.sources.index().subscribe(group, policy);
         let newer = group.stored().newer().map(|newer| newer.to_string());
         let overflow = (wanted.left_out > 0).then(|| {
             format!(
@@ -144,9 +147,10 @@ impl Term<'_> {
         if !decision.is_behind() {
             return Ok(Surroundings::default());
         }
+        let absent = self.cluster.sources.index().absent(group);
         Ok(Surroundings {
             frozen: self.cluster.namespaces.frozen(&group.holder.id.namespace).await?,
-            absent: self.cluster.sources.absent(group),
+            absent,
             aborts_are_config_only: revisions::aborts_are_config_only(&self.cluster.api, group).await?,
             lacks_webhook: !self.has_webhook && self.shadows.is_none(),
             has_running_job: group.holder.status.runs_alone && self.has_running_job(&group.holder).await?,

@@ -10,7 +10,7 @@ use super::{
     reconcile::Judged,
 };
 use crate::{
-    cluster::revisions,
+    cluster::client::revisions,
     model::{
         decision::Basis,
         hold::Hold,

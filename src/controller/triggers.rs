@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{Term, memory::Memory, reconcile::Judged};
 use crate::{
-    cluster::{api::Result, shared_read::Freshness},
+    cluster::{cache::Freshness, client::Result},
     model::{
         admission::Occasion,
         group::Group,

@@ -136,7 +136,7 @@ pub struct Admission<'a> {
 }
 
 impl<'a> Admission<'a> {
-    /// `None` for a write that is never restamp's to touch.
+    /// `None` for a write that is never restamp's to enqueue.
     pub fn begin(write: Write<'a>, dialect: &Dialect) -> Option<Self> {
         if write.writer == Writer::RolloutsController {
             return None;

@@ -1,7 +1,5 @@
 //! Time: the settle that merges nearby changes, the brake on restart storms, and retries.
 
-use std::time::Duration;
-
 use jiff::{SignedDuration, Timestamp};
 
 use super::{digest::Digest, record::Restart, source::SourceRef};
@@ -13,8 +11,6 @@ const MAX_SETTLES: i32 = 12;
 const STORM: SignedDuration = SignedDuration::from_mins(10);
 const FIRST_GAP: SignedDuration = SignedDuration::from_secs(30);
 const LONGEST_GAP: SignedDuration = SignedDuration::from_mins(15);
-
-const FIRST_RETRY: Duration = Duration::from_millis(250);
 
 pub fn after(time: Timestamp, wait: SignedDuration) -> Timestamp {
     time.checked_add(wait).unwrap_or(Timestamp::MAX)
@@ -65,9 +61,4 @@ pub fn restart(last: Option<&Restart>, cause: Vec<SourceRef>, now: Timestamp) ->
 pub fn braked_until(last: &Restart) -> Option<Timestamp> {
     let doublings = last.brake.checked_sub(1)?;
     Some(after(last.at, FIRST_GAP.saturating_mul(2_i32.saturating_pow(doublings)).min(LONGEST_GAP)))
-}
-
-/// The wait before the next try, after so many failures in a row.
-pub fn backoff(failures: u32, longest: Duration) -> Duration {
-    FIRST_RETRY.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1))).min(longest)
 }

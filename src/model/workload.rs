@@ -68,7 +68,7 @@ pub struct Workload {
 
 impl Workload {
     /// `None` for a ReplicaSet or a Job that a controller owns. It carries copies of its owner's
-    /// annotations, and is never restamp's to touch.
+    /// annotations, and is never restamp's to enqueue.
     pub fn of(kind: &'static Kind, namespace: &str, object: &Value, dialect: &Dialect) -> Option<Self> {
         if !kind.rolls() && object.items("metadata.ownerReferences").iter().any(|owner| owner.flag("controller")) {
             return None;

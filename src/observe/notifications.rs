@@ -3,16 +3,20 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context as _;
-use reqwest::{Client, Proxy, Url, header::CONTENT_TYPE, redirect};
+use backon::Retryable as _;
+use reqwest::{Client, Proxy, StatusCode, Url, header::CONTENT_TYPE, redirect};
 use serde_json::json;
-use tokio::{sync::mpsc, time};
+use tokio::sync::mpsc;
 use tracing::warn;
 
 use super::metrics::Metrics;
-use crate::model::{notice::Notice, pacing::backoff, workload::WorkloadId};
+use crate::{
+    model::{notice::Notice, workload::WorkloadId},
+    retry,
+};
 
 const QUEUED: usize = 1024;
-const ATTEMPTS: u32 = 6;
+const RETRIES: usize = 5;
 const DEADLINE: Duration = Duration::from_secs(10);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
@@ -110,31 +114,33 @@ impl Notifier {
     }
 }
 
-async fn deliver(client: &Client, url: &Url, format: Format, body: String) -> Result<(), String> {
+/// It keeps no error of reqwest's, since those quote the URL.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error("the endpoint answered {status}")]
+    Refused { status: StatusCode, retry_after: Option<Duration> },
+    #[error("the endpoint did not answer")]
+    Timeout,
+    #[error("the endpoint could not be reached")]
+    Unreachable,
+}
+
+async fn deliver(client: &Client, url: &Url, format: Format, body: String) -> Result<(), Failure> {
     let content_type = if format == Format::Text { "text/plain" } else { "application/json" };
-    let mut why = String::new();
-    for attempt in 1..=ATTEMPTS {
-        let mut wait = backoff(attempt, LONGEST_RETRY);
-        match client.post(url.clone()).header(CONTENT_TYPE, content_type).body(body.clone()).send().await {
-            Ok(response) if response.status().is_success() => return Ok(()),
-            Ok(response) => {
-                why = format!("the endpoint answered {}", response.status());
-                if !matches!(response.status().as_u16(), 408 | 429 | 500..) {
-                    break;
-                }
-                let asked =
-                    response.headers().get("retry-after").and_then(|seconds| seconds.to_str().ok()?.parse().ok());
-                wait = asked.map_or(wait, Duration::from_secs).min(LONGEST_RETRY);
-            }
-            // The error's own text, and its causes, may quote the URL.
-            Err(error) => {
-                why = format!(
-                    "the endpoint {}",
-                    if error.is_timeout() { "did not answer" } else { "could not be reached" }
-                )
-            }
+    let attempt = || async {
+        let response = client.post(url.clone()).header(CONTENT_TYPE, content_type).body(body.clone()).send().await;
+        let response =
+            response.map_err(|error| if error.is_timeout() { Failure::Timeout } else { Failure::Unreachable })?;
+        let seconds = response.headers().get("retry-after").and_then(|seconds| seconds.to_str().ok()?.parse().ok());
+        match response.status() {
+            status if status.is_success() => Ok(()),
+            status => Err(Failure::Refused { status, retry_after: seconds.map(Duration::from_secs) }),
         }
-        time::sleep(if attempt < ATTEMPTS { wait } else { Duration::ZERO }).await;
-    }
-    Err(why)
+    };
+    let wait = |failure: &Failure, planned: Option<Duration>| match failure {
+        Failure::Refused { status, .. } if !matches!(status.as_u16(), 408 | 429 | 500..) => None,
+        Failure::Refused { retry_after: Some(asked), .. } => planned.and(Some(LONGEST_RETRY.min(*asked))),
+        _ => planned,
+    };
+    attempt.retry(retry::backoff(LONGEST_RETRY).with_max_times(RETRIES)).adjust(wait).await
 }

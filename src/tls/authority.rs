@@ -15,9 +15,12 @@ use rcgen::{
 use rustls::pki_types::{CertificateDer, pem::PemObject as _};
 use tracing::{info, warn};
 
-use super::{Serving, validity};
+use super::serving::{Serving, validity};
 use crate::{
-    cluster::kept::{Content, Data, Kept},
+    cluster::own::{
+        OwnSecret,
+        secret::{Content, Data},
+    },
     model::pacing::after,
 };
 
@@ -74,7 +77,8 @@ impl Authority {
         [self.previous.as_deref(), Some(&self.current.certificate), next].into_iter().flatten().collect()
     }
 
-    /// The next step of the rotation, if it is due. `is_registered` is about the present bundle.
+    /// The next step of the rotation, if it is due. `is_registered` says whether the registration
+    /// carries the present bundle.
     pub fn rotate(
         &self,
         lifetime: SignedDuration,
@@ -143,7 +147,7 @@ impl Content for Authority {
 }
 
 /// Keeps `serving` supplied with a leaf for `names` from whichever CA signs.
-pub async fn follow(authority: &Kept<Authority>, names: &[String], serving: &Serving) {
+pub async fn supply(authority: &OwnSecret<Authority>, names: &[String], serving: &Serving) {
     let mut changes = authority.changes();
     let mut leaf: Option<(Signer, Timestamp)> = None;
     loop {

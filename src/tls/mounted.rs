@@ -5,12 +5,13 @@ use std::{path::Path, time::Duration};
 use anyhow::Context as _;
 use tracing::{info, warn};
 
-use super::Serving;
+use super::serving::Serving;
 
 /// The kubelet swaps a symlink, which file notifications report unreliably, so this polls.
 const POLL: Duration = Duration::from_secs(1);
 
-pub async fn follow(directory: &Path, serving: &Serving) {
+/// Keeps `serving` supplied with the pair in `directory`.
+pub async fn supply(directory: &Path, serving: &Serving) {
     let read = |name| std::fs::read(directory.join(name)).with_context(|| format!("cannot read {name}"));
     let mut tried = None;
     loop {

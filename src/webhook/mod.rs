@@ -17,10 +17,9 @@ use self::review::Request;
 use crate::{
     cluster::{
         Cluster,
-        api::{self, Path},
-        kept::Kept,
-        revisions,
-        shared_read::Freshness,
+        cache::Freshness,
+        client::{self, Path, revisions},
+        own::OwnSecret,
     },
     model::{
         admission::{Admission, Occasion, Reply, Write, Writer},
@@ -40,7 +39,7 @@ const MAX_REFERRERS: usize = 64;
 
 pub struct Webhook {
     pub cluster: Arc<Cluster>,
-    pub key: Kept<Key>,
+    pub key: OwnSecret<Key>,
     pub defaults: Defaults,
     pub gitops_managers: Vec<String>,
 }
@@ -125,7 +124,7 @@ impl Webhook {
     }
 
     /// With its referrers read live.
-    async fn group(&self, holder: &Arc<Workload>) -> api::Result<Group> {
+    async fn group(&self, holder: &Arc<Workload>) -> client::Result<Group> {
         let cluster = &self.cluster;
         let names = holder.marks.referrers().filter(|_| cluster.scope.kinds.contains(&&ROLLOUT));
         let ids: Vec<_> = names.map(|name| holder.id.sibling(&ROLLOUT, name)).take(MAX_REFERRERS).collect();
@@ -143,13 +142,13 @@ impl Webhook {
         group: &Group,
         policy: &Policy,
         key: &Key,
-    ) -> api::Result<Vec<Fetched>> {
+    ) -> client::Result<Vec<Fetched>> {
         let (sources, namespace) = (&self.cluster.sources, &group.holder.id.namespace);
-        let (mut wanted, mut fetched) = (sources.wanted(group, policy), Vec::new());
+        let (mut wanted, mut fetched) = (sources.index().wanted(group, policy), Vec::new());
         if let Some(Occasion::Requested(Some(requested))) = occasion
             && !policy.approved.contains(&requested)
             && self.cluster.catalog().is_current()
-            && let Some(watched) = sources.at_hand(namespace, &wanted)
+            && let Some(watched) = sources.index().cached(namespace, &wanted)
             && let Ok(Decision { hash, changed, .. }) =
                 Decision::new(group, policy, &Reading::new(group, policy, &watched), key)
             && hash == requested

@@ -5,23 +5,29 @@ use std::time::Duration;
 use anyhow::Context as _;
 use base64::prelude::*;
 use json_patch::{AddOperation, PatchOperation, jsonptr::PointerBuf};
-use serde_json::{Value, json};
+use k8s_openapi::{
+    ByteString,
+    api::admissionregistration::v1::{
+        MatchCondition, MutatingWebhook, MutatingWebhookConfiguration, RuleWithOperations, WebhookClientConfig,
+    },
+    apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement},
+};
+use serde::Deserialize as _;
 use tokio::{sync::watch, time};
 use tracing::{info, warn};
 
 use super::server::PATH;
 use crate::{
     cluster::{
-        api::Resource,
-        watch::{Synced, Watch, Watcher},
+        cache::watch::{Synced, Watch, Watcher},
+        client::{self, Resource},
     },
     model::{
-        json::Lenient,
         kind::{self, Kind},
-        pacing::backoff,
         policy::ReloaderKeys,
         scope::Scope,
     },
+    retry,
 };
 
 pub const NAME: &str = "restamp";
@@ -34,41 +40,54 @@ const LONGEST_RETRY: Duration = Duration::from_secs(15);
 pub struct Registration {
     watcher: Watcher,
     /// What restamp registers itself as. `None` where the install brings the registration.
-    own: Option<Value>,
-    live: watch::Receiver<Option<Value>>,
+    own: Option<MutatingWebhookConfiguration>,
+    live: watch::Receiver<Option<MutatingWebhookConfiguration>>,
     synced: Synced,
 }
 
 /// The shipped manifest, for a restamp that runs outside the cluster, fitted to its flags as the
 /// chart would fit it.
-pub fn at_url(base: &str, system_namespace: &str, scope: &Scope) -> anyhow::Result<Value> {
-    let mut manifest: Value = serde_saphyr::from_str(MANIFEST)?;
-    let webhook = manifest.pointer_mut("/webhooks/0").context("the manifest has no webhook")?;
-    let names = |operator, values: Vec<&str>| json!({"key": "kubernetes.io/metadata.name", "operator": operator, "values": values});
-    let ignored = scope.ignored_namespaces.iter().map(String::as_str);
-    let mut namespaces = vec![names("NotIn", ignored.chain(["kube-system", system_namespace]).collect())];
-    namespaces
-        .extend((!scope.is_cluster_wide()).then(|| names("In", scope.namespaces.iter().map(String::as_str).collect())));
-    let rule = |kind: &&Kind| {
-        let version = kind.api_version.rsplit('/').next();
-        json!({"apiGroups": [kind.group()], "apiVersions": [version], "resources": [kind.plural], "operations": ["CREATE", "UPDATE"], "scope": "Namespaced"})
-    };
-    let fitted = json!({
-        "clientConfig": {"service": null, "url": format!("{}{PATH}", base.trim_end_matches('/'))},
-        "namespaceSelector": {"matchExpressions": namespaces},
-        "rules": scope.kinds.iter().map(rule).collect::<Value>(),
-        "matchConditions": webhook.items("matchConditions").iter().filter_map(|condition| fit(condition, scope)).collect::<Value>(),
-    });
-    json_patch::merge(webhook, &fitted);
+pub fn at_url(base: &str, system_namespace: &str, scope: &Scope) -> anyhow::Result<MutatingWebhookConfiguration> {
+    let mut manifest =
+        MutatingWebhookConfiguration::deserialize(&serde_saphyr::from_str::<serde_json::Value>(MANIFEST)?)?;
+    let webhook = manifest.webhooks.iter_mut().flatten().next().context("the manifest has no webhook")?;
+    let url = Some(format!("{}{PATH}", base.trim_end_matches('/')));
+    webhook.client_config = WebhookClientConfig { url, ..WebhookClientConfig::default() };
+    webhook.namespace_selector = Some(namespace_selector(system_namespace, scope));
+    webhook.rules = Some(scope.kinds.iter().copied().map(rule).collect());
+    let conditions = webhook.match_conditions.take().into_iter().flatten();
+    webhook.match_conditions = Some(conditions.filter_map(|condition| fit(condition, scope)).collect());
     Ok(manifest)
 }
 
+fn namespace_selector(system_namespace: &str, scope: &Scope) -> LabelSelector {
+    let names = |operator: &str, values: Vec<String>| LabelSelectorRequirement {
+        key: "kubernetes.io/metadata.name".to_owned(),
+        operator: operator.to_owned(),
+        values: Some(values),
+    };
+    let ignored = scope.ignored_namespaces.iter().cloned().chain(["kube-system", system_namespace].map(str::to_owned));
+    let mut requirements = vec![names("NotIn", ignored.collect())];
+    requirements.extend((!scope.is_cluster_wide()).then(|| names("In", scope.namespaces.iter().cloned().collect())));
+    LabelSelector { match_expressions: Some(requirements), match_labels: None }
+}
+
+fn rule(kind: &Kind) -> RuleWithOperations {
+    let texts = |texts: &[&str]| Some(texts.iter().copied().map(str::to_owned).collect());
+    RuleWithOperations {
+        api_groups: texts(&[kind.group()]),
+        api_versions: texts(&[kind.api_version.rsplit('/').next().unwrap_or_default()]),
+        resources: texts(&[kind.plural]),
+        operations: texts(&["CREATE", "UPDATE"]),
+        scope: Some("Namespaced".to_owned()),
+    }
+}
+
 /// Adds the scope's own template paths and annotation keys to the condition on annotations.
-fn fit(condition: &Value, scope: &Scope) -> Option<Value> {
-    const NAME: &str = "annotated-for-restamp";
+fn fit(condition: MatchCondition, scope: &Scope) -> Option<MatchCondition> {
     const OUR_KEYS: &str = "key.startsWith('restamp.dev/')";
-    if condition.text("name") != Some(NAME) {
-        return Some(condition.clone());
+    if condition.name != "annotated-for-restamp" {
+        return Some(condition);
     }
     let declared = scope.kinds.iter().filter(|kind| !kind::ALL.contains(kind));
     let templates = declared
@@ -78,27 +97,26 @@ fn fit(condition: &Value, scope: &Scope) -> Option<Value> {
     let usual = ReloaderKeys::default().opt_ins();
     let replaced = scope.dialect.reloader.opt_ins().into_iter().filter(|key| !usual.contains(key));
     let keys = replaced.map(|key| format!("key == '{key}' || ")).collect::<Vec<_>>().concat();
-    let expression = condition
-        .text("expression")?
-        .replace("[o, ", &format!("[o, {templates}"))
-        .replace(OUR_KEYS, &(keys + OUR_KEYS));
-    (!scope.dialect.auto_all).then(|| json!({"name": NAME, "expression": expression}))
+    let expression =
+        condition.expression.replace("[o, ", &format!("[o, {templates}")).replace(OUR_KEYS, &(keys + OUR_KEYS));
+    (!scope.dialect.auto_all).then_some(MatchCondition { expression, ..condition })
 }
 
 impl Registration {
-    pub fn watch(watcher: &Watcher, own: Option<Value>) -> Self {
+    pub fn watch(watcher: &Watcher, own: Option<MutatingWebhookConfiguration>) -> Self {
         let (set, live) = watch::channel(None);
         let synced = watcher.start(Watch::one(Resource::REGISTRATIONS, None, NAME), move |change| {
-            set.send_replace(change.object.cloned());
+            set.send_replace(change.object.and_then(|object| MutatingWebhookConfiguration::deserialize(object).ok()));
         });
         Self { watcher: watcher.clone(), own, live, synced }
     }
 
     /// Whether the API server has been told to trust all of `bundle`.
     pub fn trusts(&self, bundle: &str) -> bool {
-        let encoded = BASE64_STANDARD.encode(bundle);
-        let is_current = |webhook: &Value| webhook.text("clientConfig.caBundle") == Some(&encoded);
-        self.live.borrow().as_ref().is_some_and(|live| live.items("webhooks").iter().all(is_current))
+        let is_current = |webhook: &MutatingWebhook| {
+            webhook.client_config.ca_bundle.as_ref().is_some_and(|ByteString(stored)| stored == bundle.as_bytes())
+        };
+        self.live.borrow().as_ref().is_some_and(|live| live.webhooks.iter().flatten().all(is_current))
     }
 
     /// Whether restamp registers itself and has yet to.
@@ -110,7 +128,7 @@ impl Registration {
     pub async fn keep(&self, bundle: impl Fn() -> Option<String>) {
         self.synced.wait().await;
         let (mut live, mut failures) = (self.live.clone(), 0);
-        // The flags may differ from the last leader's, so a term starts with one apply.
+        // The flags may differ from the last leader's, so a new leader applies once.
         let mut is_applied = self.own.is_none();
         loop {
             let (stored, bundle) = (live.borrow_and_update().clone(), bundle());
@@ -125,28 +143,28 @@ impl Registration {
                         failures += 1;
                     }
                 }
-                // Paces a quarrel with another writer, too.
-                time::sleep(backoff(failures, LONGEST_RETRY)).await;
+                // This also paces restamp if another writer keeps undoing its write.
+                time::sleep(retry::delay(failures, LONGEST_RETRY)).await;
             }
             let _ = time::timeout(RECHECK, live.changed()).await;
         }
     }
 
-    async fn write(&self, stored: Option<&Value>, bundle: Option<&str>) -> crate::cluster::api::Result<()> {
+    async fn write(&self, stored: Option<&MutatingWebhookConfiguration>, bundle: Option<&str>) -> client::Result<()> {
         let (api, path) = (&self.watcher.api, Resource::REGISTRATIONS.within(None).named(NAME));
-        let webhooks = self.own.as_ref().or(stored).map_or(0, |object| object.items("webhooks").len());
-        let inject = |(index, bundle): (usize, &str)| {
-            let path = PointerBuf::from_tokens(["webhooks", &index.to_string(), "clientConfig", "caBundle"]);
-            PatchOperation::Add(AddOperation { path, value: BASE64_STANDARD.encode(bundle).into() })
-        };
-        let operations: Vec<_> = (0..webhooks).filter_map(|index| Some((index, bundle?))).map(inject).collect();
         if let Some(mut own) = self.own.clone() {
-            // The manifest has every parent that these operations need.
-            let _ = json_patch::patch(&mut own, &operations);
+            for webhook in own.webhooks.iter_mut().flatten() {
+                webhook.client_config.ca_bundle = bundle.map(|bundle| ByteString(bundle.into()));
+            }
             api.apply(path, &own).await?;
             info!("registered the webhook");
-        } else {
-            api.patch(path, &operations).await?;
+        } else if let Some((stored, bundle)) = stored.zip(bundle) {
+            // The rest of the registration belongs to whoever installed it.
+            let inject = |index: usize| {
+                let path = PointerBuf::from_tokens(["webhooks", &index.to_string(), "clientConfig", "caBundle"]);
+                PatchOperation::Add(AddOperation { path, value: BASE64_STANDARD.encode(bundle).into() })
+            };
+            api.patch(path, (0..stored.webhooks.as_ref().map_or(0, Vec::len)).map(inject).collect()).await?;
             info!("wrote the CA bundle into the registration");
         }
         Ok(())

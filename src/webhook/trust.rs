@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::registration::{self, Registration};
 use crate::{
-    cluster::{kept::Kept, watch::Watcher},
+    cluster::{cache::watch::Watcher, own::OwnSecret},
     model::scope::Scope,
     tls::{
         Serving,
@@ -31,7 +31,7 @@ pub struct Identity {
 pub struct Trust {
     pub serving: Arc<Serving>,
     mounted: Option<PathBuf>,
-    authority: Option<Kept<Authority>>,
+    authority: Option<OwnSecret<Authority>>,
     /// `None` where there is nothing for restamp to write to it.
     registration: Option<Registration>,
     ca_lifetime: SignedDuration,
@@ -46,18 +46,18 @@ impl Trust {
         let supplied = serving.clone();
 
         let authority = if let Some(directory) = mounted.clone() {
-            tokio::spawn(async move { mounted::follow(&directory, &supplied).await });
+            tokio::spawn(async move { mounted::supply(&directory, &supplied).await });
             None
         } else {
             let host = url.as_ref().and_then(Uri::host).map(|host| host.trim_matches(['[', ']']).to_owned());
             let first = host.unwrap_or_else(|| format!("{}.{namespace}.svc", registration::NAME));
             let names = [&[first], further_names.as_slice()].concat();
-            let authority = Kept::watch(watcher, namespace);
-            let (followed, lifetime) = (authority.clone(), *ca_lifetime);
+            let authority = OwnSecret::watch(watcher, namespace);
+            let (shared, lifetime) = (authority.clone(), *ca_lifetime);
             tokio::spawn(async move {
                 // During an upgrade from another mode the leader has no use for a CA, and stays until we are ready.
-                followed.seed(|| Authority::generate(lifetime, Timestamp::now())).await;
-                authority::follow(&followed, &names, &supplied).await
+                shared.seed(|| Authority::generate(lifetime, Timestamp::now())).await;
+                authority::supply(&shared, &names, &supplied).await
             });
             Some(authority)
         };
@@ -67,14 +67,14 @@ impl Trust {
     /// The leader's duty.
     pub async fn keep(&self) {
         let Some(registration) = &self.registration else { return };
-        let Some(kept) = &self.authority else { return registration.keep(|| self.bundle()).await };
+        let Some(authority) = &self.authority else { return registration.keep(|| self.bundle()).await };
         let generate = || Authority::generate(self.ca_lifetime, Timestamp::now());
         let rotate = |ca: &Authority| ca.rotate(self.ca_lifetime, registration.trusts(&ca.bundle()), Timestamp::now());
         let register = async {
-            kept.wait().await;
+            authority.wait().await;
             registration.keep(|| self.bundle()).await;
         };
-        tokio::join!(kept.keep(generate, rotate), register);
+        tokio::join!(authority.keep(generate, rotate), register);
     }
 
     pub fn readiness(&self, now: Timestamp) -> Result<(), &'static str> {

@@ -16,7 +16,7 @@ use crate::{
         manifests,
         output::{Format, print},
     },
-    cluster::api::{Api, Path, Query, Resource},
+    cluster::client::{Api, Path, Query, Resource},
     model::{json::Lenient, notice::list, workload::Workload},
 };
 
@@ -112,8 +112,7 @@ async fn release(api: &Api, workload: &Workload, finding: &Finding) -> anyhow::R
         for (name, index) in tied {
             let owner = format!("/metadata/ownerReferences/{index}");
             let removal = json!([{"op": "test", "path": format!("{owner}/uid"), "value": workload.uid}, {"op": "remove", "path": owner}]);
-            api.patch(resource.object(namespace, &name), &serde_json::from_value::<json_patch::Patch>(removal)?)
-                .await?;
+            api.patch(resource.object(namespace, &name), serde_json::from_value(removal)?).await?;
         }
     }
     api.merge(Path::of(&workload.id), &finding.release).await?;

@@ -1,25 +1,35 @@
-//! What a watch has told its sink, so that a relist comes out as the changes that were missed.
+//! The objects that a watch has passed on so far. With those, a relist turns into just the changes
+//! that were missed, deletions included.
 
 use std::collections::HashMap;
 
+use serde_json::Value;
 use tracing::warn;
 
-use super::{Change, raw::Raw};
-use crate::cluster::fetch::Version;
+use super::raw::Raw;
+use crate::cluster::client::fetch::Version;
 
-pub struct Known {
-    sink: Box<dyn FnMut(Change) + Send>,
-    lists: u32,
-    seen: HashMap<Box<str>, Seen>,
+#[derive(Clone, Copy, Debug)]
+pub struct Change<'a> {
+    pub namespace: &'a str,
+    pub name: &'a str,
+    /// `None` if it was deleted.
+    pub object: Option<&'a Value>,
 }
 
-struct Seen {
+pub struct Seen {
+    sink: Box<dyn FnMut(Change) + Send>,
+    lists: u32,
+    seen: HashMap<Box<str>, Entry>,
+}
+
+struct Entry {
     /// The last list that it was in.
     list: u32,
     version: Version,
 }
 
-impl Known {
+impl Seen {
     pub fn new(sink: impl FnMut(Change) + Send + 'static) -> Self {
         Self { sink: Box::new(sink), lists: 0, seen: HashMap::new() }
     }
@@ -38,7 +48,7 @@ impl Known {
         }
         match raw.parse() {
             Ok(object) => {
-                self.seen.insert(key.into(), Seen { list: self.lists, version });
+                self.seen.insert(key.into(), Entry { list: self.lists, version });
                 (self.sink)(Change { namespace, name, object: Some(&object) });
             }
             Err(error) => warn!(namespace, name, "skipped an object that cannot be read: {error}"),

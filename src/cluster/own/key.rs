@@ -2,7 +2,7 @@
 
 use anyhow::Context as _;
 
-use super::kept::{Content, Data};
+use super::secret::{Content, Data};
 use crate::model::digest::Key;
 
 const FIELD: &str = "key";

@@ -9,7 +9,11 @@ use base64::prelude::*;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::api::{Api, Query, Resource, Result};
+use super::{
+    api::{Api, Query},
+    error::Result,
+    path::Resource,
+};
 use crate::model::{
     csi::Reports,
     json::Lenient,
@@ -31,17 +35,17 @@ impl Version {
     }
 }
 
-/// Both are `None` for a source that does not exist.
+/// A source and its resource version. Both are `None` if it does not exist.
 #[derive(Clone, Default)]
-pub struct Snapshot {
+pub struct Versioned {
     pub version: Option<Version>,
     pub source: Option<Arc<Source>>,
 }
 
 /// `home` is the workload's namespace.
-pub async fn fetch(api: &Api, scope: &Scope, home: &str, source: &SourceRef) -> Result<Snapshot> {
+pub async fn fetch(api: &Api, scope: &Scope, home: &str, source: &SourceRef) -> Result<Versioned> {
     let namespace = source.namespace().unwrap_or(home);
-    let object = api.get(Resource::source(source.kind).object(namespace, source.name())).await?;
+    let object: Option<Value> = api.get(Resource::source(source.kind).object(namespace, source.name())).await?;
     let data = match source.kind {
         SourceKind::ConfigMap => object.as_ref().map(|object| data(object, Some("data"), "binaryData")),
         SourceKind::Secret => object.as_ref().map(|object| data(object, None, "data")),
@@ -60,7 +64,7 @@ pub async fn fetch(api: &Api, scope: &Scope, home: &str, source: &SourceRef) -> 
         .filter(writes_data)
         .filter_map(|entry| time(entry, "time"))
         .max();
-    Ok(Snapshot {
+    Ok(Versioned {
         version: object.as_ref().map(Version::of),
         source: data.map(|data| data.described(scope.visibility(metadata), created, written.unwrap_or(created)).into()),
     })

@@ -2,35 +2,41 @@
 
 use std::{sync::Arc, time::Duration};
 
+use backon::Retryable as _;
 use futures::StreamExt as _;
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use k8s_openapi::{
+    api::core::v1::{Event, EventSource, ObjectReference},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
+use kube::api::ObjectMeta;
 use tokio::{
     sync::{mpsc, watch},
     time::{self, Instant},
 };
 use tracing::{info, warn};
 
-use super::api::{Api, Resource};
 use crate::{
+    cluster::client::{Api, Resource},
     model::{
         annotation::MANAGER,
-        json::Lenient,
         notice::{Notice, Severity},
-        pacing::{backoff, whole_second},
+        pacing::whole_second,
         workload::{Workload, WorkloadId},
     },
     observe::{metrics::Metrics, notifications::Notifier},
+    retry,
 };
 
 const QUEUED: usize = 16_384;
 /// How long an Event gives way to restarts.
 const LONGEST_DEFERRAL: Duration = Duration::from_secs(5);
 const CONCURRENT: usize = 2;
-const ATTEMPTS: u32 = 5;
+const RETRIES: usize = 4;
+const LONGEST_RETRY: Duration = Duration::from_secs(5);
 const MESSAGE_CHARS: usize = 1024;
 
-struct Event {
+struct Queued {
     about: WorkloadId,
     uid: String,
     notice: Notice,
@@ -40,7 +46,7 @@ struct Event {
 
 #[derive(Clone)]
 pub struct Events {
-    queue: mpsc::Sender<Event>,
+    queue: mpsc::Sender<Queued>,
     deferred: watch::Sender<bool>,
     notifier: Option<Notifier>,
 }
@@ -48,19 +54,20 @@ pub struct Events {
 impl Events {
     /// The task ends once every handle is dropped and the queue is empty.
     pub fn start(api: Api, metrics: Arc<Metrics>, notifier: Option<Notifier>) -> (Self, tokio::task::JoinHandle<()>) {
-        let (sender, mut queue) = mpsc::channel::<Event>(QUEUED);
+        let (sender, mut queue) = mpsc::channel::<Queued>(QUEUED);
         let (deferred, is_deferred) = watch::channel(false);
         let task = tokio::spawn(async move {
-            let deliver = async |event: Event| {
+            let deliver = async |event: Queued| {
                 let _ = time::timeout_at(event.due, is_deferred.clone().wait_for(|deferred| !deferred)).await;
-                create(&api, &metrics, event.to_json()).await;
+                create(&api, &metrics, &event.to_event()).await;
             };
             futures::stream::poll_fn(|context| queue.poll_recv(context)).for_each_concurrent(CONCURRENT, deliver).await;
         });
         (Self { queue: sender, deferred, notifier }, task)
     }
 
-    /// An Event costs the API server about as much as a restart, which is the more urgent.
+    /// Makes Events wait while the controller is busy. One costs the API server about as much as a
+    /// restart, and the restart is more urgent.
     pub fn defer(&self, deferred: bool) {
         self.deferred.send_if_modified(|was| std::mem::replace(was, deferred) != deferred);
     }
@@ -80,7 +87,7 @@ impl Events {
         }
         for member in members {
             let (at, due) = (Timestamp::now(), Instant::now() + LONGEST_DEFERRAL);
-            let event = Event { about: member.id.clone(), uid: member.uid.clone(), notice: notice.clone(), at, due };
+            let event = Queued { about: member.id.clone(), uid: member.uid.clone(), notice: notice.clone(), at, due };
             if self.queue.try_send(event).is_err() {
                 warn!(namespace, workload, reason, "dropped this Event: {QUEUED} are waiting");
             }
@@ -88,47 +95,43 @@ impl Events {
     }
 }
 
-impl Event {
-    fn to_json(&self) -> Value {
-        let (id, time) = (&self.about, whole_second(self.at));
+impl Queued {
+    fn to_event(&self) -> Event {
+        let text = |text: &str| Some(text.to_owned());
+        let (id, time) = (&self.about, Some(Time(whole_second(self.at))));
         // The name is fixed here, so that a retry cannot make a second Event.
         let stem: String = id.name.chars().take(200).collect();
         let name = format!("{}.{:x}", stem.trim_end_matches(['.', '-']), self.at.as_nanosecond());
-        json!({
-            "metadata": {"name": name, "namespace": id.namespace},
-            "involvedObject": {
-                "apiVersion": id.kind.api_version,
-                "kind": id.kind.name,
-                "namespace": id.namespace,
-                "name": id.name,
-                "uid": self.uid,
+        Event {
+            metadata: ObjectMeta { name: Some(name), namespace: text(&id.namespace), ..ObjectMeta::default() },
+            involved_object: ObjectReference {
+                api_version: text(id.kind.api_version),
+                kind: text(id.kind.name),
+                namespace: text(&id.namespace),
+                name: text(&id.name),
+                uid: text(&self.uid),
+                ..ObjectReference::default()
             },
-            "type": if self.notice.severity == Severity::Warning { "Warning" } else { "Normal" },
-            "reason": self.notice.reason,
-            "message": self.notice.message.chars().take(MESSAGE_CHARS).collect::<String>(),
-            "source": {"component": MANAGER},
-            "reportingComponent": MANAGER,
-            "firstTimestamp": time,
-            "lastTimestamp": time,
-            "count": 1,
-        })
+            type_: text(if self.notice.severity == Severity::Warning { "Warning" } else { "Normal" }),
+            reason: text(self.notice.reason),
+            message: Some(self.notice.message.chars().take(MESSAGE_CHARS).collect()),
+            source: Some(EventSource { component: text(MANAGER), host: None }),
+            reporting_component: text(MANAGER),
+            first_timestamp: time.clone(),
+            last_timestamp: time,
+            count: Some(1),
+            ..Event::default()
+        }
     }
 }
 
-async fn create(api: &Api, metrics: &Metrics, event: Value) {
-    for attempt in 1..=ATTEMPTS {
-        let Err(error) = api.create(Resource::EVENTS.within(event.text("metadata.namespace")), &event).await else {
-            return;
-        };
-        match error.code() {
-            Some(404 | 409) => return,
-            None | Some(429 | 500..) if attempt < ATTEMPTS => {
-                time::sleep(backoff(attempt, Duration::from_secs(5))).await;
-            }
-            _ => {
-                metrics.failure(error.is_forbidden());
-                return warn!("{error}");
-            }
-        }
+async fn create(api: &Api, metrics: &Metrics, event: &Event) {
+    let attempt = || api.create(Resource::EVENTS.within(event.metadata.namespace.as_deref()), event);
+    let attempts = attempt.retry(retry::backoff(LONGEST_RETRY).with_max_times(RETRIES));
+    let Err(error) = attempts.when(|error| matches!(error.code(), None | Some(429 | 500..))).await else { return };
+    // The namespace is gone, or an earlier attempt got through.
+    if !matches!(error.code(), Some(404 | 409)) {
+        metrics.failure(error.is_forbidden());
+        warn!("{error}");
     }
 }

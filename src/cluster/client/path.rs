@@ -2,7 +2,19 @@
 
 use std::fmt;
 
-use kube::api::ApiResource;
+use k8s_openapi::{
+    api::{
+        admissionregistration::v1::MutatingWebhookConfiguration,
+        coordination::v1::Lease,
+        core::v1::{ConfigMap, Event, Namespace, Secret},
+    },
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use kube::{
+    Resource as _,
+    api::{ApiResource, DynamicObject},
+    core::Request,
+};
 
 use crate::model::{
     kind::{self, Kind},
@@ -18,14 +30,18 @@ pub struct Resource {
 }
 
 impl Resource {
-    pub const CONFIG_MAPS: Self = Self::new("v1", "configmaps");
-    pub const SECRETS: Self = Self::new("v1", "secrets");
+    pub const CONFIG_MAPS: Self = Self::of::<ConfigMap>();
+    pub const SECRETS: Self = Self::of::<Secret>();
     pub const CSI_POD_STATUSES: Self = Self::new("secrets-store.csi.x-k8s.io/v1", "secretproviderclasspodstatuses");
-    pub const NAMESPACES: Self = Self::new("v1", "namespaces");
-    pub const EVENTS: Self = Self::new("v1", "events");
-    pub const LEASES: Self = Self::new("coordination.k8s.io/v1", "leases");
-    pub const DEFINITIONS: Self = Self::new("apiextensions.k8s.io/v1", "customresourcedefinitions");
-    pub const REGISTRATIONS: Self = Self::new("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations");
+    pub const NAMESPACES: Self = Self::of::<Namespace>();
+    pub const EVENTS: Self = Self::of::<Event>();
+    pub const LEASES: Self = Self::of::<Lease>();
+    pub const DEFINITIONS: Self = Self::of::<CustomResourceDefinition>();
+    pub const REGISTRATIONS: Self = Self::of::<MutatingWebhookConfiguration>();
+
+    const fn of<K: k8s_openapi::Resource>() -> Self {
+        Self::new(K::API_VERSION, K::URL_PATH_SEGMENT)
+    }
 
     pub const fn new(api_version: &'static str, plural: &'static str) -> Self {
         Self { api_version, plural }
@@ -90,12 +106,14 @@ impl<'a> Path<'a> {
         Self { name: Some(name), ..self }
     }
 
-    pub(super) fn url(&self) -> String {
-        let Resource { api_version, plural } = self.resource;
-        let root = if api_version.contains('/') { "apis" } else { "api" };
-        let namespace = self.namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
-        let name = self.name.map(|name| format!("/{name}")).unwrap_or_default();
-        format!("/{root}/{api_version}{namespace}/{plural}{name}")
+    /// Empty for a collection.
+    pub(super) fn name(&self) -> &str {
+        self.name.unwrap_or_default()
+    }
+
+    /// kube's request builder for the collection.
+    pub(super) fn request(&self) -> Request {
+        Request::new(DynamicObject::url_path(&self.resource.dynamic(), self.namespace))
     }
 }
 

@@ -1,31 +1,37 @@
 //! Leader election: a Lease that changes hands only by compare-and-swap.
+//!
+//! The loop is restamp's own, because the crates that fit this version of kube take a Lease over with
+//! no resource version as a precondition, so two replicas can both win.
 
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
+use kube::api::ObjectMeta;
 use tokio::time::{self, Instant};
 use tracing::{info, warn};
 
-use super::api::{Api, Resource, Result};
-use crate::{model::json::Lenient, observe::metrics::Metrics};
+use crate::{
+    cluster::client::{Api, Resource, Result},
+    observe::metrics::Metrics,
+};
 
-pub const NAME: &str = "restamp";
+const NAME: &str = "restamp";
 
 /// Others take the Lease over once they have seen it unchanged for this long.
 const DURATION: Duration = Duration::from_secs(15);
-/// The holder stops writing this long after it sent its last renewal: well before that.
-const TERM: Duration = Duration::from_secs(10);
+/// The holder stops writing this long after it sent its last renewal, which is well before a takeover.
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(2);
 
-/// Who holds the Lease, if anybody is seen to renew it. An uninstall takes the right to release it
-/// away first, so the last holder's name stays on it.
+/// Who holds the Lease, if anybody is seen to renew it. The name alone proves nothing: an uninstall
+/// removes the RBAC first, so the last holder cannot release it.
 pub async fn holder(api: &Api, namespace: &str) -> Result<Option<String>> {
-    let (mut first, deadline) = (None, Instant::now() + TERM);
+    let (mut first, deadline) = (None, Instant::now() + RENEW_DEADLINE);
     while Instant::now() < deadline {
-        let lease = api.get(Resource::LEASES.object(namespace, NAME)).await?.unwrap_or_default();
-        let Some(holder) = lease.text("spec.holderIdentity").filter(|holder| !holder.is_empty()) else { break };
-        if first.get_or_insert_with(|| lease.at("spec").clone()) != lease.at("spec") {
+        let lease: Lease = api.get(Resource::LEASES.object(namespace, NAME)).await?.unwrap_or_default();
+        let Some(holder) = holder_of(&lease) else { break };
+        if *first.get_or_insert_with(|| lease.spec.clone()) != lease.spec {
             return Ok(Some(holder.to_owned()));
         }
         time::sleep(RETRY / 4).await;
@@ -33,16 +39,20 @@ pub async fn holder(api: &Api, namespace: &str) -> Result<Option<String>> {
     Ok(None)
 }
 
-pub struct Lease {
+fn holder_of(lease: &Lease) -> Option<&str> {
+    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+pub struct Election {
     api: Api,
     metrics: Arc<Metrics>,
     namespace: String,
     identity: String,
     /// The object as last seen, and since when by our own clock. Others' clocks are not trusted.
-    seen: Option<(Value, Instant)>,
+    seen: Option<(Lease, Instant)>,
 }
 
-impl Lease {
+impl Election {
     pub fn new(api: Api, metrics: Arc<Metrics>, namespace: &str, identity: String) -> Self {
         Self { api: api.with_deadline(2 * RETRY), metrics, namespace: namespace.to_owned(), identity, seen: None }
     }
@@ -62,10 +72,10 @@ impl Lease {
                     time::sleep(RETRY).await;
                     self.attempt().await
                 };
-                // The term is checked first, so a process that was frozen wakes up to having lost.
+                // The deadline is checked first, so a process that was frozen wakes up to having lost.
                 let attempt = tokio::select! {
                     biased;
-                    () = time::sleep_until(renewed + TERM) => return,
+                    () = time::sleep_until(renewed + RENEW_DEADLINE) => return,
                     attempt = renew => attempt,
                 };
                 match attempt {
@@ -91,8 +101,8 @@ impl Lease {
         // A renewal may have been cut off on its way, so our copy cannot be relied on.
         let path = Resource::LEASES.object(&self.namespace, NAME);
         let Ok(Some(mut lease)) = self.api.get(path).await else { return };
-        if lease.text("spec.holderIdentity") == Some(&self.identity) {
-            json_patch::merge(&mut lease, &json!({"spec": {"holderIdentity": null}}));
+        if holder_of(&lease) == Some(&self.identity) {
+            lease.spec.get_or_insert_default().holder_identity = None;
             match self.api.replace(path, &lease).await {
                 Ok(_) => info!("released the Lease"),
                 Err(error) => warn!("{error}"),
@@ -101,7 +111,7 @@ impl Lease {
     }
 
     fn holder(&self) -> Option<&str> {
-        self.seen.as_ref()?.0.text("spec.holderIdentity").filter(|holder| !holder.is_empty())
+        holder_of(&self.seen.as_ref()?.0)
     }
 
     /// Takes or renews the Lease, and returns when that request was sent.
@@ -141,16 +151,16 @@ impl Lease {
             return Ok(false);
         }
 
-        let now = format!("{:.6}", Timestamp::now());
-        let mut lease =
-            self.seen.as_ref().map_or_else(|| json!({"metadata": {"name": NAME}}), |(seen, _)| seen.clone());
-        let mut spec =
-            json!({"holderIdentity": self.identity, "leaseDurationSeconds": DURATION.as_secs(), "renewTime": now});
+        let metadata = ObjectMeta { name: Some(NAME.to_owned()), ..ObjectMeta::default() };
+        let mut lease = self.seen.as_ref().map_or(Lease { metadata, spec: None }, |(seen, _)| seen.clone());
+        let (spec, now) = (lease.spec.get_or_insert_default(), MicroTime(Timestamp::now()));
         if !is_ours {
-            let transitions = lease.number("spec.leaseTransitions").map_or(0, |count| count.saturating_add(1));
-            json_patch::merge(&mut spec, &json!({"acquireTime": now, "leaseTransitions": transitions}));
+            spec.holder_identity = Some(self.identity.clone());
+            spec.acquire_time = Some(now.clone());
+            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
-        json_patch::merge(&mut lease, &json!({"spec": spec}));
+        spec.lease_duration_seconds = DURATION.as_secs().try_into().ok();
+        spec.renew_time = Some(now);
 
         let leases = Resource::LEASES.within(Some(&self.namespace));
         let stored = match self.seen {

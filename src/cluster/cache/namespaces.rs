@@ -9,12 +9,11 @@ use parking_lot::RwLock;
 use serde_json::Value;
 use tracing::warn;
 
-use super::{
-    api::{Api, Resource, Result},
-    watch::Change,
-    workloads::Workloads,
+use super::{watch::Change, workloads::Workloads};
+use crate::{
+    cluster::client::{Api, Resource, Result},
+    model::{json::Lenient, policy, scope::Scope},
 };
-use crate::model::{json::Lenient, policy, scope::Scope};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Namespace {
@@ -63,7 +62,7 @@ impl Namespaces {
         Ok(None)
     }
 
-    pub(super) fn apply(&self, change: Change) {
+    pub fn apply(&self, change: Change) {
         let Some(object) = change.object else {
             self.watched.write().remove(change.name);
             return;
@@ -72,7 +71,7 @@ impl Namespaces {
         let before = self.watched.write().insert(change.name.into(), now);
         let assumed = Namespace { selected: self.scope.namespace_selector.is_empty(), frozen: false };
         if before.unwrap_or(assumed) != now {
-            self.workloads.touch_all(Some(change.name).filter(|name| **name != *self.system));
+            self.workloads.enqueue_all(Some(change.name).filter(|name| **name != *self.system));
         }
     }
 }

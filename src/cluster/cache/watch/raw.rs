@@ -9,7 +9,7 @@ use kube::{
 use serde::{Deserialize, Deserializer, de};
 use serde_json::{Value, value::RawValue};
 
-use crate::cluster::fetch::Version;
+use crate::cluster::client::fetch::Version;
 
 #[derive(Clone)]
 pub struct Raw<const METADATA: bool> {

@@ -1,24 +1,26 @@
-//! kube's watcher, with what it leaves to its caller: pacing, deadlines, the deletes that a relist
-//! hides, and resources that the cluster does not have yet.
-
-mod known;
-mod raw;
-mod synced;
+//! kube's watcher, with what it leaves to its caller.
+//!
+//! kube's reflector will not do: it keeps whole objects, holds two copies of them during a relist,
+//! and drops those that vanished meanwhile without an event. The bare watcher has no deadline for a
+//! list, retries a refused one every second, and cannot wait for a CRD to be installed.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::StreamExt as _;
 use kube::runtime::watcher::{self, Event};
-use serde_json::Value;
 use tokio::{sync::watch, time};
 use tracing::{info, warn};
 
-pub use self::synced::Synced;
-use self::{known::Known, raw::Raw, synced::Health};
+use super::{
+    raw::Raw,
+    seen::{Change, Seen},
+    synced::{Health, Synced},
+};
 use crate::{
-    cluster::api::{Api, Error, PAGE, Resource},
-    model::{pacing::backoff, scope::Scope},
+    cluster::client::{Api, Error, PAGE, Resource},
+    model::scope::Scope,
     observe::metrics::Metrics,
+    retry,
 };
 
 const PAGE_DEADLINE: Duration = Duration::from_mins(1);
@@ -26,21 +28,13 @@ const PAGE_DEADLINE: Duration = Duration::from_mins(1);
 const QUIET_DEADLINE: Duration = Duration::from_mins(30);
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
 
-#[derive(Clone, Copy, Debug)]
-pub struct Change<'a> {
-    pub namespace: &'a str,
-    pub name: &'a str,
-    /// `None` if it was deleted.
-    pub object: Option<&'a Value>,
-}
-
 #[derive(Clone, Debug)]
 pub struct Watch {
     pub resource: Resource,
     pub metadata_only: bool,
     /// A custom resource, which counts as empty until its definition is installed.
     pub optional: bool,
-    /// Nothing waits for its first list while the right to that is missing.
+    /// If RBAC refuses it, it counts as empty, so that it holds up nothing else.
     pub dispensable: bool,
     pub namespace: Option<String>,
     pub name: Option<String>,
@@ -71,7 +65,7 @@ impl Watcher {
     pub fn start(&self, watch: Watch, sink: impl FnMut(Change) + Send + 'static) -> Synced {
         let health = watch::Sender::default();
         let synced = Synced::one(watch.namespace.as_deref(), health.subscribe());
-        tokio::spawn(Running { watcher: self.clone(), watch, known: Known::new(sink), health, unserved: 0 }.run());
+        tokio::spawn(WatchTask { watcher: self.clone(), watch, seen: Seen::new(sink), health, unserved: 0 }.run());
         synced
     }
 
@@ -99,24 +93,24 @@ impl Watcher {
     }
 }
 
-struct Running {
+struct WatchTask {
     watcher: Watcher,
     watch: Watch,
-    known: Known,
+    seen: Seen,
     health: watch::Sender<Health>,
-    /// How often the resource has been defined, and not served.
+    /// How many times its CRD was there and the resource still was not served.
     unserved: u32,
 }
 
-impl Running {
+impl WatchTask {
     async fn run(mut self) {
         loop {
-            if self.watch.metadata_only { self.follow::<true>().await } else { self.follow::<false>().await }
+            if self.watch.metadata_only { self.stream::<true>().await } else { self.stream::<false>().await }
         }
     }
 
     /// Returns when it has to start over.
-    async fn follow<const METADATA: bool>(&mut self) {
+    async fn stream<const METADATA: bool>(&mut self) {
         let mut events = pin!(self.watcher.events::<METADATA>(&self.watch));
         loop {
             let Health { is_listing, failures, .. } = *self.health.borrow();
@@ -131,8 +125,8 @@ impl Running {
                     self.begin_list();
                     continue;
                 }
-                Ok(Some(Ok(Event::InitApply(object) | Event::Apply(object)))) => self.known.apply(&object),
-                Ok(Some(Ok(Event::Delete(object)))) => self.known.delete(&object),
+                Ok(Some(Ok(Event::InitApply(object) | Event::Apply(object)))) => self.seen.apply(&object),
+                Ok(Some(Ok(Event::Delete(object)))) => self.seen.delete(&object),
                 Ok(Some(Ok(Event::InitDone))) => self.finish_list(),
                 Ok(Some(Err(error))) => match self.describe(&error) {
                     error if error.is_not_found() && self.watch.optional => return self.await_definition().await,
@@ -150,12 +144,12 @@ impl Running {
     }
 
     fn begin_list(&mut self) {
-        self.known.begin_list();
+        self.seen.begin_list();
         self.report(|health| health.is_listing = true);
     }
 
     fn finish_list(&mut self) {
-        self.known.finish_list();
+        self.seen.finish_list();
         self.report(|health| *health = Health { has_listed: true, ..Health::default() });
     }
 
@@ -191,7 +185,7 @@ impl Running {
             health.failures = health.failures.saturating_add(1);
         });
         let failures = self.health.borrow().failures;
-        time::sleep(backoff(failures, LONGEST_RETRY)).await;
+        time::sleep(retry::delay(failures, LONGEST_RETRY)).await;
     }
 
     async fn await_definition(&mut self) {
@@ -206,9 +200,9 @@ impl Running {
             let mut events = pin!(self.watcher.events::<true>(&definition));
             while let Some(Ok(event)) = events.next().await {
                 if matches!(event, Event::InitApply(_) | Event::Apply(_)) {
-                    // It is served a moment later or, if its version is not ours, never.
+                    // The resource is served a moment later, or never if the CRD lacks our version.
                     self.unserved = self.unserved.saturating_add(1);
-                    return time::sleep(backoff(self.unserved, LONGEST_RETRY)).await;
+                    return time::sleep(retry::delay(self.unserved, LONGEST_RETRY)).await;
                 }
             }
         }

@@ -7,7 +7,7 @@ use std::{
 
 use parking_lot::RwLock;
 
-use super::{Touch, watch::Change};
+use super::watch::Change;
 use crate::model::{
     group::Group,
     kind::Kind,
@@ -15,9 +15,12 @@ use crate::model::{
     workload::{Workload, WorkloadId},
 };
 
+/// Asks for a visit to a workload that something has happened to.
+pub type Enqueue = Arc<dyn Fn(&WorkloadId) + Send + Sync>;
+
 pub struct Workloads {
     index: RwLock<Index>,
-    touch: Touch,
+    enqueue: Enqueue,
 }
 
 #[derive(Default)]
@@ -28,8 +31,8 @@ struct Index {
 }
 
 impl Workloads {
-    pub fn new(touch: Touch) -> Self {
-        Self { index: RwLock::default(), touch }
+    pub fn new(enqueue: Enqueue) -> Self {
+        Self { index: RwLock::default(), enqueue }
     }
 
     pub fn group(&self, id: &WorkloadId) -> Option<Group> {
@@ -46,13 +49,13 @@ impl Workloads {
         self.ids().into_iter().filter_map(|id| self.group(&id))
     }
 
-    /// Touches every workload in `namespace` or, with `None`, in the cluster.
-    pub fn touch_all(&self, namespace: Option<&str>) {
+    /// Enqueues every workload in `namespace` or, with `None`, in the cluster.
+    pub fn enqueue_all(&self, namespace: Option<&str>) {
         let ids = self.ids().into_iter().filter(|id| namespace.is_none_or(|namespace| *id.namespace == *namespace));
-        ids.for_each(|id| (self.touch)(&id));
+        ids.for_each(|id| (self.enqueue)(&id));
     }
 
-    pub(super) fn apply(&self, kind: &'static Kind, change: Change, dialect: &Dialect) {
+    pub fn apply(&self, kind: &'static Kind, change: Change, dialect: &Dialect) {
         let view = change.object.and_then(|object| Workload::of(kind, change.namespace, object, dialect)).map(Arc::new);
         let id = view.as_ref().map_or_else(|| WorkloadId::new(kind, change.namespace, change.name), |v| v.id.clone());
         let mut index = self.index.write();
@@ -77,6 +80,6 @@ impl Workloads {
         }
         let targets = old_target.into_iter().chain(new_target);
         let referrers = targets.clone().chain([&id]).filter_map(|target| index.referrers.get(target)).flatten();
-        targets.chain([&id]).chain(referrers).for_each(&*self.touch);
+        targets.chain([&id]).chain(referrers).for_each(&*self.enqueue);
     }
 }

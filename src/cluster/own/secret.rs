@@ -3,16 +3,20 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use base64::prelude::*;
-use serde_json::{Value, json};
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use kube::api::ObjectMeta;
+use serde::Deserialize as _;
 use tokio::{sync::watch, time};
 use tracing::{error, info, warn};
 
-use super::{
-    api::{self, Api, Resource},
-    watch::{Synced, Watch, Watcher},
+use crate::{
+    cluster::{
+        cache::watch::{Synced, Watch, Watcher},
+        client::{self, Api, Resource},
+    },
+    model::annotation::MANAGER,
+    retry,
 };
-use crate::model::{json::Lenient, pacing::backoff};
 
 /// How often the leader looks whether the content is due for renewal. It costs no request.
 const RECHECK: Duration = Duration::from_secs(1);
@@ -28,32 +32,35 @@ pub trait Content: Clone + PartialEq + Send + Sync + 'static {
 }
 
 #[derive(Clone)]
-pub struct Kept<T> {
+pub struct OwnSecret<T> {
     watcher: Watcher,
     namespace: String,
     synced: Synced,
     /// The last content that could be read.
     content: watch::Receiver<Option<T>>,
     /// The Secret's metadata, while it exists.
-    metadata: watch::Receiver<Option<Value>>,
+    metadata: watch::Receiver<Option<ObjectMeta>>,
 }
 
-impl<T: Content> Kept<T> {
+impl<T: Content> OwnSecret<T> {
     pub fn watch(watcher: &Watcher, namespace: &str) -> Self {
         let ((set_content, content), (set_metadata, metadata)) = (watch::channel(None), watch::channel(None));
         let synced = watcher.start(Watch::one(Resource::SECRETS, Some(namespace), T::SECRET), move |change| {
-            match change.object.map(decode::<T>) {
+            // serde's error is dropped, since it may quote the Secret.
+            let secret = change.object.map(|object| Secret::deserialize(object).unwrap_or_default());
+            let metadata = secret.as_ref().map(|secret| secret.metadata.clone());
+            match secret.map(decode::<T>) {
                 Some(Ok(now)) => drop(set_content.send_if_modified(|known| known.replace(now.clone()) != Some(now))),
                 Some(Err(why)) => error!("cannot read Secret {}: {why:#}; delete it to have it made again", T::SECRET),
                 None => {}
             }
-            set_metadata.send_replace(change.object.map(|secret| secret.at("metadata").clone()));
+            set_metadata.send_replace(metadata);
         });
         Self { watcher: watcher.clone(), namespace: namespace.to_owned(), synced, content, metadata }
     }
 
-    /// One that lives in memory alone.
-    pub fn fixed(watcher: &Watcher, content: T) -> Self {
+    /// One that is never stored.
+    pub fn in_memory(watcher: &Watcher, content: T) -> Self {
         let (content, metadata) = (watch::channel(Some(content)).1, watch::channel(None).1);
         Self { watcher: watcher.clone(), namespace: String::new(), synced: Synced::default(), content, metadata }
     }
@@ -88,7 +95,8 @@ impl<T: Content> Kept<T> {
         self.keep_until(|| false, generate, renew).await;
     }
 
-    /// Never drops a write that is under way: the watch may bring its outcome before its answer comes.
+    /// `is_done` is checked only between writes. The watch can show a write's result before its answer
+    /// arrives, and stopping then would lose its log line.
     async fn keep_until(
         &self,
         is_done: impl Fn() -> bool,
@@ -115,23 +123,29 @@ impl<T: Content> Kept<T> {
                 },
                 |()| 0,
             );
-            let _ = time::timeout(backoff(failures, LONGEST_RETRY).max(RECHECK), metadata.changed()).await;
+            let _ = time::timeout(retry::delay(failures, LONGEST_RETRY).max(RECHECK), metadata.changed()).await;
         }
     }
 
     async fn write(
         &self,
-        metadata: Option<Value>,
+        metadata: Option<ObjectMeta>,
         content: anyhow::Result<Option<T>>,
         did: &str,
     ) -> anyhow::Result<()> {
         let Some(content) = content? else { return Ok(()) };
-        let data: BTreeMap<_, _> = content.encode().into_iter().map(|(k, v)| (k, BASE64_STANDARD.encode(v))).collect();
+        let data = content.encode().into_iter().map(|(field, bytes)| (field, ByteString(bytes))).collect();
+        let secret = |metadata| Secret { metadata, data: Some(data), ..Secret::default() };
         let (api, secrets) = (&self.watcher.api, Resource::SECRETS.within(Some(&self.namespace)));
-        let fresh = json!({"name": T::SECRET, "labels": {"app.kubernetes.io/managed-by": "restamp"}});
-        let result = match metadata {
-            Some(metadata) => api.replace(secrets.named(T::SECRET), &json!({"metadata": metadata, "data": data})).await,
-            None => api.create(secrets, &json!({"metadata": fresh, "data": data})).await,
+        let result = if let Some(metadata) = metadata {
+            api.replace(secrets.named(T::SECRET), &secret(metadata)).await
+        } else {
+            let labels = Some([("app.kubernetes.io/managed-by".to_owned(), MANAGER.to_owned())].into());
+            api.create(
+                secrets,
+                &secret(ObjectMeta { name: Some(T::SECRET.to_owned()), labels, ..ObjectMeta::default() }),
+            )
+            .await
         };
         match result {
             Ok(_) => info!("{did} Secret {}", T::SECRET),
@@ -146,13 +160,11 @@ impl<T: Content> Kept<T> {
     }
 }
 
-/// Reads it once, for those who keep no watch.
-pub async fn read<T: Content>(api: &Api, namespace: &str) -> api::Result<Option<T>> {
-    Ok(api.get(Resource::SECRETS.object(namespace, T::SECRET)).await?.and_then(|secret| decode(&secret).ok()))
+/// Reads it once, with no watch.
+pub async fn read<T: Content>(api: &Api, namespace: &str) -> client::Result<Option<T>> {
+    Ok(api.get(Resource::SECRETS.object(namespace, T::SECRET)).await?.and_then(|secret| decode(secret).ok()))
 }
 
-fn decode<T: Content>(secret: &Value) -> anyhow::Result<T> {
-    let data =
-        secret.pairs("data").filter_map(|(key, value)| Some((key.to_owned(), BASE64_STANDARD.decode(value).ok()?)));
-    T::decode(&data.collect())
+fn decode<T: Content>(secret: Secret) -> anyhow::Result<T> {
+    T::decode(&secret.data.into_iter().flatten().map(|(field, ByteString(bytes))| (field, bytes)).collect())
 }

@@ -3,7 +3,11 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::api::{Api, Path, Query, Resource, Result};
+use super::{
+    api::{Api, Query},
+    error::Result,
+    path::{Path, Resource},
+};
 use crate::model::{
     admission::Orphan, annotation::STAMP, group::Group, json::Lenient, kind::REPLICA_SET, template,
     workload::WorkloadId,
@@ -12,7 +16,7 @@ use crate::model::{
 /// When the group's newest revision was made.
 pub async fn newest(api: &Api, group: &Group) -> Result<Option<Timestamp>> {
     let id = &group.holder.id;
-    let Some(object) = api.get(Path::of(id)).await? else { return Ok(None) };
+    let Some(object) = api.get::<Value>(Path::of(id)).await? else { return Ok(None) };
     let mut newest = None;
     each(api, id, object.at(id.kind.template), Query::METADATA, |revision| {
         let mut owners = revision.items("metadata.ownerReferences").iter().filter_map(|owner| owner.text("uid"));
@@ -60,7 +64,7 @@ pub async fn aborts_are_config_only(api: &Api, group: &Group) -> Result<bool> {
         let Some(abort) = &rollout.status.abort else { continue };
         let [stable, aborted] = [&abort.stable, &abort.aborted]
             .map(|hash| rollout.id.sibling(&REPLICA_SET, &format!("{}-{hash}", rollout.id.name)));
-        match (api.get(Path::of(&stable)).await?, api.get(Path::of(&aborted)).await?) {
+        match (api.get::<Value>(Path::of(&stable)).await?, api.get::<Value>(Path::of(&aborted)).await?) {
             (Some(stable), Some(aborted)) if template::differ_in_stamp_alone(&stable, &aborted) => {}
             _ => return Ok(false),
         }

@@ -6,7 +6,7 @@ use futures::{StreamExt as _, stream::FuturesUnordered};
 use tokio::sync::watch;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Health {
+pub struct Health {
     pub has_listed: bool,
     pub is_listing: bool,
     /// RBAC has turned it away since its last list.
@@ -47,7 +47,8 @@ impl Synced {
         self.all(|health| health.has_listed)
     }
 
-    /// The same, but one of several namespaces may refuse: once it is deleted, so is the Role in it.
+    /// Like [`Self::is_done`], but some of several namespaces may refuse: deleting a namespace deletes
+    /// restamp's Role in it.
     pub fn is_usable(&self) -> bool {
         let mut namespaces = self.0.iter().filter_map(|part| part.namespace.as_deref());
         self.is_done()

@@ -1,0 +1,234 @@
+//! The index of sources: which exist, which workloads subscribe to which, and the last read of each
+//! of those. It makes no request itself.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::{Arc, Weak},
+};
+
+use super::{
+    shared_read::{Freshness, SharedRead},
+    watch::Change,
+    workloads::Enqueue,
+};
+use crate::{
+    cluster::client::fetch::{Version, Versioned},
+    model::{
+        group::Group,
+        policy::Policy,
+        reading::{Catalog, Fetched, Wanted},
+        scope::Scope,
+        source::{SourceKind, SourceRef, Visibility},
+        usage::Usages,
+        workload::WorkloadId,
+    },
+};
+
+type Read = SharedRead<Versioned>;
+
+pub struct SourceIndex {
+    scope: Arc<Scope>,
+    enqueue: Enqueue,
+    namespaces: HashMap<Box<str>, Namespace>,
+    /// Each workload's sources, sorted.
+    subscriptions: HashMap<WorkloadId, Box<[SourceRef]>>,
+    /// Reads under way of sources with no subscriber. Only the leader subscribes to any.
+    unsubscribed_reads: HashMap<(String, SourceRef), Weak<Read>>,
+}
+
+#[derive(Default)]
+struct Namespace {
+    /// Every source that the watch has shown.
+    listed: BTreeMap<SourceRef, (Version, Visibility)>,
+    subscribed: BTreeMap<SourceRef, Subscribed>,
+    /// The workloads with a pattern, which a source of any name may match.
+    matchers: HashSet<WorkloadId>,
+}
+
+struct Subscribed {
+    subscribers: Vec<WorkloadId>,
+    /// A change replaces this, so that a GET which was under way cannot fill it with old data.
+    read: Arc<Read>,
+}
+
+impl SourceIndex {
+    pub fn new(scope: Arc<Scope>, enqueue: Enqueue) -> Self {
+        let (namespaces, subscriptions, unsubscribed_reads) = Default::default();
+        Self { scope, enqueue, namespaces, subscriptions, unsubscribed_reads }
+    }
+
+    pub fn wanted(&self, group: &Group, policy: &Policy) -> Wanted {
+        Wanted::of(group, policy, &self.catalog(group))
+    }
+
+    /// The wanted sources. From now on the group is enqueued whenever that list, or a source in it,
+    /// may have changed.
+    pub fn subscribe(&mut self, group: &Group, policy: &Policy) -> Wanted {
+        let wanted = self.wanted(group, policy);
+        let consumed = group.holder.usages().into_iter().flat_map(Usages::sources);
+        let mut sources: Vec<_> = wanted.sources.iter().chain(consumed).chain(policy.named()).cloned().collect();
+        sources.sort_unstable();
+        sources.dedup();
+        self.set_subscriptions(&group.holder.id, sources.into(), policy.has_patterns());
+        wanted
+    }
+
+    pub fn unsubscribe(&mut self, id: &WorkloadId) {
+        self.set_subscriptions(id, Box::default(), false);
+    }
+
+    pub fn unsubscribe_all(&mut self) {
+        let ids: Vec<_> = self.subscriptions.keys().cloned().collect();
+        ids.iter().for_each(|id| self.unsubscribe(id));
+    }
+
+    /// The sources that the group's pods require and that do not exist, followed or not.
+    pub fn absent(&self, group: &Group) -> Vec<SourceRef> {
+        let required = group.holder.usages().into_iter().flat_map(Usages::required);
+        required.filter(|source| self.catalog(group).visibility(source).is_none()).cloned().collect()
+    }
+
+    /// The wanted sources as they were last read. `None` if one of them would take a request.
+    pub fn cached(&self, home: &str, wanted: &Wanted) -> Option<Vec<Fetched>> {
+        let cached = |source: &SourceRef| Some((source.clone(), self.subscribed(home, source)?.read.latest()?.source));
+        wanted.sources.iter().map(cached).collect()
+    }
+
+    /// The read to share, and how fresh it must be. Nothing keeps a source with no subscriber up to
+    /// date, so that one is always read live.
+    pub fn shared_read(&mut self, home: &str, source: &SourceRef, freshness: Freshness) -> (Arc<Read>, Freshness) {
+        if let Some(subscribed) = self.subscribed(home, source) {
+            return (subscribed.read.clone(), freshness);
+        }
+        self.unsubscribed_reads.retain(|_, read| read.strong_count() > 0);
+        let under_way = self.unsubscribed_reads.entry((home.to_owned(), source.clone())).or_default();
+        let read = under_way.upgrade().unwrap_or_default();
+        *under_way = Arc::downgrade(&read);
+        (read, Freshness::Live)
+    }
+
+    pub fn apply(&mut self, kind: SourceKind, change: Change) {
+        let Some(source) = SourceRef::new(kind, change.name) else { return };
+        let now = change.object.map(|object| (Version::of(object), self.scope.visibility(object)));
+        self.edit(change.namespace, |namespace, enqueue| {
+            let before = match now {
+                Some(now) => namespace.listed.insert(source.clone(), now),
+                None => namespace.listed.remove(&source),
+            };
+            if before == now {
+                return;
+            }
+            if let Some(Subscribed { subscribers, read }) = namespace.subscribed.get_mut(&source) {
+                // A live read may have been faster than the watch.
+                let current = read.latest().filter(|answer| answer.version == now.map(|(version, _)| version));
+                *read = Arc::new(current.map(SharedRead::holding).unwrap_or_default());
+                subscribers.iter().for_each(&**enqueue);
+            }
+            if before.map(|(_, visibility)| visibility) != now.map(|(_, visibility)| visibility) {
+                namespace.matchers.iter().for_each(&**enqueue);
+            }
+        });
+    }
+
+    /// For when a watch has caught up. A source that came and went meanwhile leaves no event, though
+    /// a live read may have seen it.
+    pub fn forget_unlisted(&mut self) {
+        for Namespace { listed, subscribed, .. } in self.namespaces.values_mut() {
+            for (_, unlisted) in subscribed.iter_mut().filter(|(source, _)| !listed.contains_key(source)) {
+                if unlisted.read.latest().is_some_and(|answer| answer.version.is_some()) {
+                    unlisted.invalidate(&self.enqueue);
+                }
+            }
+        }
+    }
+
+    /// Some pod in `namespace` has reported which CSI secrets it has mounted, or is gone.
+    pub fn reports_changed(&mut self, namespace: &str) {
+        self.edit(namespace, |namespace, enqueue| {
+            let classes =
+                namespace.subscribed.iter_mut().filter(|(source, _)| source.kind == SourceKind::ProviderClass);
+            classes.for_each(|(_, class)| class.invalidate(enqueue));
+        });
+    }
+
+    fn catalog<'a>(&'a self, group: &'a Group) -> Listing<'a> {
+        Listing { index: self, home: &group.holder.id.namespace }
+    }
+
+    fn subscribed(&self, home: &str, source: &SourceRef) -> Option<&Subscribed> {
+        self.namespaces.get(source.namespace().unwrap_or(home))?.subscribed.get(&source.at_home())
+    }
+
+    /// Edits a namespace's entry, and drops it once it is empty.
+    fn edit(&mut self, name: &str, edit: impl FnOnce(&mut Namespace, &Enqueue)) {
+        let namespace = self.namespaces.entry(name.into()).or_default();
+        edit(namespace, &self.enqueue);
+        if namespace.listed.is_empty() && namespace.subscribed.is_empty() && namespace.matchers.is_empty() {
+            self.namespaces.remove(name);
+        }
+    }
+
+    fn set_subscriptions(&mut self, id: &WorkloadId, sources: Box<[SourceRef]>, has_patterns: bool) {
+        let before = self.subscriptions.remove(id).unwrap_or_default();
+        for dropped in before.iter().filter(|source| sources.binary_search(source).is_err()) {
+            let home = dropped.namespace().unwrap_or(&id.namespace);
+            self.edit(home, |namespace, _| namespace.unsubscribe(&dropped.at_home(), id));
+        }
+        for added in sources.iter().filter(|source| before.binary_search(source).is_err()) {
+            let home = added.namespace().unwrap_or(&id.namespace);
+            self.edit(home, |namespace, _| namespace.subscribe(added.at_home(), id));
+        }
+        if !sources.is_empty() {
+            self.subscriptions.insert(id.clone(), sources);
+        }
+        self.edit(&id.namespace, |namespace, _| {
+            if has_patterns {
+                namespace.matchers.insert(id.clone());
+            } else {
+                namespace.matchers.remove(id);
+            }
+        });
+    }
+}
+
+impl Subscribed {
+    fn invalidate(&mut self, enqueue: &Enqueue) {
+        self.read = Arc::default();
+        self.subscribers.iter().for_each(&**enqueue);
+    }
+}
+
+impl Namespace {
+    fn subscribe(&mut self, source: SourceRef, id: &WorkloadId) {
+        let first = || Subscribed { subscribers: Vec::with_capacity(1), read: Arc::default() };
+        self.subscribed.entry(source).or_insert_with(first).subscribers.push(id.clone());
+    }
+
+    fn unsubscribe(&mut self, source: &SourceRef, id: &WorkloadId) {
+        let Some(subscribed) = self.subscribed.get_mut(source) else { return };
+        subscribed.subscribers.retain(|subscriber| subscriber != id);
+        if subscribed.subscribers.is_empty() {
+            self.subscribed.remove(source);
+        }
+    }
+}
+
+/// The index as a workload in `home` sees it.
+struct Listing<'a> {
+    index: &'a SourceIndex,
+    home: &'a str,
+}
+
+impl Catalog for Listing<'_> {
+    fn visibility(&self, source: &SourceRef) -> Option<Visibility> {
+        let (scope, namespace) = (&self.index.scope, source.namespace().unwrap_or(self.home));
+        if !scope.source_kinds.contains(&source.kind) || !scope.names(namespace) {
+            return Some(Visibility::Hidden);
+        }
+        self.index.namespaces.get(namespace)?.listed.get(&source.at_home()).map(|(_, visibility)| *visibility)
+    }
+
+    fn sources(&self) -> impl Iterator<Item = &SourceRef> {
+        self.index.namespaces.get(self.home).into_iter().flat_map(|namespace| namespace.listed.keys())
+    }
+}

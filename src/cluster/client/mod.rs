@@ -1,0 +1,18 @@
+//! Requests that go to the API server now, with no cache in between.
+//!
+//! An [`Api`] sends them to a [`Path`], which names a [`Resource`] or one object of it. restamp's own
+//! objects are typed. Users' objects stay JSON, so that fields which restamp does not know survive.
+
+mod api;
+mod connection;
+mod error;
+pub mod fetch;
+mod path;
+pub mod revisions;
+
+pub use self::{
+    api::{Api, PAGE, Query},
+    connection::Connection,
+    error::{Error, Result},
+    path::{Path, Resource},
+};
