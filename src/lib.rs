@@ -1,7 +1,8 @@
 //! restamp restarts Kubernetes workloads when the ConfigMaps and Secrets that they use change.
 //!
-//! The controller decides *when*, and bumps a trigger field. The webhook decides *what is
-//! written*, on everybody's writes. Both go by [`model`], which is pure; the rest is a thin shell.
+//! The controller finds out *when*, and bumps a trigger field. The webhook moves the stamp, on that
+//! write and on everybody else's. Both leave every decision to [`model`], which is pure.
+//! `docs/development.md` follows one change through the code.
 
 mod app;
 pub mod cli;

@@ -12,16 +12,16 @@ use crate::{
         own::{Election, OwnSecret, random},
     },
     controller::Controller,
-    model::{digest::Key, policy::Defaults, state::State},
+    model::{policy::Defaults, report::State, source::HashingKey},
     observe::{endpoints, metrics::Metrics},
-    webhook::trust::Trust,
+    webhook::Trust,
 };
 
 /// What every replica has, leader or not.
 pub struct Replica {
     pub cluster: Arc<Cluster>,
     pub metrics: Arc<Metrics>,
-    pub key: OwnSecret<Key>,
+    pub key: OwnSecret<HashingKey>,
     /// `None` without the webhook.
     pub trust: Option<Trust>,
     pub defaults: Defaults,
@@ -45,21 +45,15 @@ impl Replica {
     /// Everything that writes. It runs until it is dropped.
     async fn lead(&self, controller: &Controller) {
         self.metrics.set_leader(true);
-        if controller.shadows.is_some() {
-            return controller.run().await;
-        }
         let trust = futures::future::OptionFuture::from(self.trust.as_ref().map(Trust::keep));
-        tokio::join!(self.key.keep(|| random().map(Key), |_| Ok(None)), trust, controller.run());
+        tokio::join!(self.key.keep(|| random().map(HashingKey), |_| Ok(None)), trust, controller.run());
     }
 }
 
 impl endpoints::Observed for Replica {
     fn metrics(&self) -> String {
-        let groups = self
-            .cluster
-            .workloads
-            .groups()
-            .filter(|group| self.cluster.namespaces.in_scope(&group.holder.id.namespace));
+        let groups =
+            self.cluster.workloads.groups().filter(|group| self.cluster.namespaces.in_scope(&group.id().namespace));
         let states = groups
             .filter(|group| group.policy(&self.defaults).is_some())
             .map(|group| State::of(&group, Timestamp::now()));

@@ -22,10 +22,10 @@ use crate::{
         client::{Api, Connection},
         own::{Election, Events, OwnSecret, random},
     },
-    controller::{Controller, queue::Queue, shadows::Shadows},
-    model::digest::Key,
+    controller::{Controller, DryRun, Executor, Live, Queue, Reconciler},
+    model::{source::HashingKey, visit::WebhookMode},
     observe::{endpoints, logs, metrics::Metrics, notifications::Notifier},
-    webhook::{Webhook, server::Server, trust::Trust},
+    webhook::{Server, Trust, Webhook},
 };
 
 const DRAIN: Duration = Duration::from_secs(5);
@@ -56,7 +56,7 @@ pub async fn run(mut flags: RunFlags, connection: &Connection, kind_flags: &Kind
         admission.webhook.then(|| Trust::start(&watcher, &admission.identity(system_namespace), &scope)).transpose()?;
     let replica = Arc::new(Replica {
         key: if flags.dry_run {
-            OwnSecret::in_memory(&watcher, Key(random()?))
+            OwnSecret::in_memory(&watcher, HashingKey(random()?))
         } else {
             OwnSecret::watch(&watcher, system_namespace)
         },
@@ -83,17 +83,14 @@ pub async fn run(mut flags: RunFlags, connection: &Connection, kind_flags: &Kind
     let destination = flags.notifications.destination().or_else(|| flags.reloader.destination());
     let notifier = destination.map(|destination| Notifier::start(destination, metrics.clone())).transpose()?;
     let (events, publisher) = Events::start(api.clone(), metrics.clone(), notifier);
-    let controller = Controller {
-        cluster: cluster.clone(),
-        queue,
-        key: key.clone(),
-        events,
-        metrics: metrics.clone(),
-        defaults: defaults.clone(),
-        max_concurrent_rollouts: restarts.cap(),
-        has_webhook: admission.webhook,
-        shadows: flags.dry_run.then(Shadows::default),
+    let (executor, webhook): (Box<dyn Executor>, _) = match (flags.dry_run, admission.webhook) {
+        (true, _) => (Box::new(DryRun::new(cluster.clone(), queue.clone())), WebhookMode::Assumed),
+        (false, true) => (Box::new(Live(cluster.clone())), WebhookMode::On),
+        (false, false) => (Box::new(Live(cluster.clone())), WebhookMode::Off),
     };
+    let (cluster, key, defaults) = (cluster.clone(), key.clone(), defaults.clone());
+    let reconciler = Reconciler { cluster, executor, events, metrics: metrics.clone(), key, defaults, webhook };
+    let controller = Controller { reconciler, queue, max_concurrent_rollouts: restarts.cap() };
     let identity = identity()?;
     let mut election = flags.leader_elect.then(|| Election::new(api, metrics.clone(), system_namespace, identity));
     info!(version = env!("CARGO_PKG_VERSION"), "restamp is starting");

@@ -14,8 +14,13 @@ use super::{
 use crate::{
     cluster::client::Path,
     model::{
-        annotation::APPROVED, group::Group, hold::BLOCKED, pending::Pending, policy::value, record::Restart,
-        state::State, status::Progress,
+        annotation::APPROVED,
+        group::Group,
+        policy::value,
+        record::{HeldRestart, HoldKind},
+        report::State,
+        source::Checksum,
+        workload::Progress,
     },
 };
 
@@ -41,10 +46,10 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         finder.find(&arguments.workload, arguments.namespace.resolve(&finder.api), &mut Forbidden::default()).await
     };
     let (named, group) = find().await?;
-    let id = &named.id;
+    let id = named.id();
     let approved =
         pending(&group).with_context(|| format!("{id} has no change to approve; see `restamp explain {id}`"))?;
-    if approved.hold == BLOCKED {
+    if approved.hold == HoldKind::Blocked {
         bail!("an approval cannot help {id}: {}", approved.reason);
     }
     finder.api.merge(Path::of(id), &json!({"metadata": {"annotations": {APPROVED: approved.hash}}})).await?;
@@ -57,7 +62,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     let show_progress = async {
         loop {
             let (_, now) = find().await?;
-            let has_begun = now.last_restart().map(Restart::identity) != group.last_restart().map(Restart::identity);
+            let has_begun = last_restart(&now) != last_restart(&group);
             let (progress, is_over) = match (pending(&now), has_begun, now.progress()) {
                 (Some(later), false, _) if later.hash != approved.hash => {
                     bail!("{id} changed again and was not restarted: {}", later.change)
@@ -86,12 +91,17 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     result.ok().with_context(|| format!("gave up on {id} after {:#}; the approval stands", arguments.timeout))?
 }
 
-fn pending(group: &Group) -> Option<Pending> {
-    Pending::parse(group.holder.marks.pending.as_deref())
+fn pending(group: &Group) -> Option<HeldRestart> {
+    group.holder.marks.held()
+}
+
+fn last_restart(group: &Group) -> Option<Checksum> {
+    Some(group.record()?.last?.id())
 }
 
 fn pods(group: &Group) -> String {
-    let (updated, wanted) =
-        group.members().fold((0, 0), |(updated, wanted), m| (updated + m.status.updated, wanted + m.status.replicas));
+    let (updated, wanted) = group
+        .members()
+        .fold((0, 0), |(updated, wanted), m| (updated + m.status().updated, wanted + m.status().replicas));
     format!("{updated} of {wanted} pods are of the newest revision")
 }

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     app::flags::SystemNamespace,
     cluster::{client::Path, own::lease},
-    model::workload::Workload,
+    model::group::Member,
 };
 
 /// A restamp that runs with no Lease and no webhook shows itself by adopting a workload again.
@@ -38,16 +38,16 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     {
         bail!("restamp is running as {holder}, {ADVICE}");
     }
-    let mut marked: Vec<Arc<Workload>> = Vec::new();
+    let mut marked: Vec<Arc<Member>> = Vec::new();
     for &kind in &finder.kinds {
-        let keep = |workload: Arc<Workload>, _: &_| marked.extend(is_marked(&workload).then_some(workload));
+        let keep = |workload: Arc<Member>, _: &_| marked.extend(is_marked(&workload).then_some(workload));
         finder.each(kind, arguments.namespaces.resolve(&finder.api), &mut forbidden, keep).await?;
     }
 
     for (index, workload) in marked.iter().enumerate() {
-        let Workload { id, marks, layout, uid, .. } = &**workload;
+        let id = workload.id();
         if !arguments.dry_run {
-            finder.api.patch(Path::of(id), marks.conditional_patch(&marks.opted_out(), id.kind, *layout, uid)).await?;
+            finder.api.patch(Path::of(id), workload.patch_to(&workload.marks.opted_out())).await?;
         }
         if index == 0 && !arguments.dry_run {
             tokio::time::sleep(READOPTION).await;
@@ -67,6 +67,6 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn is_marked(workload: &Workload) -> bool {
+fn is_marked(workload: &Member) -> bool {
     workload.marks != workload.marks.opted_out()
 }

@@ -17,17 +17,13 @@ use crate::{
     },
     model::{
         annotation::{AUTO, ENABLED, SOURCES},
-        decision::{Decision, Verdict},
-        digest::Key,
+        decide::{Decision, Reading, Verdict, Wanted},
         group::Group,
         json::Lenient,
-        notice::{self, list},
-        pending::Pending,
-        policy::{self, Need, Policy},
-        reading::{Reading, Wanted},
-        scope::Scope,
-        source::{Source, SourceKind, SourceRef, Visibility},
-        state::State,
+        policy::{self, Need, Policy, Scope},
+        report::{State, change},
+        source::{HashingKey, Source, SourceKind, SourceRef, Visibility},
+        text::list,
     },
 };
 
@@ -54,15 +50,15 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     let mut forbidden = Forbidden::default();
     let (named, group) =
         finder.find(&arguments.workload, arguments.namespace.resolve(&finder.api), &mut forbidden).await?;
-    let mut lines = vec![("Workload", format!("{} in {}", named.id, named.id.namespace))];
+    let mut lines = vec![("Workload", format!("{} in {}", named.id(), named.id().namespace))];
     if !group.referrers.is_empty() {
-        let referrers = list(group.referrers.iter().map(|referrer| &referrer.id));
-        lines.push(("Template", format!("in {}, for {referrers}", group.holder.id)));
+        let referrers = list(group.referrers.iter().map(|referrer| referrer.id()));
+        lines.push(("Template", format!("in {}, for {referrers}", group.id())));
     }
     match finder::policy(&group) {
         Some(policy) => {
             let look = look(finder, &group, &policy, &arguments.system.name, &mut forbidden).await?;
-            lines.push(("Trigger", policy.trigger.to_string()));
+            lines.push(("Trigger", policy.trigger().to_string()));
             lines.extend(follows(&group, &look).into_iter().map(|line| ("Follows", line)));
             lines.extend(story(&group, &look));
         }
@@ -94,7 +90,7 @@ async fn look(
     system: &str,
     forbidden: &mut Forbidden,
 ) -> anyhow::Result<Look> {
-    let namespace = &*group.holder.id.namespace;
+    let namespace = &*group.id().namespace;
     let (mut catalog, mut unreadable) = (BTreeMap::new(), Vec::new());
     for kind in SourceKind::CORE {
         let listed = finder.api.list(Resource::source(kind).within(Some(namespace)), Query::METADATA, |object| {
@@ -115,18 +111,18 @@ async fn look(
         unreadable.extend(found.is_none().then_some(source.kind));
         // Taken as present, so that it is listed with the annotation that asks for it.
         let assumed =
-            || Some(Arc::new(Source::default().described(Visibility::Marked, Timestamp::MIN, Timestamp::MIN)));
+            || Some(Arc::new(Source::default().described(Visibility::Matched, Timestamp::MIN, Timestamp::MIN)));
         fetched.push((source, found.unwrap_or_else(assumed)));
     }
     let reading = Reading::new(group, policy, &fetched);
-    let key = forbidden.allow("restamp's key", secret::read::<Key>(&finder.api, system).await)?.flatten();
+    let key = forbidden.allow("restamp's key", secret::read::<HashingKey>(&finder.api, system).await)?.flatten();
     let is_whole = reading.0.keys().all(|source| !unreadable.contains(&source.kind));
-    let decision = key.filter(|_| is_whole).and_then(|key| Decision::new(group, policy, &reading, &key).ok());
+    let decision = key.filter(|_| is_whole).and_then(|key| Decision::new(&group.holder, policy, &reading, &key).ok());
     Ok(Look { reading, unreadable, decision })
 }
 
 fn follows(group: &Group, look: &Look) -> Vec<String> {
-    let record = group.stored().record();
+    let record = group.record();
     let rows = look.reading.0.iter().filter_map(|(source, observed)| {
         let is_recorded = record.as_ref().is_none_or(|record| record.sources.contains_key(source));
         let condition = match (&observed.found, &look.decision) {
@@ -150,7 +146,7 @@ fn follows(group: &Group, look: &Look) -> Vec<String> {
 
 fn story(group: &Group, look: &Look) -> Vec<(&'static str, String)> {
     let (state, _) = State::of(group, Timestamp::now());
-    let last = group.last_restart().map_or_else(
+    let last = group.record().and_then(|record| record.last).map_or_else(
         || "none so far".to_owned(),
         |last| {
             format!(
@@ -165,7 +161,7 @@ fn story(group: &Group, look: &Look) -> Vec<(&'static str, String)> {
 
     let unsettled =
         look.decision.as_ref().filter(|decision| matches!(decision.verdict(), Verdict::Stale | Verdict::Blocked));
-    let next = if let Some(pending) = Pending::parse(group.holder.marks.pending.as_deref()) {
+    let next = if let Some(pending) = group.holder.marks.held() {
         lines.push(("Change", format!("{} (hash {})", pending.change, pending.hash)));
         lines.push(("Held", format!("{}: {} (since {})", pending.hold, pending.reason, pending.since)));
         match (state, pending.next_attempt) {
@@ -177,7 +173,7 @@ fn story(group: &Group, look: &Look) -> Vec<(&'static str, String)> {
             (_, None) => "it restarts when the hold lifts; `restamp approve` restarts it now".to_owned(),
         }
     } else if let Some(decision) = unsettled {
-        lines.push(("Change", format!("{} (hash {})", notice::changes(decision, &look.reading, &[]), decision.hash)));
+        lines.push(("Change", format!("{} (hash {})", change::found_by(decision, &look.reading, &[]), decision.hash)));
         "restamp acts once the change has settled; if it does not, see whether it is running".to_owned()
     } else {
         match state {
@@ -190,7 +186,7 @@ fn story(group: &Group, look: &Look) -> Vec<(&'static str, String)> {
         }
         .to_owned()
     };
-    lines.extend(group.stored().newer().map(|newer| ("Problem", newer.to_string())));
+    lines.extend(group.holder.marks.stored().newer().map(|newer| ("Problem", newer.to_string())));
     lines.push(("Next", next));
     lines
 }

@@ -9,11 +9,13 @@ use super::arguments::Named;
 use crate::{
     cluster::client::{self, Api, Path, Query, Resource},
     model::{
-        group::Group,
+        group::{Group, Member},
         json::Lenient,
-        kind::{self, DEPLOYMENT, Kind, ROLLOUT, Role},
         policy::{Defaults, Dialect, Policy},
-        workload::{Template, Workload, WorkloadId},
+        workload::{
+            Kind, Role, Template, WorkloadId,
+            kind::{self, DEPLOYMENT, ROLLOUT},
+        },
     },
 };
 
@@ -54,15 +56,15 @@ pub struct Finder {
 impl Finder {
     /// The command line cannot see the flags of `restamp run`. If a workload has a record and has
     /// not opted in, those flags must include `--auto-reload-all`.
-    fn view(&self, kind: &'static Kind, object: &Value) -> Option<Arc<Workload>> {
-        let view = |dialect| Workload::of(kind, object.text("metadata.namespace").unwrap_or_default(), object, dialect);
+    fn view(&self, kind: &'static Kind, object: &Value) -> Option<Arc<Member>> {
+        let view = |dialect| Member::of(kind, object.text("metadata.namespace").unwrap_or_default(), object, dialect);
         let workload = view(&self.dialect)?;
         let marks = &workload.marks;
         let is_by_flag = marks.record.is_some() && marks.rollouts.is_none() && !workload.opts_in();
         if is_by_flag { view(&Dialect { auto_all: true, ..self.dialect }) } else { Some(workload) }.map(Arc::new)
     }
 
-    pub async fn workload(&self, id: &WorkloadId) -> client::Result<Option<Arc<Workload>>> {
+    pub async fn workload(&self, id: &WorkloadId) -> client::Result<Option<Arc<Member>>> {
         Ok(self.api.get(Path::of(id)).await?.and_then(|object| self.view(id.kind, &object)))
     }
 
@@ -72,11 +74,11 @@ impl Finder {
         named: &Named,
         namespace: &str,
         forbidden: &mut Forbidden,
-    ) -> anyhow::Result<(Arc<Workload>, Group)> {
+    ) -> anyhow::Result<(Arc<Member>, Group)> {
         let id =
             WorkloadId::new(Kind::typed(&self.kinds, &named.kind).map_err(anyhow::Error::msg)?, namespace, &named.name);
         let named = self.workload(&id).await?.with_context(|| format!("there is no {id} in {namespace}"))?;
-        let holder = match &named.template {
+        let holder = match &named.workload.template {
             Template::Inline(_) => named.clone(),
             Template::Unusable(why) => bail!("restamp cannot follow {id}: {why}"),
             Template::Target(target) => self
@@ -85,7 +87,7 @@ impl Finder {
                 .with_context(|| format!("{id} refers to {target}, which does not exist"))?,
         };
         let mut rollouts = vec![named.clone()];
-        if kind::TARGETS.contains(&holder.id.kind) {
+        if kind::TARGETS.contains(&holder.id().kind) {
             self.each(&ROLLOUT, Some(namespace), forbidden, |workload, _| rollouts.push(workload)).await?;
         }
         Ok((named, Group::new(holder, rollouts)))
@@ -97,7 +99,7 @@ impl Finder {
         kind: &'static Kind,
         namespace: Option<&str>,
         forbidden: &mut Forbidden,
-        mut each: impl FnMut(Arc<Workload>, &Value),
+        mut each: impl FnMut(Arc<Member>, &Value),
     ) -> anyhow::Result<()> {
         let resource = Resource::workload(kind);
         let listed = self.api.list(resource.within(namespace), Query::default(), |object| {
@@ -116,15 +118,15 @@ impl Finder {
         &self,
         namespace: Option<&str>,
         forbidden: &mut Forbidden,
-        mut each: impl FnMut(&Workload, &Value),
+        mut each: impl FnMut(&Member, &Value),
     ) -> anyhow::Result<Vec<Group>> {
-        let mut all: Vec<Arc<Workload>> = Vec::new();
+        let mut all: Vec<Arc<Member>> = Vec::new();
         // The kinds that count only as targets come after Rollouts, and are listed only if one refers to them.
         for &kind in &self.kinds {
             if kind.role != Role::Target
-                || all.iter().filter_map(|workload| workload.target()).any(|target| target.kind == kind)
+                || all.iter().filter_map(|workload| workload.workload.target()).any(|target| target.kind == kind)
             {
-                let keep = |workload: Arc<Workload>, object: &Value| {
+                let keep = |workload: Arc<Member>, object: &Value| {
                     each(&workload, object);
                     all.push(workload);
                 };
@@ -141,7 +143,8 @@ impl Finder {
     }
 }
 
-/// The policy as the command line can know it.
+/// The policy as the command line can know it. Of the cluster's defaults, a record shows only the trigger.
 pub fn policy(group: &Group) -> Option<Policy> {
-    group.policy(&Defaults::recorded(group))
+    let trigger = group.record().map(|record| record.trigger).unwrap_or_default();
+    group.policy(&Defaults { trigger, ..Defaults::default() })
 }

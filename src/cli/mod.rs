@@ -1,4 +1,7 @@
-//! The command line.
+//! The command line: a file or a folder for each command, with the logic that only it uses.
+//!
+//! A command has its `Arguments` and a `run`. Those that need a cluster get a [`Finder`], which reads
+//! workloads with the caller's own rights.
 
 mod approve;
 mod arguments;

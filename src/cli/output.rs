@@ -5,7 +5,7 @@ use std::io::{IsTerminal as _, Write as _};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::model::state::State;
+use crate::model::report::State;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

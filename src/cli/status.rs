@@ -16,7 +16,13 @@ use crate::{
         cache::watch::{Watch, Watcher},
         client::Resource,
     },
-    model::{group::Group, notice::list, pending::Pending, source::SourceRef, state::State},
+    model::{
+        group::Group,
+        record::{HeldRestart, HoldKind},
+        report::State,
+        source::{ConfigHash, SourceRef},
+        text::list,
+    },
     observe::metrics::Metrics,
 };
 
@@ -53,6 +59,24 @@ struct Row {
 struct LastRestart {
     at: Timestamp,
     cause: Vec<SourceRef>,
+}
+
+/// The output has fields of its own, so that it stays as it is when the record gains one.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Pending {
+    hash: ConfigHash,
+    change: String,
+    hold: HoldKind,
+    reason: String,
+    since: Timestamp,
+    next_attempt: Option<Timestamp>,
+}
+
+impl From<HeldRestart> for Pending {
+    fn from(HeldRestart { hash, change, hold, reason, since, next_attempt, .. }: HeldRestart) -> Self {
+        Self { hash, change, hold, reason, since, next_attempt }
+    }
 }
 
 #[derive(Serialize)]
@@ -111,22 +135,26 @@ async fn look(finder: &Finder, namespace: Option<&str>, forbidden: &mut Forbidde
 /// A row for each member that owns pods.
 fn rows(group: &Group) -> Vec<Row> {
     let Some(policy) = finder::policy(group) else { return Vec::new() };
-    let (holder, record) = (&group.holder, group.stored().record());
+    let (holder, record) = (&group.holder, group.record());
     let row = Row {
-        namespace: holder.id.namespace.to_string(),
-        workload: holder.id.to_string(),
+        namespace: holder.id().namespace.to_string(),
+        workload: holder.id().to_string(),
         target: None,
-        trigger: policy.trigger.as_str(),
+        trigger: policy.trigger().as_str(),
         sources: record.iter().flat_map(|record| record.sources.keys().cloned()).collect(),
         state: State::of(group, Timestamp::now()).0,
-        pending: Pending::parse(holder.marks.pending.as_deref()),
+        pending: holder.marks.held().map(Pending::from),
         last_restart: record.and_then(|record| record.last).map(|last| LastRestart { at: last.at, cause: last.cause }),
     };
     if group.referrers.is_empty() {
         return vec![row];
     }
-    let target = Some(holder.id.to_string());
-    group.referrers.iter().map(|r| Row { workload: r.id.to_string(), target: target.clone(), ..row.clone() }).collect()
+    let target = Some(holder.id().to_string());
+    group
+        .referrers
+        .iter()
+        .map(|r| Row { workload: r.id().to_string(), target: target.clone(), ..row.clone() })
+        .collect()
 }
 
 /// With `only`, just those rows, in the columns of the whole table.

@@ -20,10 +20,10 @@ use self::{
     client::{Api, Resource},
 };
 use crate::model::{
-    kind::{Kind, ROLLOUT, Role},
-    scope::Scope,
+    group::Member,
+    policy::Scope,
     source::SourceKind,
-    workload::{Workload, WorkloadId},
+    workload::{Kind, Role, WorkloadId, kind::ROLLOUT},
 };
 
 pub struct Cluster {
@@ -75,8 +75,9 @@ impl Cluster {
         cluster
     }
 
-    pub fn view(&self, id: &WorkloadId, object: &serde_json::Value) -> Option<Workload> {
-        Workload::of(id.kind, &id.namespace, object, &self.scope.dialect)
+    /// An object that came from a request, read as the cache would read it.
+    pub fn member(&self, id: &WorkloadId, object: &serde_json::Value) -> Option<Arc<Member>> {
+        Member::of(id.kind, &id.namespace, object, &self.scope.dialect).map(Arc::new)
     }
 
     pub fn catalog(&self) -> &Synced {

@@ -1,4 +1,7 @@
 //! The work queue. It has one entry per workload at most, which is its bound.
+//!
+//! kube's `Controller` will not do. It wants a reflector of whole objects of one kind, and its
+//! debounce has no upper limit, so a busy workload could wait for good.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -96,7 +99,7 @@ mod tests {
     use futures::FutureExt as _;
 
     use super::*;
-    use crate::model::kind::DEPLOYMENT;
+    use crate::model::workload::kind::DEPLOYMENT;
 
     fn id(name: &str) -> WorkloadId {
         WorkloadId::new(&DEPLOYMENT, "shop", name)

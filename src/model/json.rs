@@ -1,5 +1,6 @@
 //! Reading objects of any shape: whatever is absent, null or of another type reads as empty.
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 /// Paths are member names joined by dots.
@@ -26,6 +27,14 @@ pub trait Lenient {
 
     fn annotation(&self, key: &str) -> Option<&str> {
         self.at("metadata.annotations").get(key)?.as_str()
+    }
+
+    fn created(&self) -> Option<Timestamp> {
+        self.text("metadata.creationTimestamp")?.parse().ok()
+    }
+
+    fn has_controller(&self) -> bool {
+        self.items("metadata.ownerReferences").iter().any(|owner| owner.flag("controller"))
     }
 
     /// The members of a map of strings.

@@ -1,35 +1,33 @@
-//! Everything restamp knows and decides. No client, no runtime, and the time is an argument.
+//! Everything that restamp decides. It is pure: no client, no runtime, and the time is an argument.
 //!
-//! An object is reduced to a [`workload::Workload`]. With the Rollouts that refer to it, it forms a
-//! [`group::Group`], whose [`policy::Policy`] selects sources. A [`reading::Reading`] of those,
-//! set against the [`record::Record`], gives the [`decision::Decision`]. From there
-//! [`admission`] says what a write comes out as, and [`plan`] what the controller does next.
+//! The folders come in the order of a change's way, and each imports only those above it.
+//!
+//! | Folder | Answers |
+//! |---|---|
+//! | [`source`] | What is in a ConfigMap or a Secret? |
+//! | [`workload`] | What does a template use, and how far has its rollout got? |
+//! | [`policy`] | What does the owner ask for? |
+//! | [`record`] | What has restamp stored on the object? |
+//! | [`group`] | Which objects restart together, and is a restart under way? |
+//! | [`decide`] | Are the pods stale, and what does a write come out of the webhook as? |
+//! | [`schedule`] | When may they restart? |
+//! | [`delivery`] | How do they restart? |
+//! | [`report`] | What are people told? |
+//! | [`visit`] | What does the controller do next? |
 
-pub mod admission;
 pub mod annotation;
-pub mod csi;
-pub mod decision;
-pub mod digest;
+pub mod decide;
+pub mod delivery;
 pub mod group;
-pub mod hold;
 pub mod json;
-pub mod kind;
-pub mod marks;
-pub mod notice;
-pub mod pacing;
-pub mod pending;
-pub mod plan;
 pub mod policy;
-pub mod reading;
 pub mod record;
-pub mod rerun;
-pub mod scope;
-pub mod slots;
+pub mod report;
+pub mod schedule;
 pub mod source;
-pub mod state;
-pub mod status;
-pub mod template;
-pub mod usage;
+pub mod text;
+pub mod time;
+pub mod visit;
 pub mod workload;
 
 #[cfg(test)]

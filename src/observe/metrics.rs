@@ -14,7 +14,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::model::{source::SourceRef, state::State};
+use crate::model::{delivery::Via, report::State, source::SourceRef};
 
 type Labels<const N: usize, V = &'static str> = [(&'static str, V); N];
 
@@ -30,18 +30,6 @@ pub enum Outcome {
     Unreadable,
     /// Too large, too slow, or one too many.
     Refused,
-}
-
-/// How a restart came about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Via {
-    Rollout,
-    RestartAt,
-    /// The controller stamped, since the webhook did not.
-    Fallback,
-    Rerun,
-    /// With somebody else's write: a release, or a GitOps sync.
-    Write,
 }
 
 pub struct Metrics {
@@ -126,7 +114,7 @@ impl Metrics {
         metrics
     }
 
-    pub fn restart(&self, cause: &[SourceRef], via: Via) {
+    pub fn restart(&self, cause: &[SourceRef], via: &Via) {
         let cause = match cause {
             [] => "unknown",
             [first, rest @ ..] if rest.iter().all(|other| other.kind == first.kind) => first.kind.as_str(),
@@ -136,7 +124,7 @@ impl Metrics {
             Via::Rollout => "rollout",
             Via::RestartAt => "restart-at",
             Via::Fallback => "fallback",
-            Via::Rerun => "rerun",
+            Via::Rerun { .. } => "rerun",
             Via::Write => "write",
         };
         self.restarts.get_or_create(&[("cause", cause), ("via", via)]).inc();

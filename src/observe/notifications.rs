@@ -11,7 +11,7 @@ use tracing::warn;
 
 use super::metrics::Metrics;
 use crate::{
-    model::{notice::Notice, workload::WorkloadId},
+    model::{report::Notice, workload::WorkloadId},
     retry,
 };
 
@@ -85,7 +85,8 @@ impl Notifier {
     }
 
     /// Each chat gets the text in a field where it reads no markup, so a key such as `_x_` stays as it is.
-    fn body(&self, about: &WorkloadId, Notice { reason, message, .. }: &Notice) -> String {
+    fn body(&self, about: &WorkloadId, notice: &Notice) -> String {
+        let (reason, message) = (notice.reason(), notice.to_string());
         let prefix = self.prefix.as_ref().map(|prefix| format!("{prefix} : ")).unwrap_or_default();
         let text = format!("{prefix}{reason} {about} in {}: {message}", about.namespace);
         let escaped = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");

@@ -21,7 +21,7 @@ use crate::{
         OwnSecret,
         secret::{Content, Data},
     },
-    model::pacing::after,
+    model::time::after,
 };
 
 /// Certificates are backdated by this much, for an API server whose clock is behind.

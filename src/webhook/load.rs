@@ -1,5 +1,12 @@
 //! Bounds on what callers can make the webhook hold. Past them it sheds load, which to the API
 //! server is a call that failed.
+//!
+//! There are two budgets, each with two pools, and no two of the four can be merged:
+//!
+//! - A review holds its body while it waits for memory to parse it. With one budget, bodies could fill
+//!   it and all wait for each other. Nor can one reservation cover both: a body's parsed size is
+//!   known only once it has arrived, and may be a hundred times as much.
+//! - Waiters are served in order. With one pool, a usual review would wait behind a flood of large ones.
 
 use std::{future, io, net::SocketAddr, pin::pin, time::Duration};
 
@@ -11,14 +18,14 @@ use tokio::{
 };
 
 const CONNECTIONS: usize = 512;
-/// No burst makes a review wait this long for room, unless the reads behind it are slow.
+/// No burst makes a review wait this long for memory, unless the reads behind it are slow.
 const SHORTAGE: Duration = Duration::from_millis(500);
 
 /// Closes a new connection while too many are open.
 #[derive(Clone)]
-pub struct Door(pub Handle<SocketAddr>);
+pub struct ConnectionLimit(pub Handle<SocketAddr>);
 
-impl<S> Accept<TcpStream, S> for Door {
+impl<S> Accept<TcpStream, S> for ConnectionLimit {
     type Stream = TcpStream;
     type Service = S;
     type Future = future::Ready<io::Result<(TcpStream, S)>>;
@@ -47,7 +54,7 @@ struct Pool {
 }
 
 /// A share of a budget, until it is dropped.
-pub struct Room<'a> {
+pub struct Reservation<'a> {
     pool: &'a Pool,
     _bytes: SemaphorePermit<'a>,
 }
@@ -68,12 +75,12 @@ impl Budget {
         Self { usual: pool(usual), large: pool(large), usual_up_to, largest: large }
     }
 
-    pub async fn take(&self, bytes: usize, deadline: Instant) -> Option<Room<'_>> {
+    pub async fn take(&self, bytes: usize, deadline: Instant) -> Option<Reservation<'_>> {
         let pool = if bytes <= self.usual_up_to { &self.usual } else { &self.large };
         let mut granted = pin!(pool.bytes.acquire_many(bytes.try_into().ok()?));
         loop {
             match timeout_at(deadline.min(Instant::now() + SHORTAGE), &mut granted).await {
-                Ok(bytes) => return Some(Room { pool, _bytes: bytes.ok()? }),
+                Ok(bytes) => return Some(Reservation { pool, _bytes: bytes.ok()? }),
                 Err(_) if Instant::now() >= deadline => return None,
                 Err(_) => pool.shortage.notify_waiters(),
             }
@@ -81,9 +88,9 @@ impl Budget {
     }
 }
 
-impl Room<'_> {
-    /// Returns once somebody has long been waiting for it.
-    pub async fn is_wanted(&self) {
+impl Reservation<'_> {
+    /// Returns once another review has waited [`SHORTAGE`] for memory from the same pool.
+    pub async fn is_contended(&self) {
         self.pool.shortage.notified().await;
     }
 }

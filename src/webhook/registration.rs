@@ -23,9 +23,8 @@ use crate::{
         client::{self, Resource},
     },
     model::{
-        kind::{self, Kind},
-        policy::ReloaderKeys,
-        scope::Scope,
+        policy::{ReloaderKeys, Scope},
+        workload::{Kind, kind},
     },
     retry,
 };

@@ -4,7 +4,7 @@ use base64::prelude::*;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::model::{admission::Reply, json::Lenient, kind::Kind, notice::quote};
+use crate::model::{decide::Reply, json::Lenient, text::quote, workload::Kind};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -104,10 +104,10 @@ mod tests {
 
     use super::*;
     use crate::model::{
-        admission::{Admission, Write, Writer},
-        kind,
+        decide::{Admission, Write, Writer},
         policy::Dialect,
         tests::{fuzz::mutated, seeded},
+        workload::kind,
     };
 
     const REVIEW: &str = r#"{"request":{"uid":"1","kind":{"group":"apps","kind":"Deployment"},"operation":"UPDATE","namespace":"a",

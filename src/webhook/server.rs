@@ -21,12 +21,12 @@ use tokio::time::{self, Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Webhook,
-    load::{self, Budget, Door},
+    load::{self, Budget, ConnectionLimit},
     review::{self, Request, Unreadable},
+    workloads::Webhook,
 };
 use crate::{
-    model::{admission::Reply, policy::value},
+    model::{decide::Reply, policy::value},
     observe::metrics::{Metrics, Outcome},
 };
 
@@ -83,7 +83,8 @@ impl Server {
     ) -> std::io::Result<()> {
         let routes = Router::new().route(PATH, post(admit)).with_state(Arc::new(self));
         let server = axum_server::from_tcp_rustls(listener, RustlsConfig::from_config(tls.into()))?;
-        let mut server = server.map(|tls| tls.handshake_timeout(STEP_DEADLINE).acceptor(Door(handle.clone())));
+        let mut server =
+            server.map(|tls| tls.handshake_timeout(STEP_DEADLINE).acceptor(ConnectionLimit(handle.clone())));
         server.http_builder().http1().max_buf_size(BUFFER).header_read_timeout(IDLE);
         let server = server.first_request_timeout(STEP_DEADLINE);
         server.http1_only().handle(handle).serve(routes.into_make_service()).await
@@ -95,9 +96,9 @@ impl Server {
         if declared > Some(MAX_BODY) {
             return Err(TOO_LARGE);
         }
-        let patience = patience(request.uri().query());
-        let (size, deadline) = (declared.unwrap_or(MAX_BODY), Instant::now() + patience);
-        let body_room = self.bodies.take(size, deadline).await.ok_or(TOO_BUSY)?;
+        let read_timeout = read_timeout(request.uri().query());
+        let (size, deadline) = (declared.unwrap_or(MAX_BODY), Instant::now() + read_timeout);
+        let body_bytes = self.bodies.take(size, deadline).await.ok_or(TOO_BUSY)?;
         let body = time::timeout(STEP_DEADLINE, read(request.into_body(), size)).await.map_err(|_| TOO_SLOW)??;
 
         let size = load::parsed_size(&body);
@@ -105,14 +106,15 @@ impl Server {
             let warning = "left the write as it is: the object has too many fields; the controller will catch up";
             return Ok((review::uid_of(&body), Reply::warning(warning.to_owned()), Outcome::Refused));
         }
-        let room = self.objects.take(size, deadline).await.ok_or(TOO_BUSY)?;
+        let reserved = self.objects.take(size, deadline).await.ok_or(TOO_BUSY)?;
         let request = Request::parse(&body);
-        drop((body, body_room));
-        // A write that goes unstamped is caught up, whereas one that is shed may lose its marks.
+        drop((body, body_bytes));
+        // Giving up on the reads frees memory for others. The controller catches up with a write that
+        // goes unstamped, whereas one that is shed may lose its marks.
         let give_up = async {
-            match time::timeout_at(deadline, room.is_wanted()).await {
+            match time::timeout_at(deadline, reserved.is_contended()).await {
                 Ok(()) => "too many writes are waiting for their sources to be read".to_owned(),
-                Err(_) => format!("the reads took over {patience:?}"),
+                Err(_) => format!("the reads took over {read_timeout:?}"),
             }
         };
         Ok(match request {
@@ -139,9 +141,9 @@ async fn read(body: Body, size: usize) -> Result<Vec<u8>, Refusal> {
     Ok(whole)
 }
 
-/// Two thirds of the time that the API server says it will wait. The rest is for the reply, which
-/// puts back dropped marks even when the reads have failed.
-fn patience(query: Option<&str>) -> Duration {
+/// How long the reads may take: two thirds of the time that the API server says it will wait. The rest
+/// is for the reply, which puts back dropped marks even when the reads have failed.
+fn read_timeout(query: Option<&str>) -> Duration {
     let timeout = query.unwrap_or_default().split('&').find_map(|pair| pair.strip_prefix("timeout="));
     let timeout = timeout.and_then(|text| value::duration(text).ok()).map(jiff::SignedDuration::unsigned_abs);
     timeout.unwrap_or(DEFAULT_TIMEOUT).min(Duration::from_secs(30)) * 2 / 3

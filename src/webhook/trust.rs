@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::registration::{self, Registration};
 use crate::{
     cluster::{cache::watch::Watcher, own::OwnSecret},
-    model::scope::Scope,
+    model::policy::Scope,
     tls::{
         Serving,
         authority::{self, Authority},

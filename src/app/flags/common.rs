@@ -1,9 +1,9 @@
 //! The flags that `restamp run` shares with the other commands.
 
 use crate::model::{
-    kind::{self, Kind},
     policy::{Dialect, ReloaderKeys, value},
     source::is_object_name,
+    workload::{Kind, kind},
 };
 
 // Which kinds there are, and how annotations are read. A doc comment here would show in `--help`.

@@ -4,7 +4,10 @@
 use tracing::info;
 
 use crate::{
-    model::{kind::ROLLOUT, policy::value, scope::Scope},
+    model::{
+        policy::{Scope, value},
+        workload::kind::ROLLOUT,
+    },
     observe::notifications::{Destination, Format},
 };
 

@@ -13,16 +13,15 @@ use super::{
 };
 use crate::{
     model::{
-        kind::{self, Kind},
-        policy::{Defaults, DuringRollout, Trigger, Window, value},
-        scope::{LabelSelector, Scope},
+        policy::{Defaults, DuringRollout, LabelSelector, Scope, Trigger, Window, value},
         source::SourceKind,
+        workload::{Kind, kind},
     },
     observe::{
         logs,
         notifications::{self, Destination},
     },
-    webhook::trust::Identity,
+    webhook::Identity,
 };
 
 #[derive(Debug, clap::Args)]

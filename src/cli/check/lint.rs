@@ -5,9 +5,9 @@ use serde_json::Value;
 use crate::model::{
     annotation::{AUTO, FREEZE, IGNORE, MARKS, PREFIX, RERUN_OF, SOURCES},
     json::Lenient,
-    kind::Kind,
-    notice::quote,
     policy::{self, Dialect, Problem, WAVE_OPT_IN, value},
+    text::quote,
+    workload::Kind,
 };
 
 /// What the other tools write themselves.

@@ -20,14 +20,13 @@ use crate::{
     },
     model::{
         annotation::{MARKS, PREFIX, TRIGGER},
-        group::Group,
+        decide::Wanted,
+        group::{Group, Member},
         json::Lenient,
-        kind::{Kind, group_of},
-        notice::list,
         policy::{self, Defaults, Dialect, Problem},
-        reading::Wanted,
         source::{SourceRef, Visibility},
-        workload::{Workload, WorkloadId},
+        text::list,
+        workload::{Kind, WorkloadId, kind::group_of},
     },
 };
 
@@ -110,7 +109,7 @@ impl Report {
             let visibility = policy::visibility(dialect, |key| document.value.annotation(key));
             catalogs.entry(namespace.clone()).or_default().extend(source.map(|source| (source, visibility)));
             if let Some(workload) =
-                kind.and_then(|kind| Workload::of(kind, &namespace, &document.value, dialect)).map(Arc::new)
+                kind.and_then(|kind| Member::of(kind, &namespace, &document.value, dialect)).map(Arc::new)
             {
                 // Overlays may hold the same workload twice, so it is told apart by its address.
                 origins.insert(Arc::as_ptr(&workload), document);
@@ -118,11 +117,11 @@ impl Report {
             }
         }
 
-        let ids: Vec<WorkloadId> = workloads.iter().map(|workload| workload.id.clone()).collect();
+        let ids: Vec<WorkloadId> = workloads.iter().map(|workload| workload.id().clone()).collect();
         for group in Group::all(workloads) {
             let Some(document) = origins.get(&Arc::as_ptr(&group.holder)) else { continue };
             self.check_workload(&group, document, &ids, dialect);
-            let catalog = catalogs.entry(group.holder.id.namespace.to_string()).or_default();
+            let catalog = catalogs.entry(group.id().namespace.to_string()).or_default();
             self.describe(&group, document, catalog);
         }
         self.mistakes.sort();
@@ -141,14 +140,14 @@ impl Report {
     fn check_workload(&mut self, group: &Group, document: &Document, ids: &[WorkloadId], dialect: &Dialect) {
         let holder = &group.holder;
         let at = |key: &str| {
-            let places = ["metadata".to_owned(), format!("{}.metadata", holder.id.kind.template)];
+            let places = ["metadata".to_owned(), format!("{}.metadata", holder.id().kind.template)];
             let annotated = places.iter().find_map(|place| document.position(&format!("{place}.annotations.{key}")));
             annotated.or_else(|| document.position("spec.workloadRef")).unwrap_or_else(|| document.start.clone())
         };
         // Misspelt keys have been reported already, on objects of every kind.
         let mut problems: Vec<_> =
             holder.problems().filter(|p| lint::misspelling(&p.annotation, dialect).is_none()).collect();
-        problems.extend(lint::values_that_read_as_off(&document.value, holder.id.kind, dialect));
+        problems.extend(lint::values_that_read_as_off(&document.value, holder.id().kind, dialect));
         let conflict = group.policy(&Defaults::default()).and_then(|policy| policy.fault);
         let conflict =
             conflict.filter(|fault| !group.members().flat_map(|member| member.problems()).any(|p| p.message == *fault));
@@ -159,28 +158,28 @@ impl Report {
             (id.kind, &id.name) == (target.kind, &target.name)
                 && (id == target || id.namespace.is_empty() || target.namespace.is_empty())
         };
-        if let Some(target) = holder.target().filter(|target| !ids.iter().any(|id| could_be(id, target))) {
+        if let Some(target) = holder.workload.target().filter(|target| !ids.iter().any(|id| could_be(id, target))) {
             self.mistakes.push(Mistake {
                 position: at(""),
-                message: format!("the workloadRef of {} names {target}, which is not in these manifests", holder.id),
+                message: format!("the workloadRef of {} names {target}, which is not in these manifests", holder.id()),
             });
         }
     }
 
     fn describe(&mut self, group: &Group, document: &Document, catalog: &BTreeMap<SourceRef, Visibility>) {
         let Some(policy) = group.policy(&Defaults::default()) else { return };
-        let (id, wanted) = (&group.holder.id, Wanted::of(group, &policy, catalog));
+        let (id, wanted) = (group.id(), Wanted::of(group, &policy, catalog));
         let row = |source: &SourceRef| {
-            let followed = policy.follows(source, group.holder.usages(), catalog.get(source).copied())?;
+            let followed = policy.follows(source, group.usages(), catalog.get(source).copied())?;
             Some(Follows { source: source.to_string(), keys: followed.keys.to_string(), by: followed.by })
         };
         let patterns = policy.patterns().map(|(by, source, keys)| Follows { source, keys: keys.to_string(), by });
-        let referrers = list(group.referrers.iter().map(|referrer| &referrer.id));
+        let referrers = list(group.referrers.iter().map(|referrer| referrer.id()));
         self.workloads.push(Checked {
             position: document.position("kind").unwrap_or_else(|| document.start.clone()),
             namespace: Some(id.namespace.to_string()).filter(|namespace| !namespace.is_empty()),
             workload: if referrers.is_empty() { id.to_string() } else { format!("{referrers} through {id}") },
-            trigger: policy.trigger.as_str(),
+            trigger: policy.trigger().as_str(),
             follows: wanted.sources.iter().filter_map(row).chain(patterns).collect(),
         });
     }

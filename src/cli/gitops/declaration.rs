@@ -110,10 +110,10 @@ pub fn declarations<'a>(
 ) -> BTreeMap<Owner, Declaration> {
     let mut declarations = BTreeMap::new();
     for (group, trigger) in followed {
-        for (id, object) in group.members().filter_map(|member| managed.get_key_value(&member.id)) {
+        for (id, object) in group.members().filter_map(|member| managed.get_key_value(member.id())) {
             let owner = object.owner(tool);
             // A Kustomization always compares by a dry run.
-            let syncs = trigger == Trigger::Sync && *id == group.holder.id && !matches!(owner, Owner::Kustomization(_));
+            let syncs = trigger == Trigger::Sync && id == group.id() && !matches!(owner, Owner::Kustomization(_));
             let restarts = trigger == Trigger::RestartAt && object.declares_restart_at;
             if !syncs && !restarts {
                 continue;

@@ -13,7 +13,7 @@ use crate::{
         finder::{self, Finder, Forbidden},
         output::{Format, print},
     },
-    model::workload::Workload,
+    model::group::Member,
 };
 
 #[derive(Debug, clap::Args)]
@@ -30,17 +30,17 @@ pub struct Arguments {
 pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     let (namespace, mut forbidden) = (arguments.namespace.resolve(&finder.api), Forbidden::default());
     let mut managed = BTreeMap::new();
-    let note = |workload: &Workload, object: &_| drop(managed.insert(workload.id.clone(), Managed::of(object)));
+    let note = |workload: &Member, object: &_| drop(managed.insert(workload.id().clone(), Managed::of(object)));
     let mut groups = finder.groups(Some(namespace), &mut forbidden, note).await?;
     let mut subject = format!("the workloads in {namespace}");
     if let Some(workload) = &arguments.workload {
         let (named, group) = finder.find(workload, namespace, &mut forbidden).await?;
-        finder::policy(&group).with_context(|| format!("restamp does not follow {}", named.id))?;
-        (groups, subject) = (vec![group], named.id.to_string());
+        finder::policy(&group).with_context(|| format!("restamp does not follow {}", named.id()))?;
+        (groups, subject) = (vec![group], named.id().to_string());
     }
     forbidden.report();
 
-    let followed = groups.iter().filter_map(|group| Some((group, finder::policy(group)?.trigger)));
+    let followed = groups.iter().filter_map(|group| Some((group, finder::policy(group)?.trigger())));
     let declarations = declaration::declarations(arguments.tool, followed, &managed);
     if declarations.is_empty() {
         return Ok(print(format!("# {} needs no declaration for {subject}.", arguments.tool))?);

@@ -4,13 +4,15 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::model::{
+    group::Member,
     json::Lenient,
-    kind::{CRON_JOB, JOB},
-    notice::list,
     policy::{Dialect, WAVE_OPT_IN},
-    source::{Keys, SourceKind},
-    usage::Usage,
-    workload::Workload,
+    source::{KeySet, SourceKind},
+    text::list,
+    workload::{
+        Usage,
+        kind::{CRON_JOB, JOB},
+    },
 };
 
 const WAVE_FINALIZER: &str = "wave.pusher.com/finalizer";
@@ -42,8 +44,8 @@ pub struct Finding {
 
 impl Finding {
     /// `None` for a workload that has nothing to do with either tool.
-    pub fn of(workload: &Workload, object: &Value, dialect: &Dialect) -> Option<Self> {
-        let (keys, template) = (&dialect.reloader, object.at(workload.id.kind.template));
+    pub fn of(workload: &Member, object: &Value, dialect: &Dialect) -> Option<Self> {
+        let (keys, template) = (&dialect.reloader, object.at(workload.id().kind.template));
         let has = |key: &str| object.annotation(key).or_else(|| template.annotation(key)).is_some();
         let finalizers = object.items("metadata.finalizers");
         let owns_sources = finalizers.iter().any(|finalizer| finalizer == WAVE_FINALIZER);
@@ -89,8 +91,8 @@ impl Finding {
         }
         let differences = differences(workload, object, &tools, dialect);
         Some(Self {
-            namespace: workload.id.namespace.to_string(),
-            workload: workload.id.to_string(),
+            namespace: workload.id().namespace.to_string(),
+            workload: workload.id().to_string(),
             tools,
             differences,
             stuck,
@@ -100,10 +102,11 @@ impl Finding {
     }
 }
 
-fn differences(workload: &Workload, object: &Value, tools: &[Tool], dialect: &Dialect) -> Vec<String> {
-    let (id, template) = (&workload.id, object.at(workload.id.kind.template));
+fn differences(workload: &Member, object: &Value, tools: &[Tool], dialect: &Dialect) -> Vec<String> {
+    let (id, template) = (workload.id(), object.at(workload.id().kind.template));
     let used = |wanted: fn(&Usage) -> bool| {
         let usages = workload
+            .workload
             .usages()
             .into_iter()
             .flat_map(|usages| usages.sources().filter(|s| usages.get(s).is_some_and(wanted)));
@@ -115,17 +118,17 @@ fn differences(workload: &Workload, object: &Value, tools: &[Tool], dialect: &Di
         template.items("spec.initContainers").iter().any(|c| c.at("env").is_array() || c.at("envFrom").is_array());
     let fixed = [
         (!workload.opts_in(), "its annotations follow nothing"),
-        (reloader && workload.target().is_some(), "its workloadRef is followed, which Reloader does not do"),
+        (reloader && workload.workload.target().is_some(), "its workloadRef is followed, which Reloader does not do"),
         (
             object.annotation(dialect.reloader.pause_period).is_some(),
             "pause-period gathers changes, and never sets spec.paused",
         ),
         (*id.kind == CRON_JOB, "a Job is started only while it is not suspended and its concurrency policy allows"),
         (*id.kind == JOB, "it is rerun as a new Job, and is not deleted"),
-        (workload.status.paused && *id.kind != CRON_JOB, "changes are held while it is paused"),
+        (workload.status().paused && *id.kind != CRON_JOB, "changes are held while it is paused"),
         (wave && init_reads, "what its init containers read is followed too"),
     ];
-    let by_key = used(|usage| matches!(usage.keys, Keys::Only(_)))
+    let by_key = used(|usage| matches!(usage.keys, KeySet::Only(_)))
         .map(|s| format!("unless named, only the keys that it reads count in {s}"));
     let optional = used(|usage| usage.required.is_none() && usage.mounted)
         .filter(|_| reloader)

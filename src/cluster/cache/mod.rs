@@ -15,7 +15,6 @@ mod workloads;
 
 pub use self::{
     namespaces::Namespaces,
-    shared_read::Freshness,
     sources::Sources,
     workloads::{Enqueue, Workloads},
 };

@@ -12,7 +12,10 @@ use tracing::warn;
 use super::{watch::Change, workloads::Workloads};
 use crate::{
     cluster::client::{Api, Resource, Result},
-    model::{json::Lenient, policy, scope::Scope},
+    model::{
+        json::Lenient,
+        policy::{self, Scope},
+    },
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]

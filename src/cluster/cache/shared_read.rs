@@ -4,16 +4,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use crate::model::decide::Freshness;
+
 /// A reader then sends its own request, so that one slow answer cannot use up everybody's time.
 const LONGEST_WAIT: Duration = Duration::from_millis(200);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Freshness {
-    /// As new as the watch.
-    Watched,
-    /// As new as etcd. A watch can miss the source that was written a moment ago.
-    Live,
-}
 
 #[derive(Default)]
 pub struct SharedRead<T> {

@@ -6,21 +6,15 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use super::{
-    shared_read::{Freshness, SharedRead},
-    watch::Change,
-    workloads::Enqueue,
-};
+use super::{shared_read::SharedRead, watch::Change, workloads::Enqueue};
 use crate::{
     cluster::client::fetch::{Version, Versioned},
     model::{
+        decide::{Catalog, Fetched, Freshness, Wanted},
         group::Group,
-        policy::Policy,
-        reading::{Catalog, Fetched, Wanted},
-        scope::Scope,
+        policy::{Policy, Scope},
         source::{SourceKind, SourceRef, Visibility},
-        usage::Usages,
-        workload::WorkloadId,
+        workload::{Usages, WorkloadId},
     },
 };
 
@@ -65,11 +59,11 @@ impl SourceIndex {
     /// may have changed.
     pub fn subscribe(&mut self, group: &Group, policy: &Policy) -> Wanted {
         let wanted = self.wanted(group, policy);
-        let consumed = group.holder.usages().into_iter().flat_map(Usages::sources);
+        let consumed = group.usages().into_iter().flat_map(Usages::sources);
         let mut sources: Vec<_> = wanted.sources.iter().chain(consumed).chain(policy.named()).cloned().collect();
         sources.sort_unstable();
         sources.dedup();
-        self.set_subscriptions(&group.holder.id, sources.into(), policy.has_patterns());
+        self.set_subscriptions(group.id(), sources.into(), policy.has_patterns());
         wanted
     }
 
@@ -84,7 +78,7 @@ impl SourceIndex {
 
     /// The sources that the group's pods require and that do not exist, followed or not.
     pub fn absent(&self, group: &Group) -> Vec<SourceRef> {
-        let required = group.holder.usages().into_iter().flat_map(Usages::required);
+        let required = group.usages().into_iter().flat_map(Usages::required);
         required.filter(|source| self.catalog(group).visibility(source).is_none()).cloned().collect()
     }
 
@@ -152,7 +146,7 @@ impl SourceIndex {
     }
 
     fn catalog<'a>(&'a self, group: &'a Group) -> Listing<'a> {
-        Listing { index: self, home: &group.holder.id.namespace }
+        Listing { index: self, home: &group.id().namespace }
     }
 
     fn subscribed(&self, home: &str, source: &SourceRef) -> Option<&Subscribed> {

@@ -6,12 +6,12 @@ use futures::{StreamExt as _, TryStreamExt as _, stream};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Semaphore;
 
-use super::{shared_read::Freshness, source_index::SourceIndex, workloads::Enqueue};
+use super::{source_index::SourceIndex, workloads::Enqueue};
 use crate::{
     cluster::client::{Api, Result, fetch::fetch},
     model::{
-        reading::{Fetched, Wanted},
-        scope::Scope,
+        decide::{Fetched, Freshness, Wanted},
+        policy::Scope,
         source::SourceRef,
     },
 };

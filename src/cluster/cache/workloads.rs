@@ -9,10 +9,9 @@ use parking_lot::RwLock;
 
 use super::watch::Change;
 use crate::model::{
-    group::Group,
-    kind::Kind,
+    group::{Group, Member},
     policy::Dialect,
-    workload::{Workload, WorkloadId},
+    workload::{Kind, WorkloadId},
 };
 
 /// Asks for a visit to a workload that something has happened to.
@@ -25,7 +24,7 @@ pub struct Workloads {
 
 #[derive(Default)]
 struct Index {
-    views: HashMap<WorkloadId, Arc<Workload>>,
+    views: HashMap<WorkloadId, Arc<Member>>,
     /// By target, whether or not that exists.
     referrers: HashMap<WorkloadId, BTreeSet<WorkloadId>>,
 }
@@ -56,8 +55,8 @@ impl Workloads {
     }
 
     pub fn apply(&self, kind: &'static Kind, change: Change, dialect: &Dialect) {
-        let view = change.object.and_then(|object| Workload::of(kind, change.namespace, object, dialect)).map(Arc::new);
-        let id = view.as_ref().map_or_else(|| WorkloadId::new(kind, change.namespace, change.name), |v| v.id.clone());
+        let view = change.object.and_then(|object| Member::of(kind, change.namespace, object, dialect)).map(Arc::new);
+        let id = view.as_ref().map_or_else(|| WorkloadId::new(kind, change.namespace, change.name), |v| v.id().clone());
         let mut index = self.index.write();
         // Removing first lets the key share its strings with the new view.
         let before = index.views.remove(&id);
@@ -67,7 +66,7 @@ impl Workloads {
         index.views.extend(view.clone().map(|view| (id.clone(), view)));
 
         let (old_target, new_target) =
-            (before.as_ref().and_then(|v| v.target()), view.as_ref().and_then(|v| v.target()));
+            (before.as_ref().and_then(|v| v.workload.target()), view.as_ref().and_then(|v| v.workload.target()));
         if let Some(target) = old_target
             && let Some(referrers) = index.referrers.get_mut(target)
             && referrers.remove(&id)

@@ -15,10 +15,9 @@ use super::{
     path::Resource,
 };
 use crate::model::{
-    csi::Reports,
     json::Lenient,
-    scope::Scope,
-    source::{Source, SourceKind, SourceRef},
+    policy::Scope,
+    source::{Source, SourceKind, SourceRef, csi::Reports},
 };
 
 /// A hash of the resource version, which is only ever compared.
@@ -52,8 +51,7 @@ pub async fn fetch(api: &Api, scope: &Scope, home: &str, source: &SourceRef) -> 
         SourceKind::ProviderClass => mounted_versions(api, namespace, source.name()).await?,
     };
     let metadata = object.as_ref().unwrap_or(&Value::Null);
-    let time = |value: &Value, path| value.text(path).and_then(|time| time.parse::<Timestamp>().ok());
-    let created = time(metadata, "metadata.creationTimestamp").unwrap_or_default();
+    let created = metadata.created().unwrap_or_default();
     // A server-side apply keeps `stringData` under that name.
     let writes_data = |entry: &&Value| {
         ["f:data", "f:binaryData", "f:stringData"].iter().any(|field| entry.at("fieldsV1").at(field).is_object())
@@ -62,7 +60,7 @@ pub async fn fetch(api: &Api, scope: &Scope, home: &str, source: &SourceRef) -> 
         .items("metadata.managedFields")
         .iter()
         .filter(writes_data)
-        .filter_map(|entry| time(entry, "time"))
+        .filter_map(|entry| entry.text("time")?.parse::<Timestamp>().ok())
         .max();
     Ok(Versioned {
         version: object.as_ref().map(Version::of),

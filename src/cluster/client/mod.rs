@@ -7,6 +7,7 @@ mod api;
 mod connection;
 mod error;
 pub mod fetch;
+pub mod jobs;
 mod path;
 pub mod revisions;
 

@@ -17,9 +17,8 @@ use kube::{
 };
 
 use crate::model::{
-    kind::{self, Kind},
     source::SourceKind,
-    workload::WorkloadId,
+    workload::{Kind, WorkloadId, kind},
 };
 
 /// A collection in the API.

@@ -9,19 +9,21 @@ use super::{
     path::{Path, Resource},
 };
 use crate::model::{
-    admission::Orphan, annotation::STAMP, group::Group, json::Lenient, kind::REPLICA_SET, template,
-    workload::WorkloadId,
+    decide::Orphan,
+    group::Group,
+    json::Lenient,
+    workload::{WorkloadId, kind::REPLICA_SET, template},
 };
 
 /// When the group's newest revision was made.
 pub async fn newest(api: &Api, group: &Group) -> Result<Option<Timestamp>> {
-    let id = &group.holder.id;
+    let id = group.id();
     let Some(object) = api.get::<Value>(Path::of(id)).await? else { return Ok(None) };
     let mut newest = None;
     each(api, id, object.at(id.kind.template), Query::METADATA, |revision| {
         let mut owners = revision.items("metadata.ownerReferences").iter().filter_map(|owner| owner.text("uid"));
-        if owners.any(|uid| group.members().any(|member| member.uid == uid)) {
-            newest = newest.max(created(revision));
+        if owners.any(|uid| group.members().any(|member| member.workload.uid == uid)) {
+            newest = newest.max(revision.created());
         }
     })
     .await?;
@@ -30,20 +32,9 @@ pub async fn newest(api: &Api, group: &Group) -> Result<Option<Timestamp>> {
 
 /// Of the revisions that nothing owns and that a new workload with `template` will adopt, the one in use.
 pub async fn orphan(api: &Api, id: &WorkloadId, template: &Value) -> Result<Option<Orphan>> {
-    let mut in_use = (0, None);
-    each(api, id, template, Query::default(), |revision| {
-        // The last ControllerRevision, or the ReplicaSet with the most pods.
-        let (rank, template) = match revision.number("revision") {
-            Some(number) => (number, revision.at("data.spec.template")),
-            None => (revision.number("spec.replicas").unwrap_or(0), revision.at("spec.template")),
-        };
-        if rank > in_use.0 && !revision.items("metadata.ownerReferences").iter().any(|owner| owner.flag("controller")) {
-            let stamp = template.annotation(STAMP).map(str::to_owned);
-            in_use = (rank, created(revision).map(|created| Orphan { stamp, created }));
-        }
-    })
-    .await?;
-    Ok(in_use.1)
+    let mut in_use = None;
+    each(api, id, template, Query::default(), |revision| Orphan::consider(&mut in_use, revision)).await?;
+    Ok(in_use)
 }
 
 /// Hands over the revisions that have the labels of `template`.
@@ -54,16 +45,12 @@ async fn each(api: &Api, id: &WorkloadId, template: &Value, query: Query<'_>, ea
     api.list(revisions, Query { labels: Some(&labels.join(",")), ..query }, each).await
 }
 
-fn created(revision: &Value) -> Option<Timestamp> {
-    revision.text("metadata.creationTimestamp")?.parse().ok()
-}
-
 /// Whether every aborted revision in the group differs from the stable one in the stamp alone.
 pub async fn aborts_are_config_only(api: &Api, group: &Group) -> Result<bool> {
     for rollout in group.rollouts() {
-        let Some(abort) = &rollout.status.abort else { continue };
+        let Some(abort) = &rollout.status().abort else { continue };
         let [stable, aborted] = [&abort.stable, &abort.aborted]
-            .map(|hash| rollout.id.sibling(&REPLICA_SET, &format!("{}-{hash}", rollout.id.name)));
+            .map(|hash| rollout.id().sibling(&REPLICA_SET, &format!("{}-{hash}", rollout.id().name)));
         match (api.get::<Value>(Path::of(&stable)).await?, api.get::<Value>(Path::of(&aborted)).await?) {
             (Some(stable), Some(aborted)) if template::differ_in_stamp_alone(&stable, &aborted) => {}
             _ => return Ok(false),

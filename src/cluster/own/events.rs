@@ -20,9 +20,9 @@ use crate::{
     cluster::client::{Api, Resource},
     model::{
         annotation::MANAGER,
-        notice::{Notice, Severity},
-        pacing::whole_second,
-        workload::{Workload, WorkloadId},
+        report::{Notice, Report, Severity},
+        time::whole_second,
+        workload::WorkloadId,
     },
     observe::{metrics::Metrics, notifications::Notifier},
     retry,
@@ -72,22 +72,25 @@ impl Events {
         self.deferred.send_if_modified(|was| std::mem::replace(was, deferred) != deferred);
     }
 
-    /// Logs the notice for the first of `members`, and gives each of them an Event.
-    pub fn publish<'a>(&self, members: impl IntoIterator<Item = &'a Arc<Workload>>, notice: &Notice) {
-        let mut members = members.into_iter().peekable();
-        let Some(first) = members.peek() else { return };
-        let (namespace, workload, Notice { reason, message, .. }) =
-            (&*first.id.namespace, first.id.to_string(), notice);
-        match notice.severity {
-            Severity::Normal => info!(namespace, workload, reason, "{message}"),
-            Severity::Warning => warn!(namespace, workload, reason, "{message}"),
+    pub fn publish(&self, Report { about, notice }: &Report) {
+        let Some(first) = about.first().map(|member| member.id()) else { return };
+        let (namespace, workload, reason) = (&*first.namespace, first.to_string(), notice.reason());
+        match notice.severity() {
+            Severity::Normal => info!(namespace, workload, reason, "{notice}"),
+            Severity::Warning => warn!(namespace, workload, reason, "{notice}"),
         }
         if let Some(notifier) = &self.notifier {
-            notifier.send(&first.id, notice);
+            notifier.send(first, notice);
         }
-        for member in members {
+        for member in about {
             let (at, due) = (Timestamp::now(), Instant::now() + LONGEST_DEFERRAL);
-            let event = Queued { about: member.id.clone(), uid: member.uid.clone(), notice: notice.clone(), at, due };
+            let event = Queued {
+                about: member.id().clone(),
+                uid: member.workload.uid.clone(),
+                notice: notice.clone(),
+                at,
+                due,
+            };
             if self.queue.try_send(event).is_err() {
                 warn!(namespace, workload, reason, "dropped this Event: {QUEUED} are waiting");
             }
@@ -112,9 +115,9 @@ impl Queued {
                 uid: text(&self.uid),
                 ..ObjectReference::default()
             },
-            type_: text(if self.notice.severity == Severity::Warning { "Warning" } else { "Normal" }),
-            reason: text(self.notice.reason),
-            message: Some(self.notice.message.chars().take(MESSAGE_CHARS).collect()),
+            type_: text(if self.notice.severity() == Severity::Warning { "Warning" } else { "Normal" }),
+            reason: text(self.notice.reason()),
+            message: Some(self.notice.to_string().chars().take(MESSAGE_CHARS).collect()),
             source: Some(EventSource { component: text(MANAGER), host: None }),
             reporting_component: text(MANAGER),
             first_timestamp: time.clone(),

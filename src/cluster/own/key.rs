@@ -3,7 +3,7 @@
 use anyhow::Context as _;
 
 use super::secret::{Content, Data};
-use crate::model::digest::Key;
+use crate::model::source::HashingKey;
 
 const FIELD: &str = "key";
 
@@ -13,7 +13,7 @@ pub fn random<const N: usize>() -> anyhow::Result<[u8; N]> {
     Ok(bytes)
 }
 
-impl Content for Key {
+impl Content for HashingKey {
     const SECRET: &'static str = "restamp-key";
 
     fn decode(data: &Data) -> anyhow::Result<Self> {

@@ -34,7 +34,8 @@ pub trait Content: Clone + PartialEq + Send + Sync + 'static {
 #[derive(Clone)]
 pub struct OwnSecret<T> {
     watcher: Watcher,
-    namespace: String,
+    /// `None` for one that is never stored.
+    namespace: Option<String>,
     synced: Synced,
     /// The last content that could be read.
     content: watch::Receiver<Option<T>>,
@@ -56,13 +57,13 @@ impl<T: Content> OwnSecret<T> {
             }
             set_metadata.send_replace(metadata);
         });
-        Self { watcher: watcher.clone(), namespace: namespace.to_owned(), synced, content, metadata }
+        Self { watcher: watcher.clone(), namespace: Some(namespace.to_owned()), synced, content, metadata }
     }
 
     /// One that is never stored.
     pub fn in_memory(watcher: &Watcher, content: T) -> Self {
         let (content, metadata) = (watch::channel(Some(content)).1, watch::channel(None).1);
-        Self { watcher: watcher.clone(), namespace: String::new(), synced: Synced::default(), content, metadata }
+        Self { watcher: watcher.clone(), namespace: None, synced: Synced::default(), content, metadata }
     }
 
     pub fn get(&self) -> Option<T> {
@@ -103,6 +104,7 @@ impl<T: Content> OwnSecret<T> {
         generate: impl Fn() -> anyhow::Result<T>,
         renew: impl Fn(&T) -> anyhow::Result<Option<T>>,
     ) {
+        let Some(namespace) = &self.namespace else { return };
         self.synced.wait().await;
         let (mut metadata, mut failures) = (self.metadata.clone(), 0);
         loop {
@@ -111,9 +113,11 @@ impl<T: Content> OwnSecret<T> {
                 return;
             }
             let result = match (stored, self.get()) {
-                (None, None) => self.write(None, generate().map(Some), "created").await,
-                (None, Some(remembered)) => self.write(None, Ok(Some(remembered)), "restored the deleted").await,
-                (Some(stored), Some(content)) => self.write(Some(stored), renew(&content), "renewed").await,
+                (None, None) => self.write(namespace, None, generate().map(Some), "created").await,
+                (None, Some(remembered)) => {
+                    self.write(namespace, None, Ok(Some(remembered)), "restored the deleted").await
+                }
+                (Some(stored), Some(content)) => self.write(namespace, Some(stored), renew(&content), "renewed").await,
                 (Some(_), None) => Ok(()),
             };
             failures = result.map_or_else(
@@ -129,6 +133,7 @@ impl<T: Content> OwnSecret<T> {
 
     async fn write(
         &self,
+        namespace: &str,
         metadata: Option<ObjectMeta>,
         content: anyhow::Result<Option<T>>,
         did: &str,
@@ -136,7 +141,7 @@ impl<T: Content> OwnSecret<T> {
         let Some(content) = content? else { return Ok(()) };
         let data = content.encode().into_iter().map(|(field, bytes)| (field, ByteString(bytes))).collect();
         let secret = |metadata| Secret { metadata, data: Some(data), ..Secret::default() };
-        let (api, secrets) = (&self.watcher.api, Resource::SECRETS.within(Some(&self.namespace)));
+        let (api, secrets) = (&self.watcher.api, Resource::SECRETS.within(Some(namespace)));
         let result = if let Some(metadata) = metadata {
             api.replace(secrets.named(T::SECRET), &secret(metadata)).await
         } else {

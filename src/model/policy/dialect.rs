@@ -1,6 +1,6 @@
 //! The flags that change how annotations are read.
 
-use super::reloader::ReloaderKeys;
+use super::reloader_keys::ReloaderKeys;
 use crate::model::{
     annotation::{FREEZE, SETTINGS},
     source::SourceKind,

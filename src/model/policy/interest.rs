@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use super::pattern::Selector;
 use crate::model::{
-    source::{Keys, SourceKind, SourceRef, Visibility},
-    usage::Usage,
+    source::{KeySet, SourceKind, SourceRef, Visibility},
+    workload::Usage,
 };
 
-/// Stands where a rule names its annotation, for the rules that come from this flag.
+/// For a rule that comes from this flag, it takes the place of the annotation's name.
 pub const AUTO_ALL: &str = "--auto-reload-all";
 
 #[derive(Clone, Debug, Default)]
@@ -21,17 +21,17 @@ pub struct Interest {
 pub(super) struct Rule {
     /// The annotation that it came from.
     pub by: &'static str,
-    pub scope: Scope,
+    pub selection: Selection,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Scope {
+pub(super) enum Selection {
     /// Whatever the template consumes.
     Consumed,
     /// Reloader's notion of that, in which a volume counts only if it is mounted.
     Referenced(SourceKind),
-    /// Referenced, and marked by the source's own annotation.
-    Marked(SourceKind),
+    /// Referenced, and with Reloader's `match` annotation on the source.
+    Matched(SourceKind),
     /// Consumed or not. An exact name is a named source, whose coming and going counts.
     Listed(Box<Selector>),
     /// Consumed or not, and a pattern even where it has no wildcard.
@@ -51,7 +51,7 @@ pub enum Need {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Followed {
-    pub keys: Keys,
+    pub keys: KeySet,
     pub need: Need,
     /// The first annotation that asks for it.
     pub by: &'static str,
@@ -72,8 +72,8 @@ impl Interest {
     /// A Rollout's and its target's together. Either can opt both out of `--auto-reload-all`.
     #[must_use]
     pub fn and(&self, other: &Self) -> Self {
-        let blanket = |rule: &Rule| match rule.scope {
-            Scope::Referenced(kind) if rule.by == AUTO_ALL => Some(kind),
+        let blanket = |rule: &Rule| match rule.selection {
+            Selection::Referenced(kind) if rule.by == AUTO_ALL => Some(kind),
             _ => None,
         };
         let is_shared =
@@ -97,7 +97,7 @@ impl Interest {
         let keys = ignored.fold(asked.keys, |keys, selector| keys.without(&selector.keys));
         // A SecretProviderClass has versions only while pods mount it, so it comes and goes with them.
         let need = if source.kind == SourceKind::ProviderClass { Need::Incidental } else { asked.need };
-        (keys != Keys::NONE).then_some(Followed { keys, need, by: asked.by })
+        (keys != KeySet::NONE).then_some(Followed { keys, need, by: asked.by })
     }
 
     pub(super) fn named(&self) -> impl Iterator<Item = &SourceRef> {
@@ -109,8 +109,8 @@ impl Interest {
     }
 
     fn selectors(&self) -> impl Iterator<Item = (&'static str, &Selector)> {
-        self.rules.iter().filter_map(|rule| match &rule.scope {
-            Scope::Listed(selector) | Scope::Matching(selector) => Some((rule.by, &**selector)),
+        self.rules.iter().filter_map(|rule| match &rule.selection {
+            Selection::Listed(selector) | Selection::Matching(selector) => Some((rule.by, &**selector)),
             _ => None,
         })
     }
@@ -120,20 +120,20 @@ impl Rule {
     fn follows(&self, source: &SourceRef, usage: Option<&Usage>, visibility: Option<Visibility>) -> Option<Followed> {
         let as_used = usage.map(|usage| usage.required.clone().map_or(Need::Optional, Need::Required));
         let referenced = |kind| usage.filter(|usage| usage.mounted && source.kind == kind);
-        let (keys, need) = match &self.scope {
-            Scope::Consumed => (&usage?.keys, as_used?),
-            Scope::Referenced(kind) => (&referenced(*kind)?.keys, as_used?),
-            Scope::Marked(kind) => match visibility {
-                Some(Visibility::Marked) => (&referenced(*kind)?.keys, as_used?),
-                // It may come back with its mark.
+        let (keys, need) = match &self.selection {
+            Selection::Consumed => (&usage?.keys, as_used?),
+            Selection::Referenced(kind) => (&referenced(*kind)?.keys, as_used?),
+            Selection::Matched(kind) => match visibility {
+                Some(Visibility::Matched) => (&referenced(*kind)?.keys, as_used?),
+                // It is absent now, and may come back with its `match` annotation.
                 None => (&referenced(*kind)?.keys, Need::Incidental),
                 Some(_) => return None,
             },
-            Scope::Listed(selector) | Scope::Matching(selector) if !selector.matches(source) => return None,
-            Scope::Listed(selector) if selector.exact().is_some() => {
+            Selection::Listed(selector) | Selection::Matching(selector) if !selector.matches(source) => return None,
+            Selection::Listed(selector) if selector.exact().is_some() => {
                 (&selector.keys, as_used.unwrap_or(Need::Optional))
             }
-            Scope::Listed(selector) | Scope::Matching(selector) => {
+            Selection::Listed(selector) | Selection::Matching(selector) => {
                 (&selector.keys, as_used.unwrap_or(Need::Incidental))
             }
         };

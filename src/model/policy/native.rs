@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{
-    Declared, Settings,
-    interest::{Rule, Scope},
+    declared::{Declared, Settings},
+    interest::{Rule, Selection},
     pattern::Selector,
     value,
 };
@@ -16,8 +16,8 @@ use crate::model::{
         SETTINGS, SETTLE, SOURCES, TRIGGER, WINDOW,
     },
     json::Lenient,
-    kind::Kind,
-    notice::quote,
+    text::quote,
+    workload::Kind,
 };
 
 pub fn hides<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> bool {
@@ -26,8 +26,8 @@ pub fn hides<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> bool {
 
 pub fn read(kind: &Kind, object: &Value) -> Declared {
     let mut reader = Reader { object, template: object.at(kind.template), declared: Declared::default() };
-    // These three keep restarts back, so to go on without one would defy the owner. They come first,
-    // since only so many problems are kept.
+    // If one of these three cannot be read, restarts are held: the owner meant it to hold them back.
+    // They are read first, since only so many problems are kept.
     let trigger = reader.value(TRIGGER, str::parse);
     let window = reader.value(WINDOW, str::parse).map(Arc::new);
     let min_interval = reader.value(MIN_INTERVAL, value::duration);
@@ -38,10 +38,12 @@ pub fn read(kind: &Kind, object: &Value) -> Declared {
     let auto = reader.value(AUTO, value::boolean);
     reader.declared.declines_auto = auto == Some(false);
     if auto == Some(true) {
-        reader.declared.interest.rules.push(Rule { by: AUTO, scope: Scope::Consumed });
+        reader.declared.interest.rules.push(Rule { by: AUTO, selection: Selection::Consumed });
     }
-    let listed =
-        reader.list(SOURCES).into_iter().map(|selector| Rule { by: SOURCES, scope: Scope::Listed(selector.into()) });
+    let listed = reader
+        .list(SOURCES)
+        .into_iter()
+        .map(|selector| Rule { by: SOURCES, selection: Selection::Listed(selector.into()) });
     reader.declared.interest.rules.extend(listed);
     reader.declared.interest.ignored = reader.list(IGNORE);
 
@@ -50,7 +52,7 @@ pub fn read(kind: &Kind, object: &Value) -> Declared {
         window,
         min_interval,
         unreadable,
-        gather: None,
+        pause_period: None,
         settle: reader.value(SETTLE, value::duration),
         during_rollout: reader.value(DURING_ROLLOUT, str::parse),
         // The whole `pending` line may be pasted, and a chart may leave the value empty.

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use regex::{Regex, RegexBuilder};
 
-use crate::model::source::{Keys, SourceKind, SourceRef};
+use crate::model::source::{KeySet, SourceKind, SourceRef};
 
 /// Bounds on what one annotation can make restamp compile.
 pub const MAX_ITEMS: usize = 256;
@@ -14,7 +14,7 @@ const MAX_COMPILED_BYTES: usize = 256 * 1024;
 #[derive(Clone, Debug)]
 pub struct Selector {
     name: Name,
-    pub keys: Keys,
+    pub keys: KeySet,
 }
 
 #[derive(Clone, Debug)]
@@ -25,7 +25,7 @@ enum Name {
 
 impl Selector {
     pub fn name(source: SourceRef) -> Self {
-        Self { name: Name::Exact(source), keys: Keys::ALL }
+        Self { name: Name::Exact(source), keys: KeySet::ALL }
     }
 
     /// Searches names with `^expression$`, and puts no group around it.
@@ -35,7 +35,7 @@ impl Selector {
         }
         let mut builder = RegexBuilder::new(&format!("^{expression}$"));
         match builder.size_limit(MAX_COMPILED_BYTES).dfa_size_limit(MAX_COMPILED_BYTES).build() {
-            Ok(regex) => Ok(Self { name: Name::Pattern(kind, regex.into()), keys: Keys::ALL }),
+            Ok(regex) => Ok(Self { name: Name::Pattern(kind, regex.into()), keys: KeySet::ALL }),
             Err(regex::Error::CompiledTooBig(_)) => Err("the pattern is too complex"),
             Err(_) => Err("not a valid pattern"),
         }
@@ -46,8 +46,8 @@ impl Selector {
         let (kind, rest) = item.split_once('/').ok_or("write it as configmap/NAME or secret/NAME")?;
         let kind = kind.parse()?;
         let (name, keys) = match rest.split_once(':') {
-            None => (rest, Keys::ALL),
-            Some((name, key)) if is_key(key) => (name, Keys::one(key)),
+            None => (rest, KeySet::ALL),
+            Some((name, key)) if is_key(key) => (name, KeySet::one(key)),
             Some(_) => return Err("a key is made of letters, digits, '-', '_' and '.'"),
         };
         let name = name.to_ascii_lowercase();

@@ -1,14 +1,13 @@
 //! Single values, read as people type them. Flags and annotations share these.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
 use jiff::{SignedDuration, Span, SpanRelativeTo};
-use serde::{Deserialize, Serialize};
 
 const LONGEST: SignedDuration = SignedDuration::from_hours(24 * 366);
 
 /// Lower case, with no padding or quotes, and with dashes between words.
-fn word(text: &str) -> String {
+pub(super) fn word(text: &str) -> String {
     text.trim().trim_matches(['"', '\'']).to_ascii_lowercase().replace(['_', ' '], "-")
 }
 
@@ -30,48 +29,6 @@ pub fn duration(text: &str) -> Result<SignedDuration, &'static str> {
         Ok(duration) if duration > LONGEST => Err("use a year at most"),
         Ok(duration) if !duration.is_negative() => Ok(duration),
         _ => Err("use a duration with a unit, such as 30s, 5m or 1h30m"),
-    }
-}
-
-/// What the owner allows restamp to do. Where owners share a template, the later one here wins.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Trigger {
-    RestartAt,
-    #[default]
-    Rollout,
-    Sync,
-    Manual,
-}
-
-impl Trigger {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::RestartAt => "restart-at",
-            Self::Rollout => "rollout",
-            Self::Sync => "sync",
-            Self::Manual => "manual",
-        }
-    }
-}
-
-impl fmt::Display for Trigger {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
-}
-
-impl FromStr for Trigger {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match word(text).as_str() {
-            "rollout" => Ok(Self::Rollout),
-            "restart-at" | "restartat" => Ok(Self::RestartAt),
-            "sync" => Ok(Self::Sync),
-            "manual" => Ok(Self::Manual),
-            _ => Err("use rollout, restart-at, sync or manual"),
-        }
     }
 }
 

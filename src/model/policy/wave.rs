@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::{
-    Declared,
+    declared::{Declared, comma_list},
     dialect::{Dialect, WAVE_EXTRAS, WAVE_OPT_IN},
-    interest::{Rule, Scope},
+    interest::{Rule, Selection},
     pattern::Selector,
 };
 use crate::model::{json::Lenient, source::SourceRef};
@@ -14,7 +14,7 @@ pub fn read(object: &Value, namespace: &str, dialect: &Dialect, declared: &mut D
     if object.annotation(WAVE_OPT_IN) != Some("true") {
         return;
     }
-    declared.interest.rules.push(Rule { by: WAVE_OPT_IN, scope: Scope::Consumed });
+    declared.interest.rules.push(Rule { by: WAVE_OPT_IN, selection: Selection::Consumed });
     for (by, kind) in WAVE_EXTRAS {
         let extra = |item: &str| {
             let source = match item.split_once('/') {
@@ -25,10 +25,10 @@ pub fn read(object: &Value, namespace: &str, dialect: &Dialect, declared: &mut D
             };
             source.map(Selector::name).ok_or("write it as NAME or NAMESPACE/NAME")
         };
-        let extras = declared.selectors(by, super::comma_list(object.annotation(by)), extra);
+        let extras = declared.selectors(by, comma_list(object.annotation(by)), extra);
         declared
             .interest
             .rules
-            .extend(extras.into_iter().map(|selector| Rule { by, scope: Scope::Listed(selector.into()) }));
+            .extend(extras.into_iter().map(|selector| Rule { by, selection: Selection::Listed(selector.into()) }));
     }
 }

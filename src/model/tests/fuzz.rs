@@ -13,13 +13,11 @@ use super::{
     world::{World, manifest},
 };
 use crate::model::{
-    admission::Writer,
     annotation::{PENDING, RECORD, REPLACING, ROLLOUTS},
-    kind::{DEPLOYMENT, ROLLOUT},
-    pending::Pending,
-    policy::{Dialect, Window},
-    record::Stored,
-    scope::LabelSelector,
+    decide::Writer,
+    policy::{Dialect, LabelSelector, Window},
+    record::{Marks, Stored},
+    workload::kind::{DEPLOYMENT, ROLLOUT},
 };
 
 /// One of `samples`, with a few stretches overwritten by bytes, by extremes or by parts of a sample.
@@ -93,7 +91,7 @@ proptest! {
     fn any_annotation_value_is_used_or_named_in_one_short_line(key in select(Dialect::default().annotations()), text in text(VALUES)) {
         let mut world = World::new(&DEPLOYMENT);
         let object = manifest(&DEPLOYMENT, &json!({"wave.pusher.com/update-on-config-change": "true", key: text}), &json!({}));
-        for warning in world.review(&object, Writer::Other).warnings {
+        for warning in world.review(&world.web, &object, Writer::Other).warnings {
             prop_assert!(warning.contains(key) && warning.len() < 1024 && !warning.contains(char::is_control), "{warning:?}");
         }
         world.write(object, Writer::Other);
@@ -108,16 +106,19 @@ proptest! {
         if let Stored::Record(read) = Stored::parse(Some(&record)) {
             prop_assert_eq!(Stored::parse(Some(&read.to_json())), Stored::Record(read));
         }
-        if let Some(read) = Pending::parse(Some(&pending)) {
-            prop_assert_eq!(Pending::parse(Some(&read.to_string())), Some(read));
+        let held = |line| Marks { pending: Some(line), ..Marks::default() }.held();
+        if let Some(read) = held(pending.clone()) {
+            prop_assert_eq!(held(read.line()), Some(read));
         }
         world.defaults.storm_brake = true;
         world.put("secret/db", &[("a", "1")]);
         let annotations = json!({"restamp.dev/sources": "secret/db", "restamp.dev/min-interval": "300d", RECORD: record, PENDING: pending, REPLACING: replacing, ROLLOUTS: replacing});
         world.write(manifest(&ROLLOUT, &annotations, &json!({})), Writer::Other);
-        (0..3).for_each(|_| world.visit());
-        let rested = world.object.clone();
+        for _ in 0..3 {
+            world.visit();
+        }
+        let rested = world.object().clone();
         world.visit();
-        prop_assert_eq!(world.object, rested);
+        prop_assert_eq!(world.object(), &rested);
     }
 }

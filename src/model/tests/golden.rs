@@ -5,12 +5,10 @@ use serde_json::json;
 
 use super::world::{World, manifest};
 use crate::model::{
-    admission::Writer,
-    decision::Verdict,
-    kind::DEPLOYMENT,
-    pending::Pending,
-    record::{NewerRecord, Stored},
-    source::{Keys, Source},
+    decide::Writer,
+    record::{HoldKind, Marks, NewerRecord, Stored},
+    source::{KeySet, Source},
+    workload::kind::DEPLOYMENT,
 };
 
 #[test]
@@ -33,7 +31,7 @@ fn the_stamp_and_the_record() {
         r#""secret/db":{"digest":"9e9ef48ab1012f53ae407f455dea782e","keys":{"only":["password"]}},"secret/extra":{}}}"#,
     );
     assert_eq!(world.marks().record.unwrap(), record);
-    assert_eq!(world.decide(&world.group()).unwrap().1.verdict(), Verdict::Current);
+    assert_eq!(world.visit().effects, 0);
 }
 
 #[test]
@@ -58,16 +56,16 @@ fn what_is_not_a_record_of_this_version() {
 #[test]
 fn a_pending_line() {
     let text = "00112233445566778899aabbccddeeff | secret/db changed | window: a | b: c | since 2027-01-04T12:00:00Z | next attempt 2027-01-05T01:00:00Z";
-    let pending = Pending::parse(Some(text)).unwrap();
-    assert_eq!((pending.hold.as_str(), pending.reason.as_str()), ("window", "a | b: c"));
-    assert_eq!(pending.to_string(), text);
+    let held = Marks { pending: Some(text.to_owned()), ..Marks::default() }.held().unwrap();
+    assert_eq!((held.hold, held.reason.as_str()), (HoldKind::Window, "a | b: c"));
+    assert_eq!(held.line(), text);
 }
 
 #[test]
 fn a_digest_covers_where_a_value_is_and_where_it_ends() {
     let world = World::new(&DEPLOYMENT);
     let digest = |namespace, name: &str, data: &[(&str, &[u8])]| {
-        world.key.digest(namespace, &name.parse().unwrap(), &Source::new(data.iter().copied()), &Keys::ALL)
+        world.key.digest(namespace, &name.parse().unwrap(), &Source::new(data.iter().copied()), &KeySet::ALL)
     };
     let all = [
         digest("a", "secret/b", &[("k", b"v")]),

@@ -1,12 +1,14 @@
-//! The model's tests, over a [`world::World`] that plays the API server's part.
+//! The model's tests. A [`world::World`] plays the API server, with the real admission in front of it,
+//! and [`driver`] runs the real visit against it. [`pods`] plays the controllers that replace pods.
 
+mod driver;
 pub mod fuzz;
 mod golden;
-mod plans;
 mod policy;
 mod properties;
 mod time;
-mod world;
+mod visits;
+pub mod world;
 
 use proptest::test_runner::{Config, RngSeed};
 

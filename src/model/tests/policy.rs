@@ -6,14 +6,15 @@ use serde_json::{Value, json};
 
 use super::world::{NAMESPACE, manifest};
 use crate::model::{
-    group::Group,
-    kind::{DEPLOYMENT, JOB, Kind, ROLLOUT},
-    policy::{self, Defaults, Dialect, Policy, Trigger},
-    reading::{MAX_SOURCES, Wanted},
-    scope::LabelSelector,
+    decide::{MAX_SOURCES, Wanted},
+    group::{Group, Member},
+    policy::{self, Defaults, Dialect, LabelSelector, Policy, Trigger},
     source::{SourceRef, Visibility},
-    template,
-    workload::Workload,
+    workload::{
+        Kind,
+        kind::{DEPLOYMENT, JOB, ROLLOUT},
+        template,
+    },
 };
 
 const SOURCES: [&str; 9] = [
@@ -54,32 +55,32 @@ fn annotations(pairs: &[&str]) -> Value {
     pairs.iter().map(|pair| pair.split_once('=').unwrap()).map(|(key, value)| (expand(key), value.to_owned())).collect()
 }
 
-fn workload(kind: &'static Kind, on_workload: &[&str], on_template: &[&str]) -> Arc<Workload> {
+fn workload(kind: &'static Kind, on_workload: &[&str], on_template: &[&str]) -> Arc<Member> {
     read(kind, on_workload, on_template, &Dialect::default())
 }
 
-fn read(kind: &'static Kind, on_workload: &[&str], on_template: &[&str], dialect: &Dialect) -> Arc<Workload> {
+fn read(kind: &'static Kind, on_workload: &[&str], on_template: &[&str], dialect: &Dialect) -> Arc<Member> {
     let mut object = manifest(kind, &annotations(on_workload), &pod_spec());
     object["spec"]["template"]["metadata"]["annotations"] = annotations(on_template);
-    Workload::of(kind, NAMESPACE, &object, dialect).unwrap().into()
+    Member::of(kind, NAMESPACE, &object, dialect).unwrap().into()
 }
 
-fn referrer(name: &str, pairs: &[&str]) -> Arc<Workload> {
+fn referrer(name: &str, pairs: &[&str]) -> Arc<Member> {
     let spec = json!({"workloadRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}});
     let object =
         json!({"kind": "Rollout", "metadata": {"name": name, "annotations": annotations(pairs)}, "spec": spec});
-    Workload::of(&ROLLOUT, NAMESPACE, &object, &Dialect::default()).unwrap().into()
+    Member::of(&ROLLOUT, NAMESPACE, &object, &Dialect::default()).unwrap().into()
 }
 
 fn followed_by(group: &Group, defaults: &Defaults) -> String {
     let Some(policy) = group.policy(defaults) else { return String::new() };
     let follow = |name: &str| {
         let visibility = match name {
-            "configmap/marked" | "secret/stray" => Visibility::Marked,
+            "configmap/marked" | "secret/stray" => Visibility::Matched,
             "secret/hidden" => Visibility::Hidden,
             _ => Visibility::Plain,
         };
-        let followed = policy.follows(&name.parse().unwrap(), group.holder.usages(), Some(visibility))?;
+        let followed = policy.follows(&name.parse().unwrap(), group.usages(), Some(visibility))?;
         let name = name.replace("configmap/", "c/").replace("secret/", "s/");
         Some(if followed.keys.is_all() { name } else { format!("{name}({})", followed.keys) })
     };
@@ -185,7 +186,7 @@ fn a_sources_own_annotations() {
         ("D/ignore=Yes", Visibility::Hidden),
         ("R/ignore=true", Visibility::Hidden),
         ("R/ignore=True", Visibility::Plain),
-        ("R/match=true", Visibility::Marked),
+        ("R/match=true", Visibility::Matched),
         ("R/match=1", Visibility::Plain),
     ];
     for (pair, expected) in cases {
@@ -194,14 +195,14 @@ fn a_sources_own_annotations() {
     }
 }
 
-fn policy_of(holder: Arc<Workload>, referrers: &[&[&str]]) -> Option<Policy> {
+fn policy_of(holder: Arc<Member>, referrers: &[&[&str]]) -> Option<Policy> {
     let referrers = referrers.iter().enumerate().map(|(n, pairs)| referrer(&format!("r{n}"), pairs));
     Group::new(holder, referrers).policy(&Defaults::default())
 }
 
 #[test]
 fn reloaders_rollout_strategy_is_exact_and_for_rollouts() {
-    let trigger = |kind, pairs: &[&str]| policy_of(workload(kind, pairs, &["R/auto=true"]), &[]).unwrap().trigger;
+    let trigger = |kind, pairs: &[&str]| policy_of(workload(kind, pairs, &["R/auto=true"]), &[]).unwrap().trigger();
     assert_eq!(trigger(&ROLLOUT, &["R/rollout-strategy=restart"]), Trigger::RestartAt);
     assert_eq!(trigger(&ROLLOUT, &["R/rollout-strategy=Restart"]), Trigger::Rollout);
     assert_eq!(trigger(&ROLLOUT, &["R/rollout-strategy=restart", "D/trigger=manual"]), Trigger::Manual);
@@ -217,7 +218,7 @@ fn referrers_add_up_and_the_most_careful_wins() {
 
     let policy =
         policy_of(target(), &[&["D/auto=true", "D/trigger=sync", "D/settle=1s"], &["D/trigger=manual"], &[]]).unwrap();
-    assert_eq!((policy.trigger, policy.settle.as_secs(), policy.fault), (Trigger::Manual, 9, None));
+    assert_eq!((policy.trigger(), policy.settle.as_secs(), policy.fault), (Trigger::Manual, 9, None));
     assert!(
         policy_of(target(), &[&["D/auto=true"], &["D/enabled=false"]]).unwrap().fault.unwrap().contains("Rollout/r1")
     );
@@ -333,7 +334,7 @@ fn pause_periods() {
     let period = |kind, text: &str| {
         let holder = workload(kind, &["R/auto=true", &format!("deployment.R/pause-period={text}")], &[]);
         let (problems, policy) = (holder.declared.problems.len(), policy_of(holder, &[]).unwrap());
-        (policy.gather.as_millis(), problems, policy.fault.is_some())
+        (policy.pause_period.as_millis(), problems, policy.fault.is_some())
     };
     for (text, millis) in [("1h30m", 5_400_000), ("1.5s", 1500), ("2000µs", 2), ("0", 0), ("-5s", 0)] {
         assert_eq!(period(&DEPLOYMENT, text), (millis, 0, false), "{text}");

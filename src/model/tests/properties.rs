@@ -14,13 +14,11 @@ use super::{
     world::{Data, World, manifest},
 };
 use crate::model::{
-    admission::Writer,
     annotation::{MARKS, RECORD, REQUESTED, SETTINGS, STAMP},
-    digest::Key,
-    kind::{self, DEPLOYMENT, ROLLOUT},
-    pending::Pending,
-    plan::Step,
-    source::SourceRef,
+    decide::Writer,
+    record::{HoldKind, Marks},
+    source::{HashingKey, SourceRef},
+    workload::kind::{self, DEPLOYMENT, ROLLOUT},
 };
 
 const REQUIRED: &str = "configmap/required";
@@ -102,7 +100,7 @@ impl History {
             "env": [{"valueFrom": {"configMapKeyRef": {"name": "required", "key": "x"}}}],
             "envFrom": [{"configMapRef": {"name": "optional", "optional": true}}],
         });
-        let mut object = manifest(self.world.kind, &annotations, &json!({"containers": [container]}));
+        let mut object = manifest(self.world.web.kind, &annotations, &json!({"containers": [container]}));
         object["status"] = json!({"phase": "Healthy"});
         object
     }
@@ -140,7 +138,7 @@ impl History {
     }
 
     fn pods(&self) -> (Value, Value) {
-        let spec = &self.world.object["spec"];
+        let spec = &self.world.object()["spec"];
         (json!([spec["template"]["spec"], self.world.marks().stamp]), spec["restartAt"].clone())
     }
 
@@ -152,9 +150,9 @@ impl History {
             assert!(self.pods() == before || was_stale, "a needless restart");
             self.take(self.pods() != before);
         }
-        let settled = self.world.object.clone();
+        let settled = self.world.object().clone();
         self.world.visit();
-        assert_eq!(self.world.object, settled, "the controller does not come to rest");
+        assert_eq!(*self.world.object(), settled, "the controller does not come to rest");
         assert!(
             !self.is_stale() || self.world.marks().pending.is_some(),
             "a change with no restart and no visible reason"
@@ -164,7 +162,7 @@ impl History {
     fn apply(&mut self, op: &Op) {
         let (before, was_stale, image) = (self.pods(), self.is_stale(), self.image);
         let awaits_sync = self.world.marks().pending.is_some_and(|pending| pending.contains("awaiting-sync"));
-        let mut live = self.world.object.clone();
+        let mut live = self.world.object().clone();
         self.earlier.push(live.clone());
         match *op {
             Op::Put(source, values) => {
@@ -175,7 +173,7 @@ impl History {
                 self.world.sources.insert(source.parse().unwrap(), data.collect());
             }
             Op::Delete(source) => drop(self.world.sources.remove(&source.parse::<SourceRef>().unwrap())),
-            Op::Freeze(frozen) => self.world.surroundings.frozen = frozen.then(|| "shop".into()),
+            Op::Freeze(frozen) => self.world.is_frozen = frozen,
             Op::Policy(policy) => self.policy = policy,
             Op::Trigger(trigger) => self.trigger = trigger,
             Op::Image(image) => self.image = image,
@@ -229,21 +227,20 @@ impl History {
         self.visit();
         let never_started = self.taken.get(REQUIRED).is_some_and(|(_, data)| data.is_none());
         self.owed |= self.world.marks().pending.is_some() && !never_started;
-        self.world.key = Key([self.world.key.0[0].wrapping_add(1); 32]);
+        self.world.key = HashingKey([self.world.key.0[0].wrapping_add(1); 32]);
         self.taken.clear();
         self.take(false);
         self.visit();
     }
 
     fn assert_no_drift(&self) {
-        let live = &self.world.object;
-        let awaits_sync =
-            Pending::parse(self.world.marks().pending.as_deref()).is_some_and(|p| p.hold == "awaiting-sync");
+        let live = self.world.object();
+        let awaits_sync = self.world.marks().held().is_some_and(|p| p.hold == HoldKind::AwaitingSync);
         for writer in [Writer::Other, if awaits_sync { Writer::RolloutsController } else { Writer::GitOps }] {
             assert_eq!(self.world.dry_run(live.clone(), writer), *live);
         }
         let (replaced, marks) = (self.world.dry_run(self.manifest(), Writer::Other), self.world.marks());
-        let replaced = crate::model::marks::Marks::of(self.world.kind, &replaced);
+        let replaced = Marks::of(self.world.web.kind, &replaced);
         assert_eq!((replaced.stamp, replaced.record, replaced.pending), (marks.stamp, marks.record, marks.pending));
     }
 }
@@ -328,7 +325,7 @@ proptest! {
             history.assert_no_drift();
         }
         prop_assert!(!history.is_stale());
-        prop_assert!(history.world.plan().is_none_or(|plan| plan.step == Step::Rest));
+        prop_assert_eq!((history.world.marks().pending, history.world.visit().look_again), (None, None));
     }
 }
 
@@ -346,7 +343,7 @@ proptest! {
         for object in old.into_iter().chain([new]) {
             world.write(object, Writer::Other);
             // The controller only ever meets what the API server would have stored.
-            if !has_odd_marks(&world.object) {
+            if !has_odd_marks(world.object()) {
                 world.visit();
             }
         }

@@ -3,14 +3,18 @@
 use jiff::{SignedDuration, Timestamp};
 
 use crate::model::{
-    digest::Digest,
-    pacing::{self, Settling},
-    policy::{Window, value},
-    record::Restart,
+    policy::{Method, Window, value},
+    record::LastRestart,
+    schedule::Settling,
+    source::ConfigHash,
 };
 
 fn second(n: i64) -> Timestamp {
     Timestamp::from_second(n).unwrap()
+}
+
+fn restart(earlier: Option<&LastRestart>, now: Timestamp) -> LastRestart {
+    LastRestart::begin(earlier, Method::Rollout, "0".repeat(32).parse().unwrap(), vec![], now)
 }
 
 #[test]
@@ -68,7 +72,7 @@ fn what_is_not_a_window() {
 
 #[test]
 fn a_settle_restarts_with_each_change_but_ends_after_twelve() {
-    let (settle, hash) = (SignedDuration::from_secs(5), |n: i64| Digest::of_public(&n.to_string()));
+    let (settle, hash) = (SignedDuration::from_secs(5), |n: i64| format!("{n:032}").parse::<ConfigHash>().unwrap());
     let first = Settling::observe(None, hash(0), second(0));
     assert_eq!(Settling::observe(Some(first), hash(0), second(3)).ends(settle), second(5));
     assert_eq!(Settling::observe(Some(first), hash(1), second(3)).ends(settle), second(8));
@@ -78,18 +82,17 @@ fn a_settle_restarts_with_each_change_but_ends_after_twelve() {
 
 #[test]
 fn the_brake_doubles_from_the_third_restart_and_lets_go_after_quiet() {
-    let gap = |last: &Restart| pacing::braked_until(last).map_or(0, |until| until.duration_since(last.at).as_secs());
-    let mut last = pacing::restart(None, vec![], second(0));
+    let gap = |last: &LastRestart| last.braked_until().map_or(0, |until| until.duration_since(last.at).as_secs());
+    let mut last = restart(None, second(0));
     let mut gaps = vec![gap(&last)];
     for _ in 0..9 {
-        last = pacing::restart(Some(&last), vec![], second(last.at.as_second() + gap(&last) + 1));
+        last = restart(Some(&last), second(last.at.as_second() + gap(&last) + 1));
         gaps.push(gap(&last));
     }
     assert_eq!(gaps, [0, 0, 30, 60, 120, 240, 480, 900, 900, 900]);
-    assert_eq!(gap(&pacing::restart(Some(&last), vec![], second(last.at.as_second() + 900 + 601))), 0);
+    assert_eq!(gap(&restart(Some(&last), second(last.at.as_second() + 900 + 601))), 0);
 
-    let after = |times: &[i64]| {
-        gap(&times.iter().fold(None, |last, at| Some(pacing::restart(last.as_ref(), vec![], second(*at)))).unwrap())
-    };
+    let after =
+        |times: &[i64]| gap(&times.iter().fold(None, |last, at| Some(restart(last.as_ref(), second(*at)))).unwrap());
     assert_eq!((after(&[0, 540, 660]), after(&[0, 540, 660, 720])), (0, 30));
 }

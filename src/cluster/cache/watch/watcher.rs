@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     cluster::client::{Api, Error, PAGE, Resource},
-    model::scope::Scope,
+    model::policy::Scope,
     observe::metrics::Metrics,
     retry,
 };

@@ -1,0 +1,134 @@
+//! The controller's main loop: workers, timers and retries.
+
+use std::{collections::HashMap, num::NonZeroUsize, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use futures::{FutureExt as _, StreamExt as _, stream::FuturesUnordered};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tracing::{debug, error, info};
+
+use super::{queue::Queue, reconcile::Reconciler};
+use crate::{
+    cluster::{cache::Sources, client},
+    model::{
+        report::{Notice, Report},
+        schedule::RolloutCap,
+        visit::Memory,
+        workload::WorkloadId,
+    },
+    retry,
+};
+
+const WORKERS: usize = 16;
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+/// A single failure is normal in any cluster. This many in a row are worth an Event.
+const FAILURES_WORTH_AN_EVENT: u32 = 3;
+/// Windows go by the wall clock, which timers do not keep up with across a jump or a suspend.
+const LONGEST_SLEEP: Duration = Duration::from_mins(1);
+
+pub struct Controller {
+    pub reconciler: Reconciler,
+    pub queue: Arc<Queue>,
+    pub max_concurrent_rollouts: Option<NonZeroUsize>,
+}
+
+/// What is kept of a workload between visits, for as long as this replica leads.
+#[derive(Default)]
+struct Tracked {
+    memory: Memory,
+    /// In a row.
+    failures: u32,
+    retry_at: Option<Instant>,
+}
+
+/// Ends the subscriptions to sources when leadership ends.
+struct Subscriptions<'a>(&'a Sources);
+
+impl Drop for Subscriptions<'_> {
+    fn drop(&mut self) {
+        self.0.index().unsubscribe_all();
+    }
+}
+
+impl Controller {
+    /// Runs until it is dropped. It spawns nothing, so no write is sent after that.
+    pub async fn run(&self) {
+        let Reconciler { cluster, events, key, .. } = &self.reconciler;
+        key.wait().await;
+        let _subscriptions = Subscriptions(&cluster.sources);
+        let cap =
+            Mutex::new(RolloutCap::new(self.max_concurrent_rollouts, cluster.workloads.groups(), Timestamp::now()));
+        let queue = self.queue.open();
+        let mut keys = key.changes();
+        keys.mark_changed();
+        info!("the controller is running");
+
+        let mut tracked = HashMap::<WorkloadId, Box<Tracked>>::new();
+        let mut running = FuturesUnordered::new();
+        loop {
+            events.defer(running.len() > WORKERS / 2);
+            tokio::select! {
+                Ok(()) = keys.changed() => cluster.workloads.enqueue_all(None),
+                id = queue.pop(), if running.len() < WORKERS => {
+                    let workload = tracked.remove(&id).unwrap_or_default();
+                    running.push(self.work(id, workload, &cap));
+                }
+                Some((id, workload)) = running.next() => {
+                    queue.done(&id);
+                    if workload.failures > 0 || workload.memory.is_worth_keeping() {
+                        tracked.insert(id, workload);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Reconciles one workload, and queues it again if need be.
+    async fn work(
+        &self,
+        id: WorkloadId,
+        mut tracked: Box<Tracked>,
+        cap: &Mutex<RolloutCap>,
+    ) -> (WorkloadId, Box<Tracked>) {
+        if let Some(retry) = tracked.retry_at.filter(|retry| Instant::now() < *retry) {
+            self.queue.push_at(&id, retry);
+            return (id, tracked);
+        }
+        match AssertUnwindSafe(self.reconciler.reconcile(&id, &mut tracked.memory, cap)).catch_unwind().await {
+            Ok(Ok(look_again)) => {
+                tracked.failures = 0;
+                if let Some(time) = look_again {
+                    let wait = time.duration_since(Timestamp::now()).try_into().unwrap_or(Duration::ZERO);
+                    self.queue.push_at(&id, Instant::now() + wait.min(LONGEST_SLEEP));
+                }
+            }
+            Ok(Err(error)) => self.retry(&id, &mut tracked, &error),
+            Err(_) => {
+                error!(namespace = &*id.namespace, workload = %id, "skipped after an internal error; please report it");
+            }
+        }
+        cap.lock().wake(Timestamp::now()).iter().for_each(|waiter| self.queue.push(waiter));
+        (id, tracked)
+    }
+
+    fn retry(&self, id: &WorkloadId, Tracked { failures, retry_at, .. }: &mut Tracked, error: &client::Error) {
+        *failures = failures.saturating_add(1);
+        let retry = Instant::now() + retry::delay(*failures, LONGEST_RETRY);
+        self.queue.push_at(id, retry);
+        debug!(namespace = &*id.namespace, workload = %id, "{error}");
+        // The object has changed. The watch is about to bring that, and may cut the wait short.
+        if error.is_outdated() && *failures < FAILURES_WORTH_AN_EVENT {
+            return;
+        }
+        *retry_at = Some(retry);
+        self.reconciler.metrics.failure(error.is_forbidden());
+        // At 3, 6, 12 failures and so on.
+        if failures.is_multiple_of(FAILURES_WORTH_AN_EVENT)
+            && (*failures / FAILURES_WORTH_AN_EVENT).is_power_of_two()
+            && let Some(group) = self.reconciler.cluster.workloads.group(id)
+        {
+            self.reconciler.publish(Report::on_group(&group, Notice::Failed(error.to_string())));
+        }
+    }
+}

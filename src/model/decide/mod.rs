@@ -1,0 +1,25 @@
+//! Are the pods stale, and what does a write come out of the webhook as?
+//!
+//! A policy selects the [`Wanted`] sources, and fetching them gives a [`Reading`]. Set against the
+//! record, that gives a [`Decision`]: a [`Verdict`], and the marks for each way of acting on it. An
+//! [`Admission`] takes one [`Write`] through the webhook. It moves the stamp only for a [`StampReason`].
+
+mod admission;
+mod compare;
+mod csi;
+mod decision;
+mod orphans;
+mod reading;
+mod reason;
+mod restore;
+mod write;
+
+pub use self::{
+    admission::{Admission, Reply},
+    compare::Missing,
+    decision::{Basis, Decision, Verdict},
+    orphans::Orphan,
+    reading::{Catalog, Fetched, Freshness, MAX_SOURCES, Reading, Wanted},
+    reason::{StampReason, request},
+    write::{Write, Writer},
+};

@@ -1,0 +1,83 @@
+//! Orphaned pods: those that a delete with `--cascade=orphan` left running, and that a new object
+//! with the same selector will adopt.
+//!
+//! The record went with the old object, so nothing says what those pods have read. All that follows
+//! is a guess from times: the pods are taken to be current unless a source was written after their
+//! revision was made. The writer is told which way the guess went.
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{decision::Decision, reading::Reading};
+use crate::model::{
+    annotation::STAMP,
+    json::Lenient,
+    policy::Need,
+    record::Marks,
+    source::{HashingKey, SourceRef},
+    text::list,
+};
+
+/// A ReplicaSet or a ControllerRevision that nothing owns.
+#[derive(Clone, Debug)]
+pub struct Orphan {
+    stamp: Option<String>,
+    created: Timestamp,
+    /// A ControllerRevision's number, or how many pods a ReplicaSet has.
+    rank: i64,
+}
+
+impl Orphan {
+    /// Keeps in `in_use` the orphan that most likely has the pods, of all the revisions seen.
+    pub fn consider(in_use: &mut Option<Self>, revision: &Value) {
+        let (rank, template) = match revision.number("revision") {
+            Some(number) => (number, revision.at("data.spec.template")),
+            None => (revision.number("spec.replicas").unwrap_or(0), revision.at("spec.template")),
+        };
+        if rank > in_use.as_ref().map_or(0, |orphan| orphan.rank) && !revision.has_controller() {
+            let stamp = template.annotation(STAMP).map(str::to_owned);
+            *in_use = revision.created().map(|created| Self { stamp, created, rank });
+        }
+    }
+
+    /// Takes the marks of a new object that has just been stamped. Gives it the orphan's stamp if the
+    /// pods are to stay, and returns a warning for the writer.
+    pub(super) fn adopt(
+        self,
+        marks: &mut Marks,
+        reading: &Reading,
+        decision: &Decision,
+        key: &HashingKey,
+    ) -> Option<String> {
+        if self.stamp == marks.stamp {
+            return None;
+        }
+        let is_blocked = !decision.missing.is_empty();
+        let suspects = list(self.suspects(reading));
+        if !is_blocked && !suspects.is_empty() {
+            return Some(format!("the orphaned pods will be replaced, since {suspects} may have changed"));
+        }
+        let mut record = decision.rebased.clone().with_stamp(self.stamp.as_deref(), key);
+        // Pods that run while a required source is missing have read an earlier one.
+        record.owed = is_blocked;
+        *marks = Marks { stamp: self.stamp, ..marks.with_record(&record) };
+        let why = if is_blocked {
+            "for now; they are replaced once new pods can start"
+        } else {
+            "since no source is newer than their revision"
+        };
+        Some(format!("kept the stamp of the orphaned pods {why}"))
+    }
+
+    /// The sources that may have changed since the pods started.
+    fn suspects<'a>(&self, reading: &'a Reading) -> impl Iterator<Item = &'a SourceRef> {
+        // A deletion leaves no time. For stamped pods, a stamp other than today's hints at one. For
+        // pods with no stamp, nothing suggests that the source was ever there.
+        let is_stamped = self.stamp.is_some();
+        let absent = reading
+            .0
+            .iter()
+            .filter(move |(_, is)| is_stamped && is.found.is_none() && is.followed.need == Need::Optional);
+        reading.written_after(self.created).chain(absent.map(|(source, _)| source))
+    }
+}

@@ -1,0 +1,80 @@
+//! The only reasons for which a write may move the stamp. If any other write could, an autoscaler, a
+//! label edit or a dry run would get past every hold.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    decision::{Basis, Decision, Verdict},
+    write::Writer,
+};
+use crate::model::{
+    group::Group,
+    policy::{Gate, Method, Policy},
+    record::{HoldKind, Marks},
+    source::ConfigHash,
+};
+
+/// A `restartAt` further from the present than this is not taken for a restart that happens now.
+const RESTART_AT_SKEW: SignedDuration = SignedDuration::from_secs(3);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StampReason {
+    /// The object is new, or the rest of its template is changing: new pods start anyway.
+    NewPods,
+    /// restamp bumped the trigger field, having seen this hash.
+    Requested(Option<ConfigHash>),
+    /// A GitOps tool syncs while this hash awaits that.
+    Sync(ConfigHash),
+    /// Somebody else sets a Rollout's `spec.restartAt` to this time, as Reloader does.
+    RestartAt(Timestamp),
+}
+
+/// A value for the trigger field that no earlier bump has had.
+pub fn request(hash: ConfigHash, now: Timestamp) -> String {
+    format!("{hash} {now:.3}")
+}
+
+impl StampReason {
+    /// For a write of restamp's own.
+    pub(super) fn of_bump(old: &Marks, sent: &Marks) -> Option<Self> {
+        let request = sent.requested.as_ref().filter(|_| sent.requested != old.requested)?;
+        Some(Self::Requested(request.split(' ').next().and_then(|hash| hash.parse().ok())))
+    }
+
+    /// For somebody else's write that leaves the template as it is.
+    pub(super) fn of_edit(old: &Marks, new: &Marks, writer: Writer) -> Option<Self> {
+        let restart_at = |marks: &Marks| marks.restart_at.as_ref()?.parse().ok();
+        match restart_at(new) {
+            Some(at) if Some(at) != restart_at(old) => Some(Self::RestartAt(at)),
+            _ if writer != Writer::GitOps => None,
+            _ => new.held().filter(|held| held.hold == HoldKind::AwaitingSync).map(|held| Self::Sync(held.hash)),
+        }
+    }
+
+    /// The holder's new marks, or `None` if the decision leaves them as they are.
+    pub fn marks(self, group: &Group, policy: &Policy, decision: &Decision, now: Timestamp) -> Option<Marks> {
+        let marks = &group.holder.marks;
+        match self {
+            // The controller must see this record first: it warns, and keeps a held change due.
+            _ if decision.basis == Basis::UnknownKey => None,
+            Self::NewPods => Some(decision.marks_for_new_template(group, now)),
+            _ if decision.verdict() != Verdict::Stale => None,
+            Self::RestartAt(at) => {
+                let is_now = at.duration_since(now).abs() <= RESTART_AT_SKEW;
+                is_now.then(|| decision.marks_for_same_template(marks, Method::RestartAt, now))
+            }
+            Self::Requested(seen) => {
+                // If an approval let the bump through, the sources must still have the approved hash.
+                let is_approved = |hash| policy.approved.contains(&hash);
+                let rests_on_approval = policy.gate == Gate::Approval || seen.is_some_and(is_approved);
+                (!rests_on_approval || is_approved(decision.hash)).then(|| decision.marks_for_rollout(marks, now))
+            }
+            Self::Sync(awaited) => {
+                // The window may have closed since the controller last looked.
+                let is_open = policy.windows.iter().all(|window| window.opens(now) == now);
+                let is_awaited = policy.gate == Gate::Sync && decision.hash == awaited;
+                (is_awaited && is_open).then(|| decision.marks_for_rollout(marks, now))
+            }
+        }
+    }
+}

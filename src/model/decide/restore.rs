@@ -1,0 +1,71 @@
+//! The first step of an admission, which reads no source. It gives the object the marks that it should
+//! have whatever the writer sent, and finds out whether there is a reason to move the stamp.
+
+use super::{reason::StampReason, write::Writer};
+use crate::model::{group::Member, record::Marks};
+
+pub fn on_create(new: &mut Member) -> Option<StampReason> {
+    if new.workload.usages().is_none() {
+        new.marks = new.referrer_marks(new.opts_in());
+    }
+    // Marks that come with a new object, as from a backup, are for the controller to judge.
+    let is_unmarked = new.marks.stamp.is_none() && new.marks.record.is_none();
+    (is_unmarked && may_be_followed(new)).then_some(StampReason::NewPods)
+}
+
+/// Marks change here only because of this write. Those that were wrong before it are left for the
+/// controller to mend, so that a write that changes nothing comes out unchanged.
+pub fn on_update(old: &Member, new: &mut Member, same_template: bool, writer: Writer) -> Option<StampReason> {
+    put_back(old, new);
+    if opts_out(old, new) {
+        new.marks = new.marks.opted_out();
+    }
+    if new.workload.usages().is_none() {
+        relink(old, new);
+        None
+    } else if !same_template || old.workload.usages().is_none() {
+        on_new_template(new)
+    } else {
+        StampReason::of_edit(&old.marks, &new.marks, writer).filter(|_| may_be_followed(new))
+    }
+}
+
+/// The marks of an object that nothing follows, once its pods are replaced anyway.
+pub fn unstamped(marks: &Marks) -> Marks {
+    Marks { stamp: None, ..marks.opted_out() }
+}
+
+fn put_back(old: &Member, new: &mut Member) {
+    // The pods are still those of the old object, and a replace comes with no status.
+    (new.workload.status, new.workload.generation) = (old.status().clone(), old.workload.generation);
+    let sent = std::mem::replace(&mut new.marks, old.marks.clone());
+    // Others write these two as well, so they are put back only when they are gone.
+    new.marks.requested = sent.requested.or(new.marks.requested.take());
+    let is_followed = may_be_followed(new) || old.marks.workload_ref.is_some();
+    new.marks.restart_at = sent.restart_at.or(new.marks.restart_at.take().filter(|_| is_followed));
+}
+
+fn opts_out(old: &Member, new: &Member) -> bool {
+    (may_be_followed(old) && !may_be_followed(new)) || (new.declared.disabled && !old.declared.disabled)
+}
+
+/// For a Rollout with a `workloadRef`.
+fn relink(old: &Member, new: &mut Member) {
+    if new.workload.template != old.workload.template || (new.opts_in() && !old.opts_in()) {
+        new.marks = new.referrer_marks(new.opts_in());
+    }
+}
+
+fn on_new_template(new: &mut Member) -> Option<StampReason> {
+    new.marks.workload_ref = None;
+    if may_be_followed(new) {
+        return Some(StampReason::NewPods);
+    }
+    new.marks = unstamped(&new.marks);
+    None
+}
+
+/// As far as the object alone tells. A Rollout that refers to it may have opted it in.
+fn may_be_followed(member: &Member) -> bool {
+    !member.declared.disabled && (member.opts_in() || member.marks.rollouts.is_some())
+}

@@ -1,0 +1,34 @@
+//! A write that reaches the webhook, and who sent it.
+
+use serde_json::Value;
+
+use crate::model::{annotation::MANAGER, workload::Kind};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Writer {
+    Restamp,
+    GitOps,
+    RolloutsController,
+    Other,
+}
+
+impl Writer {
+    pub fn of(field_manager: &str, gitops_managers: &[String]) -> Self {
+        match field_manager {
+            MANAGER => Self::Restamp,
+            "rollouts-controller" => Self::RolloutsController,
+            _ if gitops_managers.iter().any(|manager| manager == field_manager) => Self::GitOps,
+            _ => Self::Other,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Write<'a> {
+    pub kind: &'static Kind,
+    pub namespace: &'a str,
+    pub writer: Writer,
+    pub object: &'a Value,
+    /// `None` on CREATE.
+    pub old: Option<&'a Value>,
+}

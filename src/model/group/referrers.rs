@@ -1,0 +1,97 @@
+//! A template's holder, together with the Rollouts that refer to it.
+
+use std::{collections::HashMap, sync::Arc};
+
+use super::member::Member;
+use crate::model::{
+    policy::{Defaults, Policy},
+    record::Record,
+    workload::{Progress, Usages, Workload, WorkloadId, kind::ROLLOUT},
+};
+
+#[derive(Clone, Debug)]
+pub struct Group {
+    /// Carries the stamp and the record.
+    pub holder: Arc<Member>,
+    /// Sorted by name.
+    pub referrers: Vec<Arc<Member>>,
+}
+
+impl Group {
+    /// Keeps those of `rollouts` that do refer to `holder`.
+    pub fn new(holder: Arc<Member>, rollouts: impl IntoIterator<Item = Arc<Member>>) -> Self {
+        let mut referrers: Vec<_> = rollouts.into_iter().filter(|r| r.workload.target() == Some(holder.id())).collect();
+        referrers.sort_by(|a, b| a.id().cmp(b.id()));
+        referrers.dedup_by(|a, b| a.id() == b.id());
+        Self { holder, referrers }
+    }
+
+    /// A group for each of `members`, referrers included.
+    pub fn all(members: Vec<Arc<Member>>) -> Vec<Self> {
+        let mut referrers = HashMap::<_, Vec<_>>::new();
+        for (target, rollout) in members.iter().filter_map(|member| Some((member.workload.target()?, member))) {
+            referrers.entry(target.clone()).or_default().push(rollout.clone());
+        }
+        let group = |holder: Arc<Member>| {
+            let referrers = referrers.remove(holder.id());
+            Self::new(holder, referrers.into_iter().flatten())
+        };
+        members.into_iter().map(group).collect()
+    }
+
+    /// A group goes by its holder's name.
+    pub fn id(&self) -> &WorkloadId {
+        self.holder.id()
+    }
+
+    pub fn usages(&self) -> Option<&Usages> {
+        self.holder.workload.usages()
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = &Arc<Member>> {
+        std::iter::once(&self.holder).chain(&self.referrers)
+    }
+
+    /// The members that have a `spec.restartAt`.
+    pub fn rollouts(&self) -> impl Iterator<Item = &Arc<Member>> {
+        self.members().filter(|member| *member.id().kind == ROLLOUT)
+    }
+
+    /// `None` unless restamp follows something for it.
+    pub fn policy(&self, defaults: &Defaults) -> Option<Policy> {
+        let referrers: Vec<_> = self.referrers.iter().map(|referrer| referrer.annotated()).collect();
+        Policy::new(self.holder.annotated(), &referrers, defaults)
+    }
+
+    pub fn record(&self) -> Option<Record> {
+        self.holder.marks.stored().record()
+    }
+
+    /// The value of the holder's `rollouts`.
+    pub fn referrer_list(&self) -> Option<String> {
+        let names: Vec<_> = self.referrers.iter().map(|referrer| &*referrer.id().name).collect();
+        (!names.is_empty()).then(|| names.join(","))
+    }
+
+    /// A Rollout whose controller has yet to see its spec or its target's.
+    pub fn unobserved_rollout(&self) -> Option<&Workload> {
+        let is_behind = |rollout: &&Workload| {
+            let seen_target = rollout.status.observed_target.unwrap_or(0) >= self.holder.workload.generation;
+            !rollout.status.observed || (rollout.target().is_some() && !seen_target)
+        };
+        self.rollouts().map(|rollout| &rollout.workload).find(is_behind)
+    }
+
+    /// Whether every status describes the present spec.
+    pub fn is_observed(&self) -> bool {
+        (self.holder.status().observed || !self.id().kind.rolls()) && self.unobserved_rollout().is_none()
+    }
+
+    /// That of its slowest member.
+    pub fn progress(&self) -> Progress {
+        if self.unobserved_rollout().is_some() {
+            return Progress::Rolling;
+        }
+        self.members().map(|member| member.status().progress).max().unwrap_or_default()
+    }
+}

@@ -1,0 +1,82 @@
+//! Is a restart under way, and is the last one over?
+//!
+//! A restart is over once its old pods are gone. Writing that down each time would cost a request, so
+//! it is usually read from the status. But a release, a scale-up or a failing pod looks like an
+//! unfinished restart too. So the record gets `over` when one of those comes after a finished restart:
+//! from the webhook, by [`ends_before_release`], or from the controller, by [`Completion`].
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::referrers::Group;
+use crate::model::{
+    record::{HeldRestart, LastRestart, Receipt},
+    source::Checksum,
+    time::after,
+    workload::Progress,
+};
+
+/// A `restartAt` that is this much later than restamp's last restart is somebody else's.
+const OWN_RESTART_AT: SignedDuration = SignedDuration::from_mins(1);
+
+/// A group's restart, by its phase.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Restart {
+    /// It is due, and a hold keeps it back.
+    Held(HeldRestart),
+    /// Some of its writes are made, and the record has yet to move.
+    Starting(Receipt),
+    /// The record has moved, and Kubernetes is replacing the pods.
+    Rolling(LastRestart),
+}
+
+impl Restart {
+    /// The newest restart that is not over. An earlier one may still be rolling behind it.
+    pub fn of(group: &Group, now: Timestamp) -> Option<Self> {
+        let marks = &group.holder.marks;
+        let receipt = group.members().find_map(|member| Receipt::open(&member.marks, marks));
+        receipt
+            .map(Self::Starting)
+            .or_else(|| marks.held().map(Self::Held))
+            .or_else(|| rolling(group, now).map(Self::Rolling))
+    }
+}
+
+/// The last restart, unless it is over.
+pub fn rolling(group: &Group, now: Timestamp) -> Option<LastRestart> {
+    let last = group.record()?.last.filter(|last| !last.over)?;
+    let is_rolling = match group.progress() {
+        Progress::Complete => false,
+        // Past the deadline, a pod that is merely unready is not the restart's doing.
+        Progress::Rolling => now < after(last.at, group.holder.status().deadline) || has_pods_from_before(group, &last),
+        Progress::AwaitingDeletion | Progress::AwaitingPromotion | Progress::Failed => true,
+    };
+    is_rolling.then_some(last)
+}
+
+/// Whether `last` is over by the time that somebody writes a new template.
+pub fn ends_before_release(group: &Group, last: &LastRestart) -> bool {
+    group.is_observed() && !has_pods_from_before(group, last)
+}
+
+/// The restart that the controller has seen finish.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Completion(Option<Checksum>);
+
+impl Completion {
+    /// Takes in the group's status. Returns true if the restart with this id finished earlier, and the
+    /// status now shows something that could be taken for it.
+    pub fn observe(&mut self, group: &Group, last: Checksum) -> bool {
+        let progress = group.progress();
+        let looks_unfinished =
+            progress > Progress::Rolling || group.members().any(|member| member.status().has_old_pods);
+        if progress == Progress::Complete && !looks_unfinished && !group.holder.status().undated {
+            self.0 = Some(last);
+        }
+        looks_unfinished && self.0 == Some(last)
+    }
+}
+
+fn has_pods_from_before(group: &Group, last: &LastRestart) -> bool {
+    let is_its_own = |restart_at| restart_at < after(last.at, OWN_RESTART_AT);
+    group.members().any(|member| member.status().has_old_pods || member.status().restarting.is_some_and(is_its_own))
+}

@@ -1,0 +1,84 @@
+//! What one object's annotations ask for, whatever their dialect.
+
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+
+use super::{
+    interest::Interest,
+    pattern::{MAX_ITEMS, Selector},
+    trigger::Trigger,
+    value::DuringRollout,
+    window::Window,
+};
+use crate::model::{source::ConfigHash, text::quote};
+
+/// One object's annotations, understood.
+#[derive(Clone, Debug, Default)]
+pub struct Declared {
+    pub disabled: bool,
+    /// It has `auto: "false"`, which `--auto-reload-all` respects.
+    pub(super) declines_auto: bool,
+    /// The value of `rerun`.
+    pub(super) rerun: Option<bool>,
+    pub interest: Interest,
+    /// Boxed, since most objects have none.
+    pub(super) settings: Option<Box<Settings>>,
+    pub problems: Vec<Problem>,
+}
+
+/// Something that an owner wrote, and that cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    /// Empty if it is not in an annotation.
+    pub annotation: String,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Settings {
+    pub trigger: Option<Trigger>,
+    pub settle: Option<SignedDuration>,
+    pub min_interval: Option<SignedDuration>,
+    pub window: Option<Arc<Window>>,
+    pub during_rollout: Option<DuringRollout>,
+    pub approved: Option<ConfigHash>,
+    pub pause_period: Option<SignedDuration>,
+    /// The problem with a setting that was meant to hold restarts back.
+    pub unreadable: Option<String>,
+}
+
+impl Declared {
+    const MAX_PROBLEMS: usize = 16;
+
+    pub(super) fn report(&mut self, annotation: &str, message: String) {
+        let problem = Problem { annotation: annotation.to_owned(), message };
+        if self.problems.len() < Self::MAX_PROBLEMS && !self.problems.contains(&problem) {
+            self.problems.push(problem);
+        }
+    }
+
+    /// Reads a list. A bad item is reported and skipped, and the others still count.
+    pub(super) fn selectors<'a>(
+        &mut self,
+        key: &str,
+        mut items: impl Iterator<Item = &'a str>,
+        parse: impl Fn(&str) -> Result<Selector, &'static str>,
+    ) -> Vec<Selector> {
+        let read =
+            |item| parse(item).map_err(|why| self.report(key, format!("{key}: skipped {}: {why}", quote(item)))).ok();
+        let selectors = items.by_ref().take(MAX_ITEMS).filter_map(read).collect();
+        if items.next().is_some() {
+            self.report(key, format!("{key}: only the first {MAX_ITEMS} items count; use a pattern"));
+        }
+        selectors
+    }
+
+    pub(super) fn setting<T>(&self, pick: impl Fn(&Settings) -> Option<T>) -> Option<T> {
+        self.settings.as_deref().and_then(pick)
+    }
+}
+
+pub fn comma_list(list: Option<&str>) -> impl Iterator<Item = &str> {
+    list.unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty())
+}

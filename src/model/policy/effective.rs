@@ -1,0 +1,175 @@
+//! The policy in effect for a template: its holder's annotations, those of the Rollouts that refer to
+//! it, and the cluster's defaults.
+
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+
+use super::{
+    declared::{Declared, Settings},
+    interest::{Followed, Interest},
+    trigger::{Gate, Method, Trigger},
+    value::DuringRollout,
+    window::Window,
+};
+use crate::model::{
+    annotation::{ENABLED, TRIGGER},
+    source::{ConfigHash, KeySet, SourceRef, Visibility},
+    workload::{Kind, Role, Usages, Workload, kind::ROLLOUT},
+};
+
+/// A workload, and what its annotations ask for.
+#[derive(Clone, Copy, Debug)]
+pub struct Annotated<'a> {
+    pub workload: &'a Workload,
+    pub declared: &'a Declared,
+}
+
+/// What applies where no annotation says otherwise.
+#[derive(Clone, Debug, Default)]
+pub struct Defaults {
+    pub trigger: Trigger,
+    pub settle: SignedDuration,
+    pub min_interval: SignedDuration,
+    pub window: Option<Arc<Window>>,
+    pub during_rollout: DuringRollout,
+    pub storm_brake: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    /// One for each Rollout that shares the template, so that one's `ignore` hides nothing from another.
+    interests: Vec<Interest>,
+    pub gate: Gate,
+    pub method: Method,
+    pub default_trigger: Trigger,
+    pub settle: SignedDuration,
+    pub min_interval: SignedDuration,
+    /// All of them must be open.
+    pub windows: Vec<Arc<Window>>,
+    pub during_rollout: DuringRollout,
+    pub storm_brake: bool,
+    /// Reloader's `pause-period`: how long after the first change the restart comes.
+    pub pause_period: SignedDuration,
+    pub approved: Vec<ConfigHash>,
+    /// Why restarts are held until somebody mends the annotations.
+    pub fault: Option<String>,
+}
+
+impl Policy {
+    /// `None` unless restamp follows something for the template.
+    pub fn new(holder: Annotated, referrers: &[Annotated], defaults: &Defaults) -> Option<Self> {
+        let (kind, alone) = (holder.workload.id.kind, referrers.is_empty());
+        if holder.declared.disabled || holder.workload.usages().is_none() || (alone && kind.role == Role::Target) {
+            return None;
+        }
+        // Each of these owns pods.
+        let owners = if alone { std::slice::from_ref(&holder) } else { referrers };
+        let owners: Vec<_> = owners.iter().map(|owner| owner.declared).filter(|owner| !owner.disabled).collect();
+        let own = holder.declared;
+        let interest = |owner: &&Declared| if alone { own.interest.clone() } else { owner.interest.and(&own.interest) };
+        let interests: Vec<_> = owners.iter().map(interest).filter(|interest| !interest.is_empty()).collect();
+        if interests.is_empty() {
+            return None;
+        }
+
+        let triggers = each(&owners, own, |s| s.trigger, Some(defaults.trigger_for(kind, referrers)));
+        let (trigger, conflict) = agree(holder.workload, referrers, &triggers);
+        let (gate, method) = trigger.split(kind);
+        let members = || std::iter::once(&holder).chain(referrers).map(|member| member.declared);
+        let disabled = referrers.iter().find(|referrer| referrer.declared.disabled);
+        let disabled = disabled.map(|r| format!("{} shares the template and has {ENABLED}: false", r.workload.id));
+        let unreadable = members().find_map(|member| member.setting(|s| s.unreadable.clone()));
+        Some(Self {
+            interests,
+            gate,
+            method,
+            default_trigger: defaults.trigger,
+            settle: strictest(each(&owners, own, |s| s.settle, Some(defaults.settle))),
+            min_interval: strictest(each(&owners, own, |s| s.min_interval, Some(defaults.min_interval))),
+            windows: each(&owners, own, |s| s.window.clone(), defaults.window.clone()),
+            during_rollout: strictest(each(&owners, own, |s| s.during_rollout, Some(defaults.during_rollout))),
+            storm_brake: defaults.storm_brake,
+            pause_period: own.setting(|s| s.pause_period).unwrap_or_default(),
+            approved: members().filter_map(|member| member.setting(|s| s.approved)).collect(),
+            fault: unreadable.or(disabled).or(conflict),
+        })
+    }
+
+    /// The gate and the method as owners write them.
+    pub fn trigger(&self) -> Trigger {
+        Trigger::join(self.gate, self.method)
+    }
+
+    /// How `source` is followed, if it is. `visibility` is `None` while it does not exist.
+    pub fn follows(
+        &self,
+        source: &SourceRef,
+        usages: Option<&Usages>,
+        visibility: Option<Visibility>,
+    ) -> Option<Followed> {
+        let usage = usages.and_then(|usages| usages.get(source));
+        self.interests.iter().filter_map(|interest| interest.follows(source, usage, visibility)).reduce(Followed::and)
+    }
+
+    /// The sources that it names exactly.
+    pub fn named(&self) -> impl Iterator<Item = &SourceRef> {
+        self.interests.iter().flat_map(Interest::named)
+    }
+
+    /// Its patterns: the annotation, the pattern as it is matched, and the keys.
+    pub fn patterns(&self) -> impl Iterator<Item = (&'static str, String, &KeySet)> {
+        self.interests
+            .iter()
+            .flat_map(Interest::patterns)
+            .map(|(by, selector)| (by, selector.to_string(), &selector.keys))
+    }
+
+    /// Whether a source of any name may turn out to be followed.
+    pub fn has_patterns(&self) -> bool {
+        self.interests.iter().flat_map(Interest::patterns).next().is_some()
+    }
+}
+
+impl Defaults {
+    /// A default that a kind cannot obey must not hold all workloads of that kind.
+    fn trigger_for(&self, kind: &Kind, referrers: &[Annotated]) -> Trigger {
+        match self.trigger {
+            Trigger::RestartAt if *kind != ROLLOUT && referrers.is_empty() => Trigger::Rollout,
+            Trigger::Sync if kind.is_batch() => Trigger::Rollout,
+            trigger => trigger,
+        }
+    }
+}
+
+/// Each owner's value for a setting: its own, or else the holder's, or else the default.
+fn each<T: Clone>(
+    owners: &[&Declared],
+    holder: &Declared,
+    pick: impl Fn(&Settings) -> Option<T>,
+    default: Option<T>,
+) -> Vec<T> {
+    let inherited = holder.setting(&pick).or(default);
+    owners.iter().filter_map(|owner| owner.setting(&pick).or_else(|| inherited.clone())).collect()
+}
+
+fn strictest<T: Ord + Default>(values: Vec<T>) -> T {
+    values.into_iter().max().unwrap_or_default()
+}
+
+/// The trigger that all owners allow and, if they asked for what cannot be done, why not.
+fn agree(holder: &Workload, referrers: &[Annotated], triggers: &[Trigger]) -> (Trigger, Option<String>) {
+    let others = triggers.iter().copied().filter(|trigger| *trigger != Trigger::RestartAt).max();
+    let obstacle = match others {
+        Some(Trigger::Sync) if holder.id.kind.is_batch() => {
+            return (Trigger::Sync, Some(format!("{TRIGGER}: sync cannot start a Job; use manual")));
+        }
+        Some(trigger) if !triggers.contains(&Trigger::RestartAt) => return (trigger, None),
+        Some(_) => format!("needs every Rollout that refers to {} to agree", holder.id),
+        None if *holder.id.kind == ROLLOUT => return (Trigger::RestartAt, None),
+        None if referrers.is_empty() => format!("is for Argo Rollouts, and none refers to {}", holder.id),
+        None if holder.status.replicas > 0 => format!("would miss the pods of {} itself; scale it to 0", holder.id),
+        None => return (Trigger::RestartAt, None),
+    };
+    (others.unwrap_or_default(), Some(format!("{TRIGGER}: restart-at {obstacle}")))
+}

@@ -1,0 +1,68 @@
+//! The last restart that has begun, and the storm brake that goes by it.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::field;
+use crate::model::{
+    policy::Method,
+    source::{Checksum, ConfigHash, SourceRef},
+    time::{after, whole_second},
+};
+
+/// Three restarts within this time engage the brake, and as much quiet releases it.
+const STORM: SignedDuration = SignedDuration::from_mins(10);
+const FIRST_GAP: SignedDuration = SignedDuration::from_secs(30);
+const LONGEST_GAP: SignedDuration = SignedDuration::from_mins(15);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LastRestart {
+    pub at: Timestamp,
+    pub cause: Vec<SourceRef>,
+    /// The time of the restart before this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<Timestamp>,
+    /// How many restarts in a row have engaged the storm brake.
+    #[serde(default, skip_serializing_if = "field::is_default")]
+    pub brake: u32,
+    /// Its old pods are known to be gone, so a rollout that the status shows now is another one.
+    #[serde(default, skip_serializing_if = "field::is_default")]
+    pub over: bool,
+    /// `None` if the first release wrote the record, as is `hash`.
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
+    pub method: Option<Method>,
+    /// The config that it delivers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hash: Option<ConfigHash>,
+}
+
+impl LastRestart {
+    /// The restart that begins now, after `earlier`.
+    pub fn begin(
+        earlier: Option<&Self>,
+        method: Method,
+        hash: ConfigHash,
+        cause: Vec<SourceRef>,
+        now: Timestamp,
+    ) -> Self {
+        let at = whole_second(now);
+        let brake = earlier.map_or(0, |earlier| match earlier.braked_until() {
+            Some(released) if at <= after(released, STORM) => earlier.brake.saturating_add(1),
+            Some(_) => 0,
+            None => earlier.previous.is_some_and(|third| at <= after(third, STORM)).into(),
+        });
+        let previous = earlier.map(|earlier| earlier.at);
+        Self { at, cause, previous, brake, over: false, method: Some(method), hash: Some(hash) }
+    }
+
+    /// Tells it from any other restart. It leaves out `over`, which changes, and the fields that a
+    /// replica of the first release drops.
+    pub fn id(&self) -> Checksum {
+        Checksum::of(&format!("{:?}", (self.at, &self.cause, self.previous, self.brake)))
+    }
+
+    pub fn braked_until(&self) -> Option<Timestamp> {
+        let doublings = self.brake.checked_sub(1)?;
+        Some(after(self.at, FIRST_GAP.saturating_mul(2_i32.saturating_pow(doublings)).min(LONGEST_GAP)))
+    }
+}

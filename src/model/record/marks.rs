@@ -1,0 +1,118 @@
+//! The marks: everything that restamp ever writes to a user's object.
+
+use serde_json::Value;
+
+use super::{
+    held::HeldRestart,
+    stored::{Record, Stored},
+};
+use crate::model::{
+    annotation::{MARKS, PENDING, RECORD, REPLACING, REQUESTED, ROLLOUTS, STAMP, WORKLOAD_REF},
+    json::Lenient,
+    source::{Checksum, is_object_name},
+    workload::{Kind, WorkloadId, kind::ROLLOUT},
+};
+
+/// Kubernetes refuses an object whose annotations, keys and values together, are larger.
+const ANNOTATION_BYTES: usize = 256 * 1024;
+
+/// Each mark as the text that is stored, readable or not.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Marks {
+    pub stamp: Option<String>,
+    pub record: Option<String>,
+    pub requested: Option<String>,
+    pub pending: Option<String>,
+    pub workload_ref: Option<String>,
+    pub rollouts: Option<String>,
+    pub replacing: Option<String>,
+    /// A Rollout's `spec.restartAt`, which people write too.
+    pub restart_at: Option<String>,
+}
+
+impl Marks {
+    pub fn of(kind: &Kind, object: &Value) -> Self {
+        let mark = |key| object.annotation(key).map(str::to_owned);
+        Self {
+            stamp: object.at(kind.template).annotation(STAMP).map(str::to_owned),
+            record: mark(RECORD),
+            requested: mark(REQUESTED),
+            pending: mark(PENDING),
+            workload_ref: mark(WORKLOAD_REF),
+            rollouts: mark(ROLLOUTS),
+            replacing: mark(REPLACING),
+            restart_at: object.text("spec.restartAt").filter(|_| *kind == ROLLOUT).map(str::to_owned),
+        }
+    }
+
+    /// What is left after opting out: removing either of these would disturb pods.
+    #[must_use]
+    pub fn opted_out(&self) -> Self {
+        Self { stamp: self.stamp.clone(), restart_at: self.restart_at.clone(), ..Self::default() }
+    }
+
+    /// The marks of a Rollout that holds no template of its own. A stamp would make it invalid.
+    #[must_use]
+    pub fn referring(&self, followed_target: Option<&WorkloadId>) -> Self {
+        Self { workload_ref: followed_target.map(ToString::to_string), stamp: None, ..self.opted_out() }
+    }
+
+    /// With `record`, and with the `pending` line that goes with it.
+    #[must_use]
+    pub fn with_record(&self, record: &Record) -> Self {
+        Self { record: Some(record.to_json()), pending: record.held.as_ref().map(HeldRestart::line), ..self.clone() }
+    }
+
+    pub fn stored(&self) -> Stored {
+        Stored::parse(self.record.as_deref())
+    }
+
+    /// The restart that is held back, if any.
+    ///
+    /// The first release begins, changes and ends a hold by `pending` alone, and it may be the leader
+    /// during an upgrade or a rollback. So where the line is not the record's, it is the newer of the two.
+    pub fn held(&self) -> Option<HeldRestart> {
+        let line = self.pending.as_deref()?;
+        match self.stored().record().and_then(|record| record.held) {
+            Some(held) if held.line() == line => Some(held),
+            recorded => HeldRestart::of_first_release(line).or(recorded),
+        }
+    }
+
+    pub fn record_checksum(&self) -> Checksum {
+        Checksum::of(self.record.as_deref().unwrap_or_default())
+    }
+
+    /// The names in `rollouts`.
+    pub fn referrers(&self) -> impl Iterator<Item = &str> {
+        self.rollouts.iter().flat_map(|list| list.split(',')).map(str::trim).filter(|name| is_object_name(name))
+    }
+
+    pub(super) fn annotations(&self) -> [(&'static str, Option<&str>); 6] {
+        [
+            (RECORD, &self.record),
+            (REQUESTED, &self.requested),
+            (PENDING, &self.pending),
+            (WORKLOAD_REF, &self.workload_ref),
+            (ROLLOUTS, &self.rollouts),
+            (REPLACING, &self.replacing),
+        ]
+        .map(|(key, value)| (key, value.as_deref()))
+    }
+
+    /// Whether the object's own annotations have room for these marks.
+    pub fn fit_on(&self, object: &Value) -> bool {
+        fit(object, self.annotations())
+    }
+
+    /// Whether the template's annotations have room for the stamp.
+    pub fn stamp_fits_on(&self, template: &Value) -> bool {
+        fit(template, [(STAMP, self.stamp.as_deref())])
+    }
+}
+
+fn fit<const N: usize>(object: &Value, marks: [(&str, Option<&str>); N]) -> bool {
+    let others = object.pairs("metadata.annotations").filter(|(key, _)| !MARKS.contains(key));
+    let marks = marks.into_iter().filter_map(|(key, value)| Some((key, value?)));
+    others.chain(marks).map(|(key, value)| key.len() + value.len()).sum::<usize>() <= ANNOTATION_BYTES
+}

@@ -1,0 +1,25 @@
+//! All that restamp stores on an object.
+//!
+//! [`Marks`] has each annotation as the text that is stored, and [`patch`] moves them. The main one is
+//! the [`Record`]: an [`Entry`] for each source that the pods were started with, the [`LastRestart`],
+//! and the [`HeldRestart`] that waits behind it. A [`Receipt`] guards a restart that takes several writes.
+//!
+//! The record stays at version 1. A new field must be optional, and losing it must restart nothing:
+//! an older replica drops it when it writes.
+
+mod field;
+mod held;
+mod last;
+mod marks;
+pub mod patch;
+mod receipt;
+mod stored;
+
+pub use self::{
+    held::{HeldRestart, HoldKind},
+    last::LastRestart,
+    marks::Marks,
+    patch::Layout,
+    receipt::Receipt,
+    stored::{Alias, Entry, NewerRecord, Record, Stored},
+};

@@ -1,0 +1,111 @@
+//! The JSON Patch that moves an object's marks.
+
+use json_patch::{AddOperation, PatchOperation, RemoveOperation, TestOperation, jsonptr::PointerBuf};
+use serde_json::Value;
+
+use super::marks::Marks;
+use crate::model::{
+    annotation::{RECORD, STAMP},
+    workload::Kind,
+};
+
+/// The operations that turn the marks `from` into `to`, on an object of that layout.
+pub fn between(from: &Marks, to: &Marks, kind: &Kind, layout: Layout) -> Vec<PatchOperation> {
+    edits(from, to, kind, layout).into_iter().flat_map(|edit| edit.operations).collect()
+}
+
+/// The same, for an object that may have changed since it was read. The patch applies only if the
+/// record, and each mark that it overwrites, is still as in `from`. A condition on the resource
+/// version would let a busy writer starve it.
+pub fn conditional(from: &Marks, to: &Marks, kind: &Kind, layout: Layout, uid: &str) -> Vec<PatchOperation> {
+    let edits = edits(from, to, kind, layout);
+    let mut conditions = vec![test(pointer(&["metadata", "uid"]), Some(uid))];
+    if layout.annotations == ANNOTATIONS.len() && from.record == to.record {
+        conditions.push(test(pointer(&["metadata", "annotations", RECORD]), from.record.as_deref()));
+    }
+    conditions.extend(edits.iter().flat_map(|edit| edit.conditions.clone()));
+    conditions.extend(edits.into_iter().flat_map(|edit| edit.operations));
+    conditions
+}
+
+fn edits(from: &Marks, to: &Marks, kind: &Kind, layout: Layout) -> [Edit; 3] {
+    let annotations = from.annotations().into_iter().zip(to.annotations());
+    [
+        Edit::new(&ANNOTATIONS, layout.annotations, annotations.map(|((key, from), (_, to))| (key, from, to))),
+        Edit::new(&stamp_parents(kind), layout.template, [(STAMP, from.stamp.as_deref(), to.stamp.as_deref())]),
+        Edit::new(&["spec"], layout.spec, [("restartAt", from.restart_at.as_deref(), to.restart_at.as_deref())]),
+    ]
+}
+
+const ANNOTATIONS: [&str; 2] = ["metadata", "annotations"];
+
+fn stamp_parents(kind: &Kind) -> Vec<&'static str> {
+    kind.template.split('.').chain(ANNOTATIONS).collect()
+}
+
+/// How many of the maps on the way to each mark exist. A patch must create the others, or it
+/// fails, and a webhook's failed patch blocks the write whatever the failure policy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Layout {
+    annotations: usize,
+    template: usize,
+    spec: usize,
+}
+
+impl Layout {
+    pub fn of(kind: &Kind, object: &Value) -> Self {
+        let depth = |path: &[&str]| {
+            let mut value = object;
+            path.iter().map_while(|name| value.get(name).filter(|v| v.is_object()).map(|map| value = map)).count()
+        };
+        Self { annotations: depth(&ANNOTATIONS), template: depth(&stamp_parents(kind)), spec: depth(&["spec"]) }
+    }
+}
+
+/// Changes to the members of one map.
+#[derive(Default)]
+struct Edit {
+    conditions: Vec<PatchOperation>,
+    operations: Vec<PatchOperation>,
+}
+
+impl Edit {
+    fn new<'a>(
+        parents: &[&str],
+        existing: usize,
+        members: impl IntoIterator<Item = (&'a str, Option<&'a str>, Option<&'a str>)>,
+    ) -> Self {
+        let mut edit = Self::default();
+        let changed: Vec<_> = members.into_iter().filter(|(_, from, to)| from != to).collect();
+        if changed.is_empty() {
+            return edit;
+        }
+        for depth in existing..parents.len() {
+            let path = PointerBuf::from_tokens(parents.iter().take(depth + 1).copied());
+            if depth == existing {
+                edit.conditions.push(test(path.clone(), None));
+            }
+            edit.operations.push(PatchOperation::Add(AddOperation { path, value: serde_json::Map::new().into() }));
+        }
+        for (key, from, to) in changed {
+            let path = PointerBuf::from_tokens(parents.iter().copied().chain([key]));
+            if existing == parents.len() {
+                edit.conditions.push(test(path.clone(), from));
+            }
+            edit.operations.push(match to {
+                Some(value) => PatchOperation::Add(AddOperation { path, value: value.into() }),
+                None => PatchOperation::Remove(RemoveOperation { path }),
+            });
+        }
+        edit
+    }
+}
+
+fn pointer(tokens: &[&str]) -> PointerBuf {
+    PointerBuf::from_tokens(tokens.iter().copied())
+}
+
+/// The API server takes a test for null to mean that the member is absent.
+fn test(path: PointerBuf, value: Option<&str>) -> PatchOperation {
+    PatchOperation::Test(TestOperation { path, value: value.into() })
+}

@@ -1,0 +1,158 @@
+//! The record: what a workload's pods were started with, and where its restarts stand. It is the
+//! only state that restamp has.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{field, held::HeldRestart, last::LastRestart};
+use crate::model::{
+    policy::Trigger,
+    source::{ConfigHash, HashingKey, KeySet, Reported, SourceDigest, SourceRef},
+};
+
+const VERSION: u64 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    #[serde(rename = "v")]
+    version: u64,
+    /// The id of the key that the digests were made with.
+    pub key: String,
+    pub sources: BTreeMap<SourceRef, Entry>,
+    /// Pattern matches that have been deleted, in case they are created again with other data.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub departed: BTreeMap<SourceRef, Entry>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alias: Option<Alias>,
+    /// A restart is due that the digests cannot show.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub owed: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last: Option<LastRestart>,
+    /// The cluster's default trigger, for the command line, which cannot see restamp's flags.
+    #[serde(default, skip_serializing_if = "field::is_default")]
+    pub trigger: Trigger,
+    /// Read it through `Marks::held`: the first release can leave this out of date.
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
+    pub held: Option<HeldRestart>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    /// `None` if the source was absent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<SourceDigest>,
+    #[serde(default = "all_keys", skip_serializing_if = "KeySet::is_all")]
+    pub keys: KeySet,
+    /// Of a SecretProviderClass: how new the versions behind the digest are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reported: Option<Reported>,
+}
+
+fn all_keys() -> KeySet {
+    KeySet::ALL
+}
+
+/// Pods that run the config of `hash` have this stamp, or none, in place of the hash itself. With an
+/// alias the record can move while the template stays.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Alias {
+    pub hash: ConfigHash,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stamp: Option<String>,
+}
+
+/// Written by a later restamp.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the record has version {0}, which this restamp cannot read, so it is left alone; upgrade restamp")]
+pub struct NewerRecord(pub u64);
+
+/// What the record's annotation turned out to hold.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Stored {
+    Nothing,
+    Garbage,
+    Newer(NewerRecord),
+    Record(Box<Record>),
+}
+
+impl Stored {
+    pub fn parse(text: Option<&str>) -> Self {
+        #[derive(Deserialize)]
+        struct Versioned {
+            v: u64,
+        }
+        let Some(text) = text else { return Self::Nothing };
+        match serde_json::from_str(text) {
+            Ok(Versioned { v: VERSION }) => serde_json::from_str(text).map_or(Self::Garbage, Self::Record),
+            Ok(Versioned { v }) if v > VERSION => Self::Newer(NewerRecord(v)),
+            _ => Self::Garbage,
+        }
+    }
+
+    pub fn newer(&self) -> Option<NewerRecord> {
+        match self {
+            Self::Newer(newer) => Some(*newer),
+            _ => None,
+        }
+    }
+
+    pub fn record(self) -> Option<Record> {
+        match self {
+            Self::Record(record) => Some(*record),
+            _ => None,
+        }
+    }
+}
+
+impl Record {
+    pub fn empty(key: String) -> Self {
+        let (sources, departed) = Default::default();
+        Self {
+            version: VERSION,
+            key,
+            sources,
+            departed,
+            alias: None,
+            owed: false,
+            last: None,
+            trigger: Trigger::default(),
+            held: None,
+        }
+    }
+
+    /// With these sources, and none departed.
+    #[must_use]
+    pub fn with_sources(&self, sources: BTreeMap<SourceRef, Entry>) -> Self {
+        Self { sources, departed: BTreeMap::new(), ..self.clone() }
+    }
+
+    pub fn hash(&self, key: &HashingKey) -> ConfigHash {
+        key.hash(self.sources.values().filter_map(|entry| entry.digest))
+    }
+
+    /// The stamp that stands for `hash`.
+    pub fn stamp_for(&self, hash: ConfigHash) -> Option<String> {
+        match &self.alias {
+            Some(alias) if alias.hash == hash => alias.stamp.clone(),
+            _ => Some(hash.to_string()),
+        }
+    }
+
+    /// Makes `stamp` stand for this record's hash, by an alias if need be.
+    #[must_use]
+    pub fn with_stamp(mut self, stamp: Option<&str>, key: &HashingKey) -> Self {
+        let hash = self.hash(key);
+        if self.stamp_for(hash).as_deref() != stamp {
+            let is_plain = stamp == Some(&hash.to_string());
+            self.alias = (!is_plain).then(|| Alias { hash, stamp: stamp.map(str::to_owned) });
+        }
+        self
+    }
+
+    pub fn to_json(&self) -> String {
+        // Only a map with keys that are not strings could fail, and there is none.
+        serde_json::to_string(self).unwrap_or_default()
+    }
+}

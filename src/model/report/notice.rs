@@ -1,0 +1,139 @@
+//! Everything that the controller has to say about a workload, and the words for it.
+
+use std::{fmt, sync::Arc};
+
+use super::doubt::Doubt;
+use crate::model::{
+    delivery::Via,
+    group::{Group, Member},
+    record::{HeldRestart, HoldKind},
+    source::SourceRef,
+    workload::Spared,
+};
+
+#[derive(Clone, Debug)]
+pub struct Report {
+    /// Each gets an Event. The log line and the notification name the first.
+    pub about: Vec<Arc<Member>>,
+    pub notice: Notice,
+}
+
+impl Report {
+    pub fn on_group(group: &Group, notice: Notice) -> Self {
+        Self { about: group.members().cloned().collect(), notice }
+    }
+
+    pub fn on_member(member: &Arc<Member>, notice: Notice) -> Self {
+        Self { about: vec![member.clone()], notice }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    Normal,
+    Warning,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    Restarted {
+        cause: Vec<SourceRef>,
+        change: String,
+        via: Via,
+    },
+    /// What a dry run says in place of [`Self::Restarted`].
+    WouldRestart {
+        change: String,
+    },
+    WebhookBypassed,
+    PodsStay(Spared),
+    SingleReplica,
+    Held(HeldRestart),
+    /// New pods cannot start, for this reason, though nothing has changed for those that run.
+    CannotStart(String),
+    HoldEnded(HoldKind),
+    Misconfigured(String),
+    Doubt(Doubt),
+    /// A request keeps failing, with this error.
+    Failed(String),
+}
+
+impl Notice {
+    /// An Event's `reason`. People write alerts against these.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Restarted { .. } => "Restarted",
+            Self::WouldRestart { .. } => "WouldRestart",
+            Self::WebhookBypassed => "WebhookBypassed",
+            Self::PodsStay(_) => "PodsStay",
+            Self::SingleReplica => "SingleReplica",
+            Self::Held(HeldRestart { hold: HoldKind::Blocked, .. }) | Self::CannotStart(_) => "Blocked",
+            Self::Held(_) => "Held",
+            Self::HoldEnded(_) => "HoldEnded",
+            Self::Misconfigured(_) => "Misconfigured",
+            Self::Doubt(Doubt::ForeignRecord | Doubt::UnreadableRecord) => "Rebased",
+            Self::Doubt(_) => "MayBeStale",
+            Self::Failed(_) => "Failed",
+        }
+    }
+
+    pub fn severity(&self) -> Severity {
+        use HoldKind::{Aborted, Blocked, Brake, Misconfigured, StuckRollouts};
+        match self {
+            // These holds are faults. The others are what somebody asked for.
+            Self::Held(held) if matches!(held.hold, Blocked | Misconfigured | Aborted | Brake | StuckRollouts) => {
+                Severity::Warning
+            }
+            Self::Restarted { .. } | Self::WouldRestart { .. } | Self::Held(_) | Self::HoldEnded(_) => Severity::Normal,
+            _ => Severity::Warning,
+        }
+    }
+
+    pub fn is_restart(&self) -> bool {
+        matches!(self, Self::Restarted { .. } | Self::WouldRestart { .. })
+    }
+
+    pub fn is_hold(&self) -> bool {
+        matches!(self, Self::Held(_) | Self::CannotStart(_))
+    }
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Restarted { change, via, .. } => match via {
+                Via::Rollout | Via::Fallback => write!(f, "{change}; rolling the pods"),
+                Via::RestartAt => write!(f, "{change}; replacing the pods in place"),
+                Via::Rerun { job } => write!(f, "{change}; started {job}"),
+                Via::Write => write!(f, "{change}; the pods roll with the write that was just made"),
+            },
+            Self::WouldRestart { change } => write!(f, "{change}; this is a dry run, so nothing was restarted"),
+            Self::WebhookBypassed => f.write_str(
+                "the webhook did not stamp, so the controller did; until it answers, a replace drops the stamp",
+            ),
+            Self::PodsStay(Spared::OnDelete) => {
+                f.write_str("the update strategy is OnDelete: the pods stay as they are until they are deleted")
+            }
+            Self::PodsStay(Spared::NoConfigChangeTrigger) => {
+                f.write_str("it has no ConfigChange trigger: the pods stay as they are until its next rollout")
+            }
+            Self::PodsStay(Spared::BelowPartition(ordinal)) => {
+                write!(f, "the pods below partition {ordinal} stay as they are until it is lowered")
+            }
+            Self::SingleReplica => {
+                f.write_str("restart-at has no surge, so the single replica is down until its successor is ready")
+            }
+            Self::Held(HeldRestart { hold: hold @ HoldKind::AwaitingApproval, change, hash, reason, .. }) => {
+                write!(f, "{change}; held ({hold}) as {hash}: {reason}")
+            }
+            Self::Held(HeldRestart { hold, change, reason, next_attempt, .. }) => {
+                write!(f, "{change}; held ({hold}): {reason}")?;
+                next_attempt.map_or(Ok(()), |time| write!(f, "; next attempt {time}"))
+            }
+            Self::HoldEnded(hold) => write!(f, "no restart is due any more; it was held as {hold}"),
+            Self::CannotStart(message) | Self::Misconfigured(message) => f.write_str(message),
+            Self::Doubt(doubt) => doubt.fmt(f),
+            Self::Failed(error) => write!(f, "{error}; trying again"),
+        }
+    }
+}

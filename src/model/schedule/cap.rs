@@ -1,0 +1,121 @@
+//! The cap on concurrent rollouts, for one source that feeds hundreds of workloads.
+//!
+//! A rollout has a slot until it completes or passes its progress deadline. From then on it counts as
+//! stuck. The leader keeps all this in memory, and a new leader counts again from the records.
+
+use std::{collections::HashMap, num::NonZeroUsize};
+
+use jiff::Timestamp;
+
+use super::hold::Hold;
+use crate::model::{
+    group::{Group, restart},
+    source::SourceRef,
+    time::after,
+    workload::{Progress, WorkloadId},
+};
+
+/// This many stuck rollouts on one source hold the rest of its consumers.
+const STUCK: usize = 3;
+
+#[derive(Debug)]
+struct Rollout {
+    cause: Vec<SourceRef>,
+    /// From then on it is stuck, and has given up its slot.
+    deadline: Timestamp,
+}
+
+#[derive(Debug)]
+struct Waiter {
+    since: Timestamp,
+    changed: Vec<SourceRef>,
+    hold: Hold,
+}
+
+#[derive(Debug, Default)]
+pub struct RolloutCap {
+    limit: Option<NonZeroUsize>,
+    rollouts: HashMap<WorkloadId, Rollout>,
+    waiters: HashMap<WorkloadId, Waiter>,
+}
+
+impl RolloutCap {
+    /// Counts the restarts that are rolling among `groups`.
+    pub fn new(limit: Option<NonZeroUsize>, groups: impl Iterator<Item = Group>, now: Timestamp) -> Self {
+        let mut cap = Self { limit, ..Self::default() };
+        for group in groups.take_while(|_| limit.is_some()) {
+            if let Some(last) = restart::rolling(&group, now) {
+                cap.take(&group, &last.cause, last.at);
+                cap.observe(&group, now);
+            }
+        }
+        cap
+    }
+
+    /// What keeps `id` from restarting for the `changed` sources.
+    pub fn hold(&self, id: &WorkloadId, changed: &[SourceRef], now: Timestamp) -> Option<Hold> {
+        let limit = self.limit?.get();
+        let own = self.rollouts.get(id);
+        if own.is_some_and(|rollout| now < rollout.deadline) {
+            return None;
+        }
+        // The stuck ones themselves must be free to take the mended source.
+        let bad = changed.iter().find(|source| own.is_none() && self.stuck_on(id, source, now) >= STUCK);
+        bad.cloned().map(Hold::Stuck).or_else(|| (self.free(now) == 0).then_some(Hold::AtCap { limit }))
+    }
+
+    /// Counts a restart that began at `since`.
+    pub fn take(&mut self, group: &Group, cause: &[SourceRef], since: Timestamp) {
+        if self.limit.is_some() {
+            let deadline = group.members().map(|member| after(since, member.status().deadline)).max().unwrap_or(since);
+            self.rollouts.insert(group.id().clone(), Rollout { cause: cause.to_vec(), deadline });
+        }
+    }
+
+    /// Frees the group's slot if its rollout has ended.
+    pub fn observe(&mut self, group: &Group, now: Timestamp) {
+        match (group.progress(), self.rollouts.get_mut(group.id())) {
+            (Progress::Complete | Progress::AwaitingDeletion, _) => self.release(group.id()),
+            (Progress::Failed, Some(rollout)) => rollout.deadline = rollout.deadline.min(now),
+            _ => {}
+        }
+    }
+
+    /// When the slot that `id` has runs out.
+    pub fn slot_expiry(&self, id: &WorkloadId, now: Timestamp) -> Option<Timestamp> {
+        self.rollouts.get(id).map(|rollout| rollout.deadline).filter(|deadline| now < *deadline)
+    }
+
+    pub fn release(&mut self, id: &WorkloadId) {
+        self.rollouts.remove(id);
+    }
+
+    pub fn wait(&mut self, id: &WorkloadId, changed: &[SourceRef], hold: Hold, since: Timestamp) {
+        self.waiters.insert(id.clone(), Waiter { since, changed: changed.to_vec(), hold });
+    }
+
+    /// Removes and returns the waiters that need a visit: those that may go now, longest wait first,
+    /// and those that are now held for another reason.
+    pub fn wake(&mut self, now: Timestamp) -> Vec<WorkloadId> {
+        let holds = self.waiters.iter().map(|(id, waiter)| (waiter, id, self.hold(id, &waiter.changed, now)));
+        let mut changed: Vec<_> = holds.filter(|(waiter, _, hold)| hold.as_ref() != Some(&waiter.hold)).collect();
+        changed.sort_by_key(|(waiter, id, _)| (waiter.since, *id));
+        let (clear, held): (Vec<_>, Vec<_>) = changed.into_iter().partition(|(_, _, hold)| hold.is_none());
+        let woken: Vec<_> = clear.into_iter().take(self.free(now)).chain(held).map(|(_, id, _)| id.clone()).collect();
+        for id in &woken {
+            self.waiters.remove(id);
+        }
+        woken
+    }
+
+    fn free(&self, now: Timestamp) -> usize {
+        let taken = self.rollouts.values().filter(|rollout| now < rollout.deadline).count();
+        self.limit.map_or(0, NonZeroUsize::get).saturating_sub(taken)
+    }
+
+    fn stuck_on(&self, near: &WorkloadId, source: &SourceRef, now: Timestamp) -> usize {
+        let stuck =
+            self.rollouts.iter().filter(|(id, rollout)| id.namespace == near.namespace && rollout.deadline <= now);
+        stuck.filter(|(_, rollout)| rollout.cause.contains(source)).count()
+    }
+}

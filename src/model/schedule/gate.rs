@@ -1,0 +1,170 @@
+//! The gate and the holds, in the order in which they apply.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{cap::RolloutCap, hold::Hold};
+use crate::model::{
+    decide::{Decision, Missing},
+    group::{Group, Member},
+    policy::{DuringRollout, Gate, Method, Policy},
+    record::{HeldRestart, HoldKind, LastRestart},
+    source::SourceRef,
+    time::{after, next_whole_second, whole_second},
+    workload::Progress,
+};
+
+/// What can hold a restart, and cannot be seen on the group or in its followed sources.
+#[derive(Clone, Debug, Default)]
+pub struct Obstacles {
+    /// The namespace whose freeze applies.
+    pub frozen: Option<Arc<str>>,
+    /// Sources that pods require and that do not exist, followed or not.
+    pub absent: Vec<SourceRef>,
+    /// Whether every aborted revision differs from the stable one in the stamp alone.
+    pub aborts_are_config_only: bool,
+    /// Of a CronJob that allows one run at a time: a Job of its is unfinished.
+    pub has_running_job: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Timing {
+    NotDue,
+    Settling { until: Timestamp },
+    Held(Hold),
+    Now,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Schedule<'a> {
+    pub group: &'a Group,
+    pub policy: &'a Policy,
+    pub decision: &'a Decision,
+    pub obstacles: &'a Obstacles,
+    pub cap: &'a RolloutCap,
+    /// The hold so far.
+    pub held: Option<&'a HeldRestart>,
+    /// Whether a webhook is there to let a sync through.
+    pub can_sync: bool,
+    /// When the present run of changes has settled.
+    pub settled: Timestamp,
+    pub now: Timestamp,
+}
+
+impl Schedule<'_> {
+    pub fn timing(&self) -> Timing {
+        let Self { policy, decision, .. } = *self;
+        if !decision.is_behind() && decision.missing.is_empty() {
+            return Timing::NotDue;
+        }
+        let is_approved = policy.approved.contains(&decision.hash);
+        let has_settled = self.now >= self.settled || self.held.is_some_and(|held| held.hash == decision.hash);
+        if !has_settled && !is_approved {
+            return Timing::Settling { until: self.settled };
+        }
+        let hold =
+            self.blocked().or_else(|| self.liftable_hold().filter(|_| !is_approved)).or_else(|| self.method_hold());
+        hold.map_or(Timing::Now, Timing::Held)
+    }
+
+    /// Since when the change has been held, or now.
+    pub fn since(&self) -> Timestamp {
+        self.held.map_or(whole_second(self.now), |held| held.since)
+    }
+
+    fn blocked(&self) -> Option<Hold> {
+        let mut missing = self.decision.missing.clone();
+        let unfollowed = self.obstacles.absent.iter();
+        let unfollowed = unfollowed.filter(|source| !self.decision.missing.iter().any(|m| m.source == **source));
+        missing.extend(unfollowed.map(|source| Missing { source: source.clone(), keys: [].into() }));
+        (!missing.is_empty()).then_some(Hold::Blocked(missing))
+    }
+
+    /// The first of the holds that an approval lifts. Awaiting a sync comes last, since from then
+    /// on the webhook lets the change through.
+    fn liftable_hold(&self) -> Option<Hold> {
+        let Self { group, policy, decision, obstacles, now, .. } = *self;
+        self.misconfigured()
+            .or_else(|| obstacles.frozen.clone().map(|namespace| Hold::Frozen { namespace }))
+            .or_else(|| self.paused())
+            .or_else(|| self.aborted())
+            .or_else(|| (policy.gate == Gate::Approval).then_some(Hold::AwaitingApproval))
+            .or_else(|| self.timed_hold())
+            .or_else(|| self.earlier_rollout())
+            .or_else(|| self.cap.hold(group.id(), &decision.changed, now))
+            .or_else(|| (policy.gate == Gate::Sync).then_some(Hold::AwaitingSync))
+    }
+
+    /// What keeps the method from working just now. No approval lifts these.
+    fn method_hold(&self) -> Option<Hold> {
+        let Self { group, obstacles, .. } = *self;
+        match self.policy.method {
+            Method::Rollout => None,
+            Method::RestartAt => group.unobserved_rollout().map(|rollout| Hold::Unobserved(rollout.id.clone())),
+            Method::Rerun if group.holder.status().paused => Some(Hold::Paused(group.id().clone())),
+            Method::Rerun => obstacles.has_running_job.then_some(Hold::RunningJob),
+        }
+    }
+
+    fn misconfigured(&self) -> Option<Hold> {
+        let cannot_sync = self.policy.gate == Gate::Sync && !self.can_sync;
+        let no_webhook = || cannot_sync.then(|| "the trigger sync needs the webhook, which is off".to_owned());
+        self.policy.fault.clone().or_else(no_webhook).map(Hold::Misconfigured)
+    }
+
+    fn paused(&self) -> Option<Hold> {
+        let group = self.group;
+        // The target of a `workloadRef` is often paused. That holds nothing unless it has pods of its own.
+        let counts =
+            |member: &Member| member.id() != group.id() || group.referrers.is_empty() || member.status().replicas > 0;
+        let paused = group.members().find(|member| member.status().paused && counts(member));
+        paused.map(|member| Hold::Paused(member.id().clone()))
+    }
+
+    /// A new stamp would start an aborted release again, which is right only if config was all that it changed.
+    fn aborted(&self) -> Option<Hold> {
+        let revives_release = self.policy.method == Method::Rollout && !self.obstacles.aborts_are_config_only;
+        let aborted = self.group.rollouts().find(|rollout| revives_release && rollout.status().abort.is_some());
+        aborted.map(|rollout| Hold::Aborted(rollout.id().clone()))
+    }
+
+    fn earlier_rollout(&self) -> Option<Hold> {
+        use HoldKind::{AwaitingSync, MaxConcurrentRollouts, StuckRollouts, Unobserved};
+        let Self { group, policy, now, .. } = *self;
+        let is_unfinished = matches!(group.progress(), Progress::Rolling | Progress::AwaitingPromotion);
+        // Writing a hold moves a Deployment's generation, which for a moment looks like a rollout. If
+        // that hold is one that comes after this check, no rollout was unfinished.
+        let was_past_this =
+            |held: &HeldRestart| matches!(held.hold, MaxConcurrentRollouts | StuckRollouts | AwaitingSync | Unobserved);
+        let is_our_own_write = !group.is_observed() && self.held.is_some_and(was_past_this);
+        if policy.during_rollout != DuringRollout::Wait || !is_unfinished || is_our_own_write {
+            return None;
+        }
+        // A kind that never reports failure would wait for good, even for the config that mends it.
+        let status = group.holder.status();
+        let until = status.never_fails.then(|| after(self.since(), status.deadline));
+        until.is_none_or(|until| now < until).then_some(Hold::DuringRollout { until })
+    }
+
+    /// Of the holds that end by the clock, the one that ends last.
+    fn timed_hold(&self) -> Option<Hold> {
+        let Self { policy, decision, now, .. } = *self;
+        let (last, interval) = (decision.rebased.last.as_ref(), policy.min_interval);
+        // The record has the time in whole seconds, and the interval must not fall short.
+        let min_interval = last
+            .filter(|_| !interval.is_zero())
+            .map(|last| Hold::MinInterval { interval, until: after(next_whole_second(last.at), interval) });
+        let brake =
+            last.filter(|_| policy.storm_brake).and_then(LastRestart::braked_until).map(|until| Hold::Brake { until });
+        let pause_period = Hold::PausePeriod { until: after(self.since(), policy.pause_period) };
+        let windows =
+            policy.windows.iter().map(|window| Hold::Window { window: window.to_string(), opens: window.opens(now) });
+        windows
+            .chain(brake)
+            .chain(min_interval)
+            .chain([pause_period])
+            .filter(|hold| hold.until() > Some(now))
+            .max_by_key(Hold::until)
+    }
+}

@@ -1,0 +1,17 @@
+//! When may stale pods restart?
+//!
+//! A change first waits out the settle time ([`Settling`]). Then a [`Schedule`] looks for a [`Hold`]: in
+//! the policy's gate and settings, among the [`Obstacles`] in the cluster, and at the [`RolloutCap`].
+//! Its answer is a [`Timing`].
+
+mod cap;
+mod gate;
+mod hold;
+mod settle;
+
+pub use self::{
+    cap::RolloutCap,
+    gate::{Obstacles, Schedule, Timing},
+    hold::Hold,
+    settle::Settling,
+};

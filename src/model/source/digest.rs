@@ -1,0 +1,129 @@
+//! Keyed digests. Clusters store these: what is fed to the MAC, and in what order, never changes.
+
+use std::{fmt, str::FromStr};
+
+use hmac::{Hmac, KeyInit, Mac};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use sha2::{Digest as _, Sha256};
+
+use super::{content::Source, keys::KeySet, reference::SourceRef};
+
+/// Declares a type of 128 bits that is written as 32 hex digits.
+macro_rules! hex_digest {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+        pub struct $name([u8; 16]);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(&hex::encode(self.0))
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Display::fmt(self, f)
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = &'static str;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                hex::FromHex::from_hex(text).map(Self).map_err(|_| "expected 32 hex digits")
+            }
+        }
+
+        impl Serialize for $name {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+            }
+        }
+    };
+}
+
+hex_digest!(
+    /// Stands for the followed keys of one source.
+    SourceDigest
+);
+
+hex_digest!(
+    /// Stands for all that a workload follows. It is what the stamp shows, and what people approve.
+    ConfigHash
+);
+
+hex_digest!(
+    /// Recognises a text again. It is not keyed, so it is only for text that is published anyway.
+    Checksum
+);
+
+impl Checksum {
+    pub fn of(text: &str) -> Self {
+        Self(truncate(Sha256::digest(text).into()))
+    }
+}
+
+fn truncate(full: [u8; 32]) -> [u8; 16] {
+    full.first_chunk().copied().unwrap_or_default()
+}
+
+/// The cluster's hashing key. Without it, a published digest says nothing about a value.
+#[derive(Clone, PartialEq, Eq)]
+pub struct HashingKey(pub [u8; 32]);
+
+impl HashingKey {
+    /// Names the key in a record. Digests cover the namespace, so this does too: a record copied
+    /// into another namespace reads as foreign, and not as a change to every source.
+    pub fn id(&self, namespace: &str) -> String {
+        let bytes = self.mac("id").field(namespace).finish();
+        hex::encode(bytes.first_chunk::<4>().copied().unwrap_or_default())
+    }
+
+    pub fn digest(&self, namespace: &str, name: &SourceRef, source: &Source, keys: &KeySet) -> SourceDigest {
+        let identity = self
+            .mac("source")
+            .field(name.namespace().unwrap_or(namespace))
+            .field(name.kind.as_str())
+            .field(name.name());
+        let whole = source.entries(keys).fold(identity, |mac, (key, fingerprint)| mac.field(key).field(fingerprint.0));
+        SourceDigest(whole.finish())
+    }
+
+    /// The hash of a workload, from its digests in the order of their sources.
+    pub fn hash(&self, digests: impl IntoIterator<Item = SourceDigest>) -> ConfigHash {
+        ConfigHash(digests.into_iter().fold(self.mac("workload"), |mac, digest| mac.field(digest.0)).finish())
+    }
+
+    fn mac(&self, purpose: &str) -> Fields {
+        // HMAC pads a short key with zeros. Doing so here gives the constructor that cannot fail.
+        let block: [u8; 64] = std::array::from_fn(|i| self.0.get(i).copied().unwrap_or(0));
+        Fields(Hmac::new(&block.into())).field(purpose)
+    }
+}
+
+impl fmt::Debug for HashingKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("HashingKey(..)")
+    }
+}
+
+/// A MAC over length-prefixed fields, so that no two lists of them run together.
+struct Fields(Hmac<Sha256>);
+
+impl Fields {
+    fn field(self, bytes: impl AsRef<[u8]>) -> Self {
+        let bytes = bytes.as_ref();
+        Self(self.0.chain_update((bytes.len() as u64).to_be_bytes()).chain_update(bytes))
+    }
+
+    fn finish(self) -> [u8; 16] {
+        truncate(self.0.finalize().into_bytes().into())
+    }
+}

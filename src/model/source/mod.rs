@@ -1,0 +1,18 @@
+//! Sources: the ConfigMaps, Secrets and SecretProviderClasses that pods read.
+//!
+//! A [`SourceRef`] names one, and a [`KeySet`] picks some of its keys. A [`Source`] is what is kept of
+//! it: a fingerprint for each value. The [`HashingKey`] turns those into a [`SourceDigest`], and a
+//! workload's digests into its [`ConfigHash`].
+
+mod content;
+pub mod csi;
+mod digest;
+mod keys;
+mod reference;
+
+pub use self::{
+    content::{Reported, Source, Visibility},
+    digest::{Checksum, ConfigHash, HashingKey, SourceDigest},
+    keys::KeySet,
+    reference::{SourceKind, SourceRef, is_object_name},
+};

@@ -1,0 +1,133 @@
+//! Drives the real visit against a [`World`], as the controller does against a cluster.
+
+use jiff::Timestamp;
+use json_patch::PatchOperation;
+use serde_json::Value;
+
+use super::world::{NAMESPACE, World};
+use crate::model::{
+    decide::{Freshness, Writer},
+    delivery::Effect,
+    group::{Group, Member},
+    record::Marks,
+    schedule::Obstacles,
+    visit::{Context, Fact, Lookup, Next, Step, Target, View, Visit},
+    workload::WorkloadId,
+};
+
+/// A visit that takes more steps than this is going in circles.
+const MAX_STEPS: usize = 12;
+
+/// What befalls one effect of a visit. Each ends the visit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Refused,
+    /// It is applied, and the controller gets an error.
+    AnswerLost,
+}
+
+#[derive(Debug, Default)]
+pub struct Trace {
+    pub live_reads: usize,
+    pub effects: usize,
+    pub has_failed: bool,
+    pub look_again: Option<Timestamp>,
+}
+
+impl World {
+    pub fn visit(&mut self) -> Trace {
+        self.visit_to(&self.web.clone(), None)
+    }
+
+    /// `fault` comes with the number of effects that succeed before it.
+    pub fn visit_to(&mut self, id: &WorkloadId, fault: Option<(usize, Fault)>) -> Trace {
+        self.visit_as_cached(id, self.group_of(id), fault)
+    }
+
+    pub fn visit_as_cached(&mut self, id: &WorkloadId, group: Option<Group>, fault: Option<(usize, Fault)>) -> Trace {
+        let (defaults, mut memory) = (self.defaults.clone(), self.leader.memories.remove(id).unwrap_or_default());
+        let view = View::of(id, group, &defaults, |group, policy| self.wanted(group, policy));
+        let context =
+            Context { defaults: &defaults, key: self.key.clone(), webhook: self.webhook, watches_namespaces: true };
+        let (mut visit, mut trace) = (Visit::new(view, context, &mut memory), Trace::default());
+        if self.drive(&mut visit, &mut trace, fault).is_none() {
+            trace.has_failed = true;
+            visit.abandon(&mut self.leader.cap);
+        }
+        self.leader.memories.insert(id.clone(), memory);
+        trace
+    }
+
+    /// `None` if an effect fails.
+    fn drive(&mut self, visit: &mut Visit, trace: &mut Trace, fault: Option<(usize, Fault)>) -> Option<()> {
+        for _ in 0..MAX_STEPS {
+            let Step { reports, next } = visit.step(&mut self.leader.cap, self.now);
+            self.reports.extend(reports);
+            match next {
+                Next::LookUp(lookup) => {
+                    trace.live_reads +=
+                        usize::from(matches!(lookup, Lookup::Sources { freshness: Freshness::Live, .. }));
+                    visit.learn(self.look_up(lookup));
+                }
+                Next::Apply(effects) => {
+                    for effect in effects {
+                        let fault = fault.filter(|(before, _)| *before == trace.effects).map(|(_, fault)| fault);
+                        trace.effects += usize::from(fault != Some(Fault::Refused));
+                        visit.learn(self.apply(effect, fault)?);
+                    }
+                }
+                Next::Done(look_again) => {
+                    trace.look_again = look_again;
+                    return Some(());
+                }
+            }
+        }
+        panic!("the visit does not end");
+    }
+
+    fn look_up(&self, lookup: Lookup) -> Fact {
+        match lookup {
+            Lookup::Sources { wanted, freshness, .. } => Fact::Sources(freshness, self.fetch(&wanted, freshness)),
+            Lookup::Obstacles(_) => {
+                Fact::Obstacles(Obstacles { frozen: self.is_frozen.then(|| NAMESPACE.into()), ..Obstacles::default() })
+            }
+            Lookup::NewestRevision(_) => Fact::NewestRevision(None),
+            Lookup::Target(id) => Fact::Target(self.group_of(&id).map_or(Target::Missing, Target::Found)),
+            Lookup::Job(id) => Fact::JobExists(self.jobs.contains(&id)),
+        }
+    }
+
+    fn apply(&mut self, effect: Effect, fault: Option<Fault>) -> Option<Fact> {
+        match effect {
+            Effect::Mark { .. } if fault == Some(Fault::Refused) => {}
+            Effect::Mark { member, marks } => {
+                self.mark(&member, &marks);
+                return fault.is_none().then(|| Fact::Marked(self.member(member.id()).unwrap()));
+            }
+            Effect::CreateJob { original, if_refused, .. } if fault == Some(Fault::Refused) => {
+                self.mark(&original, &if_refused)
+            }
+            Effect::CreateJob { job, .. } => {
+                if !self.jobs.contains(&job) {
+                    self.jobs.push(job);
+                }
+                return fault.is_none().then_some(Fact::JobCreated);
+            }
+        }
+        None
+    }
+
+    /// Nobody writes during a visit here, so every condition of the patch must be met.
+    fn mark(&mut self, member: &Member, marks: &Marks) {
+        let mut object = self.objects[member.id()].clone();
+        for operation in member.patch_to(marks) {
+            match operation {
+                PatchOperation::Test(test) => {
+                    assert_eq!(object.pointer(test.path.as_str()).unwrap_or(&Value::Null), &test.value)
+                }
+                operation => json_patch::patch(&mut object, &[operation]).unwrap(),
+            }
+        }
+        self.store(member.id(), object, Writer::Restamp);
+    }
+}

@@ -1,0 +1,171 @@
+//! Corners of a visit that take hours, or an exact moment, to reach in a cluster.
+
+use jiff::SignedDuration;
+use serde_json::{Value, json};
+
+use super::world::{World, manifest};
+use crate::model::{
+    decide::Writer,
+    group::restart::Completion,
+    report::State,
+    source::Checksum,
+    visit::WebhookMode,
+    workload::{
+        Kind,
+        kind::{DAEMON_SET, DEPLOYMENT, ROLLOUT, STATEFUL_SET},
+    },
+};
+
+/// A workload whose source has just changed.
+fn stale(kind: &'static Kind, settings: &[(&str, &str)], status: &Value) -> World {
+    let mut world = World::new(kind);
+    let settings = settings.iter().chain(&[("sources", "secret/db")]);
+    let annotations = settings.map(|(key, value)| (format!("restamp.dev/{key}"), (*value).to_owned())).collect();
+    world.put("secret/db", &[("value", "1")]);
+    world.write(manifest(kind, &annotations, &json!({"image": 1})), Writer::Other);
+    world.object_mut()["status"] = status.clone();
+    world.put("secret/db", &[("value", "2")]);
+    world
+}
+
+fn hold_after_a_visit(world: &mut World) -> Option<String> {
+    world.visit();
+    world.marks().held().map(|pending| pending.hold.to_string())
+}
+
+#[test]
+fn our_own_write_is_not_taken_for_an_earlier_rollout() {
+    let done = json!({"replicas": 1, "updatedReplicas": 1, "availableReplicas": 1});
+    let mut world = stale(&DEPLOYMENT, &[("trigger", "sync"), ("during-rollout", "wait")], &done);
+    assert_eq!(hold_after_a_visit(&mut world).unwrap(), "awaiting-sync");
+    world.object_mut()["metadata"]["generation"] = 2.into();
+    assert_eq!(hold_after_a_visit(&mut world).unwrap(), "awaiting-sync");
+}
+
+#[test]
+fn a_sync_after_the_window_has_closed_restarts_nothing() {
+    let mut world = stale(&DEPLOYMENT, &[("trigger", "sync"), ("window", "11:00-13:00")], &Value::Null);
+    assert_eq!(hold_after_a_visit(&mut world).unwrap(), "awaiting-sync");
+    assert_ne!(world.dry_run(world.object().clone(), Writer::GitOps), *world.object());
+    world.now += SignedDuration::from_hours(1);
+    assert_eq!(world.dry_run(world.object().clone(), Writer::GitOps), *world.object());
+    assert_eq!(hold_after_a_visit(&mut world).unwrap(), "window");
+}
+
+#[test]
+fn sync_without_a_webhook_says_so() {
+    let mut world = stale(&DEPLOYMENT, &[("trigger", "sync")], &Value::Null);
+    world.webhook = WebhookMode::Off;
+    assert_eq!(hold_after_a_visit(&mut world).unwrap(), "misconfigured");
+}
+
+#[test]
+fn a_stateful_set_that_never_gets_ready_is_not_waited_for_forever() {
+    let mut world = stale(&STATEFUL_SET, &[("during-rollout", "wait")], &json!({"updatedReplicas": 1}));
+    let stamp = world.marks().stamp;
+    assert_eq!(hold_after_a_visit(&mut world).unwrap(), "during-rollout");
+    world.now += SignedDuration::from_mins(10);
+    assert_eq!(hold_after_a_visit(&mut world), None);
+    assert_ne!(world.marks().stamp, stamp);
+}
+
+#[test]
+fn a_rollback_does_not_return_to_pods_that_were_restarted_in_place() {
+    let mut world = stale(&ROLLOUT, &[("trigger", "restart-at")], &Value::Null);
+    let stable = world.object()["spec"]["template"].clone();
+    world.visit();
+    for (image, value) in [(2, "2"), (1, "1")] {
+        world.put("secret/db", &[("value", value)]);
+        let mut release = world.object().clone();
+        release["spec"]["template"]["spec"]["image"] = image.into();
+        world.write(release, Writer::GitOps);
+    }
+    assert_ne!(world.object()["spec"]["template"], stable);
+}
+
+#[test]
+fn a_restart_that_reloader_asks_for_is_not_repeated() {
+    for (seconds_ago, is_taken) in [(1, true), (3600, false)] {
+        let mut world = stale(&ROLLOUT, &[("trigger", "restart-at")], &Value::Null);
+        let (mut object, at) =
+            (world.object().clone(), (world.now - SignedDuration::from_secs(seconds_ago)).to_string());
+        object["spec"]["restartAt"] = at.clone().into();
+        world.write(object, Writer::Other);
+        world.visit();
+        assert_eq!(world.marks().restart_at == Some(at), is_taken);
+    }
+}
+
+#[test]
+fn a_list_full_of_mistakes_does_not_hide_an_unreadable_trigger() {
+    let names: Vec<_> = (0..20).map(|n| format!("no-kind-{n}")).collect();
+    let mut world = stale(&DEPLOYMENT, &[("ignore", &names.join(",")), ("trigger", "manaul")], &Value::Null);
+    assert_eq!(hold_after_a_visit(&mut world).unwrap(), "misconfigured");
+}
+
+#[test]
+fn only_old_pods_keep_a_restart_unfinished_past_its_deadline() {
+    let restart_at = |at: &str| json!({"spec": {"restartAt": at}, "status": {"phase": "Healthy"}});
+    let cases = [
+        (&STATEFUL_SET, json!({"status": {"replicas": 1, "updatedReplicas": 1}}), State::Current),
+        (&STATEFUL_SET, json!({"status": {"replicas": 2, "updatedReplicas": 1}}), State::Rolling),
+        (&DAEMON_SET, json!({"status": {"desiredNumberScheduled": 1}}), State::Current),
+        (&DAEMON_SET, json!({"status": {"desiredNumberScheduled": 1, "currentNumberScheduled": 1}}), State::Rolling),
+        (&ROLLOUT, restart_at("2027-01-04T12:00:01Z"), State::Rolling),
+        (&ROLLOUT, restart_at("2027-01-04T12:59:00Z"), State::Current),
+    ];
+    for (kind, changes, later) in cases {
+        let mut world = stale(kind, &[], &Value::Null);
+        world.visit();
+        json_patch::merge(world.object_mut(), &changes);
+        let state = |hours| State::of(&world.group(), world.now + SignedDuration::from_hours(hours)).0;
+        assert_eq!([0, 1].map(state), [State::Rolling, later], "{kind} {changes}");
+    }
+}
+
+#[test]
+fn a_release_ends_the_last_restart_only_if_its_old_pods_are_gone() {
+    for (replicas, expected) in [(1, State::Current), (2, State::Rolling)] {
+        let mut world = stale(&DEPLOYMENT, &[], &json!({"replicas": replicas, "updatedReplicas": 1}));
+        world.visit();
+        let annotations = json!({"restamp.dev/sources": "secret/db"});
+        world.write(manifest(&DEPLOYMENT, &annotations, &json!({"image": 2})), Writer::Other);
+        world.object_mut()["status"] = json!({"replicas": 2, "updatedReplicas": 1});
+        assert_eq!(State::of(&world.group(), world.now).0, expected);
+    }
+}
+
+#[test]
+fn a_restart_is_unfinished_while_recreate_has_no_pods() {
+    let mut world = stale(&DEPLOYMENT, &[], &Value::Null);
+    world.visit();
+    world.object_mut()["status"] = json!({"conditions": [{"type": "Progressing", "reason": "NewReplicaSetAvailable"}]});
+    assert_eq!(State::of(&world.group(), world.now).0, State::Rolling);
+}
+
+#[test]
+fn only_old_pods_await_deletion() {
+    for (pods, expected) in [(1, State::Current), (2, State::AwaitingDeletion)] {
+        let mut world = stale(&STATEFUL_SET, &[], &json!({"replicas": pods, "updatedReplicas": 1}));
+        world.visit();
+        json_patch::merge(
+            world.object_mut(),
+            &json!({"spec": {"replicas": 2, "updateStrategy": {"type": "OnDelete"}}}),
+        );
+        assert_eq!(State::of(&world.group(), world.now).0, expected);
+    }
+}
+
+#[test]
+fn a_status_with_no_generation_never_shows_that_a_restart_has_finished() {
+    let kind = Kind::declare("example.com/v1:App:apps").unwrap();
+    for (generation, expected) in [(Some(1), true), (None, false)] {
+        let mut world =
+            stale(kind, &[], &json!({"replicas": 1, "updatedReplicas": 1, "observedGeneration": generation}));
+        world.object_mut()["metadata"]["generation"] = json!(1);
+        let (mut completion, restart) = (Completion::default(), Checksum::of("a restart"));
+        assert!(!completion.observe(&world.group(), restart));
+        world.object_mut()["status"]["replicas"] = json!(2);
+        assert_eq!(completion.observe(&world.group(), restart), expected);
+    }
+}

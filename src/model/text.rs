@@ -1,0 +1,27 @@
+//! Pieces of messages.
+
+use std::{collections::BTreeSet, fmt::Display};
+
+const LISTED: usize = 5;
+const QUOTED_CHARS: usize = 60;
+
+/// `a, b, c`, cut short if it is long.
+pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    let mut items = items.into_iter();
+    let shown = items.by_ref().take(LISTED).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+/// `key a`, or `keys a, b`.
+pub fn keys(keys: &BTreeSet<String>) -> String {
+    format!("{} {}", if keys.len() == 1 { "key" } else { "keys" }, list(keys))
+}
+
+/// Somebody's text, made safe to repeat: short, and on one line.
+pub fn quote(text: &str) -> String {
+    let head: String = text.chars().take(QUOTED_CHARS).collect();
+    format!("{head:?}{}", if head.len() < text.len() { "..." } else { "" })
+}

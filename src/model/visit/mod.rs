@@ -1,0 +1,108 @@
+//! One visit by the controller to one workload.
+//!
+//! A [`Visit`] starts from a [`View`] of the workload, the cluster's [`Context`], and the [`Memory`] of
+//! earlier visits. Each [`Step`] gives the reports to publish and what comes [`Next`]: a [`Lookup`] to
+//! answer, effects to apply, or the end. The caller hands each result back as a [`Fact`], and decides
+//! nothing itself. The controller, its dry run and the property tests all drive this same code.
+
+mod followed;
+mod memory;
+mod plan;
+mod reports;
+mod step;
+mod turn;
+mod unfollowed;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use self::{
+    followed::{FollowedGroup, Stage},
+    step::Facts,
+    turn::Turn,
+};
+pub use self::{
+    memory::Memory,
+    step::{Fact, Lookup, Next, Step, Target},
+    turn::{Context, WebhookMode},
+};
+use crate::model::{
+    decide::Wanted,
+    group::{Group, Member},
+    policy::{Defaults, Policy},
+    schedule::RolloutCap,
+    workload::WorkloadId,
+};
+
+/// The workload as the cache has it.
+pub enum View {
+    /// It is deleted, or out of scope.
+    Gone(WorkloadId),
+    Unfollowed(Arc<Member>),
+    Followed {
+        group: Group,
+        policy: Box<Policy>,
+        wanted: Wanted,
+    },
+}
+
+impl View {
+    /// `subscribe` returns the sources to read. It is called only for a group that is followed.
+    pub fn of(
+        id: &WorkloadId,
+        group: Option<Group>,
+        defaults: &Defaults,
+        subscribe: impl FnOnce(&Group, &Policy) -> Wanted,
+    ) -> Self {
+        let Some(group) = group.filter(|group| !group.holder.workload.deleting) else { return Self::Gone(id.clone()) };
+        match group.policy(defaults) {
+            Some(policy) => Self::Followed { wanted: subscribe(&group, &policy), group, policy: policy.into() },
+            None => Self::Unfollowed(group.holder),
+        }
+    }
+}
+
+pub struct Visit<'a> {
+    view: View,
+    context: Context<'a>,
+    memory: &'a mut Memory,
+    facts: Facts,
+    stage: Stage,
+}
+
+impl<'a> Visit<'a> {
+    pub fn new(view: View, context: Context<'a>, memory: &'a mut Memory) -> Self {
+        Self { view, context, memory, facts: Facts::default(), stage: Stage::Plan }
+    }
+
+    /// A restart has its slot when this returns, so that no other visit can take the same.
+    pub fn step(&mut self, cap: &mut RolloutCap, now: Timestamp) -> Step {
+        let Self { view, context, memory, facts, stage } = self;
+        let mut turn = Turn { context, memory, facts, cap, now, reports: Vec::new() };
+        let next = match view {
+            View::Gone(id) => unfollowed::forget(id, &mut turn),
+            View::Unfollowed(member) => unfollowed::step(member, &mut turn),
+            View::Followed { group, policy, wanted } => FollowedGroup { group, policy, wanted }.step(stage, &mut turn),
+        };
+        Step { reports: turn.reports, next }
+    }
+
+    pub fn learn(&mut self, fact: Fact) {
+        if matches!(fact, Fact::JobCreated) {
+            self.memory.job_to_create = None;
+        }
+        self.facts.add(fact);
+    }
+
+    /// Ends a visit whose lookup or effect has failed. Returns whether a restart failed with it.
+    pub fn abandon(self, cap: &mut RolloutCap) -> bool {
+        match self.view {
+            View::Followed { group, .. } if self.stage.is_restarting() => {
+                cap.release(group.id());
+                true
+            }
+            _ => false,
+        }
+    }
+}

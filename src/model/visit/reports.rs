@@ -1,0 +1,60 @@
+//! What a visit reports, and how it keeps from saying anything twice.
+
+use std::sync::Arc;
+
+use super::{
+    plan::{Action, Plan},
+    turn::{Turn, WebhookMode},
+};
+use crate::model::{
+    decide::Decision,
+    delivery::Via,
+    group::{Group, Member},
+    record::{HoldKind, Marks},
+    report::{Notice, Report},
+    source::SourceRef,
+};
+
+/// What is wrong with `member`'s annotations, and `further` problems. Its referrers hear of them too.
+pub(super) fn problems(
+    member: &Arc<Member>,
+    referrers: &[Arc<Member>],
+    further: impl IntoIterator<Item = String>,
+    turn: &mut Turn,
+) {
+    let problems: Vec<_> = member.problems().map(|problem| problem.message).chain(further).collect();
+    if turn.memory.note_problems(&problems) {
+        let about = [std::slice::from_ref(member), referrers].concat();
+        let report = |problem| Report { about: about.clone(), notice: Notice::Misconfigured(problem) };
+        turn.reports.extend(problems.into_iter().map(report));
+    }
+}
+
+pub(super) fn restarted(group: &Group, cause: &[SourceRef], change: String, via: &Via, turn: &mut Turn) {
+    let restarted = Notice::Restarted { cause: cause.to_vec(), change, via: via.clone() };
+    turn.reports.push(Report::on_group(group, restarted));
+    if *via == Via::Fallback && turn.context.webhook == WebhookMode::On {
+        turn.reports.push(Report::on_member(&group.holder, Notice::WebhookBypassed));
+    }
+    if let Some(spared) = group.holder.status().spared {
+        turn.reports.push(Report::on_member(&group.holder, Notice::PodsStay(spared)));
+    }
+    let without_surge = group.rollouts().filter(|rollout| *via == Via::RestartAt && rollout.status().replicas == 1);
+    turn.reports.extend(without_surge.map(|rollout| Report::on_member(rollout, Notice::SingleReplica)));
+}
+
+/// What is new about a hold, now that `plan` is written.
+pub(super) fn hold(before: &Marks, plan: &Plan, decision: &Decision) -> Option<Notice> {
+    let was = before.held();
+    match plan.action {
+        Action::Rest => Some(Notice::HoldEnded(was?.hold)),
+        Action::Hold(_) => {
+            let is = plan.marks.held()?;
+            // Whoever is to approve or sync needs to hear of each new hash.
+            let hash_counts = matches!(is.hold, HoldKind::AwaitingApproval | HoldKind::AwaitingSync);
+            let is_known = was.is_some_and(|was| was.reason == is.reason && (was.hash == is.hash || !hash_counts));
+            (!is_known).then(|| if decision.is_behind() { Notice::Held(is) } else { Notice::CannotStart(is.reason) })
+        }
+        Action::Wait { .. } | Action::Restart(_) => None,
+    }
+}

@@ -1,0 +1,34 @@
+//! What every step of a visit has to work with.
+
+use jiff::Timestamp;
+
+use super::{memory::Memory, step::Facts};
+use crate::model::{policy::Defaults, report::Report, schedule::RolloutCap, source::HashingKey};
+
+/// What is the same for every workload.
+#[derive(Clone, Debug)]
+pub struct Context<'a> {
+    pub defaults: &'a Defaults,
+    pub key: HashingKey,
+    pub webhook: WebhookMode,
+    /// False with a list of namespaces: a Role cannot grant that watch, so a freeze has to be polled.
+    pub watches_namespaces: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WebhookMode {
+    On,
+    /// The controller stamps, and nothing can let a sync through.
+    Off,
+    /// The controller stamps, and plans as if a webhook were there. A dry run stands in for such an install.
+    Assumed,
+}
+
+pub(super) struct Turn<'a> {
+    pub context: &'a Context<'a>,
+    pub memory: &'a mut Memory,
+    pub facts: &'a mut Facts,
+    pub cap: &'a mut RolloutCap,
+    pub now: Timestamp,
+    pub reports: Vec<Report>,
+}

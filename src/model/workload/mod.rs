@@ -1,0 +1,20 @@
+//! What Kubernetes says about a workload.
+//!
+//! A [`Kind`] says where an object keeps its pod template and how to read its status. Each object is
+//! reduced to a [`Workload`]: its [`WorkloadId`], the [`Usages`] of sources in its template or else the
+//! target of its `workloadRef`, and a [`Status`] with the [`Progress`] of its rollout.
+
+mod id;
+pub mod kind;
+mod status;
+pub mod template;
+mod usage;
+mod view;
+
+pub use self::{
+    id::WorkloadId,
+    kind::{Kind, Role},
+    status::{Progress, Spared, Status},
+    usage::{Container, Site, Usage, Usages},
+    view::{Template, Workload},
+};

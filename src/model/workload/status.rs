@@ -1,0 +1,191 @@
+//! How far each kind's own controller has got with replacing pods.
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+use crate::model::{json::Lenient, time::whole_second};
+
+/// Stands in for `progressDeadlineSeconds` where a kind has none.
+const DEFAULT_DEADLINE_SECONDS: i64 = 600;
+
+/// Ordered from best to worst, so that a group is as far as its slowest member.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Progress {
+    #[default]
+    Complete,
+    /// Old pods stay until somebody deletes them or lowers the partition.
+    AwaitingDeletion,
+    Rolling,
+    AwaitingPromotion,
+    Failed,
+}
+
+/// Why a new template leaves some or all pods as they are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Spared {
+    OnDelete,
+    BelowPartition(i64),
+    NoConfigChangeTrigger,
+}
+
+/// The pod-template hashes of an aborted Rollout.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Abort {
+    pub stable: String,
+    pub aborted: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts about one object")]
+pub struct Status {
+    pub progress: Progress,
+    pub deadline: SignedDuration,
+    /// Its kind has no deadline of its own, and so no way to report a failed rollout.
+    pub never_fails: bool,
+    pub replicas: i64,
+    /// How many pods are of the newest revision.
+    pub updated: i64,
+    /// Whether any is of an earlier one.
+    pub has_old_pods: bool,
+    /// Of a Rollout: the `restartAt` that it has yet to finish.
+    pub restarting: Option<Timestamp>,
+    pub paused: bool,
+    /// Of a CronJob: its concurrency policy allows one run at a time.
+    pub runs_alone: bool,
+    pub spared: Option<Spared>,
+    /// Whether its controller has seen the current spec.
+    pub observed: bool,
+    /// The status has no `observedGeneration`, so it may describe an earlier spec.
+    pub undated: bool,
+    /// Of a Rollout: the generation of its target that its controller has seen.
+    pub observed_target: Option<i64>,
+    pub abort: Option<Box<Abort>>,
+}
+
+fn common(object: &Value) -> Status {
+    let deadline = object.number("spec.progressDeadlineSeconds").filter(|s| (1..i64::from(i32::MAX)).contains(s));
+    Status {
+        deadline: SignedDuration::from_secs(deadline.unwrap_or(DEFAULT_DEADLINE_SECONDS)),
+        replicas: object.number("spec.replicas").unwrap_or(1),
+        updated: count(object, "updatedReplicas"),
+        has_old_pods: count(object, "replicas") > count(object, "updatedReplicas"),
+        paused: object.flag("spec.paused"),
+        observed: object.number("status.observedGeneration") >= object.number("metadata.generation"),
+        ..Status::default()
+    }
+}
+
+fn count(object: &Value, field: &str) -> i64 {
+    object.at("status").number(field).unwrap_or(0)
+}
+
+pub fn of_deployment(object: &Value) -> Status {
+    let status = common(object);
+    let progressing = object.items("status.conditions").iter().find(|c| c.text("type") == Some("Progressing"));
+    let reason = progressing.and_then(|condition| condition.text("reason"));
+    let updated = status.updated;
+    // The condition keeps a finished rollout finished when a pod fails later. It counts only with
+    // an updated pod: under `Recreate` it still tells of the last rollout while there are no pods.
+    let new_pods_ready = (reason == Some("NewReplicaSetAvailable") && updated > 0)
+        || count(object, "availableReplicas").min(updated) >= status.replicas;
+    let progress = match reason {
+        _ if !status.observed => Progress::Rolling,
+        Some("ProgressDeadlineExceeded") => Progress::Failed,
+        _ if status.has_old_pods || !new_pods_ready => Progress::Rolling,
+        _ => Progress::Complete,
+    };
+    Status { progress, ..status }
+}
+
+pub fn of_stateful_set(object: &Value) -> Status {
+    let status = common(object);
+    let partition = object.number("spec.updateStrategy.rollingUpdate.partition").filter(|ordinal| *ordinal > 0);
+    let spared = on_delete(object).or(partition.map(Spared::BelowPartition));
+    pod_by_pod(Status { spared, ..status }, count(object, "readyReplicas"))
+}
+
+pub fn of_daemon_set(object: &Value) -> Status {
+    let status = Status {
+        replicas: count(object, "desiredNumberScheduled"),
+        updated: count(object, "updatedNumberScheduled"),
+        has_old_pods: count(object, "currentNumberScheduled") > count(object, "updatedNumberScheduled"),
+        spared: on_delete(object),
+        ..common(object)
+    };
+    pod_by_pod(status, count(object, "numberAvailable"))
+}
+
+fn on_delete(object: &Value) -> Option<Spared> {
+    (object.text("spec.updateStrategy.type") == Some("OnDelete")).then_some(Spared::OnDelete)
+}
+
+fn pod_by_pod(status: Status, ready: i64) -> Status {
+    let updated = status.updated;
+    let due = match status.spared {
+        Some(Spared::OnDelete | Spared::NoConfigChangeTrigger) => 0,
+        Some(Spared::BelowPartition(ordinal)) => status.replicas.saturating_sub(ordinal),
+        None => status.replicas,
+    };
+    let progress = if !status.observed || updated < due || (due > 0 && ready < status.replicas) {
+        Progress::Rolling
+    } else if updated < status.replicas && status.has_old_pods {
+        Progress::AwaitingDeletion
+    } else {
+        Progress::Complete
+    };
+    Status { progress, never_fails: true, ..status }
+}
+
+pub fn of_rollout(object: &Value) -> Status {
+    let status = common(object);
+    let hash = |path| object.text(path).unwrap_or_default().to_owned();
+    let abort = object
+        .flag("status.abort")
+        .then(|| Box::new(Abort { stable: hash("status.stableRS"), aborted: hash("status.currentPodHash") }));
+    let moment = |path| object.text(path)?.parse().ok().map(whole_second);
+    let restarting = moment("spec.restartAt").filter(|at| moment("status.restartedAt") != Some(*at));
+    let progress = match object.text("status.phase") {
+        _ if !status.observed => Progress::Rolling,
+        Some("Degraded") => Progress::Failed,
+        _ if restarting.is_some() => Progress::Rolling,
+        Some("Healthy") => Progress::Complete,
+        Some("Paused") if hash("status.stableRS") == hash("status.currentPodHash") => Progress::Complete,
+        Some("Paused") => Progress::AwaitingPromotion,
+        _ => Progress::Rolling,
+    };
+    Status {
+        progress,
+        restarting,
+        abort,
+        observed_target: object.number("status.workloadObservedGeneration"),
+        ..status
+    }
+}
+
+/// A ReplicaSet or a PodTemplate: no rollout of its own.
+pub fn of_bare_template(object: &Value) -> Status {
+    Status { replicas: object.number("spec.replicas").unwrap_or(0), has_old_pods: false, ..common(object) }
+}
+
+pub fn of_deployment_config(object: &Value) -> Status {
+    let triggers = object.at("spec.triggers").as_array();
+    let ignores_changes =
+        triggers.is_some_and(|triggers| triggers.iter().all(|trigger| trigger.text("type") != Some("ConfigChange")));
+    Status { spared: ignores_changes.then_some(Spared::NoConfigChangeTrigger), ..of_deployment(object) }
+}
+
+/// A Job or a CronJob. A rerun replaces nothing, so there is no progress to follow.
+pub fn of_batch(object: &Value) -> Status {
+    let runs_alone = matches!(object.text("spec.concurrencyPolicy"), Some("Forbid" | "Replace"));
+    Status { paused: object.flag("spec.suspend"), runs_alone, replicas: 0, observed: true, ..common(object) }
+}
+
+/// A kind that was declared by a flag. Most follow the Deployment's conventions, if they report at all.
+pub fn of_unknown(object: &Value) -> Status {
+    let status = common(object);
+    let undated = object.at("status.observedGeneration").is_null();
+    let observed = status.observed || undated;
+    let has_old_pods = status.has_old_pods && object.number("status.updatedReplicas").is_some();
+    let progress = if observed && !has_old_pods { Progress::Complete } else { Progress::Rolling };
+    Status { progress, observed, undated, has_old_pods, never_fails: true, ..status }
+}

@@ -1,0 +1,140 @@
+//! Comparing pod templates by meaning, and leaving the stamp aside.
+
+use serde_json::{Map, Value};
+
+use super::kind::Kind;
+use crate::model::{annotation::STAMP, json::Lenient};
+
+/// Fields that Go keeps behind a pointer, so that zero is a setting and survives a rewrite.
+const MEANINGFUL_ZEROS: [&str; 19] = [
+    "activeDeadlineSeconds",
+    "allowPrivilegeEscalation",
+    "automountServiceAccountToken",
+    "defaultMode",
+    "enableServiceLinks",
+    "fsGroup",
+    "hostProcess",
+    "hostUsers",
+    "mode",
+    "optional",
+    "priority",
+    "privileged",
+    "readOnlyRootFilesystem",
+    "runAsGroup",
+    "runAsNonRoot",
+    "runAsUser",
+    "shareProcessNamespace",
+    "terminationGracePeriodSeconds",
+    "tolerationSeconds",
+];
+
+/// Maps of strings, in which an empty value counts.
+const STRING_MAPS: [&str; 4] = ["annotations", "labels", "matchLabels", "nodeSelector"];
+
+const QUANTITY_MAPS: [&str; 3] = ["limits", "overhead", "requests"];
+
+/// Stands in for a field's name, which a list's items lack.
+const VOLUME: &str = "volumes[]";
+
+const ROLLOUT_HASH: &str = "rollouts-pod-template-hash";
+
+/// Whether going from `old` to `new` leaves the pods as they are, the stamp aside.
+pub fn same(kind: &Kind, old: &Value, new: &Value) -> bool {
+    let (old, new) = (old.at(kind.template), new.at(kind.template));
+    // The API server gives built-in kinds one spelling. Argo Rollouts rewrites its own object
+    // through Go types, which add empty fields, drop zero values and respell quantities.
+    old == new || {
+        let (old, new) = (unstamped(old), unstamped(new));
+        if kind.custom { meaning("", old) == meaning("", new) } else { old == new }
+    }
+}
+
+/// Whether two ReplicaSets of one Rollout differ in nothing but the stamp.
+pub fn differ_in_stamp_alone(one: &Value, other: &Value) -> bool {
+    meaning("", as_written(one)) == meaning("", as_written(other))
+}
+
+/// A ReplicaSet's template without what the Rollouts controller adds to each.
+fn as_written(replica_set: &Value) -> Value {
+    let mut template = unstamped(replica_set.at("spec.template"));
+    let ephemeral = replica_set.annotation("rollout.argoproj.io/ephemeral-metadata");
+    let ephemeral: Value = ephemeral.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+    for map in ["labels", "annotations"] {
+        if let Some(Value::Object(members)) = template.pointer_mut(&format!("/metadata/{map}")) {
+            members.retain(|key, _| key != ROLLOUT_HASH && ephemeral.at(map).get(key).is_none());
+        }
+    }
+    if let Some(Value::Object(rules)) = template.pointer_mut("/spec/affinity/podAntiAffinity") {
+        for terms in rules.values_mut().filter_map(Value::as_array_mut) {
+            terms.retain(|term| !term.to_string().contains(ROLLOUT_HASH));
+        }
+    }
+    template
+}
+
+fn unstamped(template: &Value) -> Value {
+    let mut template = template.clone();
+    if let Some(Value::Object(metadata)) = template.get_mut("metadata")
+        && let Some(Value::Object(annotations)) = metadata.get_mut("annotations")
+    {
+        annotations.remove(STAMP);
+        if annotations.is_empty() {
+            metadata.remove("annotations");
+        }
+    }
+    template
+}
+
+/// One spelling for all that Go reads alike. Null stands for whatever is as good as absent.
+fn meaning(field: &str, value: Value) -> Value {
+    match value {
+        Value::Object(members) => {
+            let members = members.into_iter().map(|(key, value)| {
+                let value = match field {
+                    // Go drops the fields that it lacks, as a `readOnly` that belongs on the mount.
+                    VOLUME if key != "name" && !value.is_object() => Value::Null,
+                    _ if STRING_MAPS.contains(&field) => value,
+                    _ if QUANTITY_MAPS.contains(&field) => amount(value),
+                    _ => meaning(&key, value),
+                };
+                (key, value)
+            });
+            let members: Map<_, _> = members.filter(|(_, value)| !value.is_null()).collect();
+            if members.is_empty() { Value::Null } else { members.into() }
+        }
+        Value::Array(items) if items.is_empty() => Value::Null,
+        Value::Array(items) if field == "volumes" => items.into_iter().map(|item| meaning(VOLUME, item)).collect(),
+        Value::Array(items) => items.into_iter().map(|item| meaning("", item)).collect(),
+        _ if matches!(field, "divisor" | "sizeLimit") => Some(amount(value)).filter(|n| n != "0").unwrap_or_default(),
+        _ if MEANINGFUL_ZEROS.contains(&field) => value,
+        _ if value == false || value == 0 || value == "" => Value::Null,
+        _ => value,
+    }
+}
+
+fn amount(quantity: Value) -> Value {
+    let text = quantity.as_str().map_or_else(|| quantity.to_string(), str::to_owned);
+    nanos(&text).map_or(quantity, |nanos| nanos.to_string().into())
+}
+
+/// A Kubernetes quantity in billionths, rounded up as Kubernetes does.
+fn nanos(quantity: &str) -> Option<u128> {
+    let quantity = quantity.trim().trim_start_matches('+');
+    let digits = quantity.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(quantity.len());
+    let (number, suffix) = quantity.split_at_checked(digits)?;
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let step = |suffixes: &[&str]| suffixes.iter().position(|s| *s == suffix).and_then(|i| u8::try_from(i).ok());
+
+    let mut value: u128 = format!("{whole}{fraction}").parse().ok()?;
+    let exponent = if let Some(step) = step(&["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]) {
+        value = value.checked_mul(1024_u128.pow(step.into()))?;
+        0
+    } else if let Some(step) = step(&["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]) {
+        3 * i32::from(step) - 9
+    } else {
+        suffix.strip_prefix(['e', 'E'])?.parse::<i16>().ok()?.into()
+    };
+    let shift = exponent + 9 - i32::try_from(fraction.len()).ok()?;
+    let scale = 10_u128.checked_pow(shift.unsigned_abs())?;
+    if shift < 0 { Some(value.div_ceil(scale)) } else { value.checked_mul(scale) }
+}

@@ -1,0 +1,93 @@
+//! The reduced view of a workload: the little that restamp keeps of the object.
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{
+    id::WorkloadId,
+    kind::{self, Kind, ROLLOUT, TARGETS},
+    status::Status,
+    usage::Usages,
+};
+use crate::model::{json::Lenient, source::is_object_name, text::quote};
+
+/// Where a workload's pod template is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Template {
+    Inline(Usages),
+    /// A Rollout's `workloadRef`.
+    Target(WorkloadId),
+    /// There is none that restamp could stamp, for this reason.
+    Unusable(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Workload {
+    pub id: WorkloadId,
+    pub uid: String,
+    pub generation: i64,
+    pub created: Timestamp,
+    pub deleting: bool,
+    pub template: Template,
+    pub status: Status,
+}
+
+impl Workload {
+    /// `None` for a ReplicaSet or a Job that a controller owns. It carries copies of its owner's
+    /// annotations, and is never restamp's to enqueue.
+    pub fn of(kind: &'static Kind, namespace: &str, object: &Value) -> Option<Self> {
+        if !kind.rolls() && object.has_controller() {
+            return None;
+        }
+        let id = WorkloadId::new(kind, namespace, object.text("metadata.name").unwrap_or_default());
+        Some(Self {
+            uid: object.text("metadata.uid").unwrap_or_default().to_owned(),
+            generation: object.number("metadata.generation").unwrap_or_default(),
+            created: object.created().unwrap_or_default(),
+            deleting: object.text("metadata.deletionTimestamp").is_some(),
+            template: Template::of(&id, object),
+            status: (kind.status)(object),
+            id,
+        })
+    }
+
+    pub fn target(&self) -> Option<&WorkloadId> {
+        match &self.template {
+            Template::Target(target) => Some(target),
+            _ => None,
+        }
+    }
+
+    pub fn usages(&self) -> Option<&Usages> {
+        match &self.template {
+            Template::Inline(usages) => Some(usages),
+            _ => None,
+        }
+    }
+}
+
+impl Template {
+    fn of(id: &WorkloadId, object: &Value) -> Self {
+        let reference = object.at("spec.workloadRef");
+        let template = object.at(id.kind.template);
+        if *id.kind == ROLLOUT && reference.is_object() {
+            Self::referred_to(id, reference)
+        } else if template.at("spec").is_object() {
+            Self::Inline(Usages::of(template))
+        } else {
+            Self::Unusable("it has no pod template".to_owned())
+        }
+    }
+
+    fn referred_to(rollout: &WorkloadId, reference: &Value) -> Self {
+        let [api_version, kind, name] = ["apiVersion", "kind", "name"].map(|f| reference.text(f).unwrap_or_default());
+        match Kind::find(&TARGETS, kind::group_of(api_version), kind) {
+            Some(kind) if is_object_name(name) => Self::Target(rollout.sibling(kind, name)),
+            Some(_) => Self::Unusable(format!("the name {} in its workloadRef is not valid", quote(name))),
+            None => Self::Unusable(format!(
+                "its workloadRef names {}; use an apps/v1 Deployment or ReplicaSet, or a v1 PodTemplate",
+                quote(format!("{api_version} {kind}").trim())
+            )),
+        }
+    }
+}
