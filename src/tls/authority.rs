@@ -165,3 +165,75 @@ pub async fn supply(authority: &OwnSecret<Authority>, names: &[String], serving:
         let _ = tokio::time::timeout(RECHECK, changes.changed()).await;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rustls::{
+        RootCertStore,
+        client::{WebPkiServerVerifier, danger::ServerCertVerifier as _},
+        crypto::aws_lc_rs,
+        pki_types::UnixTime,
+    };
+
+    use super::*;
+
+    const LIFETIME: SignedDuration = SignedDuration::from_hours(300);
+    const NAME: &str = "restamp.example";
+
+    fn hour(n: i64) -> Timestamp {
+        Timestamp::from_second(1_800_000_000 + n * 3600).unwrap()
+    }
+
+    fn leaf(authority: &Authority, now: Timestamp) -> String {
+        authority.issue(&[NAME.to_owned()], now).unwrap().0
+    }
+
+    /// As the API server would check it.
+    fn is_trusted(leaf: &str, bundle: &str, now: Timestamp) -> bool {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(bundle.as_bytes()).map(Result::unwrap));
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), aws_lc_rs::default_provider().into());
+        let leaf = CertificateDer::from_pem_slice(leaf.as_bytes()).unwrap();
+        let now = UnixTime::since_unix_epoch(now.as_duration().unsigned_abs());
+        verifier.build().unwrap().verify_server_cert(&leaf, &[], &NAME.try_into().unwrap(), &[], now).is_ok()
+    }
+
+    fn rotate(authority: &Authority, is_registered: bool, at: i64) -> Option<Authority> {
+        authority.rotate(LIFETIME, is_registered, hour(at)).unwrap()
+    }
+
+    #[test]
+    fn a_successor_joins_at_two_thirds_and_signs_once_it_has_been_registered_for_a_while() {
+        let first = Authority::generate(LIFETIME, hour(0)).unwrap();
+        assert!(rotate(&first, true, 199).is_none());
+        let both = rotate(&first, true, 200).unwrap();
+        assert!(is_trusted(&leaf(&both, hour(200)), &first.bundle(), hour(200)), "the old CA still signs");
+
+        assert!(rotate(&both, true, 200).is_none());
+        assert!(rotate(&both, false, 299).is_none());
+        let second = rotate(&both, true, 201).unwrap();
+        let trusted_by = |authority: &Authority| is_trusted(&leaf(&second, hour(201)), &authority.bundle(), hour(201));
+        assert_eq!([&first, &both, &second].map(trusted_by), [false, true, true]);
+        assert!(is_trusted(&leaf(&first, hour(200)), &second.bundle(), hour(201)), "a replica may be late to renew");
+    }
+
+    #[test]
+    fn an_expired_ca_is_replaced_even_if_nobody_registers_its_successor() {
+        let both = rotate(&Authority::generate(LIFETIME, hour(0)).unwrap(), false, 200).unwrap();
+        assert!(rotate(&both, false, 300).unwrap().current == both.next.unwrap());
+    }
+
+    #[test]
+    fn the_bundle_stays_small_and_every_step_survives_its_secret() {
+        let (mut authority, mut steps) = (Authority::generate(LIFETIME, hour(0)).unwrap(), 0);
+        for at in 0..1000 {
+            let Some(next) = rotate(&authority, true, at) else { continue };
+            assert!(Authority::decode(&next.encode()).unwrap() == next);
+            assert!(next.bundle().matches("BEGIN CERTIFICATE").count() <= 3);
+            (authority, steps) = (next, steps + 1);
+        }
+        assert_eq!(steps, 8);
+        let fields: Vec<_> = rotate(&authority, true, 1000).unwrap().encode().into_keys().collect();
+        assert_eq!(fields, ["ca.crt", "ca.key", "next.crt", "next.key", "previous.crt"]);
+    }
+}

@@ -104,6 +104,7 @@ mod tests {
 
     use super::*;
     use crate::model::{
+        annotation::{MARKS, STAMP},
         decide::{Admission, Write, Writer},
         policy::Dialect,
         tests::{fuzz::mutated, seeded},
@@ -120,17 +121,57 @@ mod tests {
         assert_eq!(Request::parse(REVIEW.as_bytes()).unwrap().field_manager(), "m");
     }
 
+    /// The response as the API server reads it: the uid, and the object with the patch applied.
+    fn outcome(request: &Request, kind: &'static Kind) -> (String, Value) {
+        let writer = Writer::of(request.field_manager(), &[]);
+        let write = Write { kind, namespace: &request.namespace, writer, object: &request.object, old: request.old() };
+        let reply = Admission::begin(write, &Dialect::default()).map(Admission::finish).unwrap_or_default();
+        let (review, mut object) = (respond(&request.uid, &reply), request.object.clone());
+        assert_eq!(review.text("response.patchType"), review.text("response.patch").map(|_| "JSONPatch"));
+        if let Some(patch) = review.text("response.patch") {
+            let patch: json_patch::Patch = serde_json::from_slice(&BASE64_STANDARD.decode(patch).unwrap()).unwrap();
+            json_patch::patch(&mut object, &patch).unwrap();
+        }
+        (review.text("response.uid").unwrap().to_owned(), object)
+    }
+
+    /// Every value that is neither a map nor one of restamp's marks, by its path.
+    fn users_fields(path: &str, value: &Value) -> Vec<(String, Value)> {
+        let Some(members) = value.as_object() else { return vec![(path.to_owned(), value.clone())] };
+        let members = members.iter().filter(|(name, _)| !MARKS.contains(&name.as_str()));
+        members.flat_map(|(name, value)| users_fields(&format!("{path}/{name}"), value)).collect()
+    }
+
+    #[test]
+    fn the_response_carries_the_patch_that_puts_a_stamp_back() {
+        let opted_in =
+            REVIEW.replace(r#"{"managedFields""#, r#"{"annotations":{"restamp.dev/auto":"true"},"managedFields""#);
+        let (uid, object) = outcome(&Request::parse(opted_in.as_bytes()).unwrap(), &kind::DEPLOYMENT);
+        assert_eq!((uid.as_str(), object.at("spec.template").annotation(STAMP)), ("1", Some("x")));
+    }
+
     proptest! {
         #![proptest_config(seeded(5000))]
 
+        /// A response with another uid, or with a patch that does not apply, makes the API server refuse the write.
         #[test]
-        fn any_review_is_allowed_with_a_patch_that_applies(body in mutated(&[REVIEW])) {
-            if let Ok(request) = Request::parse(&body) && let Some(kind) = request.kind(&kind::ALL) && request.is_write() {
-                let writer = Writer::of(request.field_manager(), &[]);
-                let write = Write { kind, namespace: &request.namespace, writer, object: &request.object, old: request.old() };
-                let reply = Admission::begin(write, &Dialect::default()).map(Admission::finish).unwrap_or_default();
-                prop_assert!(json_patch::patch(&mut request.object.clone(), &reply.patch).is_ok());
-                prop_assert!(respond(&request.uid, &reply).flag("response.allowed"));
+        fn any_review_gets_its_uid_back_and_a_patch_of_marks_alone(body in mutated(&[REVIEW])) {
+            let sent: Value = serde_json::from_slice(&body).unwrap_or_default();
+            let uid = match Request::parse(&body) {
+                Ok(request) if let Some(kind) = request.kind(&kind::ALL) && request.is_write() => {
+                    let (uid, object) = outcome(&request, kind);
+                    // A patch may have to replace what stands where a map belongs.
+                    let (before, after) = (users_fields("", &request.object), users_fields("", &object));
+                    let is_a_parent = |path: &str| ["metadata", "annotations", "template", "spec"].iter().any(|map| path.ends_with(map));
+                    prop_assert!(after.iter().all(|field| before.contains(field)));
+                    prop_assert!(before.iter().all(|field| after.contains(field) || is_a_parent(&field.0)));
+                    uid
+                }
+                Ok(request) => request.uid,
+                Err(unreadable) => unreadable.uid,
+            };
+            if let Some(sent) = sent.text("request.uid") {
+                prop_assert_eq!(uid, sent);
             }
         }
     }

@@ -13,6 +13,9 @@ mod sources;
 pub mod watch;
 mod workloads;
 
+#[cfg(test)]
+mod tests;
+
 pub use self::{
     namespaces::Namespaces,
     sources::Sources,

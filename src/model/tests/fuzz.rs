@@ -13,9 +13,9 @@ use super::{
     world::{World, manifest},
 };
 use crate::model::{
-    annotation::{PENDING, RECORD, REPLACING, ROLLOUTS},
+    annotation::{ENABLED, IGNORE, PENDING, PREFIX, RECORD, REPLACING, ROLLOUTS, SOURCES},
     decide::Writer,
-    policy::{Dialect, LabelSelector, Window},
+    policy::{self, Dialect, LabelSelector, WAVE_OPT_IN, Window, value},
     record::{Marks, Stored},
     workload::kind::{DEPLOYMENT, ROLLOUT},
 };
@@ -74,6 +74,34 @@ const MARKS: &[&str] = &[
     "00112233445566778899aabbccddeeff with 00112233445566778899aabbccddeeff",
 ];
 
+/// Whether the annotation changes what is read, or else gets a warning that names it.
+fn is_used_or_named(key: &str, text: &str) -> bool {
+    let read = |annotations| {
+        policy::declared(&DEPLOYMENT, "shop", &manifest(&DEPLOYMENT, &annotations, &json!({})), &Dialect::default())
+    };
+    let (mut with, without) = (read(json!({WAVE_OPT_IN: "true", key: text})), read(json!({WAVE_OPT_IN: "true"})));
+    let problems = std::mem::take(&mut with.problems);
+    problems.iter().any(|problem| problem.message.contains(key)) || format!("{with:?}") != format!("{without:?}")
+}
+
+/// The values for which the manual says that nothing happens.
+fn may_do_nothing(key: &str, text: &str) -> bool {
+    let is_blank = |separators: &str| text.chars().all(|c| c.is_whitespace() || separators.contains(c));
+    match key.rsplit('/').next().unwrap() {
+        _ if key == ENABLED => value::boolean(text) == Ok(true),
+        _ if key == SOURCES || key == IGNORE => is_blank(",;-"),
+        "approved" => is_blank(""),
+        _ if key.starts_with(PREFIX) => false,
+        "reload" | "extra-configmaps" | "extra-secrets" => is_blank(","),
+        "pause-period" => text.starts_with('-'),
+        // As under Reloader and Wave, any other value is off. `restamp check` reports those.
+        "auto" | "search" => text != "true",
+        // The opt-in is there already, and the rest are for sources or Rollouts, or are Reloader's own notes.
+        "update-on-config-change" | "match" | "ignore" | "rollout-strategy" | "paused-at" => true,
+        _ => false,
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(2000))]
 
@@ -96,7 +124,19 @@ proptest! {
         }
         world.write(object, Writer::Other);
         world.visit();
-        let _ = text.parse::<LabelSelector>();
+        prop_assert!(is_used_or_named(key, &text) || may_do_nothing(key, &text), "{key}: {text:?} is dropped in silence");
+    }
+
+    #[test]
+    fn a_label_selector_is_read_whole_or_refused(text in text(VALUES)) {
+        match text.parse::<LabelSelector>() {
+            Ok(selector) => {
+                let read = format!("{selector:?} in notin");
+                let mut words = text.split(|c: char| !c.is_alphanumeric());
+                prop_assert!(words.all(|word| read.contains(word)), "{text:?} was read as {selector:?}");
+            }
+            Err(why) => prop_assert!(why.starts_with("cannot read") && !why.contains(char::is_control), "{why:?}"),
+        }
     }
 
     #[test]

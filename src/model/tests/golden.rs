@@ -6,7 +6,7 @@ use serde_json::json;
 use super::world::{World, manifest};
 use crate::model::{
     decide::Writer,
-    record::{HoldKind, Marks, NewerRecord, Stored},
+    record::{HoldKind, Marks, NewerRecord, Receipt, Stored},
     source::{KeySet, Source},
     workload::kind::DEPLOYMENT,
 };
@@ -76,4 +76,64 @@ fn a_digest_covers_where_a_value_is_and_where_it_ends() {
         digest("a", "secret/b", &[("k", b"v"), ("l", b"")]),
     ];
     assert_eq!(std::collections::BTreeSet::from(all).len(), all.len());
+}
+
+#[test]
+fn a_held_restart_and_then_a_rolling_one() {
+    let mut world = World::new(&DEPLOYMENT);
+    let manifest = |approved| {
+        let annotations = json!({"restamp.dev/sources": "configmap/app", "restamp.dev/window": "13:00-14:00", "restamp.dev/approved": approved});
+        manifest(&DEPLOYMENT, &annotations, &json!({}))
+    };
+    world.put("configmap/app", &[("b", "2"), ("a", "1")]);
+    world.write(manifest(""), Writer::Other);
+    world.sources.clear();
+    world.visit();
+
+    let hash = world.key.hash([]).to_string();
+    let held = concat!(
+        r#"{"v":1,"key":"06bad9df","sources":{"configmap/app":{"digest":"e3cf3bf6a6db0f521a69081c950b5766"}},"#,
+        r#""held":{"method":"rollout","hash":"HASH","hold":"window","since":"2027-01-04T12:00:00Z","#,
+        r#""nextAttempt":"2027-01-04T13:00:00Z","change":"configmap/app was deleted","reason":"it is outside 13:00-14:00"}}"#,
+    );
+    let line = "HASH | configmap/app was deleted | window: it is outside 13:00-14:00 | since 2027-01-04T12:00:00Z | next attempt 2027-01-04T13:00:00Z";
+    assert_eq!(
+        [world.marks().record, world.marks().pending],
+        [held, line].map(|text| Some(text.replace("HASH", &hash)))
+    );
+
+    world.write(manifest(&hash), Writer::Other);
+    world.visit();
+    let rolling = concat!(
+        r#"{"v":1,"key":"06bad9df","sources":{"configmap/app":{}},"#,
+        r#""last":{"at":"2027-01-04T12:00:00Z","cause":["configmap/app"],"method":"rollout","hash":"HASH"}}"#,
+    );
+    assert_eq!([world.marks().record, world.marks().pending], [Some(rolling.replace("HASH", &hash)), None]);
+}
+
+#[test]
+fn the_name_of_every_hold() {
+    let names = "blocked misconfigured freeze paused aborted during-rollout min-interval pause-period concurrency-policy \
+        brake window unobserved max-concurrent-rollouts stuck-rollouts awaiting-approval awaiting-sync";
+    for name in names.split(' ') {
+        assert_eq!(serde_json::from_value::<HoldKind>(name.into()).unwrap().to_string(), name);
+    }
+}
+
+#[test]
+fn a_receipt_is_for_the_exact_text_of_the_record() {
+    let (holder, hash) = (Marks { record: Some("abc".to_owned()), ..Marks::default() }, "0".repeat(32));
+    // The first half of the SHA-256 of "abc".
+    let expected = format!("ba7816bf8f01cfea414140de5dae2223 with {hash}");
+    assert_eq!(Receipt::new(&holder, hash.parse().unwrap()).to_string(), expected);
+}
+
+#[test]
+fn what_a_later_release_adds_does_not_spoil_the_record() {
+    let text = concat!(
+        r#"{"v":1,"key":"0a0b0c0d","sources":{"secret/a":{}},"new":1,"held":{"phase":"new"},"#,
+        r#""last":{"at":"2027-01-04T12:00:00Z","cause":[],"method":"new"}}"#,
+    );
+    let known = r#"{"v":1,"key":"0a0b0c0d","sources":{"secret/a":{}},"last":{"at":"2027-01-04T12:00:00Z","cause":[]}}"#;
+    assert_eq!(Stored::parse(Some(text)).record().unwrap().to_json(), known);
 }

@@ -1,12 +1,16 @@
 //! The model's tests. A [`world::World`] plays the API server, with the real admission in front of it,
 //! and [`driver`] runs the real visit against it. [`pods`] plays the controllers that replace pods.
 
+mod cap;
 mod driver;
+mod fleet;
 pub mod fuzz;
 mod golden;
+mod pods;
 mod policy;
 mod properties;
 mod time;
+mod usage;
 mod visits;
 pub mod world;
 

@@ -3,10 +3,14 @@
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
-use super::world::{World, manifest};
+use super::{
+    driver::Fault,
+    world::{Leader, World, manifest},
+};
 use crate::model::{
+    annotation::{PENDING, RECORD},
     decide::Writer,
-    group::restart::Completion,
+    group::restart::{self, Completion},
     report::State,
     source::Checksum,
     visit::WebhookMode,
@@ -168,4 +172,115 @@ fn a_status_with_no_generation_never_shows_that_a_restart_has_finished() {
         world.object_mut()["status"]["replicas"] = json!(2);
         assert_eq!(completion.observe(&world.group(), restart), expected);
     }
+}
+
+fn reasons(world: &World) -> Vec<&'static str> {
+    world.reports.iter().map(|report| report.notice.reason()).collect()
+}
+
+/// Changes the record and `pending` as a replica of the first release would.
+fn as_the_first_release(world: &mut World, rewrites_record: bool, pending: Option<&str>) {
+    let mut record = world.group().record().unwrap();
+    if rewrites_record {
+        record.held = None;
+        record.last.iter_mut().for_each(|last| (last.method, last.hash) = (None, None));
+    }
+    json_patch::merge(
+        world.object_mut(),
+        &json!({"metadata": {"annotations": {RECORD: record.to_json(), PENDING: pending}}}),
+    );
+}
+
+#[test]
+fn a_change_waits_out_the_settle_time_and_a_further_one_starts_it_again() {
+    let mut world = stale(&DEPLOYMENT, &[("settle", "5s")], &Value::Null);
+    let (start, stamp) = (world.now, world.marks().stamp);
+    let second = |n| start + SignedDuration::from_secs(n);
+    assert_eq!(world.visit().look_again, Some(second(5)));
+    world.now = second(4);
+    world.put("secret/db", &[("value", "3")]);
+    assert_eq!(world.visit().look_again, Some(second(9)));
+    world.now = second(8);
+    assert_eq!((world.visit().effects, world.marks().stamp), (0, stamp.clone()));
+    world.now = second(9);
+    world.visit();
+    assert_ne!(world.marks().stamp, stamp);
+}
+
+#[test]
+fn only_a_bump_goes_without_a_live_reading() {
+    let cases = [(&DEPLOYMENT, "rollout", 0), (&DEPLOYMENT, "manual", 1), (&ROLLOUT, "restart-at", 1)];
+    for (kind, trigger, live_reads) in cases {
+        let mut world = stale(kind, &[("trigger", trigger)], &Value::Null);
+        let trace = world.visit();
+        assert_eq!((trace.live_reads, trace.effects > 0), (live_reads, true), "{trigger}");
+        let trace = world.visit();
+        assert_eq!((trace.live_reads, trace.effects), (0, 0), "{trigger}");
+    }
+}
+
+#[test]
+fn a_cache_that_still_shows_the_replaced_record_is_waited_for() {
+    let mut world = stale(&DEPLOYMENT, &[], &Value::Null);
+    let (id, before) = (world.web.clone(), world.group());
+    world.visit();
+    let trace = world.visit_as_cached(&id, Some(before), None);
+    assert_eq!((trace.effects, trace.look_again), (0, Some(world.now + SignedDuration::from_secs(2))));
+    assert_eq!(reasons(&world), ["Restarted"]);
+}
+
+#[test]
+fn a_hold_of_the_first_release_is_taken_over_as_it_stands() {
+    let mut world = stale(&DEPLOYMENT, &[("trigger", "manual")], &Value::Null);
+    world.visit();
+    let marks = world.marks();
+    as_the_first_release(&mut world, true, marks.pending.as_deref());
+    world.leader = Leader::default();
+    world.now += SignedDuration::from_hours(1);
+    world.visit();
+    assert_eq!((world.marks(), reasons(&world)), (marks, vec!["Held"]));
+}
+
+#[test]
+fn losing_the_new_fields_neither_restarts_nor_reports_anything() {
+    let mut world = stale(&DEPLOYMENT, &[], &Value::Null);
+    world.visit();
+    as_the_first_release(&mut world, true, None);
+    assert_eq!((world.visit().effects, reasons(&world)), (0, vec!["Restarted"]));
+}
+
+#[test]
+fn only_a_line_that_the_first_release_could_have_written_overrules_the_record() {
+    let mut world = stale(&DEPLOYMENT, &[("trigger", "sync")], &Value::Null);
+    world.visit();
+    let line = world.marks().pending.unwrap();
+    for (pending, is_let_through) in
+        [(Some("a note".to_owned()), true), (Some(line.replace("awaiting-sync", "freeze")), false), (None, false)]
+    {
+        as_the_first_release(&mut world, false, pending.as_deref());
+        assert_eq!(
+            world.dry_run(world.object().clone(), Writer::GitOps) != *world.object(),
+            is_let_through,
+            "{pending:?}"
+        );
+    }
+}
+
+#[test]
+fn a_hold_does_not_hide_the_restart_that_is_still_rolling() {
+    let mut world = stale(&DEPLOYMENT, &[("min-interval", "1m")], &json!({"replicas": 2, "updatedReplicas": 1}));
+    world.visit();
+    world.put("secret/db", &[("value", "3")]);
+    assert_eq!(hold_after_a_visit(&mut world).unwrap(), "min-interval");
+    assert!(restart::rolling(&world.group(), world.now).is_some());
+    world.put("secret/db", &[("value", "2")]);
+    assert_eq!(hold_after_a_visit(&mut world), None);
+    assert_eq!(State::of(&world.group(), world.now).0, State::Rolling);
+}
+
+#[test]
+fn a_restart_that_is_half_done_is_not_current() {
+    let mut world = stale(&ROLLOUT, &[("trigger", "restart-at")], &Value::Null);
+    assert!(world.visit_to(&world.web.clone(), Some((1, Fault::Refused))).has_failed);
+    assert_eq!(State::of(&world.group(), world.now).0, State::Rolling);
 }

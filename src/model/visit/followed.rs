@@ -94,8 +94,8 @@ impl FollowedGroup<'_> {
         turn.memory.settling = matches!(plan.action, Action::Wait { .. } | Action::Restart(_)).then_some(settling);
         match &plan.action {
             Action::Restart(method) => return self.start(assessment, plan.marks.into(), *method, turn),
-            Action::Hold(hold @ (Hold::AtCap { .. } | Hold::Stuck(_))) => {
-                turn.cap.wait(group.id(), &decision.changed, hold.clone(), held.map_or(now, |held| held.since));
+            Action::Hold(reason @ (Hold::AtCap { .. } | Hold::Stuck(_))) => {
+                turn.cap.wait(group.id(), &decision.changed, reason.clone(), held.map_or(now, |held| held.since));
             }
             _ => {}
         }
