@@ -1,7 +1,7 @@
 # TEST=name runs the tests whose names hold it. KEEP=1 leaves the demo's cluster running.
 export TEST_TOOLS ?= $(CURDIR)/target/tools
 
-.PHONY: demo test test-node test-install soak bench lint
+.PHONY: demo test test-node test-install test-upgrade soak bench lint
 
 demo:
 	@scripts/tools "$(TEST_TOOLS)" control-plane
@@ -20,6 +20,10 @@ test-node:
 test-install:
 	scripts/tools "$(TEST_TOOLS)" control-plane
 	scripts/test-install
+
+test-upgrade:
+	scripts/tools "$(TEST_TOOLS)" control-plane
+	scripts/test-upgrade
 
 soak:
 	scripts/tools "$(TEST_TOOLS)" control-plane

@@ -115,8 +115,22 @@ impl Case {
         });
     }
 
+    /// Up to 1.9, the controller puts the answer to its own write into its cache, over any newer event.
+    /// It can so miss a promotion that follows its pause at once, and it takes another event to show it.
     fn promote(&self) {
-        self.lab.patch("rollout/web/status", &json!({"status": {"pauseConditions": null}}));
+        let place = |status: &Value| json!([status["currentStepIndex"], status["blueGreen"]["activeSelector"]]);
+        let paused_at = place(&self.status());
+        wait_for("the controller to act on the promotion", || {
+            let rollout = self.lab.get(WEB);
+            if place(&rollout["status"]) != paused_at {
+                return Ok(());
+            }
+            let version = &rollout["metadata"]["resourceVersion"];
+            let promotion = json!({"metadata": {"resourceVersion": version}, "status": {"pauseConditions": null}});
+            self.lab.plane.api.merge(&self.lab.path("rollout/web/status"), &promotion);
+            self.lab.patch(WEB, &json!({"metadata": {"labels": {"promoted": version}}}));
+            Err(rollout["status"].to_string())
+        });
     }
 
     /// Runs `change`, and returns the fewest pods that were ready at any moment of it.

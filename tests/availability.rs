@@ -33,14 +33,10 @@ pub fn pair(lab: &Lab, flags: &[&str]) -> (Service, [Restamp; 2]) {
     let service = Service::start();
     let mut replicas = [(); 2].map(|()| replica(lab, &service, flags));
     replicas.iter().for_each(Restamp::await_ready);
-    replicas.sort_by_key(|replica| !leads(replica));
+    replicas.sort_by_key(|replica| !replica.leads());
     service.route(replicas.iter().map(|replica| replica.admission_port));
     await_webhook(&lab.plane);
     (service, replicas)
-}
-
-fn leads(replica: &Restamp) -> bool {
-    replica.metric("restamp_leader ") == 1.0
 }
 
 fn replicas_that_start_at_once_agree_on_one_ca_and_one_key() {
@@ -78,7 +74,7 @@ fn a_rolling_restart_leaves_no_workload_unstamped() {
             let (mut leaving, coming) = (replicas.remove(0), replica(&lab, &service, &flags));
             coming.await_ready();
             replicas.push(coming);
-            let was_leader = leads(&leaving);
+            let was_leader = leaving.leads();
             leaving.process.signal("TERM");
             wait_until("it to turn unready", || leaving.http("/readyz").is_none_or(|(status, _)| status == 503));
             service.route(replicas.iter().map(|replica| replica.admission_port));
@@ -105,7 +101,7 @@ fn a_leader_that_was_frozen_writes_nothing_when_it_wakes() {
     first.process.signal("CONT");
     first.await_log("lost the Lease and stopped writing");
     lab.expect(&web, 1);
-    assert_eq!((writes(), leads(&first), first.metric("restamp_leases_lost_total")), (before, false, 1.0));
+    assert_eq!((writes(), first.leads(), first.metric("restamp_leases_lost_total")), (before, false, 1.0));
     first.await_ready();
 }
 
@@ -122,7 +118,7 @@ fn a_missing_permission_shows_with_its_fix() {
 
     restamp.await_log(&format!("User \"{RESTAMP_USER}\" cannot update resource \"leases\""));
     restamp.await_log("grant that in RBAC; nothing is restarted while no replica holds the Lease");
-    wait_until("it to step down", || !leads(&restamp));
+    wait_until("it to step down", || !restamp.leads());
     assert!(restamp.metric(r#"restamp_api_failures_total{reason="forbidden"}"#) > 0.0);
     assert_eq!(restamp.http("/readyz").unwrap().0, 200, "it can still serve");
     lab.set("secret/db", "2");

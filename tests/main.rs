@@ -35,6 +35,7 @@ mod flux;
 mod helm;
 mod holds;
 mod install;
+mod layout;
 mod least_writing;
 mod load;
 mod migration;
@@ -48,6 +49,7 @@ mod peers;
 mod reloader_annotations;
 mod scope;
 mod soak;
+mod upgrade;
 mod watch_gaps;
 mod workload_ref;
 
@@ -57,6 +59,7 @@ fn main() -> std::process::ExitCode {
     arguments.test_threads.get_or_insert(8);
     let trials = files![
         soak,
+        upgrade,
         argo_rollouts,
         argo_cd,
         certificates,
@@ -80,7 +83,8 @@ fn main() -> std::process::ExitCode {
         never_in_the_way,
         least_writing,
         workload_ref,
-        reloader_annotations
+        reloader_annotations,
+        layout
     ];
     let conclusion = libtest_mimic::run(&arguments, trials);
     harness::process::reap();

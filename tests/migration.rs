@@ -40,6 +40,7 @@ fn reloaders_command_line_runs_with_its_meaning() {
         --configmap-annotation=my.io/cm --secret-annotation=my.io/s --auto-search-annotation=my.io/search --search-match-annotation=my.io/match \
         --ignore-annotation=my.io/ignore --pause-deployment-annotation=my.io/pause --pause-deployment-time-annotation=my.io/paused-at \
         METRICS_COUNT_BY_NAMESPACE=enabled RELOADER_NAMESPACE=restamp-system POD_NAMESPACE=restamp-system";
+    lab.leave_out(&["Rollout", "CronJob", "Job"]);
     let restamp = lab.start(&flags.split_whitespace().collect::<Vec<_>>());
     assert_eq!(restamp.http("/live").unwrap().0, 200);
     assert!(restamp.http("/metrics").unwrap().1.contains("reloader_reload_executed_total{success=\"false\"} 0"));

@@ -10,7 +10,7 @@ use crate::{
         await_next_second, chart,
         control_plane::ControlPlane,
         lab::Lab,
-        manifest::{Manifest, deployment, workload},
+        manifest::{self, Manifest, deployment, workload},
         restamp::{Restamp, await_webhook},
         text, wait_until,
     },
@@ -29,15 +29,11 @@ scenarios![
 ];
 
 fn job(name: &str) -> Manifest {
-    workload("batch/v1", "Job", name)
-        .spec(&json!({"selector": null}))
-        .pod_spec(&json!({"restartPolicy": "Never"}))
-        .reads("secret/db")
+    manifest::job(name).reads("secret/db")
 }
 
 fn cron_job(name: &str) -> Manifest {
-    let spec = json!({"schedule": "0 0 29 2 *", "jobTemplate": {"metadata": {"labels": {"from": name}}, "spec": job(name).0["spec"]}});
-    Manifest(json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": name}, "spec": spec}))
+    manifest::cron_job(name).reads("secret/db")
 }
 
 fn reruns(lab: &Lab, name: &str) -> Vec<Value> {

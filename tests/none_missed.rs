@@ -305,7 +305,13 @@ fn an_unreachable_webhook_is_made_up_for_by_the_controller() {
     lab.set("secret/db", "2");
     lab.expect_all(&[(&workloads[0], 1), (&workloads[1], 1)]);
     lab.await_event(&workloads[0], "Warning WebhookBypassed");
-    assert_eq!(restamp.metric(r#"restamp_restarts_total{cause="secret",via="fallback"}"#).min(2.0), 2.0);
+    for workload in &workloads {
+        assert_eq!(lab.events(workload).iter().filter(|event| event.contains("Restarted")).count(), 1, "{workload}");
+    }
+    // Each of the two barriers has restarted its own Deployment for a Secret too.
+    let counted = || restamp.metric(r#"restamp_restarts_total{cause="secret",via="fallback"}"#);
+    wait_until("the last barrier's restart to be counted", || counted() >= 4.0);
+    assert_eq!((counted(), restamp.metric(r#"restamp_restarts_total{cause="secret""#)), (4.0, 4.0));
 }
 
 fn kube_system_works_without_the_webhook() {

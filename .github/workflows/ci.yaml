@@ -15,6 +15,7 @@ jobs:
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
+        with: {fetch-depth: 0} # The upgrade test builds the first release.
       - run: rustup toolchain install 1.95 --component clippy,rustfmt && rustup default 1.95
       - name: Run every check, as root for the node test
         run: sudo env "PATH=$PATH" "HOME=$HOME" PULL_BUILDER=1 bash .ci/run

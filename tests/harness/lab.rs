@@ -1,6 +1,9 @@
 //! One test's namespace, and what a user would look at in it.
 
-use std::{process::Command, sync::Arc};
+use std::{
+    process::Command,
+    sync::{Arc, Mutex},
+};
 
 use serde_json::{Value, json};
 
@@ -8,7 +11,7 @@ use super::{
     api::{self, JSON, Reply, path},
     control_plane::{ControlPlane, RESTAMP_USER},
     kubelet::{self, Started},
-    manifest::{Manifest, deployment, source},
+    manifest::{Manifest, cron_job, daemon_set, deployment, job, rollout, source, stateful_set},
     process::{Output, run, unique},
     restamp, text, wait_for, wait_until,
 };
@@ -18,6 +21,7 @@ pub const STAMP: &str = "restamp.dev/config-hash";
 pub struct Lab {
     pub plane: Arc<ControlPlane>,
     pub namespace: String,
+    unwatched: Mutex<Vec<&'static str>>,
 }
 
 impl Lab {
@@ -28,7 +32,7 @@ impl Lab {
     pub fn named(plane: &Arc<ControlPlane>, namespace: &str) -> Self {
         let object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
         plane.api.apply("", &object, "harness").ok();
-        Self { plane: plane.clone(), namespace: namespace.to_owned() }
+        Self { plane: plane.clone(), namespace: namespace.to_owned(), unwatched: Mutex::default() }
     }
 
     pub fn path(&self, what: &str) -> String {
@@ -271,12 +275,18 @@ impl Lab {
         Ok(())
     }
 
+    /// For a test whose restamp leaves these kinds alone, so that no barrier waits for them.
+    pub fn leave_out(&self, kinds: &[&'static str]) {
+        self.unwatched.lock().unwrap().extend(kinds);
+    }
+
     /// Returns once restamp has dealt with everything written so far, which is how a test knows
-    /// that nothing more will happen. It sends a change through each watch, one after the other,
-    /// and each takes the usual settle time.
+    /// that nothing more will happen. It sends a change through the watch of each workload kind, and
+    /// then through that of each source kind, where each takes the usual settle time.
     #[track_caller]
     pub fn barrier(&self) {
         let name = unique("barrier");
+        self.pass_the_other_kinds(&name);
         let (what, sources) = (format!("deployment/{name}"), [format!("configmap/{name}"), format!("secret/{name}")]);
         self.create(&deployment(&name).replicas(0).set("sources", &sources.join(",")));
         self.await_mark(&what, "applied", "");
@@ -288,6 +298,35 @@ impl Lab {
         }
         for object in sources.iter().rev().chain([&what]).rev() {
             self.delete(object);
+        }
+    }
+
+    /// Each object gets a stray mark. The webhook leaves that, and the controller takes it off once its
+    /// watch has got so far. None has pods, and none is restarted, so no count moves.
+    #[track_caller]
+    fn pass_the_other_kinds(&self, name: &str) {
+        let suspended = json!({"suspend": true});
+        let others = [
+            stateful_set(name).replicas(0),
+            daemon_set(name).pod_spec(&json!({"nodeSelector": {"no": "node"}})),
+            rollout(name).replicas(0),
+            cron_job(name).spec(&suspended),
+            job(name).spec(&suspended),
+        ];
+        let unwatched = self.unwatched.lock().unwrap().clone();
+        let mut created = Vec::new();
+        for manifest in others.into_iter().filter(|manifest| !unwatched.contains(&text(&manifest.0["kind"]))) {
+            let marked = manifest.set("enabled", "false").set("requested", "barrier");
+            let reply = self.plane.api.create(&self.namespace, &marked.0);
+            // Not every cluster has Argo Rollouts.
+            if reply.status != 404 {
+                assert_eq!(reply.ok().body["metadata"]["annotations"]["restamp.dev/requested"], "barrier");
+                created.push(marked.id());
+            }
+        }
+        for what in created {
+            self.await_no_mark(&what, "requested");
+            self.delete(&format!("{what}?propagationPolicy=Background"));
         }
     }
 

@@ -26,6 +26,16 @@ pub fn daemon_set(name: &str) -> Manifest {
     workload("apps/v1", "DaemonSet", name)
 }
 
+pub fn job(name: &str) -> Manifest {
+    workload("batch/v1", "Job", name).spec(&json!({"selector": null})).pod_spec(&json!({"restartPolicy": "Never"}))
+}
+
+/// Its schedule does not come up.
+pub fn cron_job(name: &str) -> Manifest {
+    let spec = json!({"schedule": "0 0 29 2 *", "jobTemplate": {"metadata": {"labels": {"from": name}}, "spec": job(name).0["spec"]}});
+    Manifest(json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": name}, "spec": spec}))
+}
+
 pub fn replica_set(name: &str) -> Manifest {
     workload("apps/v1", "ReplicaSet", name).replicas(0)
 }

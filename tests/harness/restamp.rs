@@ -48,8 +48,12 @@ impl Restamp {
     /// The defaults are given as variables, so that `flags` can override them. A flag with no dashes
     /// is a variable too.
     pub fn spawn(kubeconfig: &Path, flags: &[&str]) -> Self {
+        Self::spawn_binary(&binary(), kubeconfig, flags)
+    }
+
+    pub fn spawn_binary(binary: &Path, kubeconfig: &Path, flags: &[&str]) -> Self {
         let (admission_port, metrics_port) = (free_port(), free_port());
-        let mut command = Command::new(binary());
+        let mut command = Command::new(binary);
         let (arguments, variables): (Vec<&str>, Vec<&str>) = flags.iter().partition(|flag| flag.starts_with('-'));
         command.envs(variables.iter().filter_map(|variable| variable.split_once('=')));
         command.arg("run").args(arguments).env("KUBECONFIG", kubeconfig).envs([
@@ -72,6 +76,10 @@ impl Restamp {
             Some((200, _)) => Ok(()),
             other => Err(format!("{other:?}")),
         });
+    }
+
+    pub fn leads(&self) -> bool {
+        self.metric("restamp_leader ") > 0.0
     }
 
     pub fn http(&self, path: &str) -> Option<(u16, String)> {

@@ -30,7 +30,7 @@ pub const PAGE: u32 = 100;
 
 #[derive(Clone)]
 pub struct Api {
-    pub(in crate::cluster) client: Client,
+    client: Client,
     manager: &'static str,
     deadline: Duration,
 }
@@ -60,6 +60,11 @@ impl Api {
     #[must_use]
     pub fn with_deadline(self, deadline: Duration) -> Self {
         Self { deadline, ..self }
+    }
+
+    /// For kube's watcher, which makes its own requests.
+    pub fn kube_client(&self) -> Client {
+        self.client.clone()
     }
 
     /// The namespace of the kubeconfig's context, or of the pod.

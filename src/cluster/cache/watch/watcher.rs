@@ -83,7 +83,7 @@ impl Watcher {
         &self,
         watch: &Watch,
     ) -> impl futures::Stream<Item = watcher::Result<Event<Raw<METADATA>>>> + use<METADATA> {
-        let (client, resource) = (self.api.client.clone(), watch.resource.dynamic());
+        let (client, resource) = (self.api.kube_client(), watch.resource.dynamic());
         let api = match &watch.namespace {
             Some(namespace) => kube::Api::namespaced_with(client, namespace, &resource),
             None => kube::Api::all_with(client, &resource),

@@ -1,0 +1,258 @@
+//! From the first release to this build, and back, on one cluster. `make test-upgrade` builds the release.
+
+use std::{path::PathBuf, process::Command};
+
+use serde_json::{Value, json};
+
+use crate::{
+    harness::{
+        api::path,
+        control_plane::SYSTEM,
+        kubelet::BROKEN,
+        lab::Lab,
+        manifest::{Manifest, cron_job, daemon_set, deployment, referrer, rollout, stateful_set},
+        process::{given, run},
+        restamp::{self, Restamp, await_webhook},
+        service::Service,
+        text, wait_until,
+    },
+    stage::private,
+};
+
+scenarios![needs &["RELEASED_RESTAMP_BIN"] => [
+    adopted_stamped_and_held_workloads_carry_on,
+    half_done_restarts_are_finished_once_in_either_direction,
+    an_old_and_a_new_replica_side_by_side_restart_nothing,
+    a_hold_that_an_old_leader_changes_binds_a_new_webhook,
+]];
+
+#[derive(Clone, Copy, Debug)]
+enum Build {
+    Old,
+    New,
+}
+
+impl Build {
+    fn binary(self) -> PathBuf {
+        match self {
+            Self::Old => given("RELEASED_RESTAMP_BIN"),
+            Self::New => restamp::binary(),
+        }
+    }
+
+    fn spawn(self, lab: &Lab, flags: &[&str]) -> Restamp {
+        let restamp = Restamp::spawn_binary(&self.binary(), &lab.plane.kubeconfig("restamp"), flags);
+        restamp.await_ready();
+        restamp
+    }
+
+    fn start(self, lab: &Lab) -> Restamp {
+        let restamp = self.spawn(lab, &[]);
+        await_webhook(&lab.plane);
+        restamp
+    }
+
+    fn command(self, lab: &Lab, arguments: &[&str]) -> String {
+        run(lab.plane.aim(&mut Command::new(self.binary())).args(arguments).args(["-n", &lab.namespace])).ok()
+    }
+}
+
+/// Runs `test` while one replica leads and the other answers every admission.
+fn side_by_side(lab: &Lab, leader: Build, webhook: Build, test: impl FnOnce()) {
+    let service = Service::start();
+    let [first, second] = [leader, webhook].map(|build| {
+        let replica = build.spawn(lab, &["--leader-elect", &service.flag()]);
+        wait_until("the Lease to be taken", || {
+            lab.plane.api.get(&path(SYSTEM, "lease/restamp")).body["spec"]["holderIdentity"].is_string()
+        });
+        replica
+    });
+    service.route([second.admission_port]);
+    await_webhook(&lab.plane);
+    test();
+    assert!(first.leads() && !second.leads());
+    for mut replica in [second, first] {
+        replica.process.signal("TERM");
+        assert_eq!(replica.process.exit_code(), Some(0));
+    }
+}
+
+fn follows(manifest: Manifest, source: &str) -> Manifest {
+    manifest.auto().reads(source)
+}
+
+fn sync(lab: &Lab, what: &str) {
+    lab.patch(&format!("{what}?fieldManager=argocd-controller"), &json!({"metadata": {"labels": {"synced": "yes"}}}));
+}
+
+/// What must be the same whichever build runs.
+fn visible(lab: &Lab, workloads: &[&str]) -> Value {
+    let own = ["secret/restamp-key", "secret/restamp-ca"]
+        .map(|secret| lab.plane.api.get(&path(SYSTEM, secret)).ok().body["data"].clone());
+    let each = |what: &&str| json!([what, lab.stamp(what), lab.mark(what, "pending"), lab.pod_uids(what)]);
+    json!([own, workloads.iter().map(each).collect::<Value>()])
+}
+
+fn adopted_stamped_and_held_workloads_carry_on() {
+    let lab = private();
+    for source in ["secret/db", "secret/held", "secret/gone", "secret/bad"] {
+        lab.set(source, "1");
+    }
+    let adopted = lab.deploy(&follows(deployment("adopted"), "secret/db"));
+    let mut old = Build::Old.start(&lab);
+    lab.await_mark(&adopted, "applied", "alias");
+    let target = deployment("target").replicas(0).reads("secret/db");
+    lab.create(&target);
+    let manifests =
+        [deployment("web"), stateful_set("db"), daemon_set("agent"), rollout("api")].map(|m| follows(m, "secret/db"));
+    let stamped: Vec<_> =
+        manifests.iter().chain([&referrer("referrer", &target).auto()]).map(|m| lab.deploy(m)).collect();
+    let held = |name, setting, value| lab.deploy(&follows(deployment(name), "secret/held").set(setting, value));
+    let [manual, synced, paused] =
+        [held("manual", "trigger", "manual"), held("synced", "trigger", "sync"), held("paused", "settle", "0s")];
+    let blocked = lab.deploy(&follows(deployment("blocked"), "secret/gone"));
+    let rolling = lab.deploy(&follows(deployment("rolling"), "secret/bad"));
+
+    lab.patch(&paused, &json!({"spec": {"paused": true}}));
+    lab.set("secret/held", "2");
+    lab.delete("secret/gone");
+    lab.set("secret/bad", BROKEN);
+    let published = lab.await_mark(&manual, "pending", "awaiting-approval");
+    for (what, hold) in [(&synced, "awaiting-sync"), (&paused, "paused"), (&blocked, "blocked")] {
+        lab.await_mark(what, "pending", hold);
+    }
+    wait_until("the rollout to stall", || lab.values(&rolling, "secret/bad").contains(&BROKEN.into()));
+    lab.barrier();
+    let all: Vec<_> =
+        stamped.iter().chain([&adopted, &manual, &synced, &paused, &blocked, &rolling]).map(String::as_str).collect();
+    let observe = |build: Build| {
+        wait_until("the controllers to catch up", || {
+            lab.list("deployment")
+                .iter()
+                .all(|object| object["status"]["observedGeneration"] == object["metadata"]["generation"])
+        });
+        (visible(&lab, &all), build.command(&lab, &["status", "-o", "json"]))
+    };
+    lab.await_event(&manual, "Held");
+    let before = observe(Build::Old);
+    assert_eq!(observe(Build::New), before, "the new command line reads what the old release stored");
+
+    old.process.kill();
+    let _new = Build::New.start(&lab);
+    manifests.iter().for_each(|manifest| drop(lab.replace(manifest)));
+    lab.await_mark(&manual, "applied", r#""hold":"awaiting-approval""#);
+    lab.barrier();
+    assert_eq!([Build::New, Build::Old].map(observe), [before.clone(), before]);
+    assert_eq!(lab.events(&manual).len(), 1, "the hold is not reported again");
+
+    lab.annotate(&manual, "approved", published.split(' ').next());
+    sync(&lab, &synced);
+    lab.patch(&paused, &json!({"spec": {"paused": false}}));
+    lab.set("secret/gone", "1");
+    lab.set("secret/bad", "2");
+    lab.set("secret/db", "2");
+    let once = stamped.iter().chain([&adopted, &manual, &synced, &paused]).map(|what| (what.as_str(), 1));
+    lab.expect_all(&once.chain([(&*blocked, 0), (&*rolling, 2)]).collect::<Vec<_>>());
+}
+
+fn half_done_restarts_are_finished_once_in_either_direction() {
+    let lab = private();
+    let mut restamp = Build::Old.start(&lab);
+    lab.set("secret/db", "1");
+    let target = deployment("web").replicas(0).reads("secret/db");
+    lab.create(&target);
+    let web = lab.deploy(&referrer("web", &target).auto().set("trigger", "restart-at"));
+    lab.create(&cron_job("nightly").reads("secret/db").set("rerun", "true"));
+    let holders = ["deployment/web", "cronjob/nightly"];
+    let catch =
+        |label: Option<&str>| holders.map(|what| lab.patch(what, &json!({"metadata": {"labels": {"caught": label}}})));
+    holders.iter().for_each(|what| drop(lab.await_mark(what, "applied", "secret/db")));
+
+    // With the records held still, restamp is caught between starting a restart and noting that.
+    catch(Some(&lab.namespace));
+    let rule =
+        "object.metadata.annotations['restamp.dev/applied'] == oldObject.metadata.annotations['restamp.dev/applied']";
+    let probe = json!({"metadata": {"annotations": {"restamp.dev/applied": "{}"}}});
+    lab.refuse_updates("caught", "*", "*", rule, (holders[0], &probe));
+    let jobs = || lab.list("job").len();
+    // The third time, the old release takes over a record that has the new fields.
+    for (restarts, successor) in [(1, Build::New), (2, Build::New), (3, Build::Old)] {
+        catch(Some(&lab.namespace));
+        lab.set("secret/db", &(restarts + 1).to_string());
+        wait_until("the restarts to begin", || lab.history(&web).len() == 2 + 2 * restarts && jobs() == restarts);
+        restamp.process.kill();
+        assert!(lab.mark(&web, "replacing").is_some() && lab.mark(holders[1], "replacing").is_some());
+        catch(None);
+
+        restamp = successor.spawn(&lab, &["--storm-brake=false"]);
+        lab.await_no_mark(&web, "replacing");
+        lab.await_no_mark(holders[1], "replacing");
+        lab.expect(&web, 0);
+        assert_eq!((lab.history(&web).len(), jobs()), (2 + 2 * restarts, restarts), "after restart {restarts}");
+    }
+    assert!(!lab.events(holders[1]).iter().any(|event| event.contains("MayBeStale")));
+}
+
+fn an_old_and_a_new_replica_side_by_side_restart_nothing() {
+    let lab = private();
+    lab.set("secret/db", "1");
+    lab.set("secret/held", "0");
+    let adopted = follows(deployment("adopted"), "secret/db");
+    lab.deploy(&adopted);
+    let others = [
+        follows(stateful_set("db"), "secret/db"),
+        follows(deployment("manual"), "secret/held").set("trigger", "manual"),
+    ];
+    let old = Build::Old.start(&lab);
+    others.iter().for_each(|manifest| drop(lab.deploy(manifest)));
+    lab.barrier();
+    drop(old);
+
+    let all = ["deployment/adopted", "statefulset/db", "deployment/manual"];
+    let turns = [(Build::Old, Build::New), (Build::New, Build::Old), (Build::Old, Build::New)];
+    let mut before = visible(&lab, &all);
+    for (turn, (leader, webhook)) in (0..).zip(turns) {
+        side_by_side(&lab, leader, webhook, || {
+            others.iter().chain([&adopted]).for_each(|manifest| drop(lab.replace(manifest)));
+            lab.barrier();
+            assert_eq!(visible(&lab, &all), before, "{leader:?} leads");
+
+            // What the last leader held, this one lets through. Then it holds the next change.
+            if turn > 0 {
+                webhook.command(&lab, &["approve", all[2]]);
+            }
+            lab.set("secret/db", &(turn + 2).to_string());
+            lab.expect_all(&[(all[0], turn + 1), (all[1], turn + 1), (all[2], turn)]);
+            lab.set("secret/held", &(turn + 1).to_string());
+            lab.await_mark(all[2], "pending", "awaiting-approval");
+            before = visible(&lab, &all);
+        });
+    }
+    let restarts = lab.events(all[1]).iter().filter(|event| event.contains("Restarted")).count();
+    assert_eq!(restarts, turns.len());
+}
+
+/// The old release rewrites `pending` and leaves the record, which then still tells of the earlier hold.
+fn a_hold_that_an_old_leader_changes_binds_a_new_webhook() {
+    let lab = private();
+    let freeze = |value| lab.annotate(&format!("namespace/{}", lab.namespace), "freeze", value);
+    lab.set("secret/db", "1");
+    let new = Build::New.start(&lab);
+    let web = lab.deploy(&follows(deployment("web"), "secret/db").set("trigger", "sync"));
+    lab.set("secret/db", "2");
+    lab.await_mark(&web, "pending", "awaiting-sync");
+    drop(new);
+
+    freeze(Some("true"));
+    side_by_side(&lab, Build::Old, Build::New, || {
+        lab.await_mark(&web, "pending", "| freeze: ");
+        assert!(text(&lab.get(&web)["metadata"]["annotations"]["restamp.dev/applied"]).contains("awaiting-sync"));
+        sync(&lab, &web);
+        lab.expect_only(&web, 0);
+
+        freeze(None);
+        lab.await_mark(&web, "pending", "awaiting-sync");
+        sync(&lab, &web);
+        lab.expect(&web, 1);
+    });
+}
