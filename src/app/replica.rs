@@ -32,7 +32,7 @@ impl Replica {
     /// Leads whenever it has the Lease or, with none, always.
     pub async fn contend(&self, mut election: Option<&mut Election>, controller: &Controller) {
         // A replica that cannot see the cluster must not keep the Lease from one that can.
-        self.cluster.everything().wait_until(Synced::is_usable).await;
+        self.cluster.all_watches().wait_until(Synced::is_usable).await;
         loop {
             match &mut election {
                 Some(election) => election.lead(Box::pin(self.lead(controller))).await,
@@ -63,7 +63,7 @@ impl endpoints::Observed for Replica {
     fn readiness(&self) -> Result<(), &'static str> {
         if self.stopping.is_cancelled() {
             Err("stopping")
-        } else if !self.cluster.everything().is_usable() {
+        } else if !self.cluster.all_watches().is_usable() {
             Err("listing workloads and sources")
         } else if self.key.get().is_none() {
             Err("waiting for the leader to make the key")

@@ -135,7 +135,8 @@ fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
     Ok(listener)
 }
 
-/// The pod's name, for people, and something random, for a container that is restarted in it.
+/// The Lease holder's name: the pod's, for people, and a random suffix. A restarted container must not
+/// take itself for the holder.
 fn identity() -> anyhow::Result<String> {
     let host =
         std::env::var("POD_NAME").or_else(|_| std::env::var("HOSTNAME")).unwrap_or_else(|_| "restamp".to_owned());

@@ -18,7 +18,7 @@ use crate::{
     model::{
         annotation::{AUTO, ENABLED, SOURCES},
         decide::{Decision, Reading, Verdict, Wanted},
-        group::Group,
+        group::{Group, Restart},
         json::Lenient,
         policy::{self, Need, Policy, Scope},
         report::{State, change},
@@ -161,7 +161,9 @@ fn story(group: &Group, look: &Look) -> Vec<(&'static str, String)> {
 
     let unsettled =
         look.decision.as_ref().filter(|decision| matches!(decision.verdict(), Verdict::Stale | Verdict::Blocked));
-    let next = if let Some(pending) = group.holder.marks.held() {
+    let next = if let Some(Restart::Starting(_)) = Restart::of(group, Timestamp::now()) {
+        "restamp has begun the restart and finishes it; if it does not, see its Events".to_owned()
+    } else if let Some(pending) = group.holder.marks.held() {
         lines.push(("Change", format!("{} (hash {})", pending.change, pending.hash)));
         lines.push(("Held", format!("{}: {} (since {})", pending.hold, pending.reason, pending.since)));
         match (state, pending.next_attempt) {

@@ -124,7 +124,7 @@ impl Finder {
         // The kinds that count only as targets come after Rollouts, and are listed only if one refers to them.
         for &kind in &self.kinds {
             if kind.role != Role::Target
-                || all.iter().filter_map(|workload| workload.workload.target()).any(|target| target.kind == kind)
+                || all.iter().filter_map(|member| member.workload.target()).any(|target| target.kind == kind)
             {
                 let keep = |workload: Arc<Member>, object: &Value| {
                     each(&workload, object);

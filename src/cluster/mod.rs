@@ -33,8 +33,8 @@ pub struct Cluster {
     pub sources: Arc<Sources>,
     pub namespaces: Arc<Namespaces>,
     watcher: Watcher,
-    /// The watches that an admission needs before it may stamp.
-    catalog: Synced,
+    /// With the watch on Namespaces, these are what an admission needs before it may stamp.
+    source_watches: Synced,
     kinds: Mutex<HashMap<&'static Kind, Synced>>,
 }
 
@@ -45,32 +45,34 @@ impl Cluster {
         let sources = Arc::new(Sources::new(api.clone(), scope.clone(), enqueue.clone()));
         let namespaces = Arc::new(Namespaces::new(api.clone(), scope.clone(), system_namespace, workloads.clone()));
 
-        let mut catalog = Vec::new();
+        let mut source_watches = Vec::new();
         for &kind in &scope.source_kinds {
             let sources = sources.clone();
             let sink = move |change: Change| sources.index().apply(kind, change);
             let watch =
                 Watch { optional: kind == SourceKind::ProviderClass, ..Watch::metadata(Resource::source(kind)) };
-            catalog.push(watcher.start_in(&scope, &watch, sink));
+            source_watches.push(watcher.start_in(&scope, &watch, sink));
         }
         if scope.source_kinds.contains(&SourceKind::ProviderClass) {
             let (sources, watch) =
                 (sources.clone(), Watch { optional: true, ..Watch::metadata(Resource::CSI_POD_STATUSES) });
-            catalog.push(
+            source_watches.push(
                 watcher
                     .start_in(&scope, &watch, move |change: Change| sources.index().reports_changed(change.namespace)),
             );
         }
         if scope.is_cluster_wide() {
             let namespaces = namespaces.clone();
-            catalog.push(watcher.start(Watch::metadata(Resource::NAMESPACES), move |change| namespaces.apply(change)));
+            source_watches
+                .push(watcher.start(Watch::metadata(Resource::NAMESPACES), move |change| namespaces.apply(change)));
         }
-        let catalog: Synced = catalog.into_iter().collect();
-        catalog.on_catching_up({
+        let source_watches: Synced = source_watches.into_iter().collect();
+        source_watches.on_catching_up({
             let sources = sources.clone();
             move || sources.index().forget_unlisted()
         });
-        let cluster = Self { api, scope, workloads, sources, namespaces, watcher, catalog, kinds: Mutex::default() };
+        let cluster =
+            Self { api, scope, workloads, sources, namespaces, watcher, source_watches, kinds: Mutex::default() };
         cluster.workload_watches();
         cluster
     }
@@ -80,20 +82,21 @@ impl Cluster {
         Member::of(id.kind, &id.namespace, object, &self.scope.dialect).map(Arc::new)
     }
 
-    pub fn catalog(&self) -> &Synced {
-        &self.catalog
+    pub fn source_watches(&self) -> &Synced {
+        &self.source_watches
     }
 
-    /// Everything that the controller needs before it may write.
-    pub fn everything(&self) -> Synced {
-        [self.workload_watches(), self.catalog.clone()].into_iter().collect()
+    /// The watches that the controller needs before it may write.
+    pub fn all_watches(&self) -> Synced {
+        [self.workload_watches(), self.source_watches.clone()].into_iter().collect()
     }
 
     /// ReplicaSets are many, so a kind that counts only as a target is watched from its first use.
     pub fn watch_kind(&self, kind: &'static Kind) -> Synced {
         let start = || {
             let (workloads, dialect) = (self.workloads.clone(), self.scope.dialect);
-            // Without its Rollouts a target would look unfollowed, and lose its record.
+            // Rollouts must be listed before anything is written. Without them, the target of a
+            // `workloadRef` would look unfollowed and lose its record.
             let watch = Watch {
                 optional: kind.custom,
                 dispensable: *kind != ROLLOUT && kind.role != Role::Target,

@@ -21,7 +21,7 @@ use crate::{
         schedule::{Obstacles, RolloutCap},
         source::HashingKey,
         time::after,
-        visit::{Context, Fact, Lookup, Memory, Next, Step, Target, View, Visit, WebhookMode},
+        visit::{Context, Fact, Lookup, Memory, Next, Step, TargetLookup, View, Visit, WebhookMode},
         workload::WorkloadId,
     },
     observe::metrics::Metrics,
@@ -50,7 +50,7 @@ impl Reconciler {
         memory: &mut Memory,
         cap: &Mutex<RolloutCap>,
     ) -> Result<Option<Timestamp>> {
-        if !self.cluster.everything().within(&id.namespace).is_done() {
+        if !self.cluster.all_watches().within(&id.namespace).is_done() {
             return Ok(Some(after(Timestamp::now(), LIST_POLL)));
         }
         let (key, watches_namespaces) = (self.key.wait().await, self.cluster.scope.is_cluster_wide());
@@ -117,13 +117,13 @@ impl Reconciler {
         Ok(Obstacles { frozen, absent, aborts_are_config_only, has_running_job })
     }
 
-    async fn target(&self, id: &WorkloadId) -> Result<Target> {
+    async fn target(&self, id: &WorkloadId) -> Result<TargetLookup> {
         if !self.cluster.scope.kinds.contains(&id.kind) {
-            return Ok(Target::OutOfScope);
+            return Ok(TargetLookup::OutOfScope);
         }
         let watch = self.cluster.watch_kind(id.kind).within(&id.namespace);
         match tokio::time::timeout(FIRST_LIST, watch.wait()).await {
-            Ok(()) => Ok(self.executor.group(id).map_or(Target::Missing, Target::Found)),
+            Ok(()) => Ok(self.executor.group(id).map_or(TargetLookup::Missing, TargetLookup::Found)),
             Err(_) => Err(Error::new("list", Resource::workload(id.kind), "no answer yet; see restamp's log")),
         }
     }

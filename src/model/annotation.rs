@@ -11,6 +11,7 @@ pub const SETTLE: &str = "restamp.dev/settle";
 
 pub const STAMP: &str = "restamp.dev/config-hash";
 pub const RECORD: &str = "restamp.dev/applied";
+/// The trigger field: a new value from restamp asks the webhook to stamp.
 pub const REQUESTED: &str = "restamp.dev/requested";
 pub const PENDING: &str = "restamp.dev/pending";
 pub const WORKLOAD_REF: &str = "restamp.dev/workload-ref";

@@ -18,7 +18,7 @@ use tokio::{
 };
 
 const CONNECTIONS: usize = 512;
-/// No burst makes a review wait this long for memory, unless the reads behind it are slow.
+/// A review waits this long for memory only when others hold it during slow reads, and not in a burst.
 const SHORTAGE: Duration = Duration::from_millis(500);
 
 /// Closes a new connection while too many are open.
@@ -65,7 +65,7 @@ impl Budget {
         Self::new(128 << 10, 16 << 20, 16 << 20)
     }
 
-    /// For what the bodies turn into.
+    /// For the objects that are parsed from them.
     pub fn for_objects() -> Self {
         Self::new(2 << 20, 24 << 20, 64 << 20)
     }

@@ -123,7 +123,7 @@ impl Registration {
         self.own.is_some() && self.live.borrow().is_none()
     }
 
-    /// The leader's duty. `bundle` gives `None` where somebody else injects the CA.
+    /// Only the leader runs it. `bundle` gives `None` where somebody else injects the CA.
     pub async fn keep(&self, bundle: impl Fn() -> Option<String>) {
         self.synced.wait().await;
         let (mut live, mut failures) = (self.live.clone(), 0);

@@ -32,7 +32,7 @@ pub struct Trust {
     pub serving: Arc<Serving>,
     mounted: Option<PathBuf>,
     authority: Option<OwnSecret<Authority>>,
-    /// `None` where there is nothing for restamp to write to it.
+    /// `None` where both the registration and its CA bundle come from elsewhere.
     registration: Option<Registration>,
     ca_lifetime: SignedDuration,
 }
@@ -55,7 +55,8 @@ impl Trust {
             let authority = OwnSecret::watch(watcher, namespace);
             let (shared, lifetime) = (authority.clone(), *ca_lifetime);
             tokio::spawn(async move {
-                // During an upgrade from another mode the leader has no use for a CA, and stays until we are ready.
+                // Any replica makes the first CA. During a switch from mounted certificates the old leader
+                // will not, and its pod stays until this one is ready.
                 shared.seed(|| Authority::generate(lifetime, Timestamp::now())).await;
                 authority::supply(&shared, &names, &supplied).await
             });
@@ -64,7 +65,7 @@ impl Trust {
         Ok(Self { serving, mounted: mounted.clone(), authority, registration, ca_lifetime: *ca_lifetime })
     }
 
-    /// The leader's duty.
+    /// Rotates the CA and keeps the registration true. Only the leader runs it.
     pub async fn keep(&self) {
         let Some(registration) = &self.registration else { return };
         let Some(authority) = &self.authority else { return registration.keep(|| self.bundle()).await };

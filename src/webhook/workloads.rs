@@ -40,7 +40,7 @@ impl Webhook {
                 Outcome::Unreadable,
             );
         };
-        let is_out = self.cluster.catalog().is_done() && !self.cluster.namespaces.in_scope(&request.namespace);
+        let is_out = self.cluster.source_watches().is_done() && !self.cluster.namespaces.in_scope(&request.namespace);
         if is_out || !scope.names(&request.namespace) || !request.is_write() {
             return (Reply::default(), Outcome::Untouched);
         }
@@ -93,9 +93,9 @@ impl Webhook {
         admission: &mut Admission<'_>,
     ) -> anyhow::Result<Option<(Group, Policy, Vec<Fetched>, HashingKey)>> {
         let (sources, namespace) = (&self.cluster.sources, admission.id().namespace.clone());
-        let catalog = self.cluster.catalog().within(&namespace);
-        catalog.wait_until(|catalog| catalog.is_done() || catalog.is_refused()).await;
-        ensure!(catalog.is_done(), "restamp may not list this namespace's sources; grant that in RBAC");
+        let source_watches = self.cluster.source_watches().within(&namespace);
+        source_watches.wait_until(|source_watches| source_watches.is_done() || source_watches.is_refused()).await;
+        ensure!(source_watches.is_done(), "restamp may not list this namespace's sources; grant that in RBAC");
         if !self.cluster.namespaces.in_scope(&namespace) {
             return Ok(None);
         }
@@ -105,7 +105,7 @@ impl Webhook {
 
         let mut wanted = sources.index().wanted(&group, &policy);
         // The cache is no help while a watch is known to be behind.
-        let cached = sources.index().cached(&namespace, &wanted).filter(|_| self.cluster.catalog().is_current());
+        let cached = sources.index().cached(&namespace, &wanted).filter(|_| self.cluster.source_watches().is_current());
         let mut fetched = cached.map(|cached| admission.reusable(&group, &policy, cached, &key)).unwrap_or_default();
         wanted.sources.retain(|source| !fetched.iter().any(|(reused, _)| reused == source));
         fetched.extend(sources.read(&namespace, &wanted, Freshness::Live).await?);

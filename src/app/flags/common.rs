@@ -23,7 +23,7 @@ pub struct KindFlags {
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     cross_namespace_sources: Option<bool>,
 
-    // Each of Reloader's replaces its key. The page on migrating lists them.
+    // Reloader's flags that rename its annotations. The page on migrating lists them.
     #[arg(long, global = true, hide = true, value_parser = key)]
     auto_annotation: Option<&'static str>,
     #[arg(long, global = true, hide = true, value_parser = key)]
@@ -93,7 +93,7 @@ pub struct SystemNamespace {
     pub name: String,
 }
 
-/// Reloader's deployments name it in this variable.
+/// Reloader's manifests pass the pod's namespace in this variable.
 fn default_system_namespace() -> &'static str {
     std::env::var("POD_NAMESPACE").ok().filter(|name| !name.is_empty()).map_or("restamp-system", |name| name.leak())
 }

@@ -38,7 +38,7 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-/// For these flags Reloader takes a string, and only this one.
+/// Reloader reads these flags as strings, and only `true` switches one on.
 fn is_true(flag: Option<&String>) -> bool {
     flag.is_some_and(|value| value == "true")
 }

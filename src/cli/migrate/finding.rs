@@ -44,12 +44,12 @@ pub struct Finding {
 
 impl Finding {
     /// `None` for a workload that has nothing to do with either tool.
-    pub fn of(workload: &Member, object: &Value, dialect: &Dialect) -> Option<Self> {
-        let (keys, template) = (&dialect.reloader, object.at(workload.id().kind.template));
+    pub fn of(member: &Member, object: &Value, dialect: &Dialect) -> Option<Self> {
+        let (keys, template) = (&dialect.reloader, object.at(member.id().kind.template));
         let has = |key: &str| object.annotation(key).or_else(|| template.annotation(key)).is_some();
         let finalizers = object.items("metadata.finalizers");
         let owns_sources = finalizers.iter().any(|finalizer| finalizer == WAVE_FINALIZER);
-        let uses_reloader = keys.all().into_iter().any(has) || (dialect.auto_all && workload.opts_in());
+        let uses_reloader = keys.all().into_iter().any(has) || (dialect.auto_all && member.opts_in());
         let uses_wave = object.annotation(WAVE_OPT_IN) == Some("true") || has(WAVE_PARKED) || owns_sources;
         let tools: Vec<_> = [(uses_reloader, Tool::Reloader), (uses_wave, Tool::Wave)]
             .into_iter()
@@ -89,10 +89,10 @@ impl Finding {
             let others = finalizers.iter().filter(|finalizer| *finalizer != WAVE_FINALIZER).cloned().collect();
             mend(Some("Wave's old finalizer would block its deletion"), "metadata|finalizers", others);
         }
-        let differences = differences(workload, object, &tools, dialect);
+        let differences = differences(member, object, &tools, dialect);
         Some(Self {
-            namespace: workload.id().namespace.to_string(),
-            workload: workload.id().to_string(),
+            namespace: member.id().namespace.to_string(),
+            workload: member.id().to_string(),
             tools,
             differences,
             stuck,
@@ -102,10 +102,10 @@ impl Finding {
     }
 }
 
-fn differences(workload: &Member, object: &Value, tools: &[Tool], dialect: &Dialect) -> Vec<String> {
-    let (id, template) = (workload.id(), object.at(workload.id().kind.template));
+fn differences(member: &Member, object: &Value, tools: &[Tool], dialect: &Dialect) -> Vec<String> {
+    let (id, template) = (member.id(), object.at(member.id().kind.template));
     let used = |wanted: fn(&Usage) -> bool| {
-        let usages = workload
+        let usages = member
             .workload
             .usages()
             .into_iter()
@@ -117,15 +117,15 @@ fn differences(workload: &Member, object: &Value, tools: &[Tool], dialect: &Dial
     let init_reads =
         template.items("spec.initContainers").iter().any(|c| c.at("env").is_array() || c.at("envFrom").is_array());
     let fixed = [
-        (!workload.opts_in(), "its annotations follow nothing"),
-        (reloader && workload.workload.target().is_some(), "its workloadRef is followed, which Reloader does not do"),
+        (!member.opts_in(), "its annotations follow nothing"),
+        (reloader && member.workload.target().is_some(), "its workloadRef is followed, which Reloader does not do"),
         (
             object.annotation(dialect.reloader.pause_period).is_some(),
             "pause-period gathers changes, and never sets spec.paused",
         ),
         (*id.kind == CRON_JOB, "a Job is started only while it is not suspended and its concurrency policy allows"),
         (*id.kind == JOB, "it is rerun as a new Job, and is not deleted"),
-        (workload.status().paused && *id.kind != CRON_JOB, "changes are held while it is paused"),
+        (member.status().paused && *id.kind != CRON_JOB, "changes are held while it is paused"),
         (wave && init_reads, "what its init containers read is followed too"),
     ];
     let by_key = used(|usage| matches!(usage.keys, KeySet::Only(_)))
@@ -134,5 +134,5 @@ fn differences(workload: &Member, object: &Value, tools: &[Tool], dialect: &Dial
         .filter(|_| reloader)
         .map(|s| format!("it restarts when {s} comes or goes"));
     let fixed = fixed.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_owned());
-    fixed.chain(by_key).chain(optional).chain(workload.problems().map(|problem| problem.message)).collect()
+    fixed.chain(by_key).chain(optional).chain(member.problems().map(|problem| problem.message)).collect()
 }

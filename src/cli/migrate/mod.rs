@@ -48,17 +48,17 @@ pub fn convert(file: &FilePath, arguments: &Arguments) -> anyhow::Result<()> {
 pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     let (namespace, mut forbidden, mut found) =
         (arguments.namespaces.resolve(&finder.api), Forbidden::default(), Vec::new());
-    let note = |workload: &Member, object: &Value| {
-        found.extend(Finding::of(workload, object, &finder.dialect).map(|finding| (workload.clone(), finding)));
+    let note = |member: &Member, object: &Value| {
+        found.extend(Finding::of(member, object, &finder.dialect).map(|finding| (member.clone(), finding)));
     };
     finder.groups(namespace, &mut forbidden, note).await?;
     forbidden.report();
     found.sort_by(|(a, _), (b, _)| a.id().cmp(b.id()));
 
     let mut failures = Vec::new();
-    for (workload, finding) in &found {
+    for (member, finding) in &found {
         let released = if arguments.apply && !finding.stuck.is_empty() {
-            release(&finder.api, workload, finding).await
+            release(&finder.api, member, finding).await
         } else {
             Ok(())
         };
@@ -97,24 +97,24 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
 }
 
 /// Their markers stay: removing one is a rollout.
-async fn release(api: &Api, workload: &Member, finding: &Finding) -> anyhow::Result<()> {
+async fn release(api: &Api, member: &Member, finding: &Finding) -> anyhow::Result<()> {
     // Without this, deleting the workload would delete its sources with it.
     for resource in [Resource::CONFIG_MAPS, Resource::SECRETS].into_iter().filter(|_| finding.owns_sources) {
-        let (namespace, mut tied) = (&*workload.id().namespace, BTreeSet::new());
+        let (namespace, mut tied) = (&*member.id().namespace, BTreeSet::new());
         let note = |source: &Value| {
             let index = source
                 .items("metadata.ownerReferences")
                 .iter()
-                .position(|owner| owner.text("uid") == Some(&workload.workload.uid));
+                .position(|owner| owner.text("uid") == Some(&member.workload.uid));
             tied.extend(source.text("metadata.name").map(str::to_owned).zip(index));
         };
         api.list(resource.within(Some(namespace)), Query::METADATA, note).await?;
         for (name, index) in tied {
             let owner = format!("/metadata/ownerReferences/{index}");
-            let removal = json!([{"op": "test", "path": format!("{owner}/uid"), "value": workload.workload.uid}, {"op": "remove", "path": owner}]);
+            let removal = json!([{"op": "test", "path": format!("{owner}/uid"), "value": member.workload.uid}, {"op": "remove", "path": owner}]);
             api.patch(resource.object(namespace, &name), serde_json::from_value(removal)?).await?;
         }
     }
-    api.merge(Path::of(workload.id()), &finding.release).await?;
+    api.merge(Path::of(member.id()), &finding.release).await?;
     Ok(())
 }

@@ -6,7 +6,8 @@ use parking_lot::Mutex;
 
 use crate::model::decide::Freshness;
 
-/// A reader then sends its own request, so that one slow answer cannot use up everybody's time.
+/// How long a reader waits for another's request before it sends its own. Otherwise one slow answer
+/// would use up everybody's time.
 const LONGEST_WAIT: Duration = Duration::from_millis(200);
 
 #[derive(Default)]

@@ -47,7 +47,7 @@ impl Error {
         self.code == Some(403) && self.cause.contains(" cannot ")
     }
 
-    /// The object has moved on or is gone. A patch's failed test has no message of its own.
+    /// The object has changed or is gone. The API server answers a patch's failed `test` with a generic 422.
     pub fn is_outdated(&self) -> bool {
         matches!(self.code, Some(404 | 409))
             || (self.code == Some(422) && self.cause.starts_with("the server rejected our request"))

@@ -82,12 +82,12 @@ impl<T: Content> OwnSecret<T> {
         }
     }
 
-    /// Makes the Secret if there has never been one. Of replicas that race to, the API server picks the winner.
+    /// Makes the Secret if there has never been one. If several replicas try, the first create wins.
     pub async fn seed(&self, generate: impl Fn() -> anyhow::Result<T>) {
         self.keep_until(|| self.content.borrow().is_some(), generate, |_| Ok(None)).await;
     }
 
-    /// The leader's duty. `renew` returns the content that is to replace the present one, if any.
+    /// Restores and renews the Secret. Only the leader runs it. `renew` returns the content that is to replace the present one, if any.
     pub async fn keep(
         &self,
         generate: impl Fn() -> anyhow::Result<T>,
@@ -154,7 +154,7 @@ impl<T: Content> OwnSecret<T> {
         };
         match result {
             Ok(_) => info!("{did} Secret {}", T::SECRET),
-            // Somebody was faster, and the watch is about to say with what.
+            // Another replica wrote first. The watch will bring what it wrote.
             Err(error) if error.code() == Some(409) => {}
             Err(error) => {
                 self.watcher.metrics.failure(error.is_forbidden());

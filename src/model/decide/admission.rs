@@ -170,14 +170,16 @@ impl<'a> Admission<'a> {
             marks =
                 Marks { stamp: marks.stamp.filter(|_| stamp_fits), restart_at: marks.restart_at, ..Marks::default() };
         }
-        let old = self.write.old.map(|old| Marks::of(kind, old)).unwrap_or_default();
-        let overruled = |mark: fn(&Marks) -> &Option<String>| {
-            mark(&self.sent).is_some() && mark(&self.sent) != mark(&old) && mark(&self.sent) != mark(&marks)
-        };
-        if self.write.old.is_some() && overruled(|marks| &marks.stamp) {
-            self.warnings.push(format!("{STAMP} is restamp's to set; to go back to old config, revert the source"));
-        } else if self.write.old.is_some() && overruled(|marks| &marks.record) {
-            self.warnings.push(format!("{RECORD} is restamp's to set; leave it out of manifests"));
+        if let Some(old) = self.write.old.map(|old| Marks::of(kind, old)) {
+            let is_overruled = |mark: fn(&Marks) -> Option<String>| {
+                mark(&self.sent)
+                    .is_some_and(|sent| [&old, &marks].iter().all(|other| mark(other).as_ref() != Some(&sent)))
+            };
+            if is_overruled(|marks| marks.stamp.clone()) {
+                self.warnings.push(format!("{STAMP} is restamp's to set; to go back to old config, revert the source"));
+            } else if is_overruled(Marks::record_without_hold) {
+                self.warnings.push(format!("{RECORD} is restamp's to set; leave it out of manifests"));
+            }
         }
         Reply { patch: patch::between(&self.sent, &marks, kind, self.member.layout), warnings: self.warnings }
     }

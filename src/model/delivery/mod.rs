@@ -4,8 +4,12 @@
 //! so each method says how the next leader finishes the restart without repeating it.
 
 mod effect;
+mod opening;
 pub mod rerun;
 pub mod restart_at;
 pub mod rollout;
 
-pub use self::effect::{Effect, Via};
+pub use self::{
+    effect::{Effect, Via},
+    opening::Opening,
+};

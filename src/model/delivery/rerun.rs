@@ -8,11 +8,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::effect::Effect;
+use super::{effect::Effect, opening::Opening};
 use crate::model::{
     annotation::{ENABLED, MANAGER, RERUN_OF},
     decide::Decision,
-    group::Member,
     json::Lenient,
     policy::Method,
     record::{Marks, Receipt},
@@ -24,8 +23,8 @@ use crate::model::{
 };
 
 /// With `may_have_run`, only the record moves.
-pub fn effects(holder: &Arc<Member>, decision: &Decision, may_have_run: bool, now: Timestamp) -> Vec<Effect> {
-    let receipt = Receipt::new(&holder.marks, decision.hash);
+pub fn effects(opening: Opening, decision: &Decision, may_have_run: bool, now: Timestamp) -> Vec<Effect> {
+    let Opening { receipt, effect, holder, .. } = opening;
     let begun = Arc::new(holder.with_marks(Marks { replacing: Some(receipt.to_string()), ..holder.marks.clone() }));
     // With no receipt, the next try goes through every hold again.
     let not_begun = Marks { replacing: None, ..holder.marks.clone() };
@@ -33,8 +32,12 @@ pub fn effects(holder: &Arc<Member>, decision: &Decision, may_have_run: bool, no
 
     let create =
         Effect::CreateJob { job: job_id(&holder.workload, receipt), original: begun.clone(), if_refused: not_begun };
-    let effects =
-        [Effect::mark(holder, begun.marks.clone()), (!may_have_run).then_some(create), Effect::mark(&begun, done)];
+    let effects = [
+        effect,
+        Effect::mark(&holder, begun.marks.clone()),
+        (!may_have_run).then_some(create),
+        Effect::mark(&begun, done),
+    ];
     effects.into_iter().flatten().collect()
 }
 

@@ -7,24 +7,20 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::effect::Effect;
-use crate::model::{
-    decide::Decision,
-    group::Group,
-    policy::Method,
-    record::{Marks, Receipt},
-    time::next_whole_second,
-};
+use super::{effect::Effect, opening::Opening};
+use crate::model::{decide::Decision, group::Group, policy::Method, record::Marks, time::next_whole_second};
 
 pub fn effects(group: &Group, decision: &Decision, now: Timestamp) -> Vec<Effect> {
-    let receipt = Some(Receipt::new(&group.holder.marks, decision.hash).to_string());
+    let Opening { receipt, effect, mut holder, .. } = Opening::of(group, decision.hash);
+    let replacing = Some(receipt.to_string());
     // Argo Rollouts spares the pods that were created in the second of `restartAt`.
     let restart_at = Some(next_whole_second(now).to_string());
 
-    let (mut effects, mut holder) = (Vec::new(), group.holder.clone());
-    for rollout in group.rollouts().filter(|rollout| rollout.marks.replacing != receipt) {
-        let marks = Marks { restart_at: restart_at.clone(), replacing: receipt.clone(), ..rollout.marks.clone() };
-        if rollout.id() == group.id() {
+    let mut effects = Vec::from_iter(effect);
+    let group = Group::new(holder.clone(), group.referrers.clone());
+    for rollout in group.rollouts().filter(|rollout| rollout.marks.replacing != replacing) {
+        let marks = Marks { restart_at: restart_at.clone(), replacing: replacing.clone(), ..rollout.marks.clone() };
+        if rollout.id() == holder.id() {
             holder = Arc::new(rollout.with_marks(marks.clone()));
         }
         effects.extend(Effect::mark(rollout, marks));

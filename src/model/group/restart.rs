@@ -33,7 +33,7 @@ impl Restart {
     /// The newest restart that is not over. An earlier one may still be rolling behind it.
     pub fn of(group: &Group, now: Timestamp) -> Option<Self> {
         let marks = &group.holder.marks;
-        let receipt = group.members().find_map(|member| Receipt::open(&member.marks, marks));
+        let receipt = group.members().find_map(|member| Receipt::on(&member.marks, marks));
         receipt
             .map(Self::Starting)
             .or_else(|| marks.held().map(Self::Held))

@@ -11,6 +11,7 @@ use crate::model::{
 /// For a rule that comes from this flag, it takes the place of the annotation's name.
 pub const AUTO_ALL: &str = "--auto-reload-all";
 
+/// The sources that one object asks to follow, and those that it excludes.
 #[derive(Clone, Debug, Default)]
 pub struct Interest {
     pub(super) rules: Vec<Rule>,
@@ -49,6 +50,7 @@ pub enum Need {
     Required(BTreeSet<String>),
 }
 
+/// How one source is followed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Followed {
     pub keys: KeySet,

@@ -47,7 +47,7 @@ impl Scope {
         !self.ignored_namespaces.contains(namespace) && (self.is_cluster_wide() || self.namespaces.contains(namespace))
     }
 
-    /// A source outside the scope is as good as one that hides itself.
+    /// A source outside the scope is treated like one with `ignore: true`.
     pub fn visibility(&self, source: &Value) -> Visibility {
         if self.source_selector.matches(source) {
             annotations::visibility(&self.dialect, |key| source.annotation(key))

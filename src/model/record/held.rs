@@ -2,7 +2,7 @@
 //!
 //! `HASH | secret/db changed | window: it is outside … | since TIME | next attempt TIME`
 //!
-//! The first release stored only that line, and reads it still, so its form cannot change.
+//! The first release, 0.1.0, stored only that line, and reads it still, so its form cannot change.
 
 use std::fmt;
 
@@ -80,8 +80,8 @@ impl HeldRestart {
         parts.join(SEPARATOR)
     }
 
-    /// Reads the `pending` that the first release wrote.
-    pub(super) fn of_first_release(line: &str) -> Option<Self> {
+    /// For a `pending` that has no `held` to go with it, as the first release writes it.
+    pub(super) fn from_line(line: &str) -> Option<Self> {
         // Only the reason can quote an owner's text, so it is whatever the other parts leave.
         let (hash, rest) = line.split_once(SEPARATOR)?;
         let (change, rest) = rest.split_once(SEPARATOR)?;

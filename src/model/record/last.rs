@@ -32,7 +32,7 @@ pub struct LastRestart {
     #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
     pub method: Option<Method>,
     /// The config that it delivers.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
     pub hash: Option<ConfigHash>,
 }
 

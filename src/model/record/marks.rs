@@ -45,7 +45,7 @@ impl Marks {
         }
     }
 
-    /// What is left after opting out: removing either of these would disturb pods.
+    /// What is left after opting out: the stamp and `restartAt`, since removing either would disturb pods.
     #[must_use]
     pub fn opted_out(&self) -> Self {
         Self { stamp: self.stamp.clone(), restart_at: self.restart_at.clone(), ..Self::default() }
@@ -70,12 +70,24 @@ impl Marks {
     /// The restart that is held back, if any.
     ///
     /// The first release begins, changes and ends a hold by `pending` alone, and it may be the leader
-    /// during an upgrade or a rollback. So where the line is not the record's, it is the newer of the two.
+    /// during an upgrade or a rollback. So a line that differs from the record counts, if it can be read.
     pub fn held(&self) -> Option<HeldRestart> {
         let line = self.pending.as_deref()?;
         match self.stored().record().and_then(|record| record.held) {
             Some(held) if held.line() == line => Some(held),
-            recorded => HeldRestart::of_first_release(line).or(recorded),
+            recorded => HeldRestart::from_line(line).or(recorded),
+        }
+    }
+
+    /// The record's text, but for `held`. A hold says nothing about the pods, so this is what tells
+    /// whether the record has moved.
+    pub fn record_without_hold(&self) -> Option<String> {
+        match self.stored().record() {
+            Some(mut record) if record.held.is_some() => {
+                record.held = None;
+                Some(record.to_json())
+            }
+            _ => self.record.clone(),
         }
     }
 

@@ -5,7 +5,8 @@
 //! and the [`HeldRestart`] that waits behind it. A [`Receipt`] guards a restart that takes several writes.
 //!
 //! The record stays at version 1. A new field must be optional, and losing it must restart nothing:
-//! an older replica drops it when it writes.
+//! an older replica drops it when it writes. If the field can change while a restart is half done, the
+//! receipt must allow for that, as it does for `held`.
 
 mod field;
 mod held;

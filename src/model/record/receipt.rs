@@ -7,7 +7,7 @@ use crate::model::source::{Checksum, ConfigHash};
 
 /// Says that the restart from one record to a hash has begun. It is written in the same patch as a
 /// Rollout's `spec.restartAt`, or just before a Job is created. It cannot be part of the record,
-/// which may be on another object. Once the record has moved, it no longer counts.
+/// which may be on another object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Receipt {
     /// Of the record's exact text.
@@ -20,9 +20,13 @@ impl Receipt {
         Self { record: holder.record_checksum(), hash }
     }
 
-    /// The receipt on `member`, unless the holder's record has moved since.
-    pub fn open(member: &Marks, holder: &Marks) -> Option<Self> {
-        member.replacing.as_ref()?.parse().ok().filter(|receipt: &Self| receipt.record == holder.record_checksum())
+    /// The receipt on `member`, unless the holder's record has moved since. A hold does not count as
+    /// a move: a visit that has yet to see the receipt may write one.
+    pub fn on(member: &Marks, holder: &Marks) -> Option<Self> {
+        let receipt: Self = member.replacing.as_ref()?.parse().ok()?;
+        let is_valid = receipt.record == holder.record_checksum()
+            || holder.record_without_hold().is_some_and(|record| receipt.record == Checksum::of(&record));
+        is_valid.then_some(receipt)
     }
 }
 

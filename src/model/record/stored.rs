@@ -25,7 +25,7 @@ pub struct Record {
     pub departed: BTreeMap<SourceRef, Entry>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub alias: Option<Alias>,
-    /// A restart is due that the digests cannot show.
+    /// A restart is due although the digests agree, as when the key was lost during a hold.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub owed: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -19,9 +19,9 @@ use crate::model::{
 const STUCK: usize = 3;
 
 #[derive(Debug)]
-struct Rollout {
+struct Slot {
     cause: Vec<SourceRef>,
-    /// From then on it is stuck, and has given up its slot.
+    /// From then on the rollout is stuck, and no longer counts towards the limit.
     deadline: Timestamp,
 }
 
@@ -35,7 +35,7 @@ struct Waiter {
 #[derive(Debug, Default)]
 pub struct RolloutCap {
     limit: Option<NonZeroUsize>,
-    rollouts: HashMap<WorkloadId, Rollout>,
+    slots: HashMap<WorkloadId, Slot>,
     waiters: HashMap<WorkloadId, Waiter>,
 }
 
@@ -55,8 +55,8 @@ impl RolloutCap {
     /// What keeps `id` from restarting for the `changed` sources.
     pub fn hold(&self, id: &WorkloadId, changed: &[SourceRef], now: Timestamp) -> Option<Hold> {
         let limit = self.limit?.get();
-        let own = self.rollouts.get(id);
-        if own.is_some_and(|rollout| now < rollout.deadline) {
+        let own = self.slots.get(id);
+        if own.is_some_and(|slot| now < slot.deadline) {
             return None;
         }
         // The stuck ones themselves must be free to take the mended source.
@@ -68,26 +68,26 @@ impl RolloutCap {
     pub fn take(&mut self, group: &Group, cause: &[SourceRef], since: Timestamp) {
         if self.limit.is_some() {
             let deadline = group.members().map(|member| after(since, member.status().deadline)).max().unwrap_or(since);
-            self.rollouts.insert(group.id().clone(), Rollout { cause: cause.to_vec(), deadline });
+            self.slots.insert(group.id().clone(), Slot { cause: cause.to_vec(), deadline });
         }
     }
 
     /// Frees the group's slot if its rollout has ended.
     pub fn observe(&mut self, group: &Group, now: Timestamp) {
-        match (group.progress(), self.rollouts.get_mut(group.id())) {
+        match (group.progress(), self.slots.get_mut(group.id())) {
             (Progress::Complete | Progress::AwaitingDeletion, _) => self.release(group.id()),
-            (Progress::Failed, Some(rollout)) => rollout.deadline = rollout.deadline.min(now),
+            (Progress::Failed, Some(slot)) => slot.deadline = slot.deadline.min(now),
             _ => {}
         }
     }
 
     /// When the slot that `id` has runs out.
     pub fn slot_expiry(&self, id: &WorkloadId, now: Timestamp) -> Option<Timestamp> {
-        self.rollouts.get(id).map(|rollout| rollout.deadline).filter(|deadline| now < *deadline)
+        self.slots.get(id).map(|slot| slot.deadline).filter(|deadline| now < *deadline)
     }
 
     pub fn release(&mut self, id: &WorkloadId) {
-        self.rollouts.remove(id);
+        self.slots.remove(id);
     }
 
     pub fn wait(&mut self, id: &WorkloadId, changed: &[SourceRef], hold: Hold, since: Timestamp) {
@@ -109,13 +109,12 @@ impl RolloutCap {
     }
 
     fn free(&self, now: Timestamp) -> usize {
-        let taken = self.rollouts.values().filter(|rollout| now < rollout.deadline).count();
+        let taken = self.slots.values().filter(|slot| now < slot.deadline).count();
         self.limit.map_or(0, NonZeroUsize::get).saturating_sub(taken)
     }
 
     fn stuck_on(&self, near: &WorkloadId, source: &SourceRef, now: Timestamp) -> usize {
-        let stuck =
-            self.rollouts.iter().filter(|(id, rollout)| id.namespace == near.namespace && rollout.deadline <= now);
-        stuck.filter(|(_, rollout)| rollout.cause.contains(source)).count()
+        let stuck = self.slots.iter().filter(|(id, slot)| id.namespace == near.namespace && slot.deadline <= now);
+        stuck.filter(|(_, slot)| slot.cause.contains(source)).count()
     }
 }

@@ -5,13 +5,13 @@
 //! Its answer is a [`Timing`].
 
 mod cap;
-mod gate;
 mod hold;
 mod settle;
+mod timing;
 
 pub use self::{
     cap::RolloutCap,
-    gate::{Obstacles, Schedule, Timing},
     hold::Hold,
     settle::Settling,
+    timing::{Obstacles, Schedule, Timing},
 };

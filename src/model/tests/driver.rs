@@ -11,7 +11,7 @@ use crate::model::{
     group::{Group, Member},
     record::Marks,
     schedule::Obstacles,
-    visit::{Context, Fact, Lookup, Next, Step, Target, View, Visit},
+    visit::{Context, Fact, Lookup, Next, Step, TargetLookup, View, Visit},
     workload::WorkloadId,
 };
 
@@ -92,7 +92,7 @@ impl World {
                 Fact::Obstacles(Obstacles { frozen: self.is_frozen.then(|| NAMESPACE.into()), ..Obstacles::default() })
             }
             Lookup::NewestRevision(_) => Fact::NewestRevision(None),
-            Lookup::Target(id) => Fact::Target(self.group_of(&id).map_or(Target::Missing, Target::Found)),
+            Lookup::Target(id) => Fact::Target(self.group_of(&id).map_or(TargetLookup::Missing, TargetLookup::Found)),
             Lookup::Job(id) => Fact::JobExists(self.jobs.contains(&id)),
         }
     }

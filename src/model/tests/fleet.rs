@@ -14,7 +14,7 @@ use super::{
     driver::{Fault, Trace},
     pods::{self, Config, Owner, REPLICAS},
     seeded,
-    world::{Leader, NAMESPACE, World, manifest},
+    world::{Data, Leader, NAMESPACE, World, manifest},
 };
 use crate::model::{
     decide::Writer,
@@ -22,6 +22,7 @@ use crate::model::{
     group::Restart,
     report::{Notice, Report, State},
     schedule::RolloutCap,
+    source::SourceRef,
     workload::{
         Progress, WorkloadId,
         kind::{CRON_JOB, DEPLOYMENT, ROLLOUT},
@@ -53,6 +54,8 @@ struct Spec {
 enum Op {
     /// Sets an app's own source or, with `None`, the one that all share.
     Put(Option<usize>, u8),
+    /// Takes the last change to a source back.
+    Revert,
     Visit(usize),
     /// A visit with a fault after so many effects. With `true`, the leader dies of it.
     FaultyVisit(usize, (usize, Fault), bool),
@@ -99,6 +102,7 @@ fn op() -> impl Strategy<Value = Op> {
     let fault = (0..3_usize, select(vec![Fault::Refused, Fault::AnswerLost]));
     prop_oneof![
         7 => (prop::option::of(app()), 0..3_u8).prop_map(|(app, value)| Op::Put(app, value)),
+        3 => Just(Op::Revert),
         10 => app().prop_map(Op::Visit),
         7 => (app(), fault, any::<bool>()).prop_map(|(app, fault, dies)| Op::FaultyVisit(app, fault, dies)),
         2 => app().prop_map(Op::UnaidedVisit),
@@ -111,6 +115,21 @@ fn op() -> impl Strategy<Value = Op> {
         2 => seldom().prop_map(Op::Lag),
         3 => select(vec![Op::Failover, Op::CleanUpJobs, Op::Pass(40), Op::Pass(700)]),
     ]
+}
+
+/// Mostly one op. Left to chance, a fault would seldom hit a restart, and more seldom have a change follow it.
+fn ops() -> impl Strategy<Value = Vec<Op>> {
+    let cut_short = (0..APPS, 0..3_u8, 1..3_usize, any::<bool>(), prop_oneof![Just(Op::Revert), op()]).prop_map(
+        |(app, value, effects, dies, next)| {
+            vec![
+                Op::Put(Some(app), value),
+                Op::FaultyVisit(app, (effects, Fault::Refused), dies),
+                Op::ReplacePod(app),
+                next,
+            ]
+        },
+    );
+    prop_oneof![10 => op().prop_map(|op| vec![op]), 1 => cut_short]
 }
 
 /// One group, and what the oracle knows of it.
@@ -165,6 +184,7 @@ impl App {
 
 struct Fleet<'a> {
     world: World,
+    earlier_sources: BTreeMap<SourceRef, Data>,
     apps: Vec<App>,
     cap: Option<NonZeroUsize>,
     /// How often each situation has come up, over all histories.
@@ -173,11 +193,18 @@ struct Fleet<'a> {
 
 impl<'a> Fleet<'a> {
     fn start(specs: &[Spec], cap: usize, seen: &'a RefCell<BTreeMap<String, usize>>) -> Self {
-        let mut fleet = Self { world: World::new(&DEPLOYMENT), apps: Vec::new(), cap: NonZeroUsize::new(cap), seen };
+        let mut fleet = Self {
+            world: World::new(&DEPLOYMENT),
+            earlier_sources: BTreeMap::new(),
+            apps: Vec::new(),
+            cap: NonZeroUsize::new(cap),
+            seen,
+        };
         fleet.world.put("configmap/shared", &[("value", "0")]);
         for (index, &spec) in specs.iter().enumerate() {
             fleet.deploy(index, spec);
         }
+        fleet.earlier_sources = fleet.world.sources.clone();
         fleet.fail_over();
         fleet.come_to_rest();
         fleet
@@ -232,6 +259,7 @@ impl<'a> Fleet<'a> {
         self.world.now += SignedDuration::from_secs(1);
         match op {
             Op::Put(app, value) => self.put(app, value),
+            Op::Revert => self.set_sources(self.earlier_sources.clone()),
             Op::Visit(app) => drop(self.visit(app, None)),
             Op::FaultyVisit(app, fault, dies) => {
                 if self.visit(app, Some(fault)).has_failed && dies {
@@ -270,7 +298,13 @@ impl<'a> Fleet<'a> {
 
     fn put(&mut self, app: Option<usize>, value: u8) {
         let source = app.map_or_else(|| "configmap/shared".to_owned(), |app| format!("configmap/app-{app}"));
-        self.world.put(&source, &[("value", &value.to_string())]);
+        let mut sources = self.world.sources.clone();
+        sources.insert(source.parse().unwrap(), [("value".to_owned(), value.to_string())].into());
+        self.set_sources(sources);
+    }
+
+    fn set_sources(&mut self, sources: BTreeMap<SourceRef, Data>) {
+        self.earlier_sources = std::mem::replace(&mut self.world.sources, sources);
         for app in 0..APPS {
             self.apps[app].in_doubt |= self.apps[app].half_done.is_some_and(|begun| begun != self.config(app));
         }
@@ -355,6 +389,9 @@ impl<'a> Fleet<'a> {
     fn check_restart(&self, index: usize, earlier: &[Config], was_idle: bool) {
         let (app, config, now) = (&self.apps[index], self.config(index), self.world.now);
         assert!(app.in_doubt || !earlier.contains(&config), "a needless restart of {}", app.holder);
+        if app.in_doubt {
+            self.note("the config changes after a fault");
+        }
         if app.half_done == Some(config) {
             return self.note("a restart is finished after a fault");
         }
@@ -452,10 +489,10 @@ impl<'a> Fleet<'a> {
 #[test]
 fn no_fleet_misses_a_restart_adds_one_or_gets_past_a_hold() {
     let seen = RefCell::default();
-    let histories = (vec(spec(), APPS), 0..3_usize, vec(op(), 10..70));
+    let histories = (vec(spec(), APPS), 0..3_usize, vec(ops(), 10..60));
     let outcome = TestRunner::new(seeded(200)).run(&histories, |(specs, cap, ops)| {
         let mut fleet = Fleet::start(&specs, cap, &seen);
-        ops.into_iter().for_each(|op| fleet.apply(op));
+        ops.into_iter().flatten().for_each(|op| fleet.apply(op));
         fleet.check_the_end();
         Ok(())
     });
@@ -464,7 +501,7 @@ fn no_fleet_misses_a_restart_adds_one_or_gets_past_a_hold() {
     // A property holds of anything that never comes up.
     let ways = ["Rollout", "Fallback", "RestartAt", "Rerun", "Write", "a release", "a sync", "an approval"];
     let holds = ["freeze", "paused", "min-interval", "during-rollout", "max-concurrent-rollouts", "unobserved"];
-    let faults = ["a restart is finished after a fault", "MayBeStale"];
+    let faults = ["a restart is finished after a fault", "the config changes after a fault", "MayBeStale"];
     for situation in ways.iter().chain(&holds).chain(&faults) {
         assert!(seen.borrow().contains_key(*situation), "no history had {situation:?}: {seen:?}");
     }

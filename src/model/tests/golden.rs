@@ -132,7 +132,7 @@ fn a_receipt_is_for_the_exact_text_of_the_record() {
 fn what_a_later_release_adds_does_not_spoil_the_record() {
     let text = concat!(
         r#"{"v":1,"key":"0a0b0c0d","sources":{"secret/a":{}},"new":1,"held":{"phase":"new"},"#,
-        r#""last":{"at":"2027-01-04T12:00:00Z","cause":[],"method":"new"}}"#,
+        r#""last":{"at":"2027-01-04T12:00:00Z","cause":[],"method":"new","hash":{}}}"#,
     );
     let known = r#"{"v":1,"key":"0a0b0c0d","sources":{"secret/a":{}},"last":{"at":"2027-01-04T12:00:00Z","cause":[]}}"#;
     assert_eq!(Stored::parse(Some(text)).record().unwrap().to_json(), known);

@@ -11,12 +11,13 @@ use crate::model::{
     annotation::{PENDING, RECORD},
     decide::Writer,
     group::restart::{self, Completion},
+    record::Marks,
     report::State,
     source::Checksum,
     visit::WebhookMode,
     workload::{
         Kind,
-        kind::{DAEMON_SET, DEPLOYMENT, ROLLOUT, STATEFUL_SET},
+        kind::{CRON_JOB, DAEMON_SET, DEPLOYMENT, ROLLOUT, STATEFUL_SET},
     },
 };
 
@@ -283,4 +284,64 @@ fn a_restart_that_is_half_done_is_not_current() {
     let mut world = stale(&ROLLOUT, &[("trigger", "restart-at")], &Value::Null);
     assert!(world.visit_to(&world.web.clone(), Some((1, Fault::Refused))).has_failed);
     assert_eq!(State::of(&world.group(), world.now).0, State::Rolling);
+}
+
+#[test]
+fn a_hold_that_is_written_from_a_stale_view_does_not_repeat_a_half_done_restart() {
+    let mut world = stale(&ROLLOUT, &[("trigger", "restart-at")], &Value::Null);
+    let (id, before) = (world.web.clone(), world.group());
+    assert!(world.visit_to(&id, Some((1, Fault::Refused))).has_failed);
+    let restart_at = world.marks().restart_at;
+    world.is_frozen = true;
+    world.visit_as_cached(&id, Some(before), None);
+    assert!(restart_at.is_some() && world.marks().pending.is_some());
+
+    world.is_frozen = false;
+    world.now += SignedDuration::from_mins(1);
+    world.visit();
+    assert_eq!((world.marks().restart_at, reasons(&world)), (restart_at, vec!["Held", "Restarted", "SingleReplica"]));
+}
+
+/// The API server can still store a create that the controller has given up on.
+#[test]
+fn a_rerun_keeps_the_name_of_its_job_through_a_hold() {
+    let job = |is_held: bool| {
+        let mut world = stale(&CRON_JOB, &[("rerun", "true")], &Value::Null);
+        // The controller gives a CronJob its first record.
+        world.visit();
+        world.put("secret/db", &[("value", "3")]);
+        world.is_frozen = is_held;
+        world.visit();
+        world.is_frozen = false;
+        world.visit();
+        assert_eq!(world.jobs.len(), 1);
+        world.jobs
+    };
+    assert_eq!(job(true), job(false));
+}
+
+#[test]
+fn the_first_release_can_finish_a_restart_that_was_held() {
+    for effects in 1.. {
+        let mut world = stale(&ROLLOUT, &[("trigger", "restart-at")], &Value::Null);
+        world.is_frozen = true;
+        world.visit();
+        world.is_frozen = false;
+        if !world.visit_to(&world.web.clone(), Some((effects, Fault::Refused))).has_failed {
+            break;
+        }
+        // It knows a receipt only by the exact text of the record.
+        let Marks { record, replacing, restart_at, .. } = world.marks();
+        let checksum = Checksum::of(&record.unwrap()).to_string();
+        assert_eq!(replacing.is_some_and(|receipt| receipt.starts_with(&checksum)), restart_at.is_some());
+    }
+}
+
+#[test]
+fn a_copy_from_before_a_hold_is_replaced_with_no_warning() {
+    let mut world = stale(&DEPLOYMENT, &[("trigger", "manual")], &Value::Null);
+    let copy = world.object().clone();
+    world.visit();
+    assert_eq!(world.review(&world.web, &copy, Writer::Other).warnings, [""; 0]);
+    assert_eq!(world.dry_run(copy, Writer::Other), *world.object());
 }

@@ -5,12 +5,12 @@
 //! answer, effects to apply, or the end. The caller hands each result back as a [`Fact`], and decides
 //! nothing itself. The controller, its dry run and the property tests all drive this same code.
 
+mod context;
 mod followed;
 mod memory;
 mod plan;
 mod reports;
 mod step;
-mod turn;
 mod unfollowed;
 
 use std::sync::Arc;
@@ -18,14 +18,14 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use self::{
+    context::VisitState,
     followed::{FollowedGroup, Stage},
     step::Facts,
-    turn::Turn,
 };
 pub use self::{
+    context::{Context, WebhookMode},
     memory::Memory,
-    step::{Fact, Lookup, Next, Step, Target},
-    turn::{Context, WebhookMode},
+    step::{Fact, Lookup, Next, Step, TargetLookup},
 };
 use crate::model::{
     decide::Wanted,
@@ -79,13 +79,13 @@ impl<'a> Visit<'a> {
     /// A restart has its slot when this returns, so that no other visit can take the same.
     pub fn step(&mut self, cap: &mut RolloutCap, now: Timestamp) -> Step {
         let Self { view, context, memory, facts, stage } = self;
-        let mut turn = Turn { context, memory, facts, cap, now, reports: Vec::new() };
+        let mut state = VisitState { context, memory, facts, cap, now, reports: Vec::new() };
         let next = match view {
-            View::Gone(id) => unfollowed::forget(id, &mut turn),
-            View::Unfollowed(member) => unfollowed::step(member, &mut turn),
-            View::Followed { group, policy, wanted } => FollowedGroup { group, policy, wanted }.step(stage, &mut turn),
+            View::Gone(id) => unfollowed::forget(id, &mut state),
+            View::Unfollowed(member) => unfollowed::step(member, &mut state),
+            View::Followed { group, policy, wanted } => FollowedGroup { group, policy, wanted }.step(stage, &mut state),
         };
-        Step { reports: turn.reports, next }
+        Step { reports: state.reports, next }
     }
 
     pub fn learn(&mut self, fact: Fact) {

@@ -39,7 +39,7 @@ impl Plan {
     pub fn new(schedule: &Schedule, change: &str) -> Self {
         let Schedule { group, policy, decision, now, .. } = *schedule;
         let found = &group.holder.marks;
-        let replacing = Receipt::open(found, found).map(|receipt| receipt.to_string());
+        let replacing = Receipt::on(found, found).map(|receipt| receipt.to_string());
         let marks = Marks { rollouts: group.referrer_list(), workload_ref: None, replacing, ..found.clone() };
         let mut record = decision.rebased.clone();
         record.held = schedule.held.cloned();

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
+    context::{VisitState, WebhookMode},
     plan::{Action, Plan},
-    turn::{Turn, WebhookMode},
 };
 use crate::model::{
     decide::Decision,
@@ -20,27 +20,27 @@ pub(super) fn problems(
     member: &Arc<Member>,
     referrers: &[Arc<Member>],
     further: impl IntoIterator<Item = String>,
-    turn: &mut Turn,
+    state: &mut VisitState,
 ) {
     let problems: Vec<_> = member.problems().map(|problem| problem.message).chain(further).collect();
-    if turn.memory.note_problems(&problems) {
+    if state.memory.note_problems(&problems) {
         let about = [std::slice::from_ref(member), referrers].concat();
         let report = |problem| Report { about: about.clone(), notice: Notice::Misconfigured(problem) };
-        turn.reports.extend(problems.into_iter().map(report));
+        state.reports.extend(problems.into_iter().map(report));
     }
 }
 
-pub(super) fn restarted(group: &Group, cause: &[SourceRef], change: String, via: &Via, turn: &mut Turn) {
+pub(super) fn restarted(group: &Group, cause: &[SourceRef], change: String, via: &Via, state: &mut VisitState) {
     let restarted = Notice::Restarted { cause: cause.to_vec(), change, via: via.clone() };
-    turn.reports.push(Report::on_group(group, restarted));
-    if *via == Via::Fallback && turn.context.webhook == WebhookMode::On {
-        turn.reports.push(Report::on_member(&group.holder, Notice::WebhookBypassed));
+    state.reports.push(Report::on_group(group, restarted));
+    if *via == Via::Fallback && state.context.webhook == WebhookMode::On {
+        state.reports.push(Report::on_member(&group.holder, Notice::WebhookBypassed));
     }
     if let Some(spared) = group.holder.status().spared {
-        turn.reports.push(Report::on_member(&group.holder, Notice::PodsStay(spared)));
+        state.reports.push(Report::on_member(&group.holder, Notice::PodsStay(spared)));
     }
     let without_surge = group.rollouts().filter(|rollout| *via == Via::RestartAt && rollout.status().replicas == 1);
-    turn.reports.extend(without_surge.map(|rollout| Report::on_member(rollout, Notice::SingleReplica)));
+    state.reports.extend(without_surge.map(|rollout| Report::on_member(rollout, Notice::SingleReplica)));
 }
 
 /// What is new about a hold, now that `plan` is written.

@@ -52,7 +52,7 @@ pub enum Fact {
     Obstacles(Obstacles),
     /// When it was made, if that is known.
     NewestRevision(Option<Timestamp>),
-    Target(Target),
+    Target(TargetLookup),
     JobExists(bool),
     /// The object as the API server has stored it, after the webhook.
     Marked(Arc<Member>),
@@ -60,7 +60,7 @@ pub enum Fact {
 }
 
 #[derive(Clone, Debug)]
-pub enum Target {
+pub enum TargetLookup {
     Found(Group),
     Missing,
     /// Of a kind that restamp is set to leave alone.
@@ -74,7 +74,7 @@ pub(super) struct Facts {
     pub obstacles: Option<Obstacles>,
     #[expect(clippy::option_option, reason = "the answer itself may be that there is none")]
     pub newest_revision: Option<Option<Timestamp>>,
-    pub target: Option<Target>,
+    pub target: Option<TargetLookup>,
     pub job_exists: Option<bool>,
     /// The object that was written last. A restart always ends with its holder.
     pub marked: Option<Arc<Member>>,

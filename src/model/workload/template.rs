@@ -33,7 +33,7 @@ const STRING_MAPS: [&str; 4] = ["annotations", "labels", "matchLabels", "nodeSel
 
 const QUANTITY_MAPS: [&str; 3] = ["limits", "overhead", "requests"];
 
-/// Stands in for a field's name, which a list's items lack.
+/// The field name under which an item of `volumes` is compared, since an item has no name of its own.
 const VOLUME: &str = "volumes[]";
 
 const ROLLOUT_HASH: &str = "rollouts-pod-template-hash";

@@ -34,7 +34,7 @@ pub struct Workload {
 
 impl Workload {
     /// `None` for a ReplicaSet or a Job that a controller owns. It carries copies of its owner's
-    /// annotations, and is never restamp's to enqueue.
+    /// annotations, and is never restamp's to touch.
     pub fn of(kind: &'static Kind, namespace: &str, object: &Value) -> Option<Self> {
         if !kind.rolls() && object.has_controller() {
             return None;

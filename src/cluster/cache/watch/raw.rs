@@ -31,7 +31,7 @@ impl<const METADATA: bool> Raw<METADATA> {
     }
 }
 
-/// The text may be a Secret's.
+/// Shows the name alone, since the text may be a Secret.
 impl<const METADATA: bool> std::fmt::Debug for Raw<METADATA> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.identity().fmt(f)

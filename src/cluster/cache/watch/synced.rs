@@ -74,7 +74,7 @@ impl Synced {
         let mut parts = self.0.clone();
         while !holds(self) {
             let mut changes: FuturesUnordered<_> = parts.iter_mut().map(|part| part.health.changed()).collect();
-            // A sender goes only with the runtime.
+            // A watch's task ends only when the process does.
             let Some(Ok(())) = changes.next().await else { return };
         }
     }

@@ -24,7 +24,8 @@ pub enum WebhookMode {
     Assumed,
 }
 
-pub(super) struct Turn<'a> {
+/// All that a step reads and changes, but for the view.
+pub(super) struct VisitState<'a> {
     pub context: &'a Context<'a>,
     pub memory: &'a mut Memory,
     pub facts: &'a mut Facts,
