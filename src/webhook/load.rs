@@ -106,3 +106,23 @@ pub fn parsed_size(json: &[u8]) -> usize {
     };
     2 * json.iter().map(weight).sum::<usize>()
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::{FutureExt as _, future::join_all};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_flood_of_large_reviews_keeps_no_usual_one_waiting() {
+        for (budget, large, usual) in
+            [(Budget::for_bodies(), 7 << 20, 20 << 10), (Budget::for_objects(), 60 << 20, 1 << 20)]
+        {
+            let deadline = Instant::now() + Duration::from_secs(2);
+            let mut flood = pin!(join_all((0..20).map(|_| budget.take(large, deadline))));
+            assert!((&mut flood).now_or_never().is_none(), "most of the flood has to wait");
+            assert!(budget.take(usual, deadline).now_or_never().flatten().is_some());
+            assert!(flood.await.iter().flatten().count() * large <= budget.largest);
+        }
+    }
+}
