@@ -12,5 +12,6 @@ mod controller;
 pub mod model;
 mod observe;
 mod retry;
+mod tasks;
 mod tls;
 mod webhook;

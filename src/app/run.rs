@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Context as _;
+use anyhow::{Context as _, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
@@ -25,6 +25,7 @@ use crate::{
     controller::{Controller, DryRun, Executor, Live, Queue, Reconciler},
     model::{source::HashingKey, visit::WebhookMode},
     observe::{endpoints, logs, metrics::Metrics, notifications::Notifier},
+    tasks::Tasks,
     webhook::{Server, Trust, Webhook},
 };
 
@@ -47,7 +48,8 @@ pub async fn run(mut flags: RunFlags, connection: &Connection, kind_flags: &Kind
     flags.reloader.log_ignored();
 
     let (metrics, queue) = (Arc::new(Metrics::new(ReloaderFlags::counts_by_namespace())), Arc::new(Queue::default()));
-    let watcher = Watcher { api: api.clone(), metrics: metrics.clone() };
+    let tasks = Tasks::default();
+    let watcher = Watcher { api: api.clone(), metrics: metrics.clone(), tasks: tasks.clone() };
     let enqueue: Enqueue = Arc::new({
         let queue = queue.clone();
         move |id| queue.push(id)
@@ -94,12 +96,13 @@ pub async fn run(mut flags: RunFlags, connection: &Connection, kind_flags: &Kind
     let identity = identity()?;
     let mut election = flags.leader_elect.then(|| Election::new(api, metrics.clone(), system_namespace, identity));
     info!(version = env!("CARGO_PKG_VERSION"), "restamp is starting");
-    tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-        () = replica.contend(election.as_mut(), &controller) => {}
-        Some(ended) = servers.join_next() => ended?.context("a server stopped")?,
-    }
+    let outcome = tokio::select! {
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+        () = replica.contend(election.as_mut(), &controller) => Ok(()),
+        Some(ended) = servers.join_next() => return ended?.context("a server stopped"),
+        task = tasks.any_ended() => Err(anyhow!("stopped, since {task} has ended; please report it")),
+    };
 
     info!("restamp is stopping");
     replica.stopping.cancel();
@@ -121,7 +124,7 @@ pub async fn run(mut flags: RunFlags, connection: &Connection, kind_flags: &Kind
         }
     };
     tokio::join!(hand_over, drain);
-    Ok(())
+    outcome
 }
 
 fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {

@@ -24,6 +24,7 @@ use crate::{
         text::list,
     },
     observe::metrics::Metrics,
+    tasks::Tasks,
 };
 
 /// A rollout is a burst of events, and one look is enough for all of them.
@@ -118,7 +119,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
 }
 
 fn watch(finder: &Finder, namespace: Option<&str>, changed: &Arc<Notify>) {
-    let watcher = Watcher { api: finder.api.clone(), metrics: Metrics::new(false).into() };
+    let watcher = Watcher { api: finder.api.clone(), metrics: Metrics::new(false).into(), tasks: Tasks::default() };
     for &kind in &finder.kinds {
         let (namespace, changed) = (namespace.map(str::to_owned), changed.clone());
         let watch = Watch { namespace, optional: kind.custom, ..Watch::metadata(Resource::workload(kind)) };

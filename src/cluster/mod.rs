@@ -67,10 +67,11 @@ impl Cluster {
                 .push(watcher.start(Watch::metadata(Resource::NAMESPACES), move |change| namespaces.apply(change)));
         }
         let source_watches: Synced = source_watches.into_iter().collect();
-        source_watches.on_catching_up({
+        let check_reads = {
             let sources = sources.clone();
-            move || sources.index().forget_unlisted()
-        });
+            move || sources.index().forget_unconfirmed()
+        };
+        watcher.tasks.spawn("the check of sources after a gap", source_watches.clone().on_catching_up(check_reads));
         let cluster =
             Self { api, scope, workloads, sources, namespaces, watcher, source_watches, kinds: Mutex::default() };
         cluster.workload_watches();

@@ -8,7 +8,10 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::{debug, error, info};
 
-use super::{queue::Queue, reconcile::Reconciler};
+use super::{
+    queue::{Queue, WORKERS},
+    reconcile::Reconciler,
+};
 use crate::{
     cluster::{cache::Sources, client},
     model::{
@@ -20,7 +23,6 @@ use crate::{
     retry,
 };
 
-const WORKERS: usize = 16;
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 /// A single failure is normal in any cluster. This many in a row are worth an Event.
 const FAILURES_WORTH_AN_EVENT: u32 = 3;
@@ -70,7 +72,7 @@ impl Controller {
             events.defer(running.len() > WORKERS / 2);
             tokio::select! {
                 Ok(()) = keys.changed() => cluster.workloads.enqueue_all(None),
-                id = queue.pop(), if running.len() < WORKERS => {
+                id = queue.pop() => {
                     let workload = tracked.remove(&id).unwrap_or_default();
                     running.push(self.work(id, workload, &cap));
                 }

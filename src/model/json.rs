@@ -3,6 +3,26 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
+/// The most that one object, or one review, may take by [`parsed_size`].
+pub const MAX_PARSED_BYTES: usize = 64 << 20;
+
+/// About what a JSON text takes once it is parsed, and copied once for a comparison. Each map that has
+/// a member is a B-tree node, so a text of small maps grows a hundredfold.
+pub fn parsed_size(json: &[u8]) -> usize {
+    let (mut bytes, mut size, mut in_string) = (json.iter().peekable(), json.len(), false);
+    while let Some(byte) = bytes.next() {
+        match (in_string, byte) {
+            (_, b'"') => in_string = !in_string,
+            (true, b'\\') => drop(bytes.next()),
+            (false, b'{') if bytes.peek() != Some(&&b'}') => size += 700,
+            (false, b'[') => size += 130,
+            (false, b',') => size += 80,
+            _ => {}
+        }
+    }
+    2 * size
+}
+
 /// Paths are member names joined by dots.
 pub trait Lenient {
     fn at(&self, path: &str) -> &Value;

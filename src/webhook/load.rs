@@ -17,6 +17,8 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
+use crate::model::json::MAX_PARSED_BYTES;
+
 const CONNECTIONS: usize = 512;
 /// A review waits this long for memory only when others hold it during slow reads, and not in a burst.
 const SHORTAGE: Duration = Duration::from_millis(500);
@@ -67,7 +69,7 @@ impl Budget {
 
     /// For the objects that are parsed from them.
     pub fn for_objects() -> Self {
-        Self::new(2 << 20, 24 << 20, 64 << 20)
+        Self::new(2 << 20, 24 << 20, MAX_PARSED_BYTES)
     }
 
     fn new(usual_up_to: usize, usual: usize, large: usize) -> Self {
@@ -93,18 +95,6 @@ impl Reservation<'_> {
     pub async fn is_contended(&self) {
         self.pool.shortage.notified().await;
     }
-}
-
-/// About what a JSON text takes once it is parsed, and copied once for a comparison. Each map is a
-/// B-tree node, however little it holds.
-pub fn parsed_size(json: &[u8]) -> usize {
-    let weight = |byte: &u8| match byte {
-        b'{' => 700,
-        b'[' => 130,
-        b',' => 80,
-        _ => 1,
-    };
-    2 * json.iter().map(weight).sum::<usize>()
 }
 
 #[cfg(test)]

@@ -21,12 +21,12 @@ use tokio::time::{self, Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    load::{self, Budget, ConnectionLimit},
+    load::{Budget, ConnectionLimit},
     review::{self, Request, Unreadable},
     workloads::Webhook,
 };
 use crate::{
-    model::{decide::Reply, policy::value},
+    model::{decide::Reply, json, policy::value},
     observe::metrics::{Metrics, Outcome},
 };
 
@@ -101,7 +101,7 @@ impl Server {
         let body_bytes = self.bodies.take(size, deadline).await.ok_or(TOO_BUSY)?;
         let body = time::timeout(STEP_DEADLINE, read(request.into_body(), size)).await.map_err(|_| TOO_SLOW)??;
 
-        let size = load::parsed_size(&body);
+        let size = json::parsed_size(&body);
         if size > self.objects.largest {
             let warning = "left the write as it is: the object has too many fields; the controller will catch up";
             return Ok((review::uid_of(&body), Reply::warning(warning.to_owned()), Outcome::Refused));

@@ -17,6 +17,8 @@ use crate::{
     },
 };
 
+const SUPPLY: &str = "the renewal of the serving certificate";
+
 /// How the API server reaches this restamp, and where its certificate comes from.
 pub struct Identity {
     pub namespace: String,
@@ -46,7 +48,7 @@ impl Trust {
         let supplied = serving.clone();
 
         let authority = if let Some(directory) = mounted.clone() {
-            tokio::spawn(async move { mounted::supply(&directory, &supplied).await });
+            watcher.tasks.spawn(SUPPLY, async move { mounted::supply(&directory, &supplied).await });
             None
         } else {
             let host = url.as_ref().and_then(Uri::host).map(|host| host.trim_matches(['[', ']']).to_owned());
@@ -54,7 +56,7 @@ impl Trust {
             let names = [&[first], further_names.as_slice()].concat();
             let authority = OwnSecret::watch(watcher, namespace);
             let (shared, lifetime) = (authority.clone(), *ca_lifetime);
-            tokio::spawn(async move {
+            watcher.tasks.spawn(SUPPLY, async move {
                 // Any replica makes the first CA. During a switch from mounted certificates the old leader
                 // will not, and its pod stays until this one is ready.
                 shared.seed(|| Authority::generate(lifetime, Timestamp::now())).await;

@@ -124,13 +124,14 @@ impl SourceIndex {
         });
     }
 
-    /// For when a watch has caught up. A source that came and went meanwhile leaves no event, though
-    /// a live read may have seen it.
-    pub fn forget_unlisted(&mut self) {
+    /// For when a watch has caught up. A live read may have seen a version that left no event: a source
+    /// that came and went meanwhile, or a write that a restore has taken back.
+    pub fn forget_unconfirmed(&mut self) {
         for Namespace { listed, subscribed, .. } in self.namespaces.values_mut() {
-            for (_, unlisted) in subscribed.iter_mut().filter(|(source, _)| !listed.contains_key(source)) {
-                if unlisted.read.latest().is_some_and(|answer| answer.version.is_some()) {
-                    unlisted.invalidate(&self.enqueue);
+            for (source, subscribed) in subscribed {
+                let confirmed = listed.get(source).map(|(version, _)| *version);
+                if subscribed.read.latest().is_some_and(|answer| answer.version != confirmed) {
+                    subscribed.invalidate(&self.enqueue);
                 }
             }
         }

@@ -180,7 +180,17 @@ async fn a_source_that_came_and_went_during_a_gap_in_the_watch_is_forgotten() {
     rig.write("db", "1");
     answer(&rig.begin_read("db"), "1");
     answer(&rig.begin_read("fleeting"), "2");
-    rig.index.forget_unlisted();
+    rig.index.forget_unconfirmed();
     assert_eq!(rig.enqueued(), ["a"]);
     assert_eq!([rig.is_cached("fleeting"), rig.is_cached("db")], [false, true]);
+}
+
+#[tokio::test]
+async fn a_version_that_was_read_and_that_a_restore_took_back_is_forgotten() {
+    let mut rig = Rig::new();
+    rig.subscribe("a", "secret/db");
+    rig.write("db", "1");
+    answer(&rig.begin_read("db"), "2");
+    rig.index.forget_unconfirmed();
+    assert_eq!((rig.enqueued(), rig.is_cached("db")), (vec!["a".to_owned()], false));
 }

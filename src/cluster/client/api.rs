@@ -3,36 +3,43 @@
 //! kube builds them, and the answers are decoded here: kube's own decoding logs a body that it
 //! cannot read, and that body may be a Secret.
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
 use http::header;
+use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use json_patch::PatchOperation;
 use kube::{
     Client,
-    api::{GetParams, ListParams, Patch, PatchParams, PostParams},
+    api::{GetParams, Patch, PatchParams, PostParams},
+    client::Body,
     core::request::Error as BuildError,
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
+use tokio::sync::Semaphore;
 
 use super::{
     connection::Connection,
     error::{Error, Result},
     path::{Path, Resource},
 };
-use crate::model::{annotation::MANAGER, json::Lenient};
+use crate::model::annotation::MANAGER;
 
 const DEADLINE: Duration = Duration::from_secs(15);
-/// Objects in one page of a list. It is small because even a source's metadata can be large: the
-/// last-applied annotation holds a copy of its data.
-pub const PAGE: u32 = 100;
+/// Other admission webhooks may keep a write waiting. The API server itself gives up after 34 seconds.
+const ADMISSION_DEADLINE: Duration = Duration::from_secs(40);
+/// Pages of lists that are in memory at once.
+const CONCURRENT_PAGES: usize = 4;
+
+pub(super) type Built = std::result::Result<http::Request<Vec<u8>>, BuildError>;
 
 #[derive(Clone)]
 pub struct Api {
-    client: Client,
-    manager: &'static str,
+    pub(super) client: Client,
     deadline: Duration,
+    pub(super) pages: Arc<Semaphore>,
+    manager: &'static str,
 }
 
 impl Api {
@@ -47,7 +54,7 @@ impl Api {
 
         let server = format!("the API server at {}", config.cluster_url);
         let client = Client::try_from(config).with_context(|| format!("cannot set up a client for {server}"))?;
-        let api = Self { client, manager: MANAGER, deadline: DEADLINE };
+        let api = Self { client, deadline: DEADLINE, pages: Semaphore::new(CONCURRENT_PAGES).into(), manager: MANAGER };
         api.in_time("reach", &server, api.client.apiserver_version()).await?;
         Ok(api)
     }
@@ -60,11 +67,6 @@ impl Api {
     #[must_use]
     pub fn with_deadline(self, deadline: Duration) -> Self {
         Self { deadline, ..self }
-    }
-
-    /// For kube's watcher, which makes its own requests.
-    pub fn kube_client(&self) -> Client {
-        self.client.clone()
     }
 
     /// The namespace of the kubeconfig's context, or of the pod.
@@ -88,20 +90,13 @@ impl Api {
         }
     }
 
-    /// Hands over every object of a collection, a page at a time.
-    pub async fn list(&self, path: Path<'_>, query: Query<'_>, mut each: impl FnMut(&Value)) -> Result<()> {
-        let mut params =
-            ListParams { label_selector: query.labels.map(str::to_owned), ..ListParams::default().limit(PAGE) };
-        loop {
-            let request = path.request();
-            let request = if query.metadata_only { request.list_metadata(&params) } else { request.list(&params) };
-            let page: Value = self.send("list", path, request).await?;
-            page.items("items").iter().for_each(&mut each);
-            match page.text("metadata.continue").filter(|token| !token.is_empty()) {
-                Some(token) => params.continue_token = Some(token.to_owned()),
-                None => return Ok(()),
-            }
-        }
+    /// The API server's clock, to the second. `None` if its answer does not say.
+    pub async fn server_time(&self) -> Result<Option<Timestamp>> {
+        let mut request = http::Request::new(Body::empty());
+        *request.uri_mut() = http::Uri::from_static("/version");
+        let response = self.in_time("get", "the API server's time", self.client.send(request)).await?;
+        let date = response.headers().get(header::DATE);
+        Ok(date.and_then(|date| DateTimeParser::new().parse_timestamp(date).ok()))
     }
 
     pub async fn create<T: Serialize + DeserializeOwned>(&self, collection: Path<'_>, object: &T) -> Result<T> {
@@ -116,50 +111,44 @@ impl Api {
     }
 
     pub async fn patch(&self, path: Path<'_>, operations: Vec<PatchOperation>) -> Result<Value> {
-        self.send_patch(path, &Patch::<()>::Json(json_patch::Patch(operations))).await
+        self.send_patch(path, &Patch::<()>::Json(json_patch::Patch(operations)), false).await
+    }
+
+    /// What [`Self::patch`] would store.
+    pub async fn dry_run_patch(&self, path: Path<'_>, operations: Vec<PatchOperation>) -> Result<Value> {
+        self.send_patch(path, &Patch::<()>::Json(json_patch::Patch(operations)), true).await
     }
 
     pub async fn merge(&self, path: Path<'_>, changes: &Value) -> Result<Value> {
-        self.send_patch(path, &Patch::Merge(changes)).await
+        self.send_patch(path, &Patch::Merge(changes), false).await
     }
 
     /// A server-side apply that takes over any field it sets.
     pub async fn apply(&self, path: Path<'_>, object: &impl Serialize) -> Result<Value> {
-        self.send_patch(path, &Patch::Apply(object)).await
+        self.send_patch(path, &Patch::Apply(object), false).await
     }
 
     fn post_params(&self) -> PostParams {
         PostParams { field_manager: Some(self.manager.to_owned()), ..PostParams::default() }
     }
 
-    async fn send_patch(&self, path: Path<'_>, body: &Patch<impl Serialize>) -> Result<Value> {
-        let params = PatchParams { force: matches!(body, Patch::Apply(_)), ..PatchParams::apply(self.manager) };
-        self.send("patch", path, path.request().patch(path.name(), &params, body)).await
+    async fn send_patch(&self, path: Path<'_>, body: &Patch<impl Serialize>, dry_run: bool) -> Result<Value> {
+        let force = matches!(body, Patch::Apply(_));
+        let params = PatchParams { force, dry_run, ..PatchParams::apply(self.manager) };
+        self.for_admission().send("patch", path, path.request().patch(path.name(), &params, body)).await
     }
 
-    async fn send<T: DeserializeOwned>(
-        &self,
-        verb: &'static str,
-        path: Path<'_>,
-        request: std::result::Result<http::Request<Vec<u8>>, BuildError>,
-    ) -> Result<T> {
-        let mut request = request.map_err(|error| Error::new(verb, path, error))?;
-        // kube begins a query with `?&`, and people search audit logs for the usual spelling.
-        if let Ok(uri) = request.uri().to_string().replacen("?&", "?", 1).parse() {
-            *request.uri_mut() = uri;
-        }
-        let text = self.in_time(verb, path, self.client.request_text(request)).await?;
-        // serde's own message may quote the body, so only the position is passed on.
-        serde_json::from_str(&text).map_err(|error| {
-            Error::new(
-                verb,
-                path,
-                format!("the answer is malformed at line {}, column {}", error.line(), error.column()),
-            )
-        })
+    /// For a write to a user's object.
+    pub(super) fn for_admission(&self) -> Self {
+        self.clone().with_deadline(ADMISSION_DEADLINE)
     }
 
-    async fn in_time<T>(
+    async fn send<T: DeserializeOwned>(&self, verb: &'static str, path: Path<'_>, request: Built) -> Result<T> {
+        let text = self.in_time(verb, path, self.client.request_text(tidy(verb, path, request)?)).await?;
+        serde_json::from_str(&text).map_err(|error| Error::malformed(verb, path, &error))
+    }
+
+    pub(super) async fn in_time<T>(
         &self,
         verb: &'static str,
         what: impl fmt::Display,
@@ -172,16 +161,15 @@ impl Api {
     }
 }
 
+/// kube begins a query with `?&`, and people search audit logs for the usual spelling.
+pub(super) fn tidy(verb: &'static str, path: Path<'_>, request: Built) -> Result<http::Request<Vec<u8>>> {
+    let mut request = request.map_err(|error| Error::new(verb, path, error))?;
+    if let Ok(uri) = request.uri().to_string().replacen("?&", "?", 1).parse() {
+        *request.uri_mut() = uri;
+    }
+    Ok(request)
+}
+
 fn encode(object: &impl Serialize) -> std::result::Result<Vec<u8>, BuildError> {
     serde_json::to_vec(object).map_err(BuildError::SerializeBody)
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Query<'a> {
-    pub metadata_only: bool,
-    pub labels: Option<&'a str>,
-}
-
-impl Query<'_> {
-    pub const METADATA: Self = Self { metadata_only: true, labels: None };
 }

@@ -34,6 +34,16 @@ impl Error {
         Self { cause, ..error }
     }
 
+    /// serde's own message may quote the body, so only the position is passed on.
+    pub fn malformed(verb: &'static str, what: impl fmt::Display, error: &serde_json::Error) -> Self {
+        Self::new(verb, what, format!("the answer is malformed at line {}, column {}", error.line(), error.column()))
+    }
+
+    /// The API server gave no verdict, so a write may have been stored even so.
+    pub fn is_unanswered(&self) -> bool {
+        matches!(self.code, None | Some(500..))
+    }
+
     pub fn code(&self) -> Option<u16> {
         self.code
     }

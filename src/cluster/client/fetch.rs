@@ -9,11 +9,7 @@ use base64::prelude::*;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{
-    api::{Api, Query},
-    error::Result,
-    path::Resource,
-};
+use super::{api::Api, collection::Query, error::Result, path::Resource};
 use crate::model::{
     json::Lenient,
     policy::Scope,

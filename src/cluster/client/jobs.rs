@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use super::{
-    api::{Api, Query},
+    api::Api,
+    collection::Query,
     error::Result,
     path::{Path, Resource},
 };
@@ -13,7 +14,7 @@ use crate::model::{
 };
 
 pub async fn create(api: &Api, id: &WorkloadId, job: &Value) -> Result<()> {
-    api.create(Resource::workload(&JOB).within(Some(&id.namespace)), job).await.map(drop)
+    api.for_admission().create(Resource::workload(&JOB).within(Some(&id.namespace)), job).await.map(drop)
 }
 
 pub async fn exists(api: &Api, id: &WorkloadId) -> Result<bool> {

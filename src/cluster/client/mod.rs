@@ -4,16 +4,20 @@
 //! objects are typed. Users' objects stay JSON, so that fields which restamp does not know survive.
 
 mod api;
+mod collection;
 mod connection;
 mod error;
 pub mod fetch;
 pub mod jobs;
 mod path;
+mod raw;
 pub mod revisions;
 
 pub use self::{
-    api::{Api, PAGE, Query},
+    api::Api,
+    collection::{Event, Query},
     connection::Connection,
     error::{Error, Result},
     path::{Path, Resource},
+    raw::{Identity, Raw},
 };

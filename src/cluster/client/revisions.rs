@@ -4,7 +4,8 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    api::{Api, Query},
+    api::Api,
+    collection::Query,
     error::Result,
     path::{Path, Resource},
 };

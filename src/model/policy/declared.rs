@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 
 use super::{
     interest::Interest,
-    pattern::{MAX_ITEMS, Selector},
+    pattern::{Budget, MAX_ITEMS, Selector},
     trigger::Trigger,
     value::DuringRollout,
     window::Window,
@@ -25,6 +25,7 @@ pub struct Declared {
     /// Boxed, since most objects have none.
     pub(super) settings: Option<Box<Settings>>,
     pub problems: Vec<Problem>,
+    budget: Budget,
 }
 
 /// Something that an owner wrote, and that cannot be used.
@@ -63,10 +64,17 @@ impl Declared {
         &mut self,
         key: &str,
         mut items: impl Iterator<Item = &'a str>,
-        parse: impl Fn(&str) -> Result<Selector, &'static str>,
+        parse: impl Fn(&str, &mut Budget) -> Result<Selector, &'static str>,
     ) -> Vec<Selector> {
-        let read =
-            |item| parse(item).map_err(|why| self.report(key, format!("{key}: skipped {}: {why}", quote(item)))).ok();
+        let read = |item| {
+            let problem = match parse(item, &mut self.budget) {
+                Ok(selector) => return Some(selector),
+                Err(why @ Budget::SPENT) => format!("{key}: skipped all further patterns: {why}"),
+                Err(why) => format!("{key}: skipped {}: {why}", quote(item)),
+            };
+            self.report(key, problem);
+            None
+        };
         let selectors = items.by_ref().take(MAX_ITEMS).filter_map(read).collect();
         if items.next().is_some() {
             self.report(key, format!("{key}: only the first {MAX_ITEMS} items count; use a pattern"));

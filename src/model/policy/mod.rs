@@ -11,6 +11,7 @@ mod dialect;
 mod effective;
 mod interest;
 mod labels;
+mod matcher;
 mod native;
 mod pattern;
 mod reloader;

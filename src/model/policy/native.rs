@@ -59,7 +59,8 @@ pub fn read(kind: &Kind, object: &Value) -> Declared {
         approved: reader.value(APPROVED, |text| text.split_whitespace().next().map(str::parse).transpose()).flatten(),
     };
     reader.report_unknown_keys();
-    Declared { settings: (settings != Settings::default()).then(|| settings.into()), ..reader.declared }
+    reader.declared.settings = (settings != Settings::default()).then(|| settings.into());
+    reader.declared
 }
 
 struct Reader<'a> {

@@ -2,14 +2,38 @@
 
 use std::{fmt, sync::Arc};
 
-use regex::{Regex, RegexBuilder};
-
+use super::matcher::{self, Refusal};
 use crate::model::source::{KeySet, SourceKind, SourceRef};
 
-/// Bounds on what one annotation can make restamp compile.
+/// In one list.
 pub const MAX_ITEMS: usize = 256;
 const MAX_PATTERN_BYTES: usize = 512;
-const MAX_COMPILED_BYTES: usize = 256 * 1024;
+
+/// What one object's patterns have cost so far, those that were refused included. It bounds the time
+/// that reading and matching them takes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Budget {
+    spent: u32,
+}
+
+impl Budget {
+    /// Enough for 256 patterns of 50 characters.
+    const LIMIT: u32 = 24 * 1024;
+    pub const SPENT: &str = "the object's patterns are too many or too complex; use fewer, or exact names";
+
+    /// The pattern that crosses the limit is the last to get through.
+    fn admit(&mut self, expression: &Arc<str>) -> Result<(), &'static str> {
+        if self.spent >= Self::LIMIT {
+            return Err(Self::SPENT);
+        }
+        let (cost, verdict) = matcher::check(expression);
+        self.spent += u32::try_from(cost).unwrap_or(Self::LIMIT);
+        verdict.map_err(|refusal| match refusal {
+            Refusal::Invalid => "not a valid pattern",
+            Refusal::TooComplex => "the pattern is too complex",
+        })
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Selector {
@@ -20,7 +44,7 @@ pub struct Selector {
 #[derive(Clone, Debug)]
 enum Name {
     Exact(SourceRef),
-    Pattern(SourceKind, Arc<Regex>),
+    Pattern(SourceKind, Arc<str>),
 }
 
 impl Selector {
@@ -29,20 +53,17 @@ impl Selector {
     }
 
     /// Searches names with `^expression$`, and puts no group around it.
-    pub fn regex(kind: SourceKind, expression: &str) -> Result<Self, &'static str> {
+    pub fn regex(kind: SourceKind, expression: &str, budget: &mut Budget) -> Result<Self, &'static str> {
         if expression.len() > MAX_PATTERN_BYTES {
             return Err("a pattern may have 512 bytes at most");
         }
-        let mut builder = RegexBuilder::new(&format!("^{expression}$"));
-        match builder.size_limit(MAX_COMPILED_BYTES).dfa_size_limit(MAX_COMPILED_BYTES).build() {
-            Ok(regex) => Ok(Self { name: Name::Pattern(kind, regex.into()), keys: KeySet::ALL }),
-            Err(regex::Error::CompiledTooBig(_)) => Err("the pattern is too complex"),
-            Err(_) => Err("not a valid pattern"),
-        }
+        let expression = format!("^{expression}$").into();
+        budget.admit(&expression)?;
+        Ok(Self { name: Name::Pattern(kind, expression), keys: KeySet::ALL })
     }
 
     /// `KIND/NAME` or `KIND/NAME:KEY`, where the name may hold `*`, `?` and `[a-z]`.
-    pub fn glob(item: &str) -> Result<Self, &'static str> {
+    pub fn glob(item: &str, budget: &mut Budget) -> Result<Self, &'static str> {
         let (kind, rest) = item.split_once('/').ok_or("write it as configmap/NAME or secret/NAME")?;
         let kind = kind.parse()?;
         let (name, keys) = match rest.split_once(':') {
@@ -53,7 +74,7 @@ impl Selector {
         let name = name.to_ascii_lowercase();
         let selector = match SourceRef::new(kind, &name) {
             Some(source) => Self::name(source),
-            None => Self::regex(kind, &glob_to_regex(&name).ok_or("not a valid name or glob")?)?,
+            None => Self::regex(kind, &glob_to_regex(&name).ok_or("not a valid name or glob")?, budget)?,
         };
         Ok(Self { keys, ..selector })
     }
@@ -69,7 +90,7 @@ impl Selector {
         match &self.name {
             Name::Exact(exact) => exact == source,
             Name::Pattern(kind, regex) => {
-                *kind == source.kind && source.namespace().is_none() && regex.is_match(source.name())
+                *kind == source.kind && source.namespace().is_none() && matcher::is_match(regex, source.name())
             }
         }
     }

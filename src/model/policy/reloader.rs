@@ -6,7 +6,7 @@ use super::{
     declared::{Declared, comma_list},
     dialect::Dialect,
     interest::{AUTO_ALL, Rule, Selection},
-    pattern::Selector,
+    pattern::{Budget, Selector},
     reloader_keys::{ROLLOUT_STRATEGY, ReloaderKeys, TypedKeys},
     trigger::Trigger,
     value,
@@ -36,7 +36,8 @@ pub fn read(workload: &Kind, object: &Value, dialect: &Dialect, declared: &mut D
         let on_workload = [keys.auto, keys.search, auto, reload].iter().any(|key| object.annotation(key).is_some());
         let chosen = if on_workload { object } else { template };
 
-        let patterns = declared.selectors(reload, comma_list(chosen.annotation(reload)), |item| pattern(kind, item));
+        let patterns = declared
+            .selectors(reload, comma_list(chosen.annotation(reload)), |item, budget| pattern(kind, item, budget));
         let select = if dialect.names_come_and_go { Selection::Listed } else { Selection::Matching };
         let rules = &mut declared.interest.rules;
         rules.extend(patterns.into_iter().map(|selector| Rule { by: reload, selection: select(selector.into()) }));
@@ -51,7 +52,8 @@ pub fn read(workload: &Kind, object: &Value, dialect: &Dialect, declared: &mut D
         {
             rules.push(Rule { by, selection: Selection::Referenced(kind) });
         }
-        let name = |item: &str| SourceRef::new(kind, item).map(Selector::name).ok_or("exclusions are exact names");
+        let name =
+            |item: &str, _: &mut _| SourceRef::new(kind, item).map(Selector::name).ok_or("exclusions are exact names");
         let excluded = declared.selectors(exclude, comma_list(object.annotation(exclude)), name);
         declared.interest.ignored.extend(excluded);
     }
@@ -83,10 +85,10 @@ pub fn is_go_true(text: &str) -> bool {
     matches!(text, "1" | "t" | "T" | "true" | "True" | "TRUE")
 }
 
-fn pattern(kind: SourceKind, item: &str) -> Result<Selector, &'static str> {
+fn pattern(kind: SourceKind, item: &str, budget: &mut Budget) -> Result<Selector, &'static str> {
     // Most items are plain names, which need no compiling. A dot is a wildcard.
     match SourceRef::new(kind, item) {
         Some(source) if !item.contains('.') => Ok(Selector::name(source)),
-        _ => Selector::regex(kind, item),
+        _ => Selector::regex(kind, item, budget),
     }
 }

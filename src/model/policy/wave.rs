@@ -16,7 +16,7 @@ pub fn read(object: &Value, namespace: &str, dialect: &Dialect, declared: &mut D
     }
     declared.interest.rules.push(Rule { by: WAVE_OPT_IN, selection: Selection::Consumed });
     for (by, kind) in WAVE_EXTRAS {
-        let extra = |item: &str| {
+        let extra = |item: &str, _: &mut _| {
             let source = match item.split_once('/') {
                 None => SourceRef::new(kind, item),
                 Some((home, name)) if home == namespace => SourceRef::new(kind, name),

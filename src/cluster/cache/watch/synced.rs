@@ -74,23 +74,21 @@ impl Synced {
         let mut parts = self.0.clone();
         while !holds(self) {
             let mut changes: FuturesUnordered<_> = parts.iter_mut().map(|part| part.health.changed()).collect();
-            // A watch's task ends only when the process does.
+            // A watch's task that ends takes the process with it.
             let Some(Ok(())) = changes.next().await else { return };
         }
     }
 
     /// Calls `act` whenever one of them has caught up.
-    pub fn on_catching_up(&self, act: impl Fn() + Clone + Send + 'static) {
-        for Part { mut health, .. } in self.0.iter().cloned() {
-            let act = act.clone();
-            tokio::spawn(async move {
-                while health.changed().await.is_ok() {
-                    if health.borrow_and_update().is_current() {
-                        act();
-                    }
+    pub async fn on_catching_up(self, act: impl Fn()) {
+        let follow = async |Part { mut health, .. }| {
+            while health.changed().await.is_ok() {
+                if health.borrow_and_update().is_current() {
+                    act();
                 }
-            });
-        }
+            }
+        };
+        futures::future::join_all(self.0.into_iter().map(follow)).await;
     }
 
     fn all(&self, holds: impl Fn(Health) -> bool) -> bool {

@@ -1,0 +1,155 @@
+//! Listing and watching a collection.
+//!
+//! The API server pages a list by count, and one object may have a MiB. So a page that turns out too
+//! large is dropped, and asked for again with fewer objects.
+
+use std::{pin::pin, time::Duration};
+
+use futures::{AsyncReadExt as _, Stream, StreamExt as _};
+use kube::{
+    api::{ListParams, WatchEvent, WatchParams},
+    core::ListMeta,
+};
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
+
+use super::{
+    api::{Api, tidy},
+    error::{Error, Result},
+    path::Path,
+    raw::Raw,
+};
+
+const PAGE_OBJECTS: u32 = 100;
+const PAGE_BYTES: u32 = 4 << 20;
+/// How long the API server is to keep a watch open.
+const WATCH_SECONDS: u32 = 290;
+/// A watch that is still open after this has lost its connection.
+const WATCH_DEADLINE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Query<'a> {
+    pub metadata_only: bool,
+    pub labels: Option<&'a str>,
+    pub fields: Option<&'a str>,
+}
+
+impl Query<'_> {
+    pub const METADATA: Self = Self { metadata_only: true, labels: None, fields: None };
+
+    fn for_list(self, limit: u32) -> ListParams {
+        let (label_selector, field_selector) = (self.labels.map(str::to_owned), self.fields.map(str::to_owned));
+        ListParams { label_selector, field_selector, ..ListParams::default().limit(limit) }
+    }
+}
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: ListMeta,
+    #[serde(borrow)]
+    items: Option<Vec<Raw<'a>>>,
+}
+
+pub enum Event {
+    Applied(Object),
+    Deleted(Object),
+    /// Nothing has happened up to this resource version.
+    Bookmark(String),
+}
+
+pub struct Object(Box<RawValue>);
+
+impl Object {
+    pub fn raw(&self) -> Raw<'_> {
+        Raw(&self.0)
+    }
+}
+
+impl Api {
+    /// Hands over every object of a collection.
+    pub async fn list(&self, path: Path<'_>, query: Query<'_>, mut each: impl FnMut(&Value)) -> Result<()> {
+        self.list_raw(path, query, |raw| raw.parse().iter().for_each(&mut each)).await.map(drop)
+    }
+
+    /// Returns the resource version to watch from.
+    pub async fn list_raw(&self, path: Path<'_>, query: Query<'_>, mut each: impl FnMut(Raw)) -> Result<String> {
+        let (mut limit, mut continue_token) = (PAGE_OBJECTS, None);
+        loop {
+            let params = ListParams { continue_token: continue_token.clone(), ..query.for_list(limit) };
+            let Some((metadata, bytes)) = self.page(path, query, &params, &mut each).await? else {
+                limit = (limit / 8).max(1);
+                continue;
+            };
+            continue_token = metadata.continue_.filter(|token| !token.is_empty());
+            if continue_token.is_none() {
+                return Ok(metadata.resource_version.unwrap_or_default());
+            }
+            if bytes < PAGE_BYTES as usize / 3 {
+                limit = (limit * 2).min(PAGE_OBJECTS);
+            }
+        }
+    }
+
+    /// The collection's resource version, as etcd has it.
+    pub async fn resource_version(&self, path: Path<'_>, query: Query<'_>) -> Result<String> {
+        let query = Query { metadata_only: true, ..query };
+        let page = self.page(path, query, &query.for_list(1), |_| {}).await?;
+        Ok(page.and_then(|(metadata, _)| metadata.resource_version).unwrap_or_default())
+    }
+
+    /// Returns the page's metadata and size, or `None` if it is too large.
+    async fn page(
+        &self,
+        path: Path<'_>,
+        query: Query<'_>,
+        params: &ListParams,
+        each: impl FnMut(Raw),
+    ) -> Result<Option<(ListMeta, usize)>> {
+        let request = path.request();
+        let request = if query.metadata_only { request.list_metadata(params) } else { request.list(params) };
+        let request = tidy("list", path, request)?;
+        // Some aggregated APIs ignore the limit, and then the whole list has to do as a page.
+        let most = if params.limit == Some(1) { u64::MAX } else { PAGE_BYTES.into() };
+        let read = async {
+            let answer = self.client.request_stream(request).await?;
+            let (permit, mut body) = (self.pages.acquire().await, Vec::new());
+            pin!(answer).take(most).read_to_end(&mut body).await.map_err(kube::Error::ReadEvents)?;
+            Ok((body, permit))
+        };
+        let (body, _permit) = self.in_time("list", path, read).await?;
+        if body.len() as u64 == most {
+            return Ok(None);
+        }
+        let page: Page = serde_json::from_slice(&body).map_err(|error| Error::malformed("list", path, &error))?;
+        page.items.into_iter().flatten().for_each(each);
+        Ok(Some((page.metadata, body.len())))
+    }
+
+    /// What happens after `resource_version`, for a few minutes.
+    pub async fn watch<'a>(
+        &self,
+        path: Path<'a>,
+        query: Query<'_>,
+        resource_version: &str,
+    ) -> Result<impl Stream<Item = Result<Event>> + use<'a>> {
+        let ListParams { label_selector, field_selector, .. } = query.for_list(0);
+        let params = WatchParams { label_selector, field_selector, ..WatchParams::default().timeout(WATCH_SECONDS) };
+        let request = if query.metadata_only {
+            path.request().watch_metadata(&params, resource_version)
+        } else {
+            path.request().watch(&params, resource_version)
+        };
+        let events = self
+            .in_time("watch", path, self.client.request_events::<Box<RawValue>>(tidy("watch", path, request)?))
+            .await?;
+        let read = move |event| match event {
+            Ok(WatchEvent::Added(object) | WatchEvent::Modified(object)) => Ok(Event::Applied(Object(object))),
+            Ok(WatchEvent::Deleted(object)) => Ok(Event::Deleted(Object(object))),
+            Ok(WatchEvent::Bookmark(bookmark)) => Ok(Event::Bookmark(bookmark.metadata.resource_version)),
+            Ok(WatchEvent::Error(status)) => Err(Error::of_status("watch", path, &status)),
+            Err(kube::Error::SerdeError(error)) => Err(Error::malformed("watch", path, &error)),
+            Err(error) => Err(Error::of_client("watch", path, &error)),
+        };
+        Ok(events.map(read).take_until(tokio::time::sleep(WATCH_DEADLINE)))
+    }
+}
