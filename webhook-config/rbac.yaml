@@ -57,6 +57,10 @@ rules:
     resources: [mutatingwebhookconfigurations]
     resourceNames: [restamp]
     verbs: [list, watch, patch]
+  # Whether a workload's pods have all started since a change.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

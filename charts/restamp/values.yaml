@@ -109,6 +109,8 @@ metrics:
   serviceMonitor: false
   # A PrometheusRule with restamp's alerts.
   alerts: false
+  # The PromQL label matchers that pick this install's series. Empty for namespace="<its namespace>", which fits the ServiceMonitor.
+  alertSelector: ""
   # A ConfigMap with a dashboard, for Grafana's sidecar.
   dashboard: false
   # Labels for those three, by which your Prometheus picks them.

@@ -2,7 +2,7 @@
 
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
-    sync::Arc,
+    sync::{Arc, Once},
     time::Duration,
 };
 
@@ -91,7 +91,16 @@ pub async fn run(mut flags: RunFlags, connection: &Connection, kind_flags: &Kind
         (false, false) => (Box::new(Live(cluster.clone())), WebhookMode::Off),
     };
     let (cluster, key, defaults) = (cluster.clone(), key.clone(), defaults.clone());
-    let reconciler = Reconciler { cluster, executor, events, metrics: metrics.clone(), key, defaults, webhook };
+    let reconciler = Reconciler {
+        cluster,
+        executor,
+        events,
+        metrics: metrics.clone(),
+        key,
+        defaults,
+        webhook,
+        warned_of_pods: Once::new(),
+    };
     let controller = Controller { reconciler, queue, max_concurrent_rollouts: restarts.cap() };
     let identity = identity()?;
     let mut election = flags.leader_elect.then(|| Election::new(api, metrics.clone(), system_namespace, identity));

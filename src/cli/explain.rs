@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
+use serde_json::Value;
 
 use super::{
     arguments::{Named, Namespace},
@@ -106,12 +107,11 @@ async fn look(
     let (scope, mut fetched) = (Scope { dialect: finder.dialect, ..Scope::default() }, Vec::new());
     for source in Wanted::of(group, policy, &catalog).sources {
         let found = forbidden
-            .allow(Resource::source(source.kind), fetch(&finder.api, &scope, namespace, &source).await)?
+            .allow(Resource::source(source.kind), fetch(&finder.api, &scope, namespace, &source, |_| false).await)?
             .map(|answer| answer.source);
         unreadable.extend(found.is_none().then_some(source.kind));
         // Taken as present, so that it is listed with the annotation that asks for it.
-        let assumed =
-            || Some(Arc::new(Source::default().described(Visibility::Matched, Timestamp::MIN, Timestamp::MIN)));
+        let assumed = || Some(Arc::new(Source::default().described(Visibility::Matched, &Value::Null)));
         fetched.push((source, found.unwrap_or_else(assumed)));
     }
     let reading = Reading::new(group, policy, &fetched);

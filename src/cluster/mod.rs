@@ -17,7 +17,7 @@ use self::{
         Enqueue, Namespaces, Sources, Workloads,
         watch::{Change, Synced, Watch, Watcher},
     },
-    client::{Api, Resource},
+    client::{Api, Path, Resource},
 };
 use crate::model::{
     group::Member,
@@ -56,10 +56,8 @@ impl Cluster {
         if scope.source_kinds.contains(&SourceKind::ProviderClass) {
             let (sources, watch) =
                 (sources.clone(), Watch { optional: true, ..Watch::metadata(Resource::CSI_POD_STATUSES) });
-            source_watches.push(
-                watcher
-                    .start_in(&scope, &watch, move |change: Change| sources.index().reports_changed(change.namespace)),
-            );
+            source_watches
+                .push(watcher.start_in(&scope, &watch, move |change: Change| sources.index().reports_changed(change)));
         }
         if scope.is_cluster_wide() {
             let namespaces = namespaces.clone();
@@ -81,6 +79,13 @@ impl Cluster {
     /// An object that came from a request, read as the cache would read it.
     pub fn member(&self, id: &WorkloadId, object: &serde_json::Value) -> Option<Arc<Member>> {
         Member::of(id.kind, &id.namespace, object, &self.scope.dialect).map(Arc::new)
+    }
+
+    /// Those of the Rollouts that exist, read live.
+    pub async fn referrers(&self, mut ids: Vec<WorkloadId>) -> client::Result<Vec<Arc<Member>>> {
+        ids.retain(|id| self.scope.kinds.contains(&id.kind));
+        let read = async |id: WorkloadId| Ok(self.api.get(Path::of(&id)).await?.and_then(|it| self.member(&id, &it)));
+        Ok(futures::future::try_join_all(ids.into_iter().map(read)).await?.into_iter().flatten().collect())
     }
 
     pub fn source_watches(&self) -> &Synced {

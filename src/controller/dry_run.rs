@@ -45,6 +45,10 @@ impl Executor for DryRun {
         future::ready(Ok(fact)).boxed_local()
     }
 
+    fn try_out(&self, member: Arc<Member>, marks: Marks) -> LocalBoxFuture<'_, Result<Arc<Member>>> {
+        future::ready(Ok(member.with_marks(marks).into())).boxed_local()
+    }
+
     /// The marks of a real restamp that runs beside this one are hidden: its key is another.
     fn group(&self, id: &WorkloadId) -> Option<Group> {
         let Some(group) = self.cluster.workloads.group(id) else {

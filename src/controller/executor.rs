@@ -7,7 +7,7 @@ use futures::{FutureExt as _, future::LocalBoxFuture};
 use crate::{
     cluster::{
         Cluster,
-        client::{Path, Result, jobs},
+        client::{Error, Path, Result, jobs},
     },
     model::{
         delivery::{Effect, rerun},
@@ -21,6 +21,9 @@ use crate::{
 
 pub trait Executor {
     fn apply(&self, effect: Effect) -> LocalBoxFuture<'_, Result<Fact>>;
+
+    /// What giving `member` these marks would store.
+    fn try_out(&self, member: Arc<Member>, marks: Marks) -> LocalBoxFuture<'_, Result<Arc<Member>>>;
 
     /// A workload's group, with the marks that earlier effects have left on it.
     fn group(&self, id: &WorkloadId) -> Option<Group>;
@@ -45,6 +48,14 @@ impl Executor for Live {
         .boxed_local()
     }
 
+    fn try_out(&self, member: Arc<Member>, marks: Marks) -> LocalBoxFuture<'_, Result<Arc<Member>>> {
+        async move {
+            let reply = self.0.api.dry_run_patch(Path::of(member.id()), member.patch_to(&marks)).await?;
+            Ok(self.0.member(member.id(), &reply).unwrap_or(member))
+        }
+        .boxed_local()
+    }
+
     fn group(&self, id: &WorkloadId) -> Option<Group> {
         self.0.workloads.group(id)
     }
@@ -59,13 +70,16 @@ impl Live {
     async fn create_job(&self, job: &WorkloadId, original: Arc<Member>, if_refused: &Marks) -> Result<Fact> {
         let api = &self.0.api;
         // If the original has been deleted, the next effect fails.
-        if let Some(object) = api.get(Path::of(original.id())).await?
-            && let Err(error) = jobs::create(api, job, &rerun::job(original.id(), &object, &job.name)).await
-            && !jobs::exists(api, job).await?
-        {
-            self.mark(original, if_refused).await?;
-            return Err(error);
+        let Some(object) = api.get(Path::of(original.id())).await.map_err(Error::with_nothing_done)? else {
+            return Ok(Fact::JobCreated);
+        };
+        let Err(error) = jobs::create(api, job, &rerun::job(original.id(), &object, &job.name)).await else {
+            return Ok(Fact::JobCreated);
+        };
+        match jobs::exists(api, job).await {
+            Ok(true) => Ok(Fact::JobCreated),
+            Ok(false) => Err(self.mark(original, if_refused).await.err().unwrap_or(error).with_nothing_done()),
+            Err(_) => Err(error),
         }
-        Ok(Fact::JobCreated)
     }
 }

@@ -216,6 +216,7 @@ mod tests {
         for (namespace, name) in (0..namespaces).flat_map(|namespace| (0..20).map(move |name| (namespace, name))) {
             queue.push(&WorkloadId::new(&DEPLOYMENT, &format!("hung-{namespace}"), &name.to_string()));
         }
+        time::advance(Duration::from_millis(1)).await;
         while let Ok(id) = time::timeout(Duration::from_mins(1), open.pop()).await {
             taken.push(id);
         }

@@ -1,6 +1,9 @@
 //! Driving one visit: answering its lookups, applying its effects, and publishing its reports.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Once},
+    time::Duration,
+};
 
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
@@ -10,7 +13,7 @@ use super::executor::Executor;
 use crate::{
     cluster::{
         Cluster,
-        client::{Error, Resource, Result, jobs, revisions},
+        client::{Error, Resource, Result, jobs, pods, revisions},
         own::{Events, OwnSecret},
     },
     model::{
@@ -40,6 +43,7 @@ pub struct Reconciler {
     pub key: OwnSecret<HashingKey>,
     pub defaults: Defaults,
     pub webhook: WebhookMode,
+    pub warned_of_pods: Once,
 }
 
 impl Reconciler {
@@ -56,35 +60,42 @@ impl Reconciler {
         let (key, watches_namespaces) = (self.key.wait().await, self.cluster.scope.is_cluster_wide());
         let context = Context { defaults: &self.defaults, key, webhook: self.webhook, watches_namespaces };
         let mut visit = Visit::new(self.view(id), context, memory);
-        let result = self.drive(&mut visit, cap).await;
-        if let Err(error) = &result
-            && visit.abandon(&mut cap.lock())
-            && !error.is_outdated()
-        {
+        let (error, effect) = match self.drive(&mut visit, cap).await {
+            Ok(look_again) => return Ok(look_again),
+            Err(failure) => failure,
+        };
+        if visit.abandon(&mut cap.lock(), effect.as_deref().filter(|_| error.is_unanswered())) && !error.is_outdated() {
             self.metrics.reload(&id.namespace, false);
         }
-        result
+        Err(error)
     }
 
     fn view(&self, id: &WorkloadId) -> View {
         let Cluster { namespaces, sources, .. } = &*self.cluster;
         let group = self.executor.group(id).filter(|_| namespaces.in_scope(&id.namespace));
         let view = View::of(id, group, &self.defaults, |group, policy| sources.index().subscribe(group, policy));
-        if !matches!(view, View::Followed { .. }) {
+        if matches!(view, View::Followed { .. }) {
+            self.metrics.follow(&id.namespace);
+        } else {
             sources.index().unsubscribe(id);
         }
         view
     }
 
-    async fn drive(&self, visit: &mut Visit<'_>, cap: &Mutex<RolloutCap>) -> Result<Option<Timestamp>> {
+    /// An error comes with the effect that failed, if it was one.
+    async fn drive(
+        &self,
+        visit: &mut Visit<'_>,
+        cap: &Mutex<RolloutCap>,
+    ) -> std::result::Result<Option<Timestamp>, (Error, Option<Box<Effect>>)> {
         loop {
             let Step { reports, next } = visit.step(&mut cap.lock(), Timestamp::now());
             reports.into_iter().for_each(|report| self.publish(report));
             match next {
-                Next::LookUp(lookup) => visit.learn(self.look_up(lookup).await?),
+                Next::LookUp(lookup) => visit.learn(self.look_up(lookup).await.map_err(|error| (error, None))?),
                 Next::Apply(effects) => {
                     for effect in effects {
-                        visit.learn(self.apply(effect).await?);
+                        visit.learn(self.apply(effect.clone()).await.map_err(|error| (error, Some(effect.into())))?);
                     }
                 }
                 Next::Done(look_again) => return Ok(look_again),
@@ -95,26 +106,38 @@ impl Reconciler {
     async fn look_up(&self, lookup: Lookup) -> Result<Fact> {
         let Cluster { api, sources, .. } = &*self.cluster;
         Ok(match lookup {
-            Lookup::Sources { namespace, wanted, freshness } => {
-                Fact::Sources(freshness, sources.read(&namespace, &wanted, freshness).await?)
+            Lookup::Sources { namespace, sources: wanted, freshness } => {
+                Fact::Sources(freshness, sources.read(&namespace, wanted, freshness).await?)
             }
             Lookup::Obstacles(group) => Fact::Obstacles(self.obstacles(&group).await?),
-            // Only a warning depends on it, and the record is written already.
-            Lookup::NewestRevision(group) => Fact::NewestRevision(
-                revisions::newest(api, &group).await.inspect_err(|error| warn!("{error}")).ok().flatten(),
+            Lookup::Pods(group, census) => Fact::Pods(match pods::count(api, &group, census).await {
+                // The first release's RBAC lacks this right, and a restart must not wait for it.
+                Err(error) if error.is_forbidden() => {
+                    self.warned_of_pods
+                        .call_once(|| warn!("{error}; until then, pods that are new already restart too"));
+                    None
+                }
+                census => census?,
+            }),
+            // Only a warning depends on it.
+            Lookup::Revisions(group) => Fact::Revisions(
+                revisions::of(api, &group).await.inspect_err(|error| warn!("{error}")).unwrap_or_default(),
             ),
             Lookup::Target(id) => Fact::Target(self.target(&id).await?),
+            Lookup::Referrers(ids) => Fact::Referrers(self.cluster.referrers(ids).await?),
             Lookup::Job(id) => Fact::JobExists(jobs::exists(api, &id).await?),
+            Lookup::DryRun { member, marks } => Fact::DryRun(self.executor.try_out(member, *marks).await?),
+            Lookup::ServerTime => Fact::ServerTime(api.server_time().await?),
         })
     }
 
     async fn obstacles(&self, group: &Group) -> Result<Obstacles> {
         let (Cluster { api, namespaces, sources, .. }, holder) = (&*self.cluster, &group.holder.workload);
         let frozen = namespaces.frozen(&holder.id.namespace).await?;
-        let absent = sources.index().absent(group);
+        let missing = sources.missing(group).await?;
         let aborts_are_config_only = revisions::aborts_are_config_only(api, group).await?;
         let has_running_job = holder.status.runs_alone && jobs::is_any_running(api, holder).await?;
-        Ok(Obstacles { frozen, absent, aborts_are_config_only, has_running_job })
+        Ok(Obstacles { frozen, missing, aborts_are_config_only, has_running_job })
     }
 
     async fn target(&self, id: &WorkloadId) -> Result<TargetLookup> {

@@ -49,8 +49,25 @@ pub trait Lenient {
         self.at("metadata.annotations").get(key)?.as_str()
     }
 
+    fn time(&self, path: &str) -> Option<Timestamp> {
+        self.text(path)?.parse().ok()
+    }
+
     fn created(&self) -> Option<Timestamp> {
-        self.text("metadata.creationTimestamp")?.parse().ok()
+        self.time("metadata.creationTimestamp")
+    }
+
+    /// The resource version as a number, or 0. Within one etcd, a later write has a higher one.
+    fn version(&self) -> u64 {
+        self.number("metadata.resourceVersion").map_or(0, i64::unsigned_abs)
+    }
+
+    /// The entries of `managedFields` that own the field at this path.
+    fn managers<'a>(&'a self, path: &[&str]) -> impl Iterator<Item = &'a Value> {
+        let owns = |entry: &&Value| {
+            path.iter().try_fold(entry.at("fieldsV1"), |fields, name| fields.get(format!("f:{name}"))).is_some()
+        };
+        self.items("metadata.managedFields").iter().filter(owns)
     }
 
     fn has_controller(&self) -> bool {

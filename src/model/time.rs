@@ -2,6 +2,19 @@
 
 use jiff::{SignedDuration, Timestamp};
 
+/// Clocks that are kept in step differ by less than this.
+const SKEW: SignedDuration = SignedDuration::from_secs(3);
+
+/// Whether a time that should be past is not, so that one of the two clocks was wrong.
+pub fn is_future(time: Timestamp, now: Timestamp) -> bool {
+    time > after(now, SKEW)
+}
+
+/// Whether `now` is less than `span` after `start`. A clock that has stepped back ends the span.
+pub fn is_within(start: Timestamp, span: SignedDuration, now: Timestamp) -> bool {
+    !is_future(start, now) && now < after(start, span)
+}
+
 pub fn after(time: Timestamp, wait: SignedDuration) -> Timestamp {
     time.checked_add(wait).unwrap_or(Timestamp::MAX)
 }

@@ -102,16 +102,37 @@ impl Metrics {
             }),
             registry,
         };
-        // From zero, so that the first failure shows as an increase.
+        metrics.start_from_zero();
+        metrics
+    }
+
+    /// Prometheus sees no increase in a series that appears with its first count.
+    fn start_from_zero(&self) {
         let series = [
-            (&metrics.failures, "reason", &["forbidden", "other"][..]),
-            (&metrics.notifications, "outcome", &["sent", "failed", "dropped"]),
-            (&metrics.reloads, "success", &["true", "false"]),
+            (&self.failures, "reason", &["forbidden", "other"][..]),
+            (&self.notifications, "outcome", &["sent", "failed", "dropped"]),
+            (&self.reloads, "success", &["true", "false"]),
         ];
         for (family, label, values) in series {
             values.iter().for_each(|value| drop(family.get_or_create(&[(label, value)])));
         }
-        metrics
+        for cause in ["configmap", "secret", "secretproviderclass", "several", "unknown"] {
+            for via in ["rollout", "restart-at", "fallback", "rerun", "write"] {
+                drop(self.restarts.get_or_create(&[("cause", cause), ("via", via)]));
+            }
+        }
+        for outcome in ["untouched", "restored", "stamped", "failed", "unreadable", "refused"] {
+            drop(self.admissions.get_or_create(&[("outcome", outcome)]));
+        }
+    }
+
+    /// Starts the series of a namespace that has a followed workload.
+    pub fn follow(&self, namespace: &str) {
+        for (family, success) in
+            self.reloads_by_namespace.iter().flat_map(|family| [(family, "true"), (family, "false")])
+        {
+            drop(family.get_or_create(&[("success", success.to_owned()), ("namespace", namespace.to_owned())]));
+        }
     }
 
     pub fn restart(&self, cause: &[SourceRef], via: &Via) {

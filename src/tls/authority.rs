@@ -21,7 +21,7 @@ use crate::{
         OwnSecret,
         secret::{Content, Data},
     },
-    model::time::after,
+    model::time::{after, is_future},
 };
 
 /// Certificates are backdated by this much, for an API server whose clock is behind.
@@ -54,6 +54,11 @@ impl Signer {
         Ok(Self { certificate, key, issued: after(not_before, SKEW), expires })
     }
 
+    /// It was made by a clock that was ahead, and nothing that it signs is trusted yet.
+    fn is_from_the_future(&self, now: Timestamp) -> bool {
+        after(self.issued, -SKEW) > now
+    }
+
     fn lifetime(&self) -> SignedDuration {
         self.expires.duration_since(self.issued)
     }
@@ -77,6 +82,10 @@ impl Authority {
         [self.previous.as_deref(), Some(&self.current.certificate), next].into_iter().flatten().collect()
     }
 
+    pub fn is_from_the_future(&self, now: Timestamp) -> bool {
+        self.current.is_from_the_future(now)
+    }
+
     /// The next step of the rotation, if it is due. `is_registered` says whether the registration
     /// carries the present bundle.
     pub fn rotate(
@@ -88,6 +97,11 @@ impl Authority {
         let Self { current, next, .. } = self;
         let overlap = (current.lifetime() / 10).min(LONGEST_OVERLAP);
         Ok(match next {
+            // The old CA stays in the bundle, in case it is this clock that is wrong.
+            _ if current.is_from_the_future(now) => {
+                Some(Self { previous: Some(current.certificate.clone()), ..Self::generate(lifetime, now)? })
+            }
+            Some(next) if next.is_from_the_future(now) => Some(Self { next: None, ..self.clone() }),
             None if now >= two_thirds(current.issued, current.expires) => {
                 Some(Self { next: Some(Signer::generate(lifetime, now)?), ..self.clone() })
             }
@@ -146,13 +160,26 @@ impl Content for Authority {
     }
 }
 
+/// The serving certificate that this replica has issued itself.
+struct Leaf {
+    signer: Signer,
+    issued: Timestamp,
+    renew: Timestamp,
+}
+
+impl Leaf {
+    fn is_due(&self, authority: &Authority, now: Timestamp) -> bool {
+        self.signer != authority.current || now >= self.renew || is_future(self.issued, now)
+    }
+}
+
 /// Keeps `serving` supplied with a leaf for `names` from whichever CA signs.
 pub async fn supply(authority: &OwnSecret<Authority>, names: &[String], serving: &Serving) {
     let mut changes = authority.changes();
-    let mut leaf: Option<(Signer, Timestamp)> = None;
+    let mut leaf: Option<Leaf> = None;
     loop {
         let (authority, now) = (authority.wait().await, Timestamp::now());
-        if leaf.as_ref().is_none_or(|(signer, renew)| *signer != authority.current || now >= *renew) {
+        if leaf.as_ref().is_none_or(|leaf| leaf.is_due(&authority, now)) {
             let issued = authority.issue(names, now).and_then(|(certificate, key, renew)| {
                 let expires = serving.install(certificate.as_bytes(), key.as_bytes())?;
                 info!(%expires, "issued a serving certificate for {}", names.join(", "));
@@ -160,7 +187,7 @@ pub async fn supply(authority: &OwnSecret<Authority>, names: &[String], serving:
             });
             let retry = after(now, SignedDuration::from_mins(1));
             let renew = issued.inspect_err(|why| warn!("cannot issue a serving certificate: {why:#}")).unwrap_or(retry);
-            leaf = Some((authority.current, renew));
+            leaf = Some(Leaf { signer: authority.current, issued: now, renew });
         }
         let _ = tokio::time::timeout(RECHECK, changes.changed()).await;
     }
@@ -221,6 +248,26 @@ mod tests {
     fn an_expired_ca_is_replaced_even_if_nobody_registers_its_successor() {
         let both = rotate(&Authority::generate(LIFETIME, hour(0)).unwrap(), false, 200).unwrap();
         assert!(rotate(&both, false, 300).unwrap().current == both.next.unwrap());
+    }
+
+    #[test]
+    fn a_ca_from_the_future_is_replaced_once_the_clock_is_right() {
+        let first = Authority::generate(LIFETIME, hour(0)).unwrap();
+        let both = rotate(&first, true, 5000).unwrap();
+        assert!(rotate(&both, true, 1).unwrap() == first);
+
+        let future = rotate(&both, true, 5000).unwrap();
+        let mended = rotate(&future, true, 1).unwrap();
+        // Go checks the dates of a root, and rustls does not.
+        assert_eq!([&future, &mended].map(|authority| authority.is_from_the_future(hour(1))), [true, false]);
+        assert!(is_trusted(&leaf(&mended, hour(1)), &mended.bundle(), hour(1)) && rotate(&mended, true, 1).is_none());
+    }
+
+    #[test]
+    fn a_leaf_from_the_future_is_due() {
+        let authority = Authority::generate(LIFETIME, hour(0)).unwrap();
+        let leaf = Leaf { signer: authority.current.clone(), issued: hour(50), renew: hour(100) };
+        assert_eq!([1, 50, 100].map(|at| leaf.is_due(&authority, hour(at))), [true, false, true]);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The certificate in use, which is swapped under a running server.
 
-use std::{path::Path, sync::Arc};
+use std::{ops::Range, path::Path, sync::Arc};
 
 use anyhow::Context as _;
 use jiff::Timestamp;
@@ -15,23 +15,27 @@ use rustls::{
 
 /// The certificate that new connections get.
 #[derive(Debug, Default)]
-pub struct Serving(RwLock<Option<(Arc<CertifiedKey>, Timestamp)>>);
+pub struct Serving(RwLock<Option<(Arc<CertifiedKey>, Range<Timestamp>)>>);
 
 impl Serving {
     /// Takes a PEM pair into use, unless it is broken: then the last good one stays.
     pub fn install(&self, chain: &[u8], key: &[u8]) -> anyhow::Result<Timestamp> {
         let chain: Vec<_> =
             CertificateDer::pem_slice_iter(chain).collect::<Result<_, _>>().context("the certificate is not PEM")?;
-        let (_, expires) = validity(chain.first().context("there is no certificate")?)?;
+        let (begins, expires) = validity(chain.first().context("there is no certificate")?)?;
         let key = PrivateKeyDer::from_pem_slice(key).context("there is no PEM private key")?;
         let pair = CertifiedKey::from_der(chain, key, &aws_lc_rs::default_provider())
             .context("the key is not the certificate's")?;
-        *self.0.write() = Some((pair.into(), expires));
+        *self.0.write() = Some((pair.into(), begins..expires));
         Ok(expires)
     }
 
     pub fn expires(&self) -> Option<Timestamp> {
-        self.0.read().as_ref().map(|(_, expires)| *expires)
+        self.validity().map(|validity| validity.end)
+    }
+
+    pub fn validity(&self) -> Option<Range<Timestamp>> {
+        self.0.read().as_ref().map(|(_, validity)| validity.clone())
     }
 
     /// With `client_ca`, only callers with a certificate from that CA get through.

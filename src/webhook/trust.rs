@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::registration::{self, Registration};
 use crate::{
     cluster::{cache::watch::Watcher, own::OwnSecret},
-    model::policy::Scope,
+    model::{policy::Scope, time::after},
     tls::{
         Serving,
         authority::{self, Authority},
@@ -17,6 +17,8 @@ use crate::{
     },
 };
 
+/// cert-manager does not backdate, and its clock may be a little ahead of this one.
+const ISSUER_SKEW: SignedDuration = SignedDuration::from_mins(5);
 const SUPPLY: &str = "the renewal of the serving certificate";
 
 /// How the API server reaches this restamp, and where its certificate comes from.
@@ -81,9 +83,14 @@ impl Trust {
     }
 
     pub fn readiness(&self, now: Timestamp) -> Result<(), &'static str> {
-        match self.serving.expires() {
+        let authority = self.authority.as_ref().and_then(OwnSecret::get);
+        match self.serving.validity() {
             None => Err("waiting for a serving certificate"),
-            Some(expires) if expires < now => Err("the serving certificate has expired"),
+            Some(validity) if validity.end < now => Err("the serving certificate has expired"),
+            Some(validity) if validity.start > after(now, ISSUER_SKEW) => {
+                Err("the serving certificate is not valid yet")
+            }
+            _ if authority.is_some_and(|authority| authority.is_from_the_future(now)) => Err("the CA is not valid yet"),
             _ if self.registration.as_ref().is_some_and(Registration::is_awaited) => Err("waiting to be registered"),
             _ => Ok(()),
         }

@@ -10,15 +10,14 @@ use super::review::Request;
 use crate::{
     cluster::{
         Cluster,
-        client::{self, Path, revisions},
+        client::{Path, revisions},
         own::OwnSecret,
     },
     model::{
         decide::{Admission, Fetched, Freshness, Reply, Write, Writer},
-        group::{Group, Member},
+        group::Group,
         policy::{Defaults, Policy},
         source::HashingKey,
-        workload::WorkloadId,
     },
     observe::metrics::Outcome,
 };
@@ -50,8 +49,7 @@ impl Webhook {
             return (Reply::default(), Outcome::Untouched);
         };
 
-        let stamped =
-            if admission.may_stamp() { self.read_and_stamp(&mut admission, give_up).await } else { Ok(false) };
+        let stamped = self.decide(&mut admission, give_up).await;
         if let Err(why) = &stamped {
             warn!(namespace = request.namespace, workload = %admission.id(), "left the stamp as it is: {why}");
             admission.warn(format!("left the stamp as it is, and will catch up: {why}"));
@@ -67,11 +65,28 @@ impl Webhook {
     }
 
     /// Returns whether the stamp or the record moved.
+    async fn decide(
+        &self,
+        admission: &mut Admission<'_>,
+        give_up: impl Future<Output = String>,
+    ) -> anyhow::Result<bool> {
+        let mut give_up = pin!(give_up);
+        let is_stamped = self.read_and_stamp(admission, &mut give_up).await?;
+        let Some(template) = admission.template_to_confirm() else { return Ok(is_stamped) };
+        let dry_run = self.cluster.api.dry_run_patch(Path::of(admission.id()), vec![template]);
+        let stored =
+            unless(&mut give_up, dry_run).await.map_err(|why| anyhow!("cannot tell if the pods roll: {why}"))?;
+        if admission.confirm(&stored) { Ok(is_stamped) } else { self.read_and_stamp(admission, give_up).await }
+    }
+
     async fn read_and_stamp(
         &self,
         admission: &mut Admission<'_>,
         give_up: impl Future<Output = String>,
     ) -> anyhow::Result<bool> {
+        if !admission.may_stamp() {
+            return Ok(false);
+        }
         let mut give_up = pin!(give_up);
         let Some((group, policy, fetched, key)) = unless(&mut give_up, self.read(admission)).await? else {
             return Ok(false);
@@ -99,7 +114,7 @@ impl Webhook {
         if !self.cluster.namespaces.in_scope(&namespace) {
             return Ok(None);
         }
-        let referrers = self.referrers(admission.referrers()).await?;
+        let referrers = self.cluster.referrers(admission.referrers()).await?;
         let Some((group, policy)) = admission.join(referrers, &self.defaults) else { return Ok(None) };
         let key = self.key.wait().await;
 
@@ -108,16 +123,8 @@ impl Webhook {
         let cached = sources.index().cached(&namespace, &wanted).filter(|_| self.cluster.source_watches().is_current());
         let mut fetched = cached.map(|cached| admission.reusable(&group, &policy, cached, &key)).unwrap_or_default();
         wanted.sources.retain(|source| !fetched.iter().any(|(reused, _)| reused == source));
-        fetched.extend(sources.read(&namespace, &wanted, Freshness::Live).await?);
+        fetched.extend(sources.read(&namespace, wanted.sources, Freshness::Live).await?);
         Ok(Some((group, policy, fetched, key)))
-    }
-
-    /// Read live.
-    async fn referrers(&self, mut ids: Vec<WorkloadId>) -> client::Result<Vec<Arc<Member>>> {
-        let cluster = &self.cluster;
-        ids.retain(|id| cluster.scope.kinds.contains(&id.kind));
-        let objects = futures::future::try_join_all(ids.iter().map(|id| cluster.api.get(Path::of(id)))).await?;
-        Ok(ids.iter().zip(objects).filter_map(|(id, object)| cluster.member(id, &object?)).collect())
     }
 }
 

@@ -17,7 +17,12 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 {{ include "restamp.metadata" (list . $name .Values.metrics.labels) }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+  {{- $selector := .Values.metrics.alertSelector | default (printf "namespace=%q" (include "restamp.namespace" .)) }}
+  {{- $rules := .Files.Get "files/alerts.yaml" | fromYaml }}
+  {{- range (first $rules.groups).rules }}
+  {{- $_ := set . "expr" (replace `namespace="restamp-system"` $selector .expr) }}
+  {{- end }}
+  {{- toYaml $rules | nindent 2 }}
 {{- end }}
 {{- if .Values.metrics.dashboard }}
 ---

@@ -45,6 +45,14 @@
     verbs: [create]
 {{- end }}
 
+{{- /* It comes last, since overlays patch the other rules by position. */}}
+{{- define "restamp.podRule" }}
+  # Whether a workload's pods have all started since a change.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+{{- end }}
+
 {{- define "restamp.freezeRule" }}
   - apiGroups: [""]
     resources: [namespaces]
@@ -119,6 +127,9 @@ rules:
     resourceNames: [restamp]
     verbs: [list, watch, patch]
   {{- end }}
+  {{- if not $listed }}
+  {{- include "restamp.podRule" . }}
+  {{- end }}
 {{- include "restamp.binding" (list . "ClusterRole" $name "") }}
 {{- end }}
 
@@ -134,6 +145,7 @@ metadata:
 rules:
   {{- include "restamp.workloadRules" $ }}
   {{- include "restamp.freezeRule" . }}
+  {{- include "restamp.podRule" . }}
 {{- include "restamp.binding" (list $ "Role" $name .) }}
 {{- end }}
 ---

@@ -13,7 +13,7 @@ use crate::{
         decide::{Catalog, Fetched, Freshness, Wanted},
         group::Group,
         policy::{Policy, Scope},
-        source::{SourceKind, SourceRef, Visibility},
+        source::{SourceKind, SourceRef, Visibility, csi::Mounts},
         workload::{Usages, WorkloadId},
     },
 };
@@ -26,6 +26,7 @@ pub struct SourceIndex {
     namespaces: HashMap<Box<str>, Namespace>,
     /// Each workload's sources, sorted.
     subscriptions: HashMap<WorkloadId, Box<[SourceRef]>>,
+    pub mounts: Mounts,
     /// Reads under way of sources with no subscriber. Only the leader subscribes to any.
     unsubscribed_reads: HashMap<(String, SourceRef), Weak<Read>>,
 }
@@ -47,8 +48,8 @@ struct Subscribed {
 
 impl SourceIndex {
     pub fn new(scope: Arc<Scope>, enqueue: Enqueue) -> Self {
-        let (namespaces, subscriptions, unsubscribed_reads) = Default::default();
-        Self { scope, enqueue, namespaces, subscriptions, unsubscribed_reads }
+        let (namespaces, subscriptions, mounts, unsubscribed_reads) = Default::default();
+        Self { scope, enqueue, namespaces, subscriptions, mounts, unsubscribed_reads }
     }
 
     pub fn wanted(&self, group: &Group, policy: &Policy) -> Wanted {
@@ -78,7 +79,7 @@ impl SourceIndex {
 
     /// The sources that the group's pods require and that do not exist, followed or not.
     pub fn absent(&self, group: &Group) -> Vec<SourceRef> {
-        let required = group.usages().into_iter().flat_map(Usages::required);
+        let required = group.usages().into_iter().flat_map(Usages::required).map(|(source, _)| source);
         required.filter(|source| self.catalog(group).visibility(source).is_none()).cloned().collect()
     }
 
@@ -137,8 +138,9 @@ impl SourceIndex {
         }
     }
 
-    /// Some pod in `namespace` has reported which CSI secrets it has mounted, or is gone.
-    pub fn reports_changed(&mut self, namespace: &str) {
+    /// Some pod has reported which CSI secrets it has mounted, or is gone.
+    pub fn reports_changed(&mut self, Change { namespace, name, object }: Change) {
+        self.mounts.observe(namespace, name, object);
         self.edit(namespace, |namespace, enqueue| {
             let classes =
                 namespace.subscribed.iter_mut().filter(|(source, _)| source.kind == SourceKind::ProviderClass);

@@ -1,6 +1,6 @@
 //! Reading sources: from the index where it has them, and from the API server otherwise.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use futures::{StreamExt as _, TryStreamExt as _, stream};
 use parking_lot::{Mutex, MutexGuard};
@@ -8,11 +8,16 @@ use tokio::sync::Semaphore;
 
 use super::{source_index::SourceIndex, workloads::Enqueue};
 use crate::{
-    cluster::client::{Api, Result, fetch::fetch},
+    cluster::client::{
+        Api, Result,
+        fetch::{fetch, synced_secrets},
+    },
     model::{
-        decide::{Fetched, Freshness, Wanted},
+        decide::{Fetched, Freshness, MAX_SOURCES, Missing},
+        group::Group,
         policy::Scope,
         source::SourceRef,
+        workload::Usages,
     },
 };
 
@@ -39,16 +44,51 @@ impl Sources {
     }
 
     /// `home` is the workload's namespace.
-    pub async fn read(&self, home: &str, wanted: &Wanted, freshness: Freshness) -> Result<Vec<Fetched>> {
+    pub async fn read(&self, home: &str, sources: Vec<SourceRef>, freshness: Freshness) -> Result<Vec<Fetched>> {
         let read = |source: SourceRef| async move {
             let (read, freshness) = self.index().shared_read(home, &source, freshness);
             let request = async {
                 let _permit = self.fetches.acquire().await;
-                fetch(&self.api, &self.scope, home, &source).await
+                fetch(&self.api, &self.scope, home, &source, |report| self.index().mounts.is_remount(home, report))
+                    .await
             };
             let answer = read.get(freshness, request).await?;
             Ok((source, answer.source))
         };
-        stream::iter(wanted.sources.clone()).map(read).buffered(CONCURRENT_READS).try_collect().await
+        stream::iter(sources).map(read).buffered(CONCURRENT_READS).try_collect().await
+    }
+
+    /// What the group's pods require and would not find, followed or not. A source is read only if the
+    /// template names keys in it, and only of a kind that restamp may read.
+    pub async fn missing(&self, group: &Group) -> Result<Vec<Missing>> {
+        let (home, Some(usages)) = (&group.id().namespace, group.usages()) else { return Ok(Vec::new()) };
+        let (absent, mut missing) = (self.index().absent(group), Vec::new());
+        for source in absent {
+            if !self.is_synced(home, usages, &source).await? {
+                missing.push(Missing::source(&source));
+            }
+        }
+        let required: BTreeMap<_, _> = (usages.required())
+            .filter(|(source, keys)| !keys.is_empty() && self.scope.source_kinds.contains(&source.kind))
+            .take(MAX_SOURCES)
+            .collect();
+        let read = self.read(home, required.keys().copied().cloned().collect(), Freshness::Watched).await?;
+        let lacking = |(source, found): &Fetched| Missing::keys(source, required.get(source)?, found.as_ref()?);
+        Ok(missing.into_iter().chain(read.iter().filter_map(lacking)).collect())
+    }
+
+    /// Whether a new pod's CSI volume brings this Secret along. With no right to read the class, it may.
+    async fn is_synced(&self, home: &str, usages: &Usages, secret: &SourceRef) -> Result<bool> {
+        if !usages.get(secret).is_some_and(|usage| usage.may_be_synced) {
+            return Ok(false);
+        }
+        for class in usages.provider_classes().take(MAX_SOURCES) {
+            if !self.scope.source_kinds.contains(&class.kind)
+                || synced_secrets(&self.api, home, class).await?.iter().any(|name| name == secret.name())
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }

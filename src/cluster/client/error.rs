@@ -10,11 +10,12 @@ pub struct Error {
     cause: String,
     /// The HTTP status, if the API server answered.
     code: Option<u16>,
+    changed_nothing: bool,
 }
 
 impl Error {
     pub fn new(verb: &'static str, what: impl fmt::Display, cause: impl fmt::Display) -> Self {
-        Self { verb, what: what.to_string(), cause: cause.to_string(), code: None }
+        Self { verb, what: what.to_string(), cause: cause.to_string(), code: None, changed_nothing: false }
     }
 
     pub fn of_client(verb: &'static str, what: impl fmt::Display, error: &kube::Error) -> Self {
@@ -41,7 +42,13 @@ impl Error {
 
     /// The API server gave no verdict, so a write may have been stored even so.
     pub fn is_unanswered(&self) -> bool {
-        matches!(self.code, None | Some(500..))
+        matches!(self.code, None | Some(500..)) && !self.changed_nothing
+    }
+
+    /// For a caller that knows its work to be undone, whatever became of this request.
+    #[must_use]
+    pub fn with_nothing_done(self) -> Self {
+        Self { changed_nothing: true, ..self }
     }
 
     pub fn code(&self) -> Option<u16> {

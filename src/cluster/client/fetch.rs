@@ -6,7 +6,6 @@ use std::{
 };
 
 use base64::prelude::*;
-use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{api::Api, collection::Query, error::Result, path::Resource};
@@ -37,31 +36,36 @@ pub struct Versioned {
     pub source: Option<Arc<Source>>,
 }
 
-/// `home` is the workload's namespace.
-pub async fn fetch(api: &Api, scope: &Scope, home: &str, source: &SourceRef) -> Result<Versioned> {
+/// `home` is the workload's namespace. `is_remount` is asked about each report of a CSI volume.
+pub async fn fetch(
+    api: &Api,
+    scope: &Scope,
+    home: &str,
+    source: &SourceRef,
+    is_remount: impl Fn(&Value) -> bool,
+) -> Result<Versioned> {
     let namespace = source.namespace().unwrap_or(home);
     let object: Option<Value> = api.get(Resource::source(source.kind).object(namespace, source.name())).await?;
     let data = match source.kind {
         SourceKind::ConfigMap => object.as_ref().map(|object| data(object, Some("data"), "binaryData")),
         SourceKind::Secret => object.as_ref().map(|object| data(object, None, "data")),
-        SourceKind::ProviderClass => mounted_versions(api, namespace, source.name()).await?,
+        SourceKind::ProviderClass => mounted_versions(api, namespace, source.name(), is_remount).await?,
     };
     let metadata = object.as_ref().unwrap_or(&Value::Null);
-    let created = metadata.created().unwrap_or_default();
-    // A server-side apply keeps `stringData` under that name.
-    let writes_data = |entry: &&Value| {
-        ["f:data", "f:binaryData", "f:stringData"].iter().any(|field| entry.at("fieldsV1").at(field).is_object())
-    };
-    let written = metadata
-        .items("metadata.managedFields")
-        .iter()
-        .filter(writes_data)
-        .filter_map(|entry| entry.text("time")?.parse::<Timestamp>().ok())
-        .max();
     Ok(Versioned {
         version: object.as_ref().map(Version::of),
-        source: data.map(|data| data.described(scope.visibility(metadata), created, written.unwrap_or(created)).into()),
+        source: data.map(|data| data.described(scope.visibility(metadata), metadata).into()),
     })
+}
+
+/// The names of the Secrets that the CSI driver makes from a SecretProviderClass.
+pub async fn synced_secrets(api: &Api, namespace: &str, class: &SourceRef) -> Result<Vec<String>> {
+    let class: Value = api.get(Resource::source(class.kind).object(namespace, class.name())).await?.unwrap_or_default();
+    Ok(class
+        .items("spec.secretObjects")
+        .iter()
+        .filter_map(|secret| Some(secret.text("secretName")?.to_owned()))
+        .collect())
 }
 
 fn data(object: &Value, plain: Option<&str>, encoded: &str) -> Source {
@@ -71,12 +75,14 @@ fn data(object: &Value, plain: Option<&str>, encoded: &str) -> Source {
     Source::new(plain.chain(decoded.iter().map(|(key, value)| (*key, &**value))))
 }
 
-async fn mounted_versions(api: &Api, namespace: &str, class: &str) -> Result<Option<Source>> {
-    let mut reports = Reports::default();
-    match api
-        .list(Resource::CSI_POD_STATUSES.within(Some(namespace)), Query::default(), |status| reports.add(class, status))
-        .await
-    {
+async fn mounted_versions(
+    api: &Api,
+    namespace: &str,
+    class: &str,
+    is_remount: impl Fn(&Value) -> bool,
+) -> Result<Option<Source>> {
+    let (mut reports, statuses) = (Reports::default(), Resource::CSI_POD_STATUSES.within(Some(namespace)));
+    match api.list(statuses, Query::default(), |status| reports.add(class, status, is_remount(status))).await {
         Err(error) if !error.is_not_found() => Err(error),
         _ => Ok(reports.source()),
     }

@@ -10,6 +10,7 @@ mod error;
 pub mod fetch;
 pub mod jobs;
 mod path;
+pub mod pods;
 mod raw;
 pub mod revisions;
 

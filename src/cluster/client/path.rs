@@ -6,7 +6,7 @@ use k8s_openapi::{
     api::{
         admissionregistration::v1::MutatingWebhookConfiguration,
         coordination::v1::Lease,
-        core::v1::{ConfigMap, Event, Namespace, Secret},
+        core::v1::{ConfigMap, Event, Namespace, Pod, Secret},
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
@@ -33,6 +33,7 @@ impl Resource {
     pub const SECRETS: Self = Self::of::<Secret>();
     pub const CSI_POD_STATUSES: Self = Self::new("secrets-store.csi.x-k8s.io/v1", "secretproviderclasspodstatuses");
     pub const NAMESPACES: Self = Self::of::<Namespace>();
+    pub const PODS: Self = Self::of::<Pod>();
     pub const EVENTS: Self = Self::of::<Event>();
     pub const LEASES: Self = Self::of::<Lease>();
     pub const DEFINITIONS: Self = Self::of::<CustomResourceDefinition>();

@@ -1,6 +1,5 @@
 //! The questions that take a look at a workload's revisions. No watch covers those.
 
-use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
@@ -13,22 +12,20 @@ use crate::model::{
     decide::Orphan,
     group::Group,
     json::Lenient,
+    report::Revisions,
     workload::{WorkloadId, kind::REPLICA_SET, template},
 };
 
-/// When the group's newest revision was made.
-pub async fn newest(api: &Api, group: &Group) -> Result<Option<Timestamp>> {
-    let id = group.id();
-    let Some(object) = api.get::<Value>(Path::of(id)).await? else { return Ok(None) };
-    let mut newest = None;
-    each(api, id, object.at(id.kind.template), Query::METADATA, |revision| {
-        let mut owners = revision.items("metadata.ownerReferences").iter().filter_map(|owner| owner.text("uid"));
-        if owners.any(|uid| group.members().any(|member| member.workload.uid == uid)) {
-            newest = newest.max(revision.created());
+pub async fn of(api: &Api, group: &Group) -> Result<Revisions> {
+    let (id, mut revisions) = (group.id(), Revisions::default());
+    match api.get::<Value>(Path::of(id)).await? {
+        None => {}
+        Some(object) if id.kind.revisions.is_none() => revisions = Revisions::of_kind_with_none(&object),
+        Some(object) => {
+            each(api, id, object.at(id.kind.template), Query::METADATA, |it| revisions.add(group, it)).await?
         }
-    })
-    .await?;
-    Ok(newest)
+    }
+    Ok(revisions)
 }
 
 /// Of the revisions that nothing owns and that a new workload with `template` will adopt, the one in use.

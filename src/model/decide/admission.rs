@@ -2,8 +2,9 @@
 //!
 //! [`Admission::begin`] puts back the marks that the write lost, and reads nothing. If there is a
 //! [`StampReason`], the caller reads what each further step takes: [`Admission::join`] the referrers,
-//! [`Admission::stamp`] the sources, and [`Admission::adopt`] the orphaned revision. However far it
-//! gets in the time that it has, [`Admission::finish`] has a reply.
+//! [`Admission::stamp`] the sources, and [`Admission::adopt`] the orphaned revision. Where it matters whether
+//! the template really changes, [`Admission::confirm`] takes a dry run. However far the caller gets in the
+//! time that it has, [`Admission::finish`] has a reply.
 
 use std::sync::Arc;
 
@@ -26,11 +27,8 @@ use crate::model::{
     policy::{Defaults, Dialect, Policy},
     record::{Marks, patch},
     source::HashingKey,
-    workload::{WorkloadId, kind::ROLLOUT, template},
+    workload::{WorkloadId, template},
 };
-
-/// Bounds the reads that one annotation can ask for.
-const MAX_REFERRERS: usize = 64;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reply {
@@ -52,6 +50,11 @@ pub struct Admission<'a> {
     /// The object with the marks that it is to have.
     member: Arc<Member>,
     reason: Option<StampReason>,
+    /// The member and the reason that apply if the new template turns out to be the old one. After
+    /// admission the API server drops or resets the fields of features that are switched off.
+    if_unchanged: Option<(Member, Option<StampReason>)>,
+    /// The write is restamp's own, and is not to replace any pod unless it is stamped here.
+    keeps_template: bool,
     /// What [`Self::stamp`] found.
     decided: Option<(Reading, Decision)>,
     warnings: Vec<String>,
@@ -65,17 +68,29 @@ impl<'a> Admission<'a> {
             return None;
         }
         let mut new = Member::of(kind, namespace, object, dialect)?;
-        let sent = new.marks.clone();
+        let can_stamp = new.workload.usages().is_some() && !kind.is_batch();
+        let (sent, mut if_unchanged, mut keeps_template) = (new.marks.clone(), None, false);
         let reason = match old.and_then(|old| Some((old, Member::of(kind, namespace, old, dialect)?))) {
+            None if kind.is_batch() => None,
             None => restore::on_create(&mut new),
-            Some((_, old)) if writer == Writer::Restamp => StampReason::of_bump(&old.marks, &sent),
+            Some((_, old)) if writer == Writer::Restamp => {
+                let reason = restore::on_own_write(&old, &mut new);
+                keeps_template = restore::must_keep_template(&old, &new);
+                reason
+            }
             Some((old_object, old)) => {
-                restore::on_update(&old, &mut new, template::same(kind, old_object, object), writer)
+                let is_same = template::same(kind, old_object, object);
+                if can_stamp && !is_same && !template::surely_differ(kind, old_object, object) {
+                    let mut unchanged = new.clone();
+                    let reason = restore::on_update(&old, &mut unchanged, true, writer);
+                    if_unchanged = Some((unchanged, reason));
+                }
+                restore::on_update(&old, &mut new, is_same, writer)
             }
         };
-        let reason = reason.filter(|_| new.workload.usages().is_some() && !kind.is_batch());
+        let (reason, decided) = (reason.filter(|_| can_stamp), None);
         let warnings = new.problems().filter(|_| writer != Writer::Restamp).map(|problem| problem.message).collect();
-        Some(Self { write, sent, member: new.into(), reason, decided: None, warnings })
+        Some(Self { write, sent, member: new.into(), reason, if_unchanged, keeps_template, decided, warnings })
     }
 
     pub fn id(&self) -> &WorkloadId {
@@ -92,7 +107,7 @@ impl<'a> Admission<'a> {
 
     /// The Rollouts that the object's marks list as its referrers.
     pub fn referrers(&self) -> Vec<WorkloadId> {
-        self.member.marks.referrers().map(|name| self.id().sibling(&ROLLOUT, name)).take(MAX_REFERRERS).collect()
+        Group::listed_referrers(&self.member)
     }
 
     /// The object's group and its policy. `None` if it turns out to follow nothing.
@@ -136,10 +151,27 @@ impl<'a> Admission<'a> {
         let is_stamped = marks.is_some();
         if let Some(marks) = marks {
             self.warnings.extend(decision.missing.iter().map(|missing| format!("pods cannot start while {missing}")));
+            self.keeps_template = false;
             self.set_marks(marks);
         }
         self.decided = Some((reading, decision));
         is_stamped
+    }
+
+    /// A patch to dry-run, if the marks depend on whether the template really changes.
+    pub fn template_to_confirm(&self) -> Option<PatchOperation> {
+        let is_in_doubt = self.if_unchanged.as_ref().is_some_and(|(member, _)| member.marks != self.member.marks);
+        is_in_doubt.then(|| patch::template(self.write.kind, self.write.object))
+    }
+
+    /// Takes what that patch would store, and says whether the template changes. If it does not, the write
+    /// is as after [`Self::begin`] again, perhaps with another reason to stamp.
+    pub fn confirm(&mut self, stored: &Value) -> bool {
+        let is_unchanged = self.write.old.is_some_and(|old| template::same(self.write.kind, old, stored));
+        if let Some((member, reason)) = self.if_unchanged.take().filter(|_| is_unchanged) {
+            (self.member, self.reason, self.decided) = (member.into(), reason, None);
+        }
+        !is_unchanged
     }
 
     /// The template of a new object that has been stamped. Orphaned pods may be running it already.
@@ -158,10 +190,16 @@ impl<'a> Admission<'a> {
     }
 
     pub fn finish(mut self) -> Reply {
-        let Write { kind, object, .. } = self.write;
-        let mut marks = self.member.marks.clone();
+        let Write { kind, object, old, .. } = self.write;
+        // A change that nothing has confirmed moves no mark.
+        let mut marks = self.if_unchanged.as_ref().map_or(&*self.member, |(unchanged, _)| unchanged).marks.clone();
+        let altered = old.filter(|old| self.keeps_template && old.at(kind.template) != object.at(kind.template));
+        let mut patch = Vec::from_iter(altered.map(|old| patch::template(kind, old)));
+        if altered.is_some() {
+            marks.stamp.clone_from(&self.sent.stamp);
+        }
         if marks == self.sent {
-            return Reply { patch: Vec::new(), warnings: self.warnings };
+            return Reply { patch, warnings: self.warnings };
         }
         // Marks that overflow the annotations would have the whole write refused.
         let (record_fits, stamp_fits) = (marks.fit_on(object), marks.stamp_fits_on(object.at(kind.template)));
@@ -170,17 +208,25 @@ impl<'a> Admission<'a> {
             marks =
                 Marks { stamp: marks.stamp.filter(|_| stamp_fits), restart_at: marks.restart_at, ..Marks::default() };
         }
-        if let Some(old) = self.write.old.map(|old| Marks::of(kind, old)) {
-            let is_overruled = |mark: fn(&Marks) -> Option<String>| {
-                mark(&self.sent)
-                    .is_some_and(|sent| [&old, &marks].iter().all(|other| mark(other).as_ref() != Some(&sent)))
-            };
-            if is_overruled(|marks| marks.stamp.clone()) {
-                self.warnings.push(format!("{STAMP} is restamp's to set; to go back to old config, revert the source"));
-            } else if is_overruled(Marks::record_without_hold) {
-                self.warnings.push(format!("{RECORD} is restamp's to set; leave it out of manifests"));
-            }
+        self.warnings.extend(self.overruled(&marks));
+        patch.extend(patch::between(&self.sent, &marks, kind, self.member.layout));
+        Reply { patch, warnings: self.warnings }
+    }
+
+    /// A warning for a writer who sent a stamp or a record that is not the one to be stored.
+    fn overruled(&self, marks: &Marks) -> Option<String> {
+        let Write { kind, old, .. } = self.write;
+        let old = Marks::of(kind, old?);
+        let is_overruled = |mark: fn(&Marks) -> Option<String>, parent: &str, key: &str| {
+            let path: Vec<_> = parent.split_terminator('.').chain(["metadata", "annotations", key]).collect();
+            let is_other = |sent| [&old, marks].iter().all(|other| mark(other).as_ref() != Some(&sent));
+            mark(&self.sent).is_some_and(is_other) && self.write.may_have_set(&path)
+        };
+        if is_overruled(|marks| marks.stamp.clone(), kind.template, STAMP) {
+            Some(format!("{STAMP} is restamp's to set; to go back to old config, revert the source"))
+        } else {
+            is_overruled(Marks::record_without_hold, "", RECORD)
+                .then(|| format!("{RECORD} is restamp's to set; leave it out of manifests"))
         }
-        Reply { patch: patch::between(&self.sent, &marks, kind, self.member.layout), warnings: self.warnings }
     }
 }

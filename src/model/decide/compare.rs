@@ -26,6 +26,18 @@ pub struct Missing {
     pub keys: BTreeSet<String>,
 }
 
+impl Missing {
+    /// `Some` if a source that exists lacks any of the `required` keys.
+    pub fn keys(source: &SourceRef, required: &BTreeSet<String>, data: &Source) -> Option<Self> {
+        let keys: BTreeSet<_> = required.iter().filter(|key| data.get(key).is_none()).cloned().collect();
+        (!keys.is_empty()).then(|| Self { source: source.clone(), keys })
+    }
+
+    pub fn source(source: &SourceRef) -> Self {
+        Self { source: source.clone(), keys: BTreeSet::new() }
+    }
+}
+
 impl fmt::Display for Missing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.keys.is_empty() {
@@ -41,6 +53,8 @@ pub(super) struct Comparison {
     pub changed: Vec<SourceRef>,
     pub missing: Vec<Missing>,
     pub arrived: Vec<SourceRef>,
+    /// Some change may be later than the time of its source's last write.
+    pub has_undated_change: bool,
     /// The entries for pods that start now.
     pub today: BTreeMap<SourceRef, Entry>,
     /// The entries for the pods that are running: today's selection, with the old entry for each
@@ -83,41 +97,55 @@ impl Comparison {
         observed: &Observed,
         digest: impl Fn(&Source, &KeySet) -> SourceDigest,
     ) {
-        let lacking = lacking(observed);
+        let (data, missing) = (observed.found.as_deref(), missing(source, observed));
         // Leaving out a required key that is missing makes its arrival a wider selection, not a change.
-        let keys = observed.followed.keys.without(&KeySet::Only(lacking.clone().unwrap_or_default()));
-        self.missing.extend(lacking.map(|keys| Missing { source: source.clone(), keys }));
-        let data = observed.found.as_deref();
-        let now =
-            Entry { digest: data.map(|data| digest(data, &keys)), keys, reported: data.and_then(|data| data.reported) };
+        let lacking = missing.as_ref().map(|missing| missing.keys.clone()).unwrap_or_default();
+        let keys = observed.followed.keys.without(&KeySet::Only(lacking));
+        self.missing.extend(missing);
+        let now = Entry {
+            digest: data.map(|data| digest(data, &keys)),
+            count: data.filter(|_| matches!(keys, KeySet::Except(_))).map(|data| data.entries(&keys).count()),
+            reported: data.and_then(|data| data.reported),
+            keys,
+        };
+        let today = csi::past_remounts(was.filter(|was| csi::is_no_rotation(was, &now)).unwrap_or(&now), data);
 
-        let (running, today) = match was {
-            None => (&now, &now),
-            Some(was) if csi::is_no_rotation(was, &now) => (was, was),
+        let running = match was.filter(|was| !csi::is_no_rotation(was, &now)) {
+            None => &today,
+            // The first release has no `count`, and that alone is not worth a write.
+            Some(was) if was.digest == now.digest && was.keys == now.keys => was,
             Some(was) => match difference(was, observed, digest) {
-                Difference::Same => (&now, &now),
-                Difference::Gone => (was, &now),
+                Difference::Same => &today,
+                Difference::Gone => was,
                 Difference::Arrived => {
                     self.arrived.push(source.clone());
-                    (&now, &now)
+                    &today
                 }
                 Difference::Changed => {
                     self.changed.push(source.clone());
-                    (was, &now)
+                    self.has_undated_change |= !data.is_some_and(|data| is_dated(was, data));
+                    was
                 }
             },
         };
         self.running.insert(source.clone(), running.clone());
-        self.today.insert(source.clone(), today.clone());
+        self.today.insert(source.clone(), today);
     }
 }
 
-/// `Some` if pods cannot start, with the required keys that an existing source lacks.
-fn lacking(observed: &Observed) -> Option<BTreeSet<String>> {
+fn missing(source: &SourceRef, observed: &Observed) -> Option<Missing> {
     let Need::Required(required) = &observed.followed.need else { return None };
-    let Some(data) = &observed.found else { return Some(BTreeSet::new()) };
-    let keys: BTreeSet<_> = required.iter().filter(|key| data.get(key).is_none()).cloned().collect();
-    (!keys.is_empty()).then_some(keys)
+    observed.found.as_ref().map_or_else(|| Some(Missing::source(source)), |data| Missing::keys(source, required, data))
+}
+
+/// Whether the time of the source's last write covers its change. It does unless a key may have been removed.
+fn is_dated(was: &Entry, data: &Source) -> bool {
+    let keys_before = match &was.keys {
+        _ if was.digest.is_none() => Some(0),
+        KeySet::Only(keys) => Some(keys.len()),
+        KeySet::Except(_) => was.count,
+    };
+    data.touched.is_some() && keys_before.is_some_and(|before| data.entries(&was.keys).count() >= before)
 }
 
 /// Compares under the keys that the record followed, so that a policy edit neither looks like a

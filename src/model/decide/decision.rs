@@ -12,7 +12,7 @@ use super::{
 use crate::model::{
     group::{Group, Member, restart},
     policy::{Method, Need, Policy},
-    record::{Entry, LastRestart, Marks, NewerRecord, Record, Stored},
+    record::{Entry, LastRestart, Marks, NewerRecord, Receipt, Record, Stored},
     source::{Checksum, ConfigHash, HashingKey, SourceRef},
 };
 
@@ -48,6 +48,7 @@ pub struct Decision {
     pub arrived: Vec<SourceRef>,
     /// The record with today's selection of sources. It still says what the pods were started with.
     pub rebased: Record,
+    pub(super) has_undated_change: bool,
     /// The record that was compared: the stored one, or an empty one if that is of no use.
     recorded: Record,
     today: BTreeMap<SourceRef, Entry>,
@@ -58,7 +59,7 @@ pub struct Decision {
 impl Decision {
     pub fn new(holder: &Member, policy: &Policy, reading: &Reading, key: &HashingKey) -> Result<Self, NewerRecord> {
         let (basis, recorded) = comparable(holder, reading, key)?;
-        let Comparison { changed, missing, arrived, today, running, departed } =
+        let Comparison { changed, missing, arrived, has_undated_change, today, running, departed } =
             Comparison::of(&recorded, reading, key, &holder.id().namespace);
         let hash = key.hash(today.values().filter_map(|entry| entry.digest));
         let stamp = holder.marks.stamp.clone();
@@ -66,7 +67,19 @@ impl Decision {
         let mut rebased = recorded.with_sources(running);
         (rebased.departed, rebased.trigger) = (departed, policy.default_trigger);
         let rebased = rebased.with_stamp(stamp.as_deref(), key);
-        Ok(Self { basis, hash, changed, missing, arrived, rebased, recorded, today, stamp, key: key.clone() })
+        Ok(Self {
+            basis,
+            hash,
+            changed,
+            missing,
+            arrived,
+            rebased,
+            has_undated_change,
+            recorded,
+            today,
+            stamp,
+            key: key.clone(),
+        })
     }
 
     pub fn verdict(&self) -> Verdict {
@@ -91,6 +104,19 @@ impl Decision {
         self.basis == Basis::Record && self.recorded == *record
     }
 
+    /// Whether the record has this source just as it is today.
+    pub fn agrees_on(&self, source: &SourceRef) -> bool {
+        let [recorded, today] = [&self.recorded.sources, &self.today]
+            .map(|entries| entries.get(source).map(|entry| (entry.digest, &entry.keys, entry.reported)));
+        recorded == today
+    }
+
+    /// The sources that differ from some other record of this workload. None do if it is under another key.
+    pub fn changed_since(&self, record: &Record, reading: &Reading, namespace: &str) -> Vec<SourceRef> {
+        let is_comparable = record.key == self.recorded.key;
+        if is_comparable { Comparison::of(record, reading, &self.key, namespace).changed } else { Vec::new() }
+    }
+
     /// Whether the template has another stamp than the one that its record was written for.
     pub fn stamp_has_moved(&self) -> bool {
         self.basis == Basis::Record && self.recorded.stamp_for(self.recorded.hash(&self.key)) != self.stamp
@@ -101,6 +127,11 @@ impl Decision {
         let mut record = self.rebased.with_sources(self.today.clone());
         // The rebased alias keeps today's stamp on today's template. A new template has no use for it.
         record.alias.clone_from(&self.recorded.alias);
+        let is_half_done = group.members().any(|member| Receipt::on(&member.marks, &group.holder.marks).is_some());
+        // This also moves the record, so that a restart which was cut short is not taken up again.
+        if record.owed || is_half_done {
+            record.retire_stamps();
+        }
         if let Some(last) = &mut record.last {
             last.over |= restart::ends_before_release(group, last);
         }
@@ -109,23 +140,44 @@ impl Decision {
 
     /// `marks` with a stamp that differs from the present one, so that the pods roll.
     pub fn marks_for_rollout(&self, marks: &Marks, now: Timestamp) -> Marks {
-        let record = self.rebased.with_sources(self.today.clone());
+        let mut record = self.rebased.with_sources(self.today.clone());
+        if record.owed {
+            record.retire_stamps();
+        }
         self.delivered(marks, self.next_stamp(&record), record, Method::Rollout, now)
     }
 
     /// `marks` for a method that leaves the template, and so the stamp, as it is.
     pub fn marks_for_same_template(&self, marks: &Marks, method: Method, now: Timestamp) -> Marks {
-        self.delivered(marks, self.stamp.clone(), self.rebased.with_sources(self.today.clone()), method, now)
+        let mut record = self.rebased.with_sources(self.today.clone());
+        if method == Method::RestartAt {
+            record.retire_stamps();
+        }
+        self.delivered(marks, self.stamp.clone(), record, method, now)
+    }
+
+    /// `marks` for pods that have all started on today's data, with no restart of restamp's.
+    pub fn marks_for_fresh_pods(&self, marks: &Marks) -> Marks {
+        let mut record = self.rebased.with_sources(self.today.clone());
+        (record.owed, record.held) = (false, None);
+        record.retire_stamps();
+        marks.with_record(&record.with_stamp(self.stamp.as_deref(), &self.key))
     }
 
     fn next_stamp(&self, record: &Record) -> Option<String> {
         let stamp = record.stamp_for(self.hash);
-        if stamp != self.stamp || !self.is_behind() {
-            return stamp;
+        let is_on_stale_pods = if stamp == self.stamp {
+            self.is_behind()
+        } else {
+            record.alias.as_ref().is_some_and(|alias| alias.stamp == stamp && alias.hash != self.hash)
+        };
+        // That happens when the first release has restarted them in place, and the source is then
+        // reverted. Only a stamp of another name replaces them.
+        if is_on_stale_pods {
+            Some(Checksum::of(&format!("{} {}", self.hash, stamp.unwrap_or_default())).to_string())
+        } else {
+            stamp
         }
-        // The stale pods already have the stamp for today's hash. That happens when they were restarted
-        // in place and the source was then reverted. Only a stamp of another name replaces them.
-        Some(Checksum::of(&format!("{} {}", self.hash, stamp.unwrap_or_default())).to_string())
     }
 
     /// `marks` that say that pods with `stamp` get today's config.
@@ -146,11 +198,11 @@ impl Decision {
     }
 }
 
-/// The stored record if its digests can be compared, or else an empty one. A restart that was held
+/// The stored record if its digests can be compared, or else an empty one. A change that was held
 /// is then owed, since no digest shows it any more.
 fn comparable(holder: &Member, reading: &Reading, key: &HashingKey) -> Result<(Basis, Record), NewerRecord> {
     let mut blank = Record::empty(key.id(&holder.id().namespace));
-    let was_held = || holder.marks.held().is_some();
+    let was_held = || holder.marks.held().is_some_and(|held| held.is_for_a_change());
     match holder.marks.stored() {
         Stored::Newer(newer) => Err(newer),
         Stored::Nothing => Ok((Basis::NoRecord, blank)),
@@ -166,7 +218,7 @@ fn comparable(holder: &Member, reading: &Reading, key: &HashingKey) -> Result<(B
                     && record.sources.get(source).is_some_and(|entry| entry.digest.is_none())
             });
             blank.owed = record.owed || (was_held() && !never_started);
-            blank.last = record.last;
+            (blank.last, blank.in_place) = (record.last, record.in_place);
             Ok((Basis::UnknownKey, blank))
         }
     }

@@ -1,7 +1,8 @@
 //! Are the pods stale, and what does a write come out of the webhook as?
 //!
 //! A policy selects the [`Wanted`] sources, and fetching them gives a [`Reading`]. Set against the
-//! record, that gives a [`Decision`]: a [`Verdict`], and the marks for each way of acting on it. An
+//! record, that gives a [`Decision`]: a [`Verdict`], and the marks for each way of acting on it. A
+//! [`Census`] tells whether the pods have been replaced already. An
 //! [`Admission`] takes one [`Write`] through the webhook. It moves the stamp only for a [`StampReason`].
 
 mod admission;
@@ -9,6 +10,7 @@ mod compare;
 mod csi;
 mod decision;
 mod orphans;
+mod pods;
 mod reading;
 mod reason;
 mod restore;
@@ -19,6 +21,7 @@ pub use self::{
     compare::Missing,
     decision::{Basis, Decision, Verdict},
     orphans::Orphan,
+    pods::{Census, Pods},
     reading::{Catalog, Fetched, Freshness, MAX_SOURCES, Reading, Wanted},
     reason::{StampReason, request},
     write::{Write, Writer},

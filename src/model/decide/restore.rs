@@ -2,15 +2,52 @@
 //! have whatever the writer sent, and finds out whether there is a reason to move the stamp.
 
 use super::{reason::StampReason, write::Writer};
-use crate::model::{group::Member, record::Marks};
+use crate::model::{
+    group::Member,
+    policy::Method,
+    record::{Marks, Record},
+};
 
 pub fn on_create(new: &mut Member) -> Option<StampReason> {
     if new.workload.usages().is_none() {
         new.marks = new.referrer_marks(new.opts_in());
     }
     // Marks that come with a new object, as from a backup, are for the controller to judge.
-    let is_unmarked = new.marks.stamp.is_none() && new.marks.record.is_none();
-    (is_unmarked && may_be_followed(new)).then_some(StampReason::NewPods)
+    let is_unmarked = new.marks.stamp.is_none() && (new.marks.record.is_none() || has_lost_its_stamp(new));
+    let reason = (is_unmarked && may_be_followed(new)).then_some(StampReason::NewPods);
+    new.marks.record.take_if(|_| reason.is_some());
+    reason
+}
+
+/// As when a later webhook has overwritten the template's annotations, and this is the second call.
+fn has_lost_its_stamp(new: &Member) -> bool {
+    let needs_stamp = |record: Record| record.alias.is_none_or(|alias| alias.stamp.is_some());
+    new.workload.usages().is_some()
+        && new.marks.pending.is_none()
+        && new.marks.stored().record().is_some_and(needs_stamp)
+}
+
+/// A second call for a bump finds what the first has stamped, less what a later webhook has dropped. So it
+/// starts again from the stored marks.
+pub fn on_own_write(old: &Member, new: &mut Member) -> Option<StampReason> {
+    let reason = StampReason::of_bump(&old.marks, &new.marks)?;
+    let Marks { stamp, record, pending, .. } = old.marks.clone();
+    new.marks = Marks { stamp, record, pending, ..new.marks.clone() };
+    Some(reason)
+}
+
+/// Whether a write of restamp's is one that moves its marks and must leave the pods alone. Another webhook
+/// may change the template of any write, and so restart a workload that is held.
+pub fn must_keep_template(old: &Member, new: &Member) -> bool {
+    let last_restart = |member: &Member| member.marks.stored().record().map(|record| record.last);
+    let is_own_stamp = match (last_restart(old), last_restart(new)) {
+        (Some(before), Some(Some(last))) => {
+            before.is_none_or(|before| before.id() != last.id()) && last.method.is_none_or(|how| how == Method::Rollout)
+        }
+        _ => false,
+    };
+    let has_template = old.workload.usages().is_some() && new.workload.usages().is_some();
+    has_template && old.marks.differ_outside_template(&new.marks) && !is_own_stamp
 }
 
 /// Marks change here only because of this write. Those that were wrong before it are left for the

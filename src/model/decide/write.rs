@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::model::{annotation::MANAGER, workload::Kind};
+use crate::model::{annotation::MANAGER, json::Lenient, workload::Kind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Writer {
@@ -31,4 +31,15 @@ pub struct Write<'a> {
     pub object: &'a Value,
     /// `None` on CREATE.
     pub old: Option<&'a Value>,
+}
+
+impl Write<'_> {
+    /// False for a field that only a webhook has set, such as an earlier call of this one. The API server
+    /// enters the writer's own fields in `managedFields` before any webhook is called.
+    pub(super) fn may_have_set(&self, path: &[&str]) -> bool {
+        let before = self.old.map_or(&[][..], |old| old.items("metadata.managedFields"));
+        let is_untracked = self.object.items("metadata.managedFields").is_empty();
+        is_untracked
+            || self.object.managers(path).any(|entry| entry.text("manager") != Some(MANAGER) && !before.contains(entry))
+    }
 }

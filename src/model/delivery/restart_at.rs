@@ -8,13 +8,23 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::{effect::Effect, opening::Opening};
-use crate::model::{decide::Decision, group::Group, policy::Method, record::Marks, time::next_whole_second};
+use crate::model::{
+    decide::Decision,
+    group::Group,
+    policy::Method,
+    record::Marks,
+    time::{is_future, next_whole_second, whole_second},
+};
 
-pub fn effects(group: &Group, decision: &Decision, now: Timestamp) -> Vec<Effect> {
+/// `server_time` is the API server's clock, cut off at the second.
+pub fn effects(group: &Group, decision: &Decision, server_time: Option<Timestamp>, now: Timestamp) -> Vec<Effect> {
     let Opening { receipt, effect, mut holder, .. } = Opening::of(group, decision.hash);
     let replacing = Some(receipt.to_string());
+    // The API server's clock dates the pods. If ours is ahead of it the restart waits, and if ours is
+    // behind, the newest pods are spared.
+    let present = server_time.filter(|server| is_future(now, *server) || whole_second(now) < *server).unwrap_or(now);
     // Argo Rollouts spares the pods that were created in the second of `restartAt`.
-    let restart_at = Some(next_whole_second(now).to_string());
+    let restart_at = Some(next_whole_second(present).to_string());
 
     let mut effects = Vec::from_iter(effect);
     let group = Group::new(holder.clone(), group.referrers.clone());

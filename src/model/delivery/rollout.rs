@@ -1,7 +1,7 @@
 //! A rollout: a new stamp on the template.
 //!
 //! The controller bumps the trigger field, and the webhook moves the stamp and the record within that
-//! same write. The two always move together, so a crash leaves nothing half done.
+//! same write. The two always move together, unless another webhook drops the stamp.
 
 use std::sync::Arc;
 
@@ -17,8 +17,15 @@ use crate::model::{
 };
 
 /// `marks` are the holder's, with whatever else is due.
-pub fn bump(holder: &Arc<Member>, marks: Marks, hash: ConfigHash, now: Timestamp) -> Option<Effect> {
-    Effect::mark(holder, Marks { requested: Some(decide::request(hash, now)), ..marks })
+pub fn bumped(marks: Marks, hash: ConfigHash, now: Timestamp) -> Marks {
+    Marks { requested: Some(decide::request(hash, now)), ..marks }
+}
+
+/// For a restart that came back with its record and without its stamp. No pod is replaced, so the record
+/// has to go back.
+pub fn take_back(before: &Member, written: &Arc<Member>) -> Option<Effect> {
+    let Marks { record, pending, .. } = before.marks.clone();
+    Effect::mark(written, Marks { record, pending, ..written.marks.clone() })
 }
 
 /// For a bump that came back with the record unmoved. Either the webhook was not reached, or it found

@@ -9,6 +9,9 @@ use crate::model::{
     workload::{Progress, Usages, Workload, WorkloadId, kind::ROLLOUT},
 };
 
+/// Bounds the reads that one annotation can ask for.
+const MAX_REFERRERS: usize = 64;
+
 #[derive(Clone, Debug)]
 pub struct Group {
     /// Carries the stamp and the record.
@@ -71,6 +74,16 @@ impl Group {
     pub fn referrer_list(&self) -> Option<String> {
         let names: Vec<_> = self.referrers.iter().map(|referrer| &*referrer.id().name).collect();
         (!names.is_empty()).then(|| names.join(","))
+    }
+
+    /// The Rollouts that the holder's marks list as its referrers, whether or not they still are.
+    pub fn listed_referrers(holder: &Member) -> Vec<WorkloadId> {
+        holder.marks.referrers().map(|name| holder.id().sibling(&ROLLOUT, name)).take(MAX_REFERRERS).collect()
+    }
+
+    /// Changes with every write to a member. A pod that comes or goes causes one, to the status.
+    pub fn version(&self) -> u64 {
+        self.members().fold(0, |sum, member| sum.wrapping_add(member.workload.version))
     }
 
     /// A Rollout whose controller has yet to see its spec or its target's.

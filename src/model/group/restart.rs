@@ -11,7 +11,7 @@ use super::referrers::Group;
 use crate::model::{
     record::{HeldRestart, LastRestart, Receipt},
     source::Checksum,
-    time::after,
+    time::{after, is_within},
     workload::Progress,
 };
 
@@ -47,7 +47,9 @@ pub fn rolling(group: &Group, now: Timestamp) -> Option<LastRestart> {
     let is_rolling = match group.progress() {
         Progress::Complete => false,
         // Past the deadline, a pod that is merely unready is not the restart's doing.
-        Progress::Rolling => now < after(last.at, group.holder.status().deadline) || has_pods_from_before(group, &last),
+        Progress::Rolling => {
+            is_within(last.at, group.holder.status().deadline, now) || has_pods_from_before(group, &last)
+        }
         Progress::AwaitingDeletion | Progress::AwaitingPromotion | Progress::Failed => true,
     };
     is_rolling.then_some(last)

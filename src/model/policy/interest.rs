@@ -120,7 +120,11 @@ impl Interest {
 
 impl Rule {
     fn follows(&self, source: &SourceRef, usage: Option<&Usage>, visibility: Option<Visibility>) -> Option<Followed> {
-        let as_used = usage.map(|usage| usage.required.clone().map_or(Need::Optional, Need::Required));
+        let as_used = usage.map(|usage| match &usage.required {
+            _ if usage.may_be_synced => Need::Incidental,
+            Some(keys) => Need::Required(keys.clone()),
+            None => Need::Optional,
+        });
         let referenced = |kind| usage.filter(|usage| usage.mounted && source.kind == kind);
         let (keys, need) = match &self.selection {
             Selection::Consumed => (&usage?.keys, as_used?),

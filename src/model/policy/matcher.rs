@@ -51,7 +51,7 @@ struct Compiled {
 
 impl Compiled {
     fn new(expression: &str) -> Self {
-        let build = |unicode| {
+        let compile = |unicode| {
             let config = thompson::Config::new().utf8(false).nfa_size_limit(Some(MAX_STATES * BYTES_PER_STATE));
             let syntax = syntax::Config::new().unicode(unicode).utf8(false);
             let built = PikeVM::builder().syntax(syntax).thompson(config).build(expression);
@@ -59,7 +59,7 @@ impl Compiled {
         };
         // Names are ASCII, for which `\w` is a thousandth of the size. Only `\pL` and its like need more.
         let built =
-            build(false).or_else(|refusal| if refusal == Refusal::Invalid { build(true) } else { Err(refusal) });
+            compile(false).or_else(|refusal| if refusal == Refusal::Invalid { compile(true) } else { Err(refusal) });
         let matcher = built.map(|matcher| (matcher.create_cache(), matcher)).map(|(cache, matcher)| (matcher, cache));
         let states = match &matcher {
             // The cache has a slot for each group in each state.

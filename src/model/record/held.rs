@@ -66,6 +66,12 @@ pub struct HeldRestart {
 }
 
 impl HeldRestart {
+    /// False if it only waits for a missing source or key, which may yet come back as it was. `change` is
+    /// then a part of `reason`, in the first release's line too.
+    pub fn is_for_a_change(&self) -> bool {
+        self.hold != HoldKind::Blocked || !self.reason.contains(&self.change)
+    }
+
     /// The value of `pending`.
     pub fn line(&self) -> String {
         let Self { hash, change, hold, reason, since, next_attempt, .. } = self;

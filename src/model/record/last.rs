@@ -7,7 +7,7 @@ use super::field;
 use crate::model::{
     policy::Method,
     source::{Checksum, ConfigHash, SourceRef},
-    time::{after, whole_second},
+    time::{after, is_future, whole_second},
 };
 
 /// Three restarts within this time engage the brake, and as much quiet releases it.
@@ -46,6 +46,8 @@ impl LastRestart {
         now: Timestamp,
     ) -> Self {
         let at = whole_second(now);
+        // A restart that is dated in the future says nothing about how often they come.
+        let earlier = earlier.filter(|earlier| !is_future(earlier.at, now));
         let brake = earlier.map_or(0, |earlier| match earlier.braked_until() {
             Some(released) if at <= after(released, STORM) => earlier.brake.saturating_add(1),
             Some(_) => 0,

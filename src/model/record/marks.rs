@@ -51,6 +51,11 @@ impl Marks {
         Self { stamp: self.stamp.clone(), restart_at: self.restart_at.clone(), ..Self::default() }
     }
 
+    /// Whether they differ in more than the stamp.
+    pub fn differ_outside_template(&self, other: &Self) -> bool {
+        self.annotations() != other.annotations() || self.restart_at != other.restart_at
+    }
+
     /// The marks of a Rollout that holds no template of its own. A stamp would make it invalid.
     #[must_use]
     pub fn referring(&self, followed_target: Option<&WorkloadId>) -> Self {

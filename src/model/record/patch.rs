@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::marks::Marks;
 use crate::model::{
     annotation::{RECORD, STAMP},
+    json::Lenient,
     workload::Kind,
 };
 
@@ -26,6 +27,12 @@ pub fn conditional(from: &Marks, to: &Marks, kind: &Kind, layout: Layout, uid: &
     conditions.extend(edits.iter().flat_map(|edit| edit.conditions.clone()));
     conditions.extend(edits.into_iter().flat_map(|edit| edit.operations));
     conditions
+}
+
+/// The operation that gives an object the pod template of `from`.
+pub fn template(kind: &Kind, from: &Value) -> PatchOperation {
+    let path = PointerBuf::from_tokens(kind.template.split('.'));
+    PatchOperation::Add(AddOperation { path, value: from.at(kind.template).clone() })
 }
 
 fn edits(from: &Marks, to: &Marks, kind: &Kind, layout: Layout) -> [Edit; 3] {

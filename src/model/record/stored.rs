@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{field, held::HeldRestart, last::LastRestart};
 use crate::model::{
     policy::Trigger,
-    source::{ConfigHash, HashingKey, KeySet, Reported, SourceDigest, SourceRef},
+    source::{Checksum, ConfigHash, HashingKey, KeySet, Reported, SourceDigest, SourceRef},
 };
 
 const VERSION: u64 = 1;
@@ -25,6 +25,10 @@ pub struct Record {
     pub departed: BTreeMap<SourceRef, Entry>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub alias: Option<Alias>,
+    /// How often pods have got other config under the stamp that they had. Every stamp from before that
+    /// may be on pods which run something else, so none of them is given out again.
+    #[serde(default, rename = "inPlace", skip_serializing_if = "field::is_default")]
+    pub in_place: u32,
     /// A restart is due although the digests agree, as when the key was lost during a hold.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub owed: bool,
@@ -45,6 +49,10 @@ pub struct Entry {
     pub digest: Option<SourceDigest>,
     #[serde(default = "all_keys", skip_serializing_if = "KeySet::is_all")]
     pub keys: KeySet,
+    /// How many keys the digest covers, unless `keys` names them. A removal leaves no time on the source,
+    /// so only this shows whether the time of its last write can be trusted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub count: Option<usize>,
     /// Of a SecretProviderClass: how new the versions behind the digest are.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reported: Option<Reported>,
@@ -115,6 +123,7 @@ impl Record {
             sources,
             departed,
             alias: None,
+            in_place: 0,
             owed: false,
             last: None,
             trigger: Trigger::default(),
@@ -136,8 +145,20 @@ impl Record {
     pub fn stamp_for(&self, hash: ConfigHash) -> Option<String> {
         match &self.alias {
             Some(alias) if alias.hash == hash => alias.stamp.clone(),
-            _ => Some(hash.to_string()),
+            _ => Some(self.plain_stamp(hash)),
         }
+    }
+
+    fn plain_stamp(&self, hash: ConfigHash) -> String {
+        match self.in_place {
+            0 => hash.to_string(),
+            count => Checksum::of(&format!("{hash} {count}")).to_string(),
+        }
+    }
+
+    /// Notes that some pods no longer run the config that their stamp stood for.
+    pub fn retire_stamps(&mut self) {
+        (self.in_place, self.alias) = (self.in_place.wrapping_add(1), None);
     }
 
     /// Makes `stamp` stand for this record's hash, by an alias if need be.
@@ -145,7 +166,7 @@ impl Record {
     pub fn with_stamp(mut self, stamp: Option<&str>, key: &HashingKey) -> Self {
         let hash = self.hash(key);
         if self.stamp_for(hash).as_deref() != stamp {
-            let is_plain = stamp == Some(&hash.to_string());
+            let is_plain = stamp == Some(&self.plain_stamp(hash));
             self.alias = (!is_plain).then(|| Alias { hash, stamp: stamp.map(str::to_owned) });
         }
         self

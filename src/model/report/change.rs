@@ -3,34 +3,47 @@
 use std::collections::BTreeSet;
 
 use crate::model::{
-    decide::{Decision, Fetched, Reading},
+    decide::{Decision, Fetched, Missing, Reading},
     source::{KeySet, SourceRef},
     text::{self, list},
 };
 
 /// Says what a decision found: the sources that changed, or else those that are missing.
 pub fn found_by(decision: &Decision, now: &Reading, before: &[Fetched]) -> String {
-    if decision.is_behind() { of(&decision.changed, now, before) } else { list(&decision.missing) }
+    let is_only_missing = |source: &SourceRef| {
+        let keys = changed_keys(source, now, before);
+        let covers = |missing: &Missing| missing.source == *source && keys.is_subset(&missing.keys);
+        !keys.is_empty() && decision.missing.iter().any(covers)
+    };
+    if decision.rebased.owed || !decision.changed.iter().all(is_only_missing) {
+        of(&decision.changed, now, before)
+    } else {
+        list(&decision.missing)
+    }
 }
 
-/// Says what happened to the `changed` sources. The record holds one digest for each, so the keys
-/// are known only from an earlier reading that agreed with it, or if just one is followed.
+/// Says what happened to the `changed` sources.
 pub fn of(changed: &[SourceRef], now: &Reading, before: &[Fetched]) -> String {
     let describe = |source: &SourceRef| {
-        let Some(observed) = now.0.get(source) else { return format!("{source} changed") };
-        let earlier = before.iter().find(|(candidate, _)| candidate == source).map(|(_, found)| found);
-        let which = match (&observed.found, earlier, &observed.followed.keys) {
-            (None, ..) => return format!("{source} was deleted"),
-            (Some(_), Some(None), _) => return format!("{source} was created"),
-            (Some(data), Some(Some(earlier)), followed) => data.changed_since(earlier, followed),
-            (Some(_), None, KeySet::Only(followed)) if followed.len() == 1 => followed.clone(),
-            (Some(_), None, _) => BTreeSet::new(),
-        };
-        if which.is_empty() {
-            format!("{source} changed")
-        } else {
-            format!("{source} changed ({})", text::keys(&which))
+        let is_gone = now.0.get(source).is_some_and(|observed| observed.found.is_none());
+        let is_new = before.iter().any(|(earlier, found)| earlier == source && found.is_none());
+        match changed_keys(source, now, before) {
+            _ if is_gone => format!("{source} was deleted"),
+            _ if is_new => format!("{source} was created"),
+            keys if keys.is_empty() => format!("{source} changed"),
+            keys => format!("{source} changed ({})", text::keys(&keys)),
         }
     };
     if changed.is_empty() { "an earlier change is still due".to_owned() } else { list(changed.iter().map(describe)) }
+}
+
+/// The record holds one digest for each source, so the keys are known only from an earlier reading that
+/// agreed with it, or if just one is followed. Otherwise this is empty.
+fn changed_keys(source: &SourceRef, now: &Reading, before: &[Fetched]) -> BTreeSet<String> {
+    let earlier = before.iter().find(|(candidate, _)| candidate == source).map(|(_, found)| found);
+    match (now.found(source), earlier, now.0.get(source).map(|observed| &observed.followed.keys)) {
+        (Some(data), Some(Some(earlier)), Some(followed)) => data.changed_since(earlier, followed),
+        (Some(_), None, Some(KeySet::Only(followed))) if followed.len() == 1 => followed.clone(),
+        _ => BTreeSet::new(),
+    }
 }

@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use jiff::Timestamp;
-
+use super::revisions::Revisions;
 use crate::model::{
     decide::{Basis, Decision, Reading},
     group::Group,
@@ -18,6 +17,8 @@ pub enum Doubt {
     UnreadableRecord,
     /// There is no record, and these sources are newer than the newest revision.
     WrittenAfterRevision(Vec<SourceRef>),
+    /// The same, for a kind with no revisions.
+    WrittenAfterCreation(Vec<SourceRef>),
     StampMoved,
     /// Pods start as soon as a required source is there, so they may have read it before this edit.
     EditedUnseen(SourceRef),
@@ -27,28 +28,20 @@ pub enum Doubt {
     JobNotFound(WorkloadId),
 }
 
-/// Whether [`on_rebase`] needs the time of the newest revision. Most sources are older than their
-/// workload, and then it does not.
-pub fn needs_newest_revision(group: &Group, reading: &Reading, decision: &Decision) -> bool {
-    let created = group.members().map(|member| member.workload.created).min();
-    decision.basis == Basis::NoRecord && created.is_some_and(|created| reading.written_after(created).next().is_some())
-}
-
 /// The changes that moving the record without a restart may have covered up.
-pub fn on_rebase(
-    group: &Group,
-    reading: &Reading,
-    decision: &Decision,
-    newest_revision: Option<Timestamp>,
-) -> Vec<Doubt> {
+pub fn on_rebase(group: &Group, reading: &Reading, decision: &Decision, revisions: Option<&Revisions>) -> Vec<Doubt> {
     let about_the_record = match decision.basis {
         Basis::UnknownKey => Some(Doubt::ForeignRecord),
         Basis::Garbage => Some(Doubt::UnreadableRecord),
         Basis::Record => decision.stamp_has_moved().then_some(Doubt::StampMoved),
         Basis::NoRecord => {
-            let newer: Vec<_> =
-                newest_revision.into_iter().flat_map(|time| reading.written_after(time)).cloned().collect();
-            (!newer.is_empty()).then_some(Doubt::WrittenAfterRevision(newer))
+            let newer = revisions.map(|revisions| revisions.newer_sources(group, reading, decision));
+            let doubt = if group.id().kind.revisions.is_some() {
+                Doubt::WrittenAfterRevision
+            } else {
+                Doubt::WrittenAfterCreation
+            };
+            newer.filter(|newer| !newer.is_empty()).map(doubt)
         }
     };
     let has_started =
@@ -68,6 +61,13 @@ impl fmt::Display for Doubt {
             Self::UnreadableRecord => write!(f, "the record could not be read, {UNSEEN}"),
             Self::WrittenAfterRevision(sources) => {
                 write!(f, "there is no record, and {} was written after the newest revision", list(sources))
+            }
+            Self::WrittenAfterCreation(sources) => {
+                write!(
+                    f,
+                    "there is no record, and {} was written after the workload was created or last ran",
+                    list(sources)
+                )
             }
             Self::StampMoved => {
                 f.write_str("the stamp was changed past the webhook, so pods from before the last restart may remain")

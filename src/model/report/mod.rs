@@ -7,10 +7,12 @@
 pub mod change;
 pub mod doubt;
 mod notice;
+mod revisions;
 mod state;
 
 pub use self::{
     doubt::Doubt,
     notice::{Notice, Report, Severity},
+    revisions::Revisions,
     state::State,
 };

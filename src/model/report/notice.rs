@@ -45,7 +45,15 @@ pub enum Notice {
     WouldRestart {
         change: String,
     },
+    /// The pods have all started since this change.
+    NotNeeded {
+        change: String,
+    },
     WebhookBypassed,
+    /// Another writer keeps taking restamp's marks off.
+    Contested,
+    /// Any write would restart the pods. With the `pending` line, if that is what cannot be written.
+    Unwritable(Option<String>),
     PodsStay(Spared),
     SingleReplica,
     Held(HeldRestart),
@@ -64,7 +72,9 @@ impl Notice {
         match self {
             Self::Restarted { .. } => "Restarted",
             Self::WouldRestart { .. } => "WouldRestart",
+            Self::NotNeeded { .. } => "RestartNotNeeded",
             Self::WebhookBypassed => "WebhookBypassed",
+            Self::Contested | Self::Unwritable(_) => "CannotRecord",
             Self::PodsStay(_) => "PodsStay",
             Self::SingleReplica => "SingleReplica",
             Self::Held(HeldRestart { hold: HoldKind::Blocked, .. }) | Self::CannotStart(_) => "Blocked",
@@ -84,7 +94,11 @@ impl Notice {
             Self::Held(held) if matches!(held.hold, Blocked | Misconfigured | Aborted | Brake | StuckRollouts) => {
                 Severity::Warning
             }
-            Self::Restarted { .. } | Self::WouldRestart { .. } | Self::Held(_) | Self::HoldEnded(_) => Severity::Normal,
+            Self::Restarted { .. }
+            | Self::WouldRestart { .. }
+            | Self::NotNeeded { .. }
+            | Self::Held(_)
+            | Self::HoldEnded(_) => Severity::Normal,
             _ => Severity::Warning,
         }
     }
@@ -108,6 +122,18 @@ impl fmt::Display for Notice {
                 Via::Write => write!(f, "{change}; the pods roll with the write that was just made"),
             },
             Self::WouldRestart { change } => write!(f, "{change}; this is a dry run, so nothing was restarted"),
+            Self::NotNeeded { change } => write!(f, "{change}; every pod has started since, so none is restarted"),
+            Self::Contested => f.write_str(
+                "another writer keeps removing restamp's annotations, so a change may not restart it; \
+                 have that writer keep them, or register the webhook for this namespace",
+            ),
+            Self::Unwritable(pending) => {
+                f.write_str(
+                    "restamp has not written its annotations, since another admission webhook would change the pod \
+                     template and restart the pods; apply the workload again when it may restart",
+                )?;
+                pending.as_ref().map_or(Ok(()), |pending| write!(f, ". It is held: {pending}"))
+            }
             Self::WebhookBypassed => f.write_str(
                 "the webhook did not stamp, so the controller did; until it answers, a replace drops the stamp",
             ),
@@ -119,6 +145,9 @@ impl fmt::Display for Notice {
             }
             Self::PodsStay(Spared::BelowPartition(ordinal)) => {
                 write!(f, "the pods below partition {ordinal} stay as they are until it is lowered")
+            }
+            Self::PodsStay(Spared::Partition(pods)) => {
+                write!(f, "its partition keeps {pods} of the pods as they are until it is lowered")
             }
             Self::SingleReplica => {
                 f.write_str("restart-at has no surge, so the single replica is down until its successor is ready")

@@ -25,6 +25,10 @@ struct Slot {
     deadline: Timestamp,
 }
 
+/// The slot that a workload had before its latest restart, if any.
+#[derive(Debug)]
+pub struct Replaced(Option<Slot>);
+
 #[derive(Debug)]
 struct Waiter {
     since: Timestamp,
@@ -65,11 +69,15 @@ impl RolloutCap {
     }
 
     /// Counts a restart that began at `since`.
-    pub fn take(&mut self, group: &Group, cause: &[SourceRef], since: Timestamp) {
-        if self.limit.is_some() {
-            let deadline = group.members().map(|member| after(since, member.status().deadline)).max().unwrap_or(since);
-            self.slots.insert(group.id().clone(), Slot { cause: cause.to_vec(), deadline });
-        }
+    pub fn take(&mut self, group: &Group, cause: &[SourceRef], since: Timestamp) -> Replaced {
+        let slot = self.limit.map(|_| Slot { cause: cause.to_vec(), deadline: deadline(group, since) });
+        Replaced(slot.and_then(|slot| self.slots.insert(group.id().clone(), slot)))
+    }
+
+    /// Undoes [`Self::take`] for a restart that did not begin. An earlier one may still be rolling.
+    pub fn give_back(&mut self, id: &WorkloadId, Replaced(earlier): Replaced) {
+        self.release(id);
+        self.slots.extend(earlier.map(|slot| (id.clone(), slot)));
     }
 
     /// Frees the group's slot if its rollout has ended.
@@ -77,7 +85,9 @@ impl RolloutCap {
         match (group.progress(), self.slots.get_mut(group.id())) {
             (Progress::Complete | Progress::AwaitingDeletion, _) => self.release(group.id()),
             (Progress::Failed, Some(slot)) => slot.deadline = slot.deadline.min(now),
-            _ => {}
+            // Only a restart that is dated in the future has a later one.
+            (_, Some(slot)) => slot.deadline = slot.deadline.min(deadline(group, now)),
+            (_, None) => {}
         }
     }
 
@@ -117,4 +127,8 @@ impl RolloutCap {
         let stuck = self.slots.iter().filter(|(id, slot)| id.namespace == near.namespace && slot.deadline <= now);
         stuck.filter(|(_, slot)| slot.cause.contains(source)).count()
     }
+}
+
+fn deadline(group: &Group, since: Timestamp) -> Timestamp {
+    group.members().map(|member| after(since, member.status().deadline)).max().unwrap_or(since)
 }

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::model::{
-    annotation::{APPROVED, FREEZE},
+    annotation::{APPROVED, FREEZE, STAMP},
     decide::Missing,
     record::HoldKind,
     source::SourceRef,
@@ -26,6 +26,14 @@ pub enum Hold {
     DuringRollout {
         until: Option<Timestamp>,
     },
+    /// Somebody else is replacing the pods, which then read today's data.
+    BeingReplaced {
+        until: Option<Timestamp>,
+    },
+    /// The last attempt came back without its stamp.
+    StampDropped,
+    /// Under `sync`: the webhook is off, unreachable, or not registered here.
+    NoWebhook,
     MinInterval {
         interval: SignedDuration,
         until: Timestamp,
@@ -56,11 +64,11 @@ impl Hold {
     pub fn kind(&self) -> HoldKind {
         match self {
             Self::Blocked(_) => HoldKind::Blocked,
-            Self::Misconfigured(_) => HoldKind::Misconfigured,
+            Self::Misconfigured(_) | Self::StampDropped | Self::NoWebhook => HoldKind::Misconfigured,
             Self::Frozen { .. } => HoldKind::Freeze,
             Self::Paused(_) => HoldKind::Paused,
             Self::Aborted(_) => HoldKind::Aborted,
-            Self::DuringRollout { .. } => HoldKind::DuringRollout,
+            Self::DuringRollout { .. } | Self::BeingReplaced { .. } => HoldKind::DuringRollout,
             Self::MinInterval { .. } => HoldKind::MinInterval,
             Self::PausePeriod { .. } => HoldKind::PausePeriod,
             Self::RunningJob => HoldKind::ConcurrencyPolicy,
@@ -81,7 +89,7 @@ impl Hold {
             | Self::PausePeriod { until }
             | Self::Brake { until }
             | Self::Window { opens: until, .. } => Some(*until),
-            Self::DuringRollout { until } => *until,
+            Self::DuringRollout { until } | Self::BeingReplaced { until } => *until,
             _ => None,
         }
     }
@@ -101,6 +109,14 @@ impl fmt::Display for Hold {
                 write!(f, "a new stamp would revive the aborted release of {rollout}; roll it back or retry it")
             }
             Self::DuringRollout { .. } => f.write_str("an earlier rollout is unfinished"),
+            Self::BeingReplaced { .. } => f.write_str("somebody else is replacing the pods already"),
+            Self::StampDropped => write!(
+                f,
+                "another admission webhook drops {STAMP} from the pod template, so nothing restarts; have it keep that annotation"
+            ),
+            Self::NoWebhook => {
+                f.write_str("the trigger sync needs the webhook, which does not answer for this workload")
+            }
             Self::MinInterval { interval, .. } => write!(f, "the last restart was less than {interval:#} ago"),
             Self::Brake { .. } => f.write_str("it is restarting too often; look for what keeps rewriting the source"),
             Self::Window { window, .. } => write!(f, "it is outside {window}"),

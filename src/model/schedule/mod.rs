@@ -10,7 +10,7 @@ mod settle;
 mod timing;
 
 pub use self::{
-    cap::RolloutCap,
+    cap::{Replaced, RolloutCap},
     hold::Hold,
     settle::Settling,
     timing::{Obstacles, Schedule, Timing},

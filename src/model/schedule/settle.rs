@@ -16,9 +16,9 @@ pub struct Settling {
 }
 
 impl Settling {
-    /// A new hash starts the quiet period again.
+    /// A new hash starts the quiet period again, and so does a clock that has stepped back.
     pub fn observe(so_far: Option<Self>, hash: ConfigHash, now: Timestamp) -> Self {
-        match so_far {
+        match so_far.filter(|run| run.latest <= now) {
             Some(run) if run.hash == hash => run,
             Some(run) => Self { hash, latest: now, ..run },
             None => Self { hash, first: now, latest: now },

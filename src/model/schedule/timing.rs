@@ -6,12 +6,11 @@ use jiff::Timestamp;
 
 use super::{cap::RolloutCap, hold::Hold};
 use crate::model::{
-    decide::{Decision, Missing},
+    decide::{Decision, Missing, Pods},
     group::{Group, Member},
     policy::{DuringRollout, Gate, Method, Policy},
     record::{HeldRestart, HoldKind, LastRestart},
-    source::SourceRef,
-    time::{after, next_whole_second, whole_second},
+    time::{after, is_future, next_whole_second, whole_second},
     workload::Progress,
 };
 
@@ -20,8 +19,8 @@ use crate::model::{
 pub struct Obstacles {
     /// The namespace whose freeze applies.
     pub frozen: Option<Arc<str>>,
-    /// Sources that pods require and that do not exist, followed or not.
-    pub absent: Vec<SourceRef>,
+    /// The sources and keys that pods require and that do not exist, followed or not.
+    pub missing: Vec<Missing>,
     /// Whether every aborted revision differs from the stable one in the stamp alone.
     pub aborts_are_config_only: bool,
     /// Of a CronJob that allows one run at a time: a Job of its is unfinished.
@@ -31,22 +30,31 @@ pub struct Obstacles {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Timing {
     NotDue,
-    Settling { until: Timestamp },
+    /// It would be due, but the pods have all been replaced since.
+    NotNeeded,
+    Settling {
+        until: Timestamp,
+    },
     Held(Hold),
     Now,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub struct Schedule<'a> {
     pub group: &'a Group,
     pub policy: &'a Policy,
     pub decision: &'a Decision,
     pub obstacles: &'a Obstacles,
+    pub pods: Pods,
     pub cap: &'a RolloutCap,
+    /// The last restart, dated no later than now.
+    pub last: Option<LastRestart>,
     /// The hold so far.
     pub held: Option<&'a HeldRestart>,
     /// Whether a webhook is there to let a sync through.
     pub can_sync: bool,
+    /// Whether a stamp was dropped too recently to try another.
+    pub stamp_is_dropped: bool,
     /// When the present run of changes has settled.
     pub settled: Timestamp,
     pub now: Timestamp,
@@ -58,27 +66,42 @@ impl Schedule<'_> {
         if !decision.is_behind() && decision.missing.is_empty() {
             return Timing::NotDue;
         }
+        if self.pods == Pods::Fresh {
+            return Timing::NotNeeded;
+        }
         let is_approved = policy.approved.contains(&decision.hash);
         let has_settled = self.now >= self.settled || self.held.is_some_and(|held| held.hash == decision.hash);
         if !has_settled && !is_approved {
             return Timing::Settling { until: self.settled };
         }
-        let hold =
-            self.blocked().or_else(|| self.liftable_hold().filter(|_| !is_approved)).or_else(|| self.method_hold());
+        let hold = (self.blocked().or_else(|| self.being_replaced()))
+            .or_else(|| self.liftable_hold().filter(|_| !is_approved))
+            .or_else(|| self.method_hold());
         hold.map_or(Timing::Now, Timing::Held)
     }
 
     /// Since when the change has been held, or now.
     pub fn since(&self) -> Timestamp {
-        self.held.map_or(whole_second(self.now), |held| held.since)
+        self.held.map(|held| held.since).filter(|since| !is_future(*since, self.now)).unwrap_or(whole_second(self.now))
     }
 
     fn blocked(&self) -> Option<Hold> {
         let mut missing = self.decision.missing.clone();
-        let unfollowed = self.obstacles.absent.iter();
-        let unfollowed = unfollowed.filter(|source| !self.decision.missing.iter().any(|m| m.source == **source));
-        missing.extend(unfollowed.map(|source| Missing { source: source.clone(), keys: [].into() }));
+        let is_new = |other: &&Missing| !self.decision.missing.iter().any(|known| known.source == other.source);
+        missing.extend(self.obstacles.missing.iter().filter(is_new).cloned());
         (!missing.is_empty()).then_some(Hold::Blocked(missing))
+    }
+
+    fn being_replaced(&self) -> Option<Hold> {
+        let until = self.end_of_patience();
+        (self.pods == Pods::BeingReplaced && until.is_none_or(|until| self.now < until))
+            .then_some(Hold::BeingReplaced { until })
+    }
+
+    /// A kind that never reports failure would be waited for for good, even by the config that mends it.
+    fn end_of_patience(&self) -> Option<Timestamp> {
+        let status = self.group.holder.status();
+        status.never_fails.then(|| after(self.since(), status.deadline))
     }
 
     /// The first of the holds that an approval lifts. Awaiting a sync comes last, since from then
@@ -100,7 +123,7 @@ impl Schedule<'_> {
     fn method_hold(&self) -> Option<Hold> {
         let Self { group, obstacles, .. } = *self;
         match self.policy.method {
-            Method::Rollout => None,
+            Method::Rollout => self.stamp_is_dropped.then_some(Hold::StampDropped),
             Method::RestartAt => group.unobserved_rollout().map(|rollout| Hold::Unobserved(rollout.id.clone())),
             Method::Rerun if group.holder.status().paused => Some(Hold::Paused(group.id().clone())),
             Method::Rerun => obstacles.has_running_job.then_some(Hold::RunningJob),
@@ -109,8 +132,7 @@ impl Schedule<'_> {
 
     fn misconfigured(&self) -> Option<Hold> {
         let cannot_sync = self.policy.gate == Gate::Sync && !self.can_sync;
-        let no_webhook = || cannot_sync.then(|| "the trigger sync needs the webhook, which is off".to_owned());
-        self.policy.fault.clone().or_else(no_webhook).map(Hold::Misconfigured)
+        self.policy.fault.clone().map(Hold::Misconfigured).or(cannot_sync.then_some(Hold::NoWebhook))
     }
 
     fn paused(&self) -> Option<Hold> {
@@ -141,16 +163,14 @@ impl Schedule<'_> {
         if policy.during_rollout != DuringRollout::Wait || !is_unfinished || is_our_own_write {
             return None;
         }
-        // A kind that never reports failure would wait for good, even for the config that mends it.
-        let status = group.holder.status();
-        let until = status.never_fails.then(|| after(self.since(), status.deadline));
+        let until = self.end_of_patience();
         until.is_none_or(|until| now < until).then_some(Hold::DuringRollout { until })
     }
 
     /// Of the holds that end by the clock, the one that ends last.
     fn timed_hold(&self) -> Option<Hold> {
-        let Self { policy, decision, now, .. } = *self;
-        let (last, interval) = (decision.rebased.last.as_ref(), policy.min_interval);
+        let Self { policy, now, .. } = *self;
+        let (last, interval) = (self.last.as_ref(), policy.min_interval);
         // The record has the time in whole seconds, and the interval must not fall short.
         let min_interval = last
             .filter(|_| !interval.is_zero())

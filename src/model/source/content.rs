@@ -7,9 +7,11 @@ use std::{
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use sha2::{Digest as _, Sha256};
 
 use super::keys::KeySet;
+use crate::model::json::Lenient;
 
 /// What a source's own annotations say about following it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,10 +49,16 @@ pub struct Source {
     pub visibility: Visibility,
     pub created: Timestamp,
     /// When its data may last have changed, to the second: the latest write by a field manager of
-    /// its data or, for a SecretProviderClass, the first report of these versions.
+    /// its data or, for a SecretProviderClass, the first report of these versions. A patch that only
+    /// removes a key leaves no time.
     pub written: Timestamp,
+    /// The latest write by any field manager. `None` if the API server keeps no such times for it.
+    pub touched: Option<Timestamp>,
+    pub version: u64,
     /// Of a SecretProviderClass: how new these versions are.
     pub reported: Option<Reported>,
+    /// Of a SecretProviderClass: the latest report that looks like a rotation, and is a new pod's first.
+    pub remounted: Option<Reported>,
     /// Sorted by key.
     entries: Box<[(Box<str>, Fingerprint)]>,
 }
@@ -62,9 +70,16 @@ impl Source {
         Self { entries: sorted.into_iter().collect(), ..Self::default() }
     }
 
+    /// With what the metadata of `object` says.
     #[must_use]
-    pub fn described(self, visibility: Visibility, created: Timestamp, written: Timestamp) -> Self {
-        Self { visibility, created, written: written.max(self.written), ..self }
+    pub fn described(self, visibility: Visibility, object: &Value) -> Self {
+        let latest = |path: &[&str]| object.managers(path).filter_map(|entry| entry.time("time")).max();
+        let created = object.created().unwrap_or_default();
+        // A server-side apply keeps `stringData` under that name.
+        let writes = ["data", "binaryData", "stringData"].into_iter().filter_map(|field| latest(&[field]));
+        let reported = self.reported.and_then(|Reported(second, _)| Timestamp::from_second(second).ok());
+        let written = writes.chain(reported).fold(created, Timestamp::max);
+        Self { visibility, created, written, touched: latest(&[]), version: object.version(), ..self }
     }
 
     pub fn get(&self, key: &str) -> Option<Fingerprint> {

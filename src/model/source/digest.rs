@@ -12,7 +12,7 @@ use super::{content::Source, keys::KeySet, reference::SourceRef};
 macro_rules! hex_digest {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name([u8; 16]);
 
         impl fmt::Display for $name {

@@ -47,7 +47,9 @@ fn source(name: &str) -> [SourceRef; 1] {
 /// With a rollout for `secret/db` under way in each of `names`, since second 0.
 fn cap(limit: usize, names: &[&str]) -> RolloutCap {
     let mut cap = RolloutCap::new(NonZeroUsize::new(limit), std::iter::empty(), second(0));
-    names.iter().for_each(|name| cap.take(&rolling(name), &source("db"), second(0)));
+    for name in names {
+        cap.take(&rolling(name), &source("db"), second(0));
+    }
     cap
 }
 

@@ -9,14 +9,16 @@ use crate::model::{
     decide::{Freshness, Writer},
     delivery::Effect,
     group::{Group, Member},
+    policy::Dialect,
     record::Marks,
+    report::Revisions,
     schedule::Obstacles,
     visit::{Context, Fact, Lookup, Next, Step, TargetLookup, View, Visit},
     workload::WorkloadId,
 };
 
 /// A visit that takes more steps than this is going in circles.
-const MAX_STEPS: usize = 12;
+const MAX_STEPS: usize = 16;
 
 /// What befalls one effect of a visit. Each ends the visit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,16 +52,22 @@ impl World {
         let context =
             Context { defaults: &defaults, key: self.key.clone(), webhook: self.webhook, watches_namespaces: true };
         let (mut visit, mut trace) = (Visit::new(view, context, &mut memory), Trace::default());
-        if self.drive(&mut visit, &mut trace, fault).is_none() {
+        if let Err(effect) = self.drive(&mut visit, &mut trace, fault) {
             trace.has_failed = true;
-            visit.abandon(&mut self.leader.cap);
+            let is_unanswered = fault.is_some_and(|(_, fault)| fault == Fault::AnswerLost);
+            visit.abandon(&mut self.leader.cap, is_unanswered.then_some(&*effect));
         }
         self.leader.memories.insert(id.clone(), memory);
         trace
     }
 
-    /// `None` if an effect fails.
-    fn drive(&mut self, visit: &mut Visit, trace: &mut Trace, fault: Option<(usize, Fault)>) -> Option<()> {
+    /// `Err` with the effect that fails.
+    fn drive(
+        &mut self,
+        visit: &mut Visit,
+        trace: &mut Trace,
+        fault: Option<(usize, Fault)>,
+    ) -> Result<(), Box<Effect>> {
         for _ in 0..MAX_STEPS {
             let Step { reports, next } = visit.step(&mut self.leader.cap, self.now);
             self.reports.extend(reports);
@@ -73,12 +81,12 @@ impl World {
                     for effect in effects {
                         let fault = fault.filter(|(before, _)| *before == trace.effects).map(|(_, fault)| fault);
                         trace.effects += usize::from(fault != Some(Fault::Refused));
-                        visit.learn(self.apply(effect, fault)?);
+                        visit.learn(self.apply(effect.clone(), fault).ok_or(effect)?);
                     }
                 }
                 Next::Done(look_again) => {
                     trace.look_again = look_again;
-                    return Some(());
+                    return Ok(());
                 }
             }
         }
@@ -87,11 +95,19 @@ impl World {
 
     fn look_up(&self, lookup: Lookup) -> Fact {
         match lookup {
-            Lookup::Sources { wanted, freshness, .. } => Fact::Sources(freshness, self.fetch(&wanted, freshness)),
+            Lookup::Sources { sources, freshness, .. } => Fact::Sources(freshness, self.fetch(&sources, freshness)),
             Lookup::Obstacles(_) => {
                 Fact::Obstacles(Obstacles { frozen: self.is_frozen.then(|| NAMESPACE.into()), ..Obstacles::default() })
             }
-            Lookup::NewestRevision(_) => Fact::NewestRevision(None),
+            Lookup::Pods(..) => Fact::Pods(None),
+            Lookup::Revisions(_) => Fact::Revisions(Revisions::default()),
+            Lookup::Referrers(ids) => Fact::Referrers(ids.iter().filter_map(|id| self.member(id)).collect()),
+            Lookup::DryRun { member, marks } => {
+                let (id, object) =
+                    (member.id(), self.admit(member.id(), self.patched(&member, &marks), Writer::Restamp));
+                Fact::DryRun(Member::of(id.kind, NAMESPACE, &object, &Dialect::default()).unwrap().into())
+            }
+            Lookup::ServerTime => Fact::ServerTime(None),
             Lookup::Target(id) => Fact::Target(self.group_of(&id).map_or(TargetLookup::Missing, TargetLookup::Found)),
             Lookup::Job(id) => Fact::JobExists(self.jobs.contains(&id)),
         }
@@ -117,8 +133,12 @@ impl World {
         None
     }
 
-    /// Nobody writes during a visit here, so every condition of the patch must be met.
     fn mark(&mut self, member: &Member, marks: &Marks) {
+        self.store(member.id(), self.patched(member, marks), Writer::Restamp);
+    }
+
+    /// Nobody writes during a visit here, so every condition of the patch must be met.
+    fn patched(&self, member: &Member, marks: &Marks) -> Value {
         let mut object = self.objects[member.id()].clone();
         for operation in member.patch_to(marks) {
             match operation {
@@ -128,6 +148,6 @@ impl World {
                 operation => json_patch::patch(&mut object, &[operation]).unwrap(),
             }
         }
-        self.store(member.id(), object, Writer::Restamp);
+        object
     }
 }

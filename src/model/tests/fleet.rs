@@ -30,6 +30,8 @@ use crate::model::{
 };
 
 const APPS: usize = 3;
+/// Few, so that a release often returns to a revision which still has pods.
+const IMAGES: u8 = 2;
 const MIN_INTERVAL: SignedDuration = SignedDuration::from_secs(30);
 const PROGRESS_DEADLINE: SignedDuration = SignedDuration::from_mins(10);
 
@@ -148,8 +150,6 @@ struct App {
     half_done: Option<Config>,
     /// More has happened since that fault, so restamp cannot know what the pods have read.
     in_doubt: bool,
-    /// The leader has not heard what became of an effect of that restart.
-    has_lost_answer: bool,
     last_restart: Option<Timestamp>,
     /// Since when a restart by the controller has been rolling, while that is certain to have a slot.
     rolling_since: Option<Timestamp>,
@@ -236,7 +236,6 @@ impl<'a> Fleet<'a> {
             last_run: [0, 0],
             half_done: None,
             in_doubt: false,
-            has_lost_answer: false,
             last_restart: None,
             rolling_since: None,
             restarts: 0,
@@ -265,9 +264,7 @@ impl<'a> Fleet<'a> {
             Op::Revert => self.set_sources(self.earlier_sources.clone()),
             Op::Visit(app) => drop(self.visit(app, None)),
             Op::FaultyVisit(app, fault, dies) => {
-                let has_failed = self.visit(app, Some(fault)).has_failed;
-                self.apps[app].has_lost_answer |= has_failed && fault.1 == Fault::AnswerLost;
-                if has_failed && dies {
+                if self.visit(app, Some(fault)).has_failed && dies {
                     self.fail_over();
                 }
             }
@@ -283,7 +280,7 @@ impl<'a> Fleet<'a> {
             }
             Op::ReplacePod(app) => self.replace_pod(app),
             Op::Release(app) => {
-                self.apps[app].image += 1;
+                self.apps[app].image = (self.apps[app].image + 1) % IMAGES;
                 self.write_manifests(app, Writer::Other, true);
             }
             Op::Sync(app) => self.write_manifests(app, Writer::GitOps, false),
@@ -296,7 +293,7 @@ impl<'a> Fleet<'a> {
                 self.write_manifests(app, Writer::Other, false);
             }
             Op::Freeze(is_frozen) => self.world.is_frozen = is_frozen,
-            Op::CleanUpJobs => self.clean_up_jobs(),
+            Op::CleanUpJobs => self.world.jobs.clear(),
             Op::Pass(seconds) => self.world.now += SignedDuration::from_secs(seconds),
         }
     }
@@ -315,17 +312,7 @@ impl<'a> Fleet<'a> {
         }
     }
 
-    /// A Job that the leader has had no answer about, and that is gone by the next try, is created again.
-    fn clean_up_jobs(&mut self) {
-        for job in std::mem::take(&mut self.world.jobs) {
-            for app in self.apps.iter_mut().filter(|app| job.name.starts_with(&*app.holder.name)) {
-                app.in_doubt |= app.half_done.is_some() && app.has_lost_answer;
-            }
-        }
-    }
-
     fn fail_over(&mut self) {
-        self.apps.iter_mut().for_each(|app| app.has_lost_answer = false);
         let groups = self.apps.iter().filter_map(|app| self.world.group_of(&app.holder));
         self.world.leader = Leader { cap: RolloutCap::new(self.cap, groups, self.world.now), ..Leader::default() };
     }
@@ -353,18 +340,14 @@ impl<'a> Fleet<'a> {
             self.world.store(&id, self.apps[index].manifest(&id), writer);
         }
         pods::keep_bookkeeping(&before, &mut self.world);
-        let (restarts, is_half_done) = (self.restarts(index), self.is_half_done(index));
+        let restarts = self.restarts(index);
         let app = &mut self.apps[index];
         if restarts.is_empty() {
             return;
         }
         let is_awaited = writer == Writer::GitOps && app.spec.trigger == "sync" && !restarts.contains(&config);
         assert!(is_release || is_awaited, "a write that changed nothing restarted {}", app.holder);
-        // A release onto reverted config leaves the record as it was, and with it the doubt about the stable pods.
-        if !is_half_done {
-            (app.half_done, app.in_doubt) = (None, false);
-        }
-        app.rolling_since = None;
+        (app.half_done, app.in_doubt, app.rolling_since) = (None, false, None);
         app.restarts += 1;
         self.note(if is_release { "a release" } else { "a sync" });
     }
@@ -442,15 +425,13 @@ impl<'a> Fleet<'a> {
         }
         let was_half_done = app.half_done.is_some();
         app.half_done = app.half_done.or(Some(config)).filter(|_| is_half_done);
-        app.has_lost_answer &= is_half_done;
         app.restarts += usize::from(!was_half_done && (has_restarted || is_half_done));
         if has_restarted && !is_half_done {
             (app.in_doubt, app.last_restart) = (false, Some(now));
         }
-        // A bump gives up the slot if it fails, or if the webhook finds that the cache was behind.
-        let may_be_in_vain = trace.has_failed || (!has_restarted && trace.effects > 0 && self.world.lagging.is_some());
-        if may_be_in_vain || has_restarted {
-            app.rolling_since = (!may_be_in_vain && !app.owners.iter().all(Owner::is_done)).then_some(now);
+        // A restart that is cut short may be counted from a later visit, or by a new leader not at all.
+        if has_restarted {
+            app.rolling_since = (!trace.has_failed && !app.owners.iter().all(Owner::is_done)).then_some(now);
         }
     }
 

@@ -27,7 +27,7 @@ fn the_stamp_and_the_record() {
 
     assert_eq!(world.marks().stamp.unwrap(), "5165779c497d3016b8eb633c452ca7fd");
     let record = concat!(
-        r#"{"v":1,"key":"06bad9df","sources":{"configmap/app":{"digest":"e3cf3bf6a6db0f521a69081c950b5766"},"#,
+        r#"{"v":1,"key":"06bad9df","sources":{"configmap/app":{"digest":"e3cf3bf6a6db0f521a69081c950b5766","count":2},"#,
         r#""secret/db":{"digest":"9e9ef48ab1012f53ae407f455dea782e","keys":{"only":["password"]}},"secret/extra":{}}}"#,
     );
     assert_eq!(world.marks().record.unwrap(), record);
@@ -43,6 +43,24 @@ fn a_record_with_every_field() {
         r#""last":{"at":"2027-01-04T12:00:00Z","cause":["secret/a"],"previous":"2027-01-04T11:59:00Z","brake":2,"over":true},"trigger":"restart-at"}"#,
     );
     assert_eq!(Stored::parse(Some(text)).record().unwrap().to_json(), text);
+}
+
+#[test]
+fn a_record_of_the_first_release_is_left_as_it_is() {
+    let mut world = World::new(&DEPLOYMENT);
+    world.put("configmap/app", &[("b", "2"), ("a", "1")]);
+    let record =
+        r#"{"v":1,"key":"06bad9df","sources":{"configmap/app":{"digest":"e3cf3bf6a6db0f521a69081c950b5766"}}}"#;
+    world.write(manifest(&DEPLOYMENT, &json!({"restamp.dev/sources": "configmap/app"}), &json!({})), Writer::Other);
+    world.object_mut()["metadata"]["annotations"]["restamp.dev/applied"] = record.into();
+    assert_eq!(world.visit().effects, 0);
+}
+
+#[test]
+fn the_stamp_after_a_restart_in_place() {
+    let record = Stored::parse(Some(r#"{"v":1,"key":"0a0b0c0d","sources":{},"inPlace":2}"#)).record().unwrap();
+    // The first half of the SHA-256 of the hash, a space and the count.
+    assert_eq!(record.stamp_for("0".repeat(32).parse().unwrap()).unwrap(), "3abdf46d434dc7468895cb6d7ef48100");
 }
 
 #[test]
@@ -92,7 +110,7 @@ fn a_held_restart_and_then_a_rolling_one() {
 
     let hash = world.key.hash([]).to_string();
     let held = concat!(
-        r#"{"v":1,"key":"06bad9df","sources":{"configmap/app":{"digest":"e3cf3bf6a6db0f521a69081c950b5766"}},"#,
+        r#"{"v":1,"key":"06bad9df","sources":{"configmap/app":{"digest":"e3cf3bf6a6db0f521a69081c950b5766","count":2}},"#,
         r#""held":{"method":"rollout","hash":"HASH","hold":"window","since":"2027-01-04T12:00:00Z","#,
         r#""nextAttempt":"2027-01-04T13:00:00Z","change":"configmap/app was deleted","reason":"it is outside 13:00-14:00"}}"#,
     );

@@ -213,6 +213,10 @@ impl History {
             _ => {}
         }
 
+        // Only a visit tells opting out and in again from a replace that dropped the record.
+        if self.followed().next().is_none() {
+            self.world.leader.memories.clear();
+        }
         // An owner who opts out may take `restartAt` away, which restarts nothing.
         let restarted = self.pods().0 != before.0 || (self.pods().1 != before.1 && !self.pods().1.is_null());
         let is_a_sync = matches!(op, Op::Replace(Writer::GitOps)) && awaits_sync && was_stale;
@@ -226,7 +230,7 @@ impl History {
     fn lose_key(&mut self) {
         self.visit();
         let never_started = self.taken.get(REQUIRED).is_some_and(|(_, data)| data.is_none());
-        self.owed |= self.world.marks().pending.is_some() && !never_started;
+        self.owed |= self.world.marks().held().is_some_and(|held| held.is_for_a_change()) && !never_started;
         self.world.key = HashingKey([self.world.key.0[0].wrapping_add(1); 32]);
         self.taken.clear();
         self.take(false);

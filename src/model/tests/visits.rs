@@ -1,5 +1,7 @@
 //! Corners of a visit that take hours, or an exact moment, to reach in a cluster.
 
+use std::num::NonZeroUsize;
+
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
@@ -13,11 +15,12 @@ use crate::model::{
     group::restart::{self, Completion},
     record::Marks,
     report::State,
+    schedule::RolloutCap,
     source::Checksum,
     visit::WebhookMode,
     workload::{
         Kind,
-        kind::{CRON_JOB, DAEMON_SET, DEPLOYMENT, ROLLOUT, STATEFUL_SET},
+        kind::{CRON_JOB, DAEMON_SET, DEPLOYMENT, DEPLOYMENT_CONFIG, ROLLOUT, STATEFUL_SET},
     },
 };
 
@@ -81,9 +84,7 @@ fn a_rollback_does_not_return_to_pods_that_were_restarted_in_place() {
     world.visit();
     for (image, value) in [(2, "2"), (1, "1")] {
         world.put("secret/db", &[("value", value)]);
-        let mut release = world.object().clone();
-        release["spec"]["template"]["spec"]["image"] = image.into();
-        world.write(release, Writer::GitOps);
+        release(&mut world, image);
     }
     assert_ne!(world.object()["spec"]["template"], stable);
 }
@@ -183,7 +184,7 @@ fn reasons(world: &World) -> Vec<&'static str> {
 fn as_the_first_release(world: &mut World, rewrites_record: bool, pending: Option<&str>) {
     let mut record = world.group().record().unwrap();
     if rewrites_record {
-        record.held = None;
+        (record.held, record.in_place) = (None, 0);
         record.last.iter_mut().for_each(|last| (last.method, last.hash) = (None, None));
     }
     json_patch::merge(
@@ -225,8 +226,9 @@ fn a_cache_that_still_shows_the_replaced_record_is_waited_for() {
     let mut world = stale(&DEPLOYMENT, &[], &Value::Null);
     let (id, before) = (world.web.clone(), world.group());
     world.visit();
-    let trace = world.visit_as_cached(&id, Some(before), None);
-    assert_eq!((trace.effects, trace.look_again), (0, Some(world.now + SignedDuration::from_secs(2))));
+    world.now += SignedDuration::from_mins(1);
+    assert_eq!(world.visit_as_cached(&id, Some(before), None).effects, 0);
+    world.visit();
     assert_eq!(reasons(&world), ["Restarted"]);
 }
 
@@ -344,4 +346,159 @@ fn a_copy_from_before_a_hold_is_replaced_with_no_warning() {
     world.visit();
     assert_eq!(world.review(&world.web, &copy, Writer::Other).warnings, [""; 0]);
     assert_eq!(world.dry_run(copy, Writer::Other), *world.object());
+}
+
+#[test]
+fn no_stamp_from_before_a_restart_in_place_is_given_out_again() {
+    // The restart comes before the canary, or in the middle of it.
+    for steps in [[None, Some(2)], [Some(2), None]] {
+        let mut world = stale(&ROLLOUT, &[("trigger", "restart-at")], &Value::Null);
+        let stable = world.object()["spec"]["template"].clone();
+        for (step, value) in steps.into_iter().chain([Some(1)]).zip(["2", "3", "1"]) {
+            world.put("secret/db", &[("value", value)]);
+            match step {
+                Some(image) => release(&mut world, image),
+                None => assert!(world.visit().effects > 0),
+            }
+        }
+        assert_ne!(world.object()["spec"]["template"], stable, "{steps:?}");
+    }
+}
+
+fn release(world: &mut World, image: u8) {
+    let mut release = world.object().clone();
+    release["spec"]["template"]["spec"]["image"] = image.into();
+    world.write(release, Writer::GitOps);
+}
+
+#[test]
+fn a_rollback_finds_pods_that_were_restarted_in_place_onto_its_config() {
+    let mut world = stale(&ROLLOUT, &[("trigger", "restart-at")], &Value::Null);
+    world.visit();
+    let stable = world.object()["spec"]["template"].clone();
+    for (image, value) in [(2, "3"), (1, "2")] {
+        world.put("secret/db", &[("value", value)]);
+        release(&mut world, image);
+    }
+    assert_eq!(world.object()["spec"]["template"], stable);
+}
+
+#[test]
+fn a_stamp_that_the_first_release_restarted_in_place_is_not_given_out_again() {
+    let mut world = stale(&ROLLOUT, &[("trigger", "restart-at")], &Value::Null);
+    let stable = world.object()["spec"]["template"].clone();
+    world.visit();
+    as_the_first_release(&mut world, true, None);
+    for (image, value) in [(2, "3"), (1, "1")] {
+        world.put("secret/db", &[("value", value)]);
+        release(&mut world, image);
+    }
+    assert_ne!(world.object()["spec"]["template"], stable);
+}
+
+#[test]
+fn a_release_ends_a_restart_that_was_cut_short() {
+    let mut world = stale(&ROLLOUT, &[("trigger", "restart-at")], &Value::Null);
+    assert!(world.visit_to(&world.web.clone(), Some((1, Fault::Refused))).has_failed);
+    let restart_at = world.marks().restart_at;
+    world.put("secret/db", &[("value", "1")]);
+    release(&mut world, 2);
+    for _ in 0..3 {
+        world.now += SignedDuration::from_secs(5);
+        world.visit();
+    }
+    assert_eq!(world.marks().restart_at, restart_at);
+}
+
+#[test]
+fn a_job_whose_creation_got_no_answer_is_not_created_again() {
+    let mut world = stale(&CRON_JOB, &[("rerun", "true")], &Value::Null);
+    world.visit();
+    world.put("secret/db", &[("value", "3")]);
+    assert!(world.visit_to(&world.web.clone(), Some((1, Fault::AnswerLost))).has_failed);
+    assert_eq!(world.jobs.drain(..).count(), 1);
+    world.visit();
+    assert_eq!((world.jobs.len(), reasons(&world)), (0, vec!["MayBeStale"]));
+}
+
+#[test]
+fn a_restart_that_does_not_begin_leaves_the_slot_of_the_one_that_is_rolling() {
+    for is_refused in [true, false] {
+        let mut world = stale(&DEPLOYMENT, &[], &json!({"replicas": 2, "updatedReplicas": 1}));
+        world.leader.cap = RolloutCap::new(NonZeroUsize::new(1), std::iter::empty(), world.now);
+        world.visit();
+        let delivered = world.sources.clone();
+        world.put("secret/db", &[("value", "3")]);
+        if !is_refused {
+            // The webhook finds that the change has been taken back.
+            world.lagging = Some(std::mem::replace(&mut world.sources, delivered));
+        }
+        world.visit_to(&world.web.clone(), is_refused.then_some((0, Fault::Refused)));
+        let other = world.web.sibling(&DEPLOYMENT, "other");
+        assert!(world.leader.cap.hold(&other, &[], world.now).is_some(), "refused: {is_refused}");
+    }
+}
+
+#[test]
+fn a_restart_that_never_gets_an_answer_does_not_keep_a_slot() {
+    let done = json!({"replicas": 1, "updatedReplicas": 1, "availableReplicas": 1});
+    let mut world = stale(&DEPLOYMENT, &[], &done);
+    world.leader.cap = RolloutCap::new(NonZeroUsize::new(1), std::iter::empty(), world.now);
+    let (id, object) = (world.web.clone(), world.object().clone());
+    for is_taken in [true, false] {
+        world.visit_to(&id, Some((0, Fault::AnswerLost)));
+        *world.object_mut() = object.clone();
+        assert_eq!(world.leader.cap.hold(&id.sibling(&DEPLOYMENT, "other"), &[], world.now).is_some(), is_taken);
+    }
+}
+
+#[test]
+fn a_clock_that_steps_back_costs_one_more_settle_time_or_pause() {
+    for setting in [("settle", "5s"), ("min-interval", "5s"), ("pause-period", "5s")] {
+        let mut world = stale(&DEPLOYMENT, &[setting], &Value::Null);
+        if setting.0 == "pause-period" {
+            world.object_mut()["metadata"]["annotations"]["deployment.reloader.stakater.com/pause-period"] =
+                "5s".into();
+        }
+        world.visit();
+        world.put("secret/db", &[("value", "3")]);
+        world.visit();
+        let stamp = world.marks().stamp;
+        world.now -= SignedDuration::from_hours(24);
+        world.visit();
+        assert_eq!(world.marks().stamp, stamp, "{setting:?}");
+        world.now += SignedDuration::from_secs(6);
+        world.visit();
+        assert_ne!(world.marks().stamp, stamp, "{setting:?}");
+    }
+}
+
+#[test]
+fn a_deployment_config_whose_rollout_has_ended_holds_no_restart() {
+    for reason in ["NewReplicationControllerAvailable", "RolloutCancelled"] {
+        // One of its pods has failed since.
+        let status =
+            json!({"replicas": 1, "updatedReplicas": 1, "conditions": [{"type": "Progressing", "reason": reason}]});
+        let mut world = stale(&DEPLOYMENT_CONFIG, &[("during-rollout", "wait")], &status);
+        assert_eq!(hold_after_a_visit(&mut world), None, "{reason}");
+    }
+}
+
+#[test]
+fn a_clone_set_has_its_pause_and_its_partition_in_its_update_strategy() {
+    let kind = Kind::declare("apps.kruise.io/v1alpha1:CloneSet:clonesets").unwrap();
+    for partition in [json!(3), json!("21%")] {
+        let mut world = stale(kind, &[], &Value::Null);
+        let strategy =
+            |paused| json!({"spec": {"replicas": 10, "updateStrategy": {"paused": paused, "partition": partition}}});
+        json_patch::merge(world.object_mut(), &strategy(true));
+        assert_eq!(hold_after_a_visit(&mut world).unwrap(), "paused");
+        json_patch::merge(world.object_mut(), &strategy(false));
+        world.visit();
+        assert!(world.reports.last().unwrap().notice.to_string().contains("keeps 3 of the pods"));
+        for (updated, state) in [(6, State::Rolling), (7, State::AwaitingDeletion), (10, State::Current)] {
+            world.object_mut()["status"] = json!({"replicas": 10, "updatedReplicas": updated});
+            assert_eq!(State::of(&world.group(), world.now).0, state);
+        }
+    }
 }

@@ -112,10 +112,10 @@ impl World {
         Wanted::of(group, policy, &listed.map(|source| (source.clone(), Visibility::Plain)).collect::<BTreeMap<_, _>>())
     }
 
-    pub fn fetch(&self, wanted: &Wanted, freshness: Freshness) -> Vec<Fetched> {
+    pub fn fetch(&self, wanted: &[SourceRef], freshness: Freshness) -> Vec<Fetched> {
         let sources = self.lagging.as_ref().filter(|_| freshness == Freshness::Watched).unwrap_or(&self.sources);
         let read = |data: &Data| Arc::new(Source::new(data.iter().map(|(k, v)| (k.as_str(), v.as_bytes()))));
-        wanted.sources.iter().map(|source| (source.clone(), sources.get(source).map(read))).collect()
+        wanted.iter().map(|source| (source.clone(), sources.get(source).map(read))).collect()
     }
 
     pub fn review(&self, id: &WorkloadId, object: &Value, writer: Writer) -> Reply {
@@ -123,19 +123,29 @@ impl World {
         let Some(mut admission) = Admission::begin(write, &Dialect::default()).filter(|_| self.webhook_is_up) else {
             return Reply::default();
         };
+        self.stamp(&mut admission);
+        if admission.template_to_confirm().is_some() && !admission.confirm(object) {
+            self.stamp(&mut admission);
+        }
+        admission.finish()
+    }
+
+    fn stamp(&self, admission: &mut Admission) {
         let referrers = admission.referrers().iter().filter_map(|id| self.member(id)).collect();
         if admission.may_stamp()
             && let Some((group, policy)) = admission.join(referrers, &self.defaults)
         {
-            let fetched = self.fetch(&self.wanted(&group, &policy), Freshness::Live);
+            let fetched = self.fetch(&self.wanted(&group, &policy).sources, Freshness::Live);
             admission.stamp(&group, &policy, &fetched, &self.key, self.now);
         }
-        admission.finish()
     }
 
     /// What would be stored. On the way it checks that the patch applies, and that a second
     /// invocation finds nothing to do.
     pub fn admit(&self, id: &WorkloadId, mut object: Value, writer: Writer) -> Value {
+        if let Some(old) = self.objects.get(id).filter(|old| old.version() > 0) {
+            object["metadata"]["resourceVersion"] = old.version().into();
+        }
         let patch = self.review(id, &object, writer).patch;
         json_patch::patch(&mut object, &patch).unwrap_or_else(|why| panic!("{why}: {patch:?}"));
         assert_eq!(self.review(id, &object, writer).patch, [], "after {patch:?}");
@@ -143,7 +153,11 @@ impl World {
     }
 
     pub fn store(&mut self, id: &WorkloadId, object: Value, writer: Writer) {
-        self.objects.insert(id.clone(), self.admit(id, object, writer));
+        let mut object = self.admit(id, object, writer);
+        if self.objects.get(id) != Some(&object) {
+            object["metadata"]["resourceVersion"] = (object.version() + 1).into();
+        }
+        self.objects.insert(id.clone(), object);
     }
 
     pub fn dry_run(&self, object: Value, writer: Writer) -> Value {

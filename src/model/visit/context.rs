@@ -1,9 +1,12 @@
 //! What every step of a visit has to work with.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{memory::Memory, step::Facts};
 use crate::model::{policy::Defaults, report::Report, schedule::RolloutCap, source::HashingKey};
+
+/// For what no watch reports: a window that closes, a rerun that ends, a webhook that comes or goes.
+pub(super) const RECHECK: SignedDuration = SignedDuration::from_secs(15);
 
 /// What is the same for every workload.
 #[derive(Clone, Debug)]

@@ -1,19 +1,20 @@
 //! What the leader remembers of a workload between visits. It can be lost at any moment: it only saves
-//! requests, keeps Events from repeating, and lets them name keys.
+//! requests, keeps Events from repeating, lets them name keys, and mends what would otherwise get a warning.
+
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::last_write::LastWrite;
 use crate::model::{
     decide::Fetched,
-    group::restart::Completion,
+    group::{Member, restart::Completion},
     record::{LastRestart, Marks, Receipt},
     schedule::Settling,
     source::Checksum,
-    time::after,
+    time::{after, is_future, is_within},
 };
 
-/// How long the cache may still show a record that the controller has replaced.
-const WATCH_LAG: SignedDuration = SignedDuration::from_secs(2);
 /// A source that flaps under a hold must not make `pending` flap as fast.
 const PENDING_PACE: SignedDuration = SignedDuration::from_secs(2);
 
@@ -23,26 +24,43 @@ pub struct Memory {
     /// The sources as they were when they last agreed with the record.
     pub(super) baseline: Box<[Fetched]>,
     pub(super) completion: Completion,
-    /// When a hold may next be rewritten for a new hash alone.
-    pub(super) quiet_until: Timestamp,
+    pub(super) last_write: LastWrite,
+    /// The holder when it was last seen with a record. Usually the cache has this same view.
+    pub(super) recorded: Option<Arc<Member>>,
+    /// The group's version when its pods were last known to be from before any change that is due.
+    pub(super) stale_at: Option<u64>,
     /// The rerun that this leader has begun, and has yet to create the Job for.
     pub(super) job_to_create: Option<Receipt>,
-    /// The last restart that has been reported. `None` until the first visit.
-    reported_restart: Option<Checksum>,
+    /// When a restart last came back without its stamp.
+    pub(super) stamp_dropped: Option<Timestamp>,
+    /// The last attempt at a restart failed.
+    pub(super) restart_failed: bool,
+    pub(super) reported_overflow: bool,
+    pending_written: Timestamp,
+    /// `None` until the first visit.
+    reported_restart: Option<Noted>,
     reported_problems: Option<Checksum>,
-    /// A record that the controller has replaced, and until when the cache may still show it.
-    replaced: Option<(Checksum, Timestamp)>,
+    reported_unwritable: Option<Checksum>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Noted {
+    id: Checksum,
+    /// When it began or, if it is dated later, when this leader first saw it.
+    at: Timestamp,
 }
 
 impl Memory {
     /// Most workloads are not followed, and cost no memory.
     pub fn is_worth_keeping(&self) -> bool {
-        self.reported_restart.is_some() || self.reported_problems.is_some()
+        let has_reported = self.reported_problems.or(self.reported_unwritable).is_some();
+        self.reported_restart.is_some() || has_reported || self.last_write.is_recent()
     }
 
     /// For a workload that is not followed, or no longer.
     pub(super) fn forget_sources(&mut self) {
-        *self = Self { reported_problems: self.reported_problems, ..Self::default() };
+        let Self { last_write, reported_problems, reported_unwritable, .. } = std::mem::take(self);
+        *self = Self { last_write, reported_problems, reported_unwritable, ..Self::default() };
     }
 
     /// Notes these problems, and says whether they differ from the last ones.
@@ -51,24 +69,48 @@ impl Memory {
         std::mem::replace(&mut self.reported_problems, now) != now
     }
 
-    /// Notes a record's last restart, and says whether that has begun since the previous visit.
-    pub(super) fn note_restart(&mut self, last: Option<&LastRestart>) -> bool {
-        let now = last.map_or_else(|| Checksum::of(""), LastRestart::id);
-        self.reported_restart.replace(now).is_some_and(|before| before != now)
+    /// Notes the marks that cannot be written, and says whether that or the hold in them is news.
+    pub(super) fn note_unwritable(&mut self, marks: Option<&Marks>) -> bool {
+        let now = marks.map(|marks| Checksum::of(&format!("{:?}", marks.held().map(|held| (held.hash, held.hold)))));
+        std::mem::replace(&mut self.reported_unwritable, now) != now
     }
 
-    pub(super) fn note_write(&mut self, before: &Marks, written: &Marks, now: Timestamp) {
-        if written.pending.is_some() && written.pending != before.pending {
-            self.quiet_until = after(now, PENDING_PACE);
-        }
-        if written.record != before.record {
-            self.replaced = Some((before.record_checksum(), after(now, WATCH_LAG)));
-        }
+    /// Notes a record's last restart, and says whether that has begun since the previous visit. One that is
+    /// older than the last has come back with a restore.
+    pub(super) fn note_restart(&mut self, last: Option<&LastRestart>, now: Timestamp) -> bool {
+        let (id, at) = last.map_or_else(|| (Checksum::of(""), Timestamp::MIN), |last| (last.id(), last.at.min(now)));
+        let before = self.reported_restart.map(|before| Noted { at: before.at.min(now), ..before });
+        self.reported_restart = before.filter(|before| before.id == id).or(Some(Noted { id, at }));
+        last.is_some() && before.is_some_and(|before| before.id != id && !is_future(before.at, at))
     }
 
-    /// If these marks are from before the controller's own last write: until when to wait for the watch.
-    pub(super) fn awaits_watch(&mut self, marks: &Marks, now: Timestamp) -> Option<Timestamp> {
-        self.replaced = self.replaced.filter(|(record, until)| *record == marks.record_checksum() && now < *until);
-        self.replaced.map(|(_, until)| until)
+    /// A restart that is dated in the future counts from when it was first seen. The record stays as it is,
+    /// since the clock that is wrong may be this one.
+    pub(super) fn redated(&self, last: &LastRestart, now: Timestamp) -> LastRestart {
+        let seen = self.reported_restart.filter(|_| is_future(last.at, now));
+        LastRestart { at: seen.map_or(last.at, |seen| seen.at), ..last.clone() }
+    }
+
+    pub(super) fn note_write(&mut self, before: &Member, written: &Arc<Member>, now: Timestamp) {
+        if written.marks.pending.is_some() && written.marks.pending != before.marks.pending {
+            self.pending_written = now;
+        }
+        self.last_write.note(before, written, now);
+        self.recorded = Some(written.clone()).filter(|written| written.marks.record.is_some());
+    }
+
+    /// When a hold may next be rewritten for a new hash alone.
+    pub(super) fn quiet_until(&self, now: Timestamp) -> Timestamp {
+        if is_within(self.pending_written, PENDING_PACE, now) { after(self.pending_written, PENDING_PACE) } else { now }
+    }
+
+    /// The marks for a holder that has lost its record to a write which no webhook saw, and which left the
+    /// pods as they were.
+    pub(super) fn lost_marks(&self, holder: &Member) -> Option<Marks> {
+        let known = self.recorded.as_ref().filter(|_| holder.marks.record.is_none())?;
+        let has_same_pods =
+            known.workload.uid == holder.workload.uid && known.workload.template_id == holder.workload.template_id;
+        let Marks { requested, restart_at, .. } = holder.marks.clone();
+        has_same_pods.then(|| Marks { requested, restart_at, ..known.marks.clone() })
     }
 }

@@ -5,15 +5,19 @@
 //! answer, effects to apply, or the end. The caller hands each result back as a [`Fact`], and decides
 //! nothing itself. The controller, its dry run and the property tests all drive this same code.
 
+mod annotate;
 mod context;
 mod followed;
+mod last_write;
 mod memory;
 mod plan;
+mod referrers;
 mod reports;
+mod restarting;
 mod step;
 mod unfollowed;
 
-use std::sync::Arc;
+use std::{convert::identity, sync::Arc};
 
 use jiff::Timestamp;
 
@@ -29,6 +33,7 @@ pub use self::{
 };
 use crate::model::{
     decide::Wanted,
+    delivery::Effect,
     group::{Group, Member},
     policy::{Defaults, Policy},
     schedule::RolloutCap,
@@ -82,7 +87,7 @@ impl<'a> Visit<'a> {
         let mut state = VisitState { context, memory, facts, cap, now, reports: Vec::new() };
         let next = match view {
             View::Gone(id) => unfollowed::forget(id, &mut state),
-            View::Unfollowed(member) => unfollowed::step(member, &mut state),
+            View::Unfollowed(member) => unfollowed::step(member, &mut state).unwrap_or_else(identity),
             View::Followed { group, policy, wanted } => FollowedGroup { group, policy, wanted }.step(stage, &mut state),
         };
         Step { reports: state.reports, next }
@@ -95,14 +100,19 @@ impl<'a> Visit<'a> {
         self.facts.add(fact);
     }
 
-    /// Ends a visit whose lookup or effect has failed. Returns whether a restart failed with it.
-    pub fn abandon(self, cap: &mut RolloutCap) -> bool {
-        match self.view {
-            View::Followed { group, .. } if self.stage.is_restarting() => {
-                cap.release(group.id());
-                true
-            }
-            _ => false,
+    /// Ends a visit whose lookup or effect has failed. `unanswered` is an effect that may have been applied
+    /// even so. Returns whether a restart failed with it.
+    pub fn abandon(mut self, cap: &mut RolloutCap, unanswered: Option<&Effect>) -> bool {
+        let (View::Followed { group, .. }, true) = (&self.view, self.stage.is_restarting()) else { return false };
+        if matches!(unanswered, Some(Effect::CreateJob { .. })) {
+            self.memory.job_to_create = None;
         }
+        // The next visit sees whether pods are being replaced. One that keeps failing must not keep the slot.
+        let may_have_begun = unanswered.is_some() || self.facts.marked.is_some();
+        let has_failed_before = std::mem::replace(&mut self.memory.restart_failed, true);
+        if let Some(earlier) = self.facts.slot.take().filter(|_| has_failed_before || !may_have_begun) {
+            cap.give_back(group.id(), earlier);
+        }
+        true
     }
 }

@@ -2,12 +2,15 @@
 
 use jiff::Timestamp;
 
+use super::context::VisitState;
 use crate::model::{
     decide::{Basis, Decision, Fetched, Reading},
-    group::{Member, Restart},
-    policy::Method,
+    group::{Group, Member, Restart},
+    policy::{Method, Policy},
     record::{HeldRestart, Marks, Receipt},
+    report::change,
     schedule::{Hold, Schedule, Timing},
+    source::SourceRef,
 };
 
 /// A reading, and what it means.
@@ -20,6 +23,17 @@ pub(super) struct Assessment {
     pub change: String,
 }
 
+impl Assessment {
+    /// Of the sources that the visit has read. `None` for a record of a newer version.
+    pub fn of(group: &Group, policy: &Policy, state: &VisitState) -> Option<Box<Self>> {
+        let fetched = state.facts.sources.as_deref()?;
+        let reading = Reading::new(group, policy, fetched);
+        let decision = Decision::new(&group.holder, policy, &reading, &state.context.key).ok()?;
+        let change = change::found_by(&decision, &reading, &state.memory.baseline);
+        Some(Self { fetched: fetched.into(), reading, decision, change }.into())
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Plan {
     /// The marks that the holder is to have, before any restart.
@@ -30,9 +44,13 @@ pub(super) struct Plan {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Action {
     Rest,
-    Wait { until: Timestamp },
+    Wait {
+        until: Timestamp,
+    },
     Hold(Hold),
     Restart(Method),
+    /// The record moves with no restart, since the pods are on today's data already.
+    Skip,
 }
 
 impl Plan {
@@ -64,6 +82,7 @@ impl Plan {
             }
             // It needs a record to move, so that is written first.
             Timing::Now => Action::Wait { until: now },
+            Timing::NotNeeded => return Self { marks: decision.marks_for_fresh_pods(&marks), action: Action::Skip },
             Timing::Settling { until } => Action::Wait { until },
             Timing::NotDue => {
                 record.held = None;
@@ -82,10 +101,15 @@ impl Plan {
         Self { marks, action }
     }
 
-    /// The watches run apart, so the cached sources may be older than the workload. Whatever is
-    /// written must rest on a live reading. A bump need not, since the webhook takes its own.
-    pub fn needs_live_reading(&self, holder: &Member) -> bool {
-        self.marks != holder.marks || matches!(self.action, Action::Restart(method) if method != Method::Rollout)
+    /// The watches run apart, so the cached sources may be older than the workload, and whatever is written
+    /// must rest on a live reading. A bump need not, since the webhook takes its own. Nor need a source that
+    /// agrees with the record and stays in it: if it has changed, the watch will bring that.
+    pub fn needs_live(&self, source: &SourceRef, holder: &Member, decision: &Decision) -> bool {
+        let ends_hold = holder.marks.pending.is_some() && self.marks.pending.is_none();
+        match self.action {
+            Action::Restart(Method::RestartAt | Method::Rerun) | Action::Skip => true,
+            _ => self.marks != holder.marks && (ends_hold || !decision.agrees_on(source)),
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use super::{
     plan::{Action, Plan},
 };
 use crate::model::{
-    decide::Decision,
+    decide::MAX_SOURCES,
     delivery::Via,
     group::{Group, Member},
     record::{HoldKind, Marks},
@@ -43,17 +43,27 @@ pub(super) fn restarted(group: &Group, cause: &[SourceRef], change: String, via:
     state.reports.extend(without_surge.map(|rollout| Report::on_member(rollout, Notice::SingleReplica)));
 }
 
-/// What is new about a hold, now that `plan` is written.
-pub(super) fn hold(before: &Marks, plan: &Plan, decision: &Decision) -> Option<Notice> {
+/// Once, however the number changes.
+pub(super) fn overflow(group: &Group, left_out: usize, state: &mut VisitState) {
+    if !std::mem::replace(&mut state.memory.reported_overflow, left_out > 0) && left_out > 0 {
+        let problem =
+            format!("{left_out} sources are not followed, since {MAX_SOURCES} is the limit; narrow the patterns");
+        state.reports.push(Report::on_group(group, Notice::Misconfigured(problem)));
+    }
+}
+
+/// What is new, now that a `plan` with no restart is written.
+pub(super) fn outcome(before: &Marks, plan: &Plan, change: &str) -> Option<Notice> {
     let was = before.held();
     match plan.action {
         Action::Rest => Some(Notice::HoldEnded(was?.hold)),
+        Action::Skip => Some(Notice::NotNeeded { change: was.map_or_else(|| change.to_owned(), |held| held.change) }),
         Action::Hold(_) => {
             let is = plan.marks.held()?;
             // Whoever is to approve or sync needs to hear of each new hash.
             let hash_counts = matches!(is.hold, HoldKind::AwaitingApproval | HoldKind::AwaitingSync);
             let is_known = was.is_some_and(|was| was.reason == is.reason && (was.hash == is.hash || !hash_counts));
-            (!is_known).then(|| if decision.is_behind() { Notice::Held(is) } else { Notice::CannotStart(is.reason) })
+            (!is_known).then(|| if is.is_for_a_change() { Notice::Held(is) } else { Notice::CannotStart(is.reason) })
         }
         Action::Wait { .. } | Action::Restart(_) => None,
     }

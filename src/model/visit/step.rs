@@ -1,15 +1,20 @@
 //! What a visit and its caller say to each other.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 
 use crate::model::{
-    decide::{Fetched, Freshness, Wanted},
+    decide::{Census, Fetched, Freshness},
     delivery::Effect,
     group::{Group, Member},
-    report::Report,
-    schedule::Obstacles,
+    record::Marks,
+    report::{Report, Revisions},
+    schedule::{Obstacles, Replaced},
+    source::SourceRef,
     workload::WorkloadId,
 };
 
@@ -35,14 +40,24 @@ pub enum Next {
 pub enum Lookup {
     Sources {
         namespace: Arc<str>,
-        wanted: Wanted,
+        sources: Vec<SourceRef>,
         freshness: Freshness,
     },
     Obstacles(Group),
-    NewestRevision(Group),
+    /// Its pods, to be added to the census.
+    Pods(Group, Census),
+    Revisions(Group),
     /// What a `workloadRef` names.
     Target(WorkloadId),
+    /// Rollouts, read live.
+    Referrers(Vec<WorkloadId>),
     Job(WorkloadId),
+    /// What giving `member` these marks would store.
+    DryRun {
+        member: Arc<Member>,
+        marks: Box<Marks>,
+    },
+    ServerTime,
 }
 
 /// The answer to a lookup, or the result of an effect.
@@ -50,10 +65,15 @@ pub enum Lookup {
 pub enum Fact {
     Sources(Freshness, Vec<Fetched>),
     Obstacles(Obstacles),
-    /// When it was made, if that is known.
-    NewestRevision(Option<Timestamp>),
+    /// `None` if they cannot be listed.
+    Pods(Option<Census>),
+    Revisions(Revisions),
     Target(TargetLookup),
+    /// Those that exist.
+    Referrers(Vec<Arc<Member>>),
     JobExists(bool),
+    DryRun(Arc<Member>),
+    ServerTime(Option<Timestamp>),
     /// The object as the API server has stored it, after the webhook.
     Marked(Arc<Member>),
     JobCreated,
@@ -69,28 +89,53 @@ pub enum TargetLookup {
 
 /// What a visit has learned so far. `None` stands for what it has not asked.
 #[derive(Debug, Default)]
+#[expect(clippy::option_option, reason = "the answer itself may be that there is none")]
 pub(super) struct Facts {
-    pub sources: Option<(Freshness, Vec<Fetched>)>,
+    pub sources: Option<Vec<Fetched>>,
+    /// Those of them that were read live.
+    pub live: BTreeSet<SourceRef>,
     pub obstacles: Option<Obstacles>,
-    #[expect(clippy::option_option, reason = "the answer itself may be that there is none")]
-    pub newest_revision: Option<Option<Timestamp>>,
+    pub pods: Option<Option<Census>>,
+    pub revisions: Option<Revisions>,
     pub target: Option<TargetLookup>,
+    pub referrers: Option<Vec<Arc<Member>>>,
     pub job_exists: Option<bool>,
+    pub dry_run: Option<Arc<Member>>,
+    /// Under `sync`: whether the webhook answered a dry run.
+    pub webhook_answers: Option<bool>,
+    pub server_time: Option<Option<Timestamp>>,
     /// The object that was written last. A restart always ends with its holder.
     pub marked: Option<Arc<Member>>,
+    /// What the restart that this visit has begun did to the cap.
+    pub slot: Option<Replaced>,
 }
 
 impl Facts {
     pub fn add(&mut self, fact: Fact) {
         match fact {
-            // The obstacles must be no older than the reading that they go with.
-            Fact::Sources(freshness, fetched) => (self.sources, self.obstacles) = (Some((freshness, fetched)), None),
+            Fact::Sources(freshness, fetched) => self.add_sources(freshness, fetched),
             Fact::Obstacles(obstacles) => self.obstacles = Some(obstacles),
-            Fact::NewestRevision(time) => self.newest_revision = Some(time),
+            Fact::Pods(census) => self.pods = Some(census),
+            Fact::Revisions(revisions) => self.revisions = Some(revisions),
             Fact::Target(target) => self.target = Some(target),
+            Fact::Referrers(referrers) => self.referrers = Some(referrers),
             Fact::JobExists(exists) => self.job_exists = Some(exists),
+            Fact::DryRun(member) => self.dry_run = Some(member),
+            Fact::ServerTime(time) => self.server_time = Some(time),
             Fact::Marked(member) => self.marked = Some(member),
             Fact::JobCreated => {}
         }
+    }
+
+    fn add_sources(&mut self, freshness: Freshness, fetched: Vec<Fetched>) {
+        if freshness == Freshness::Live {
+            self.live.extend(fetched.iter().map(|(source, _)| source.clone()));
+        }
+        self.sources = Some(match self.sources.take() {
+            None => fetched,
+            Some(earlier) => earlier.into_iter().chain(fetched).collect::<BTreeMap<_, _>>().into_iter().collect(),
+        });
+        // These must be no older than the reading that they go with.
+        (self.obstacles, self.pods) = (None, None);
     }
 }

@@ -5,13 +5,13 @@
 use std::sync::Arc;
 
 use super::{
+    annotate,
     context::VisitState,
     memory::Memory,
-    reports,
+    referrers, reports,
     step::{Lookup, Next, TargetLookup},
 };
 use crate::model::{
-    delivery::Effect,
     group::Member,
     policy::Defaults,
     record::{Marks, Receipt},
@@ -24,21 +24,27 @@ pub(super) fn forget(id: &WorkloadId, state: &mut VisitState) -> Next {
     Next::Done(None)
 }
 
-pub(super) fn step(member: &Arc<Member>, state: &mut VisitState) -> Next {
-    if state.facts.marked.is_some() {
-        return Next::Done(None);
+pub(super) fn step(member: &Arc<Member>, state: &mut VisitState) -> Result<Next, Next> {
+    if let Some(written) = &state.facts.marked {
+        state.memory.last_write.note(member, written, state.now);
+        return Ok(Next::Done(None));
+    }
+    state.memory.forget_sources();
+    annotate::check_pace(member, state)?;
+    // The watch on Rollouts may be behind, and a record that is dropped cannot be had back.
+    if referrers::live_group(member, state)?.policy(state.context.defaults).is_some() {
+        return Ok(referrers::await_watch(state));
     }
     state.cap.release(member.id());
-    state.memory.forget_sources();
     let (marks, dangling) = match (member.workload.target(), &state.facts.target) {
         (None, _) => (member.marks.opted_out(), None),
-        (Some(id), None) => return Next::LookUp(Lookup::Target(id.clone())),
+        (Some(id), None) => return Err(Next::LookUp(Lookup::Target(id.clone()))),
         (Some(id), Some(target)) => {
             (referrer_marks(member, target, state.context.defaults), dangling(member, id, target))
         }
     };
     reports::problems(member, &[], dangling, state);
-    Effect::mark(member, marks).map_or(Next::Done(None), |effect| Next::Apply(vec![effect]))
+    Ok(annotate::effect(member, &marks, state)?.map_or(Next::Done(None), |effect| Next::Apply(vec![effect])))
 }
 
 fn referrer_marks(rollout: &Member, target: &TargetLookup, defaults: &Defaults) -> Marks {

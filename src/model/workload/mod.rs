@@ -16,5 +16,5 @@ pub use self::{
     kind::{Kind, Role},
     status::{Progress, Spared, Status},
     usage::{Container, Site, Usage, Usages},
-    view::{Template, Workload},
+    view::{Template, Workload, Written},
 };

@@ -25,6 +25,8 @@ pub enum Progress {
 pub enum Spared {
     OnDelete,
     BelowPartition(i64),
+    /// A CloneSet's partition: so many pods keep the old revision.
+    Partition(i64),
     NoConfigChangeTrigger,
 }
 
@@ -62,6 +64,17 @@ pub struct Status {
     pub abort: Option<Box<Abort>>,
 }
 
+impl Status {
+    /// How many pods a new template replaces.
+    fn due(&self) -> i64 {
+        match self.spared {
+            Some(Spared::OnDelete | Spared::NoConfigChangeTrigger) => 0,
+            Some(Spared::BelowPartition(pods) | Spared::Partition(pods)) => self.replicas.saturating_sub(pods),
+            None => self.replicas,
+        }
+    }
+}
+
 fn common(object: &Value) -> Status {
     let deadline = object.number("spec.progressDeadlineSeconds").filter(|s| (1..i64::from(i32::MAX)).contains(s));
     Status {
@@ -79,6 +92,7 @@ fn count(object: &Value, field: &str) -> i64 {
     object.at("status").number(field).unwrap_or(0)
 }
 
+/// A DeploymentConfig has the same status, with reasons of its own.
 pub fn of_deployment(object: &Value) -> Status {
     let status = common(object);
     let progressing = object.items("status.conditions").iter().find(|c| c.text("type") == Some("Progressing"));
@@ -86,11 +100,12 @@ pub fn of_deployment(object: &Value) -> Status {
     let updated = status.updated;
     // The condition keeps a finished rollout finished when a pod fails later. It counts only with
     // an updated pod: under `Recreate` it still tells of the last rollout while there are no pods.
-    let new_pods_ready = (reason == Some("NewReplicaSetAvailable") && updated > 0)
+    let new_pods_ready = (matches!(reason, Some("NewReplicaSetAvailable" | "NewReplicationControllerAvailable"))
+        && updated > 0)
         || count(object, "availableReplicas").min(updated) >= status.replicas;
     let progress = match reason {
         _ if !status.observed => Progress::Rolling,
-        Some("ProgressDeadlineExceeded") => Progress::Failed,
+        Some("ProgressDeadlineExceeded" | "RolloutCancelled") => Progress::Failed,
         _ if status.has_old_pods || !new_pods_ready => Progress::Rolling,
         _ => Progress::Complete,
     };
@@ -98,10 +113,8 @@ pub fn of_deployment(object: &Value) -> Status {
 }
 
 pub fn of_stateful_set(object: &Value) -> Status {
-    let status = common(object);
-    let partition = object.number("spec.updateStrategy.rollingUpdate.partition").filter(|ordinal| *ordinal > 0);
-    let spared = on_delete(object).or(partition.map(Spared::BelowPartition));
-    pod_by_pod(Status { spared, ..status }, count(object, "readyReplicas"))
+    let spared = on_delete(object).or(below_partition(object));
+    pod_by_pod(Status { spared, ..common(object) }, count(object, "readyReplicas"))
 }
 
 pub fn of_daemon_set(object: &Value) -> Status {
@@ -119,13 +132,14 @@ fn on_delete(object: &Value) -> Option<Spared> {
     (object.text("spec.updateStrategy.type") == Some("OnDelete")).then_some(Spared::OnDelete)
 }
 
+fn below_partition(object: &Value) -> Option<Spared> {
+    let partition = object.number("spec.updateStrategy.rollingUpdate.partition");
+    partition.filter(|ordinal| *ordinal > 0).map(Spared::BelowPartition)
+}
+
 fn pod_by_pod(status: Status, ready: i64) -> Status {
     let updated = status.updated;
-    let due = match status.spared {
-        Some(Spared::OnDelete | Spared::NoConfigChangeTrigger) => 0,
-        Some(Spared::BelowPartition(ordinal)) => status.replicas.saturating_sub(ordinal),
-        None => status.replicas,
-    };
+    let due = status.due();
     let progress = if !status.observed || updated < due || (due > 0 && ready < status.replicas) {
         Progress::Rolling
     } else if updated < status.replicas && status.has_old_pods {
@@ -181,11 +195,26 @@ pub fn of_batch(object: &Value) -> Status {
 }
 
 /// A kind that was declared by a flag. Most follow the Deployment's conventions, if they report at all.
+/// OpenKruise's kinds keep `paused` and `partition` in their update strategy.
 pub fn of_unknown(object: &Value) -> Status {
-    let status = common(object);
+    let (status, strategy) = (common(object), object.at("spec.updateStrategy"));
+    let paused = status.paused || strategy.flag("paused") || strategy.flag("rollingUpdate.paused");
+    let kept = pods_of(strategy.at("partition"), status.replicas).filter(|pods| *pods > 0).map(Spared::Partition);
+    let status = Status { paused, spared: on_delete(object).or(below_partition(object)).or(kept), ..status };
+
     let undated = object.at("status.observedGeneration").is_null();
     let observed = status.observed || undated;
     let has_old_pods = status.has_old_pods && object.number("status.updatedReplicas").is_some();
-    let progress = if observed && !has_old_pods { Progress::Complete } else { Progress::Rolling };
+    let progress = match (observed, has_old_pods) {
+        (true, false) => Progress::Complete,
+        (true, true) if status.spared.is_some() && status.updated >= status.due() => Progress::AwaitingDeletion,
+        _ => Progress::Rolling,
+    };
     Status { progress, observed, undated, has_old_pods, never_fails: true, ..status }
+}
+
+/// A number of pods, or a percentage that is rounded up.
+fn pods_of(amount: &Value, replicas: i64) -> Option<i64> {
+    let percent = || amount.as_str()?.strip_suffix('%')?.parse::<i64>().ok();
+    amount.as_i64().or_else(|| Some(percent()?.saturating_mul(replicas).saturating_add(99) / 100))
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::kind::Kind;
+use super::{kind::Kind, usage::Usages};
 use crate::model::{annotation::STAMP, json::Lenient};
 
 /// Fields that Go keeps behind a pointer, so that zero is a setting and survives a rewrite.
@@ -38,14 +38,51 @@ const VOLUME: &str = "volumes[]";
 
 const ROLLOUT_HASH: &str = "rollouts-pod-template-hash";
 
-/// Whether going from `old` to `new` leaves the pods as they are, the stamp aside.
+/// Whether going from `old` to `new` may leave the pods as they are, the stamp aside.
 pub fn same(kind: &Kind, old: &Value, new: &Value) -> bool {
     let (old, new) = (old.at(kind.template), new.at(kind.template));
     // The API server gives built-in kinds one spelling. Argo Rollouts rewrites its own object
     // through Go types, which add empty fields, drop zero values and respell quantities.
     old == new || {
-        let (old, new) = (unstamped(old), unstamped(new));
-        if kind.custom { meaning("", old) == meaning("", new) } else { old == new }
+        let (mut old, mut new) = (unstamped(old), unstamped(new));
+        if !kind.custom {
+            return old == new;
+        }
+        if Usages::of(&old) == Usages::of(&new)
+            && let (Some(old), Some(new)) = (old.pointer_mut("/spec/volumes"), new.pointer_mut("/spec/volumes"))
+        {
+            drop_added_fields(old, new);
+        }
+        meaning("", old) == meaning("", new)
+    }
+}
+
+/// Whether the templates differ in something that no API server drops or respells after admission.
+pub fn surely_differ(kind: &Kind, old: &Value, new: &Value) -> bool {
+    let (old, new) = (old.at(kind.template), new.at(kind.template));
+    let images = |template| Lenient::items(template, "spec.containers").iter().map(|container| container.at("image"));
+    !images(old).eq(images(new)) || !old.pairs("metadata.labels").eq(new.pairs("metadata.labels"))
+}
+
+/// Leaves out the fields of a map that the other template's map merely lacks.
+///
+/// A Rollout's CRD takes any field in a volume, and its controller then drops those that it does not know.
+/// Which they are depends on its version, so none of them proves that the pods will be replaced.
+fn drop_added_fields(one: &mut Value, other: &mut Value) {
+    match (one, other) {
+        (Value::Array(one), Value::Array(other)) => {
+            one.iter_mut().zip(other).for_each(|(a, b)| drop_added_fields(a, b))
+        }
+        (Value::Object(one), Value::Object(other)) => {
+            let (fewer, more) = if one.len() <= other.len() { (one, other) } else { (other, one) };
+            if fewer.keys().all(|field| more.contains_key(field)) {
+                more.retain(|field, _| fewer.contains_key(field));
+            }
+            for (field, value) in fewer {
+                more.get_mut(field).into_iter().for_each(|other| drop_added_fields(value, other));
+            }
+        }
+        _ => {}
     }
 }
 

@@ -68,6 +68,8 @@ pub struct Usage {
     pub required: Option<BTreeSet<String>>,
     /// False if it is only in volumes that no container mounts. An injected sidecar still may.
     pub mounted: bool,
+    /// A Secret of a Job with a CSI volume. If the driver syncs it, it exists only while a pod runs.
+    pub may_be_synced: bool,
 }
 
 /// Sorted by source.
@@ -99,6 +101,20 @@ impl Usages {
         Self(found.0.into_iter().collect())
     }
 
+    /// For a template that has no pod between its runs.
+    #[must_use]
+    pub(super) fn for_batch(mut self) -> Self {
+        let has_class = self.provider_classes().next().is_some();
+        for (source, usage) in &mut self.0 {
+            usage.may_be_synced = has_class && source.kind == SourceKind::Secret;
+        }
+        self
+    }
+
+    pub fn provider_classes(&self) -> impl Iterator<Item = &SourceRef> {
+        self.sources().filter(|source| source.kind == SourceKind::ProviderClass)
+    }
+
     pub fn get(&self, source: &SourceRef) -> Option<&Usage> {
         let index = self.0.binary_search_by(|(candidate, _)| candidate.cmp(source)).ok()?;
         self.0.get(index).map(|(_, usage)| usage)
@@ -108,9 +124,9 @@ impl Usages {
         self.0.iter().map(|(source, _)| source)
     }
 
-    /// The sources that pods cannot start without.
-    pub fn required(&self) -> impl Iterator<Item = &SourceRef> {
-        self.0.iter().filter(|(_, usage)| usage.required.is_some()).map(|(source, _)| source)
+    /// The sources that pods cannot start without, and the keys that each must have.
+    pub fn required(&self) -> impl Iterator<Item = (&SourceRef, &BTreeSet<String>)> {
+        self.0.iter().filter_map(|(source, usage)| Some((source, usage.required.as_ref()?)))
     }
 }
 
@@ -127,7 +143,13 @@ impl Collector {
             let items = selector.items("items").iter().chain([selector]);
             let named: BTreeSet<_> = items.filter_map(|item| item.text("key")).map(str::to_owned).collect();
 
-            let first = || Usage { sites: Vec::with_capacity(1), keys: KeySet::NONE, required: None, mounted };
+            let first = || Usage {
+                sites: Vec::with_capacity(1),
+                keys: KeySet::NONE,
+                required: None,
+                mounted,
+                may_be_synced: false,
+            };
             let usage = self.0.entry(source).or_insert_with(first);
             usage.sites.push(site);
             usage.mounted |= mounted;

@@ -1,5 +1,7 @@
 //! The reduced view of a workload: the little that restamp keeps of the object.
 
+use std::hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher};
+
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -9,7 +11,12 @@ use super::{
     status::Status,
     usage::Usages,
 };
-use crate::model::{json::Lenient, source::is_object_name, text::quote};
+use crate::model::{
+    annotation::{MANAGER, PENDING},
+    json::Lenient,
+    source::is_object_name,
+    text::quote,
+};
 
 /// Where a workload's pod template is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,15 +28,32 @@ pub enum Template {
     Unusable(String),
 }
 
+/// Tells one pod template from another, stamp included. It means nothing outside this process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TemplateId(u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Written {
+    /// To another object, of which this one is a copy or a restored backup.
+    Elsewhere,
+    /// By the API server's clock, at the latest.
+    At(Timestamp),
+}
+
 #[derive(Clone, Debug)]
 pub struct Workload {
     pub id: WorkloadId,
     pub uid: String,
     pub generation: i64,
+    /// The resource version.
+    pub version: u64,
     pub created: Timestamp,
     pub deleting: bool,
     pub template: Template,
+    pub template_id: TemplateId,
     pub status: Status,
+    /// When `pending` was written, if it is there and the API server has noted that.
+    pub pending_written: Option<Written>,
 }
 
 impl Workload {
@@ -43,10 +67,13 @@ impl Workload {
         Some(Self {
             uid: object.text("metadata.uid").unwrap_or_default().to_owned(),
             generation: object.number("metadata.generation").unwrap_or_default(),
+            version: object.version(),
             created: object.created().unwrap_or_default(),
             deleting: object.text("metadata.deletionTimestamp").is_some(),
             template: Template::of(&id, object),
+            template_id: TemplateId(BuildHasherDefault::<DefaultHasher>::default().hash_one(object.at(kind.template))),
             status: (kind.status)(object),
+            pending_written: object.annotation(PENDING).and_then(|_| pending_written(object)),
             id,
         })
     }
@@ -66,6 +93,14 @@ impl Workload {
     }
 }
 
+fn pending_written(object: &Value) -> Option<Written> {
+    let entry = object.managers(&["metadata", "annotations", PENDING]).max_by_key(|entry| entry.time("time"))?;
+    let (time, created) = (entry.time("time")?, object.created()?);
+    // restamp itself may hold a workload within the second of its creation.
+    let came_with_it = time < created || (time == created && entry.text("manager") != Some(MANAGER));
+    Some(if came_with_it { Written::Elsewhere } else { Written::At(time) })
+}
+
 impl Template {
     fn of(id: &WorkloadId, object: &Value) -> Self {
         let reference = object.at("spec.workloadRef");
@@ -73,7 +108,8 @@ impl Template {
         if *id.kind == ROLLOUT && reference.is_object() {
             Self::referred_to(id, reference)
         } else if template.at("spec").is_object() {
-            Self::Inline(Usages::of(template))
+            let usages = Usages::of(template);
+            Self::Inline(if id.kind.is_batch() { usages.for_batch() } else { usages })
         } else {
             Self::Unusable("it has no pod template".to_owned())
         }

@@ -78,8 +78,11 @@ impl WatchTask {
         let mut tries = 0_u32;
         loop {
             let began = Instant::now();
-            if let Err(error) = self.list_and_follow().await {
-                self.recover(&error, if began.elapsed() < LASTING { tries } else { 0 }).await;
+            match self.list_and_follow().await {
+                Err(error) => self.recover(&error, if began.elapsed() < LASTING { tries } else { 0 }).await,
+                // The backoff may be long enough to hide a whole outage.
+                Ok(()) if began.elapsed() < LASTING => self.begin_list(),
+                Ok(()) => {}
             }
             tries = if began.elapsed() < LASTING { tries.saturating_add(1) } else { 1 };
             time::sleep(retry::delay(tries, LONGEST_RETRY)).await;
@@ -91,11 +94,16 @@ impl WatchTask {
         let (watch, by_name) =
             (self.watch.clone(), self.watch.name.as_ref().map(|name| format!("metadata.name={name}")));
         let query = Query { metadata_only: watch.metadata_only, labels: None, fields: by_name.as_deref() };
+        let is_resumed = self.position.is_some();
         let position = match self.position.clone() {
-            Some(position) if self.can_resume(&position, query).await? => position,
-            _ => self.list(query).await?,
+            Some(position) => position,
+            None => self.list(query).await?,
         };
         let mut events = pin!(self.api.watch(watch.path(), query, &position).await?);
+        if is_resumed && self.has_gone_back(&position, query).await? {
+            self.begin_list();
+            return Ok(());
+        }
         self.report(|health| health.failures = 0);
         while let Some(event) = events.try_next().await? {
             self.position = Some(match event {
@@ -107,14 +115,14 @@ impl WatchTask {
         Ok(())
     }
 
-    async fn can_resume(&self, position: &str, query: Query<'_>) -> Result<bool> {
+    async fn has_gone_back(&self, position: &str, query: Query<'_>) -> Result<bool> {
         let (path, number) = (self.watch.path(), |version: &str| version.parse::<u64>().ok());
         let present = self.api.resource_version(path, query).await?;
         let has_gone_back = number(&present).is_some_and(|present| Some(present) < number(position));
         if has_gone_back {
             warn!("{path} have gone back from version {position} to {present}, as after a restore; listing again");
         }
-        Ok(!has_gone_back)
+        Ok(has_gone_back)
     }
 
     async fn list(&mut self, query: Query<'_>) -> Result<String> {
@@ -145,7 +153,7 @@ impl WatchTask {
         if is_absent && (self.seen.is_empty() || tries >= DOUBTED_404S) {
             self.await_resource().await;
         } else if is_expired && tries <= 1 {
-            self.report(|health| health.is_listing = true);
+            self.begin_list();
         } else {
             self.fail(error);
         }

@@ -1,0 +1,111 @@
+//! The stages of a visit that restarts a group. What the API server sends back says whether it did.
+
+use super::{
+    context::{VisitState, WebhookMode},
+    followed::{FollowedGroup, Stage},
+    plan::Assessment,
+    reports,
+    step::{Lookup, Next},
+};
+use crate::model::{
+    decide::Freshness,
+    delivery::{Effect, Opening, Via, rerun, restart_at, rollout},
+    group::{Group, Member},
+    policy::Method,
+    record::Marks,
+    report::{Doubt, Notice, Report},
+};
+
+impl FollowedGroup<'_> {
+    pub(super) fn start(
+        &self,
+        assessment: Box<Assessment>,
+        marks: Marks,
+        method: Method,
+        state: &mut VisitState,
+    ) -> Result<(Stage, Next), Next> {
+        let (group, decision, now) = (self.group, &assessment.decision, state.now);
+        match method {
+            Method::Rollout => {
+                state.facts.slot = Some(state.cap.take(group, &decision.changed, now));
+                let has_webhook = state.context.webhook == WebhookMode::On;
+                let marks = if has_webhook { rollout::bumped(marks, decision.hash, now) } else { marks };
+                // Should the controller have to stamp, it reads again after this write.
+                state.facts.sources = None;
+                Ok((Stage::Bumped(assessment), Next::Apply(Effect::mark(&group.holder, marks).into_iter().collect())))
+            }
+            Method::RestartAt => {
+                let server_time = state.facts.server_time.ok_or(Next::LookUp(Lookup::ServerTime))?;
+                state.facts.slot = Some(state.cap.take(group, &decision.changed, now));
+                let effects = restart_at::effects(group, decision, server_time, now);
+                Ok((Stage::Started(assessment, Via::RestartAt), Next::Apply(effects)))
+            }
+            Method::Rerun => Ok(self.start_rerun(assessment, state)),
+        }
+    }
+
+    pub(super) fn start_rerun(&self, assessment: Box<Assessment>, state: &mut VisitState) -> (Stage, Next) {
+        let (holder, decision) = (&self.group.holder, &assessment.decision);
+        let opening = Opening::of(self.group, decision.hash);
+        let receipt = opening.receipt;
+        let job = rerun::job_id(&holder.workload, receipt);
+        // An earlier try wrote the receipt, and this leader does not know that it stopped short of the Job.
+        let may_have_run = opening.is_resumed && state.memory.job_to_create != Some(receipt);
+        if may_have_run {
+            let Some(exists) = state.facts.job_exists else {
+                return (Stage::FindingJob(assessment), Next::LookUp(Lookup::Job(job)));
+            };
+            let doubt = (!exists).then(|| Notice::Doubt(Doubt::JobNotFound(job.clone())));
+            state.reports.extend(doubt.map(|notice| Report::on_member(holder, notice)));
+        }
+        state.memory.job_to_create = (!may_have_run).then_some(receipt);
+        let effects = rerun::effects(opening, decision, may_have_run, state.now);
+        (Stage::Started(assessment, Via::Rerun { job }), Next::Apply(effects))
+    }
+
+    pub(super) fn after_bump(&self, assessment: Box<Assessment>, state: &mut VisitState) -> (Stage, Next) {
+        let bumped = self.holder_now(state);
+        if bumped.marks.record != self.group.holder.marks.record {
+            return self.after_start(*assessment, &Via::Rollout, state);
+        }
+        // The reply may show an edit that the cache has yet to bring, so the policy is taken from it.
+        let group = Group::new(bumped, self.group.referrers.clone());
+        let mut effect = None;
+        if let Some(policy) = group.policy(state.context.defaults) {
+            if state.facts.sources.is_none() {
+                return (Stage::Bumped(assessment), self.read(self.wanted.sources.clone(), Freshness::Live));
+            }
+            effect = Assessment::of(&group, &policy, state).and_then(|live| {
+                rollout::fall_back(&group, &policy, &live.decision, assessment.decision.hash, state.now)
+            });
+        }
+        (Stage::Started(assessment, Via::Fallback), Next::Apply(effect.into_iter().collect()))
+    }
+
+    pub(super) fn after_start(&self, assessment: Assessment, via: &Via, state: &mut VisitState) -> (Stage, Next) {
+        let (before, written) = (&self.group.holder, self.holder_now(state));
+        let has_moved = written.marks.record != before.marks.record;
+        let template = |holder: &Member| (holder.workload.template_id, holder.marks.stamp.clone());
+        let is_in_vain = matches!(via, Via::Rollout | Via::Fallback) && template(&written) == template(before);
+        state.memory.restart_failed = false;
+        if has_moved && !is_in_vain {
+            let Assessment { fetched, decision, change, .. } = assessment;
+            state
+                .memory
+                .note_restart(written.marks.stored().record().and_then(|record| record.last).as_ref(), state.now);
+            (state.memory.settling, state.memory.baseline, state.memory.stamp_dropped) = (None, fetched, None);
+            if state.facts.job_exists != Some(false) {
+                reports::restarted(self.group, &decision.changed, change, via, state);
+            }
+            return self.finish(None, state);
+        }
+        if let Some(earlier) = state.facts.slot.take() {
+            state.cap.give_back(self.group.id(), earlier);
+        }
+        if !has_moved {
+            return self.finish(None, state);
+        }
+        state.memory.stamp_dropped = Some(state.now);
+        (Stage::Mended, Next::Apply(rollout::take_back(before, &written).into_iter().collect()))
+    }
+}
