@@ -196,9 +196,10 @@ fn during_rollout_wait_lets_the_earlier_rollout_finish() {
     lab.expect(&supersedes, 2);
     assert_eq!(lab.rollouts(&waits), 1);
 
-    // Its successor reads the mended Secret, and the first rollout can finish.
+    // The pod gets ready after all, and the first rollout can finish.
+    let ready = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
     for pod in lab.pods(&waits).iter().filter(|pod| pod["status"]["phase"] != "Running") {
-        lab.delete(&format!("pod/{}", text(&pod["metadata"]["name"])));
+        lab.patch(&format!("pod/{}/status", text(&pod["metadata"]["name"])), &ready);
     }
     lab.expect(&waits, 2);
 }

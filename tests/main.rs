@@ -25,19 +25,23 @@ macro_rules! files {
     ($($file:ident),* $(,)?) => { [$($file::trials()),*].into_iter().flatten().collect() };
 }
 
+mod alerts;
 mod argo_cd;
 mod argo_rollouts;
 mod availability;
 mod certificates;
 mod check;
+mod clocks;
 mod command_line;
 mod flux;
+mod fresh_pods;
 mod helm;
 mod holds;
 mod install;
 mod layout;
 mod least_writing;
 mod load;
+mod lost_records;
 mod migration;
 mod more_kinds;
 mod never_in_the_way;
@@ -45,10 +49,12 @@ mod no_drift;
 mod none_extra;
 mod none_missed;
 mod notifications;
+mod other_webhooks;
 mod peers;
 mod reloader_annotations;
 mod scope;
 mod soak;
+mod tenants;
 mod upgrade;
 mod watch_gaps;
 mod workload_ref;
@@ -60,6 +66,8 @@ fn main() -> std::process::ExitCode {
     let trials = files![
         soak,
         upgrade,
+        tenants,
+        lost_records,
         argo_rollouts,
         argo_cd,
         certificates,
@@ -71,6 +79,10 @@ fn main() -> std::process::ExitCode {
         notifications,
         check,
         load,
+        other_webhooks,
+        fresh_pods,
+        clocks,
+        alerts,
         watch_gaps,
         install,
         scope,

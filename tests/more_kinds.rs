@@ -10,12 +10,12 @@ use crate::{
         await_next_second, chart,
         control_plane::ControlPlane,
         lab::Lab,
-        manifest::{self, Manifest, deployment, workload},
+        manifest::{self, Manifest, deployment, stateful_set, workload},
         restamp::{Restamp, await_webhook},
         text, wait_until,
     },
     scope::confined,
-    stage::{lab, private},
+    stage::{Private, lab, private},
 };
 
 scenarios![
@@ -25,7 +25,7 @@ scenarios![
         a_crash_never_starts_a_job_twice,
         a_deployment_config_is_stamped,
     ],
-    needs &["helm4"] => [a_declared_kind_works_with_what_the_chart_derives, a_csi_rotation_is_one_rollout_however_pods_report_it],
+    needs &["helm4"] => [a_declared_kind_works_with_what_the_chart_derives, a_csi_rotation_is_one_rollout_however_pods_report_it, a_pod_that_takes_over_a_csi_report_is_no_rotation, a_secret_that_the_csi_driver_syncs_blocks_no_rerun],
 ];
 
 fn job(name: &str) -> Manifest {
@@ -145,6 +145,8 @@ fn a_crash_never_starts_a_job_twice() {
     lab.await_event("cronjob/cleaned", "MayBeStale");
     lab.await_no_mark("cronjob/kept", "replacing");
     expect_reruns(&lab, &[("kept", 1), ("cleaned", 0)]);
+    lab.await_event("cronjob/kept", "started Job/");
+    assert_eq!(lab.count_events("cronjob/cleaned", "started Job/"), 0);
 }
 
 /// No controller for these kinds runs here, so the template's generation stands for a rollout.
@@ -203,13 +205,81 @@ fn a_declared_kind_works_with_what_the_chart_derives() {
     );
 }
 
-fn a_csi_rotation_is_one_rollout_however_pods_report_it() {
+const CSI: &str = "secrets-store.csi.x-k8s.io/v1";
+
+fn with_csi() -> Private {
     let lab = private();
-    let version = "secrets-store.csi.x-k8s.io/v1";
     for kind in ["SecretProviderClass", "SecretProviderClassPodStatus"] {
-        lab.plane.define(version, kind, &json!({}));
+        lab.plane.define(CSI, kind, &json!({}));
     }
-    let object = |kind, name| Manifest(json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}}));
+    lab
+}
+
+fn object(kind: &str, name: &str) -> Manifest {
+    Manifest(json!({"apiVersion": CSI, "kind": kind, "metadata": {"name": name}}))
+}
+
+fn vault_volume() -> Value {
+    json!({"csi": {"driver": "secrets-store.csi.k8s.io", "volumeAttributes": {"secretProviderClass": "vault"}}})
+}
+
+/// The provider gives each pod versions of its own, so every such mistake would cause the next.
+fn a_pod_that_takes_over_a_csi_report_is_no_rotation() {
+    let lab = with_csi();
+    let (values, db) = (json!({"follow": {"csi": true}}), "statefulset/db");
+    // A second owner that stays keeps the garbage collector from deleting the report with its pod.
+    let report = |mounted: &str| {
+        let owner = |kind, object: Value| json!({"apiVersion": object["apiVersion"], "kind": kind, "name": object["metadata"]["name"], "uid": object["metadata"]["uid"]});
+        let owners = [owner("Pod", lab.get("pod/db-0")), owner("StatefulSet", lab.get(db))];
+        let status = json!({"secretProviderClassName": "vault", "podName": "db-0", "objects": [{"id": "db/password", "version": mounted}]});
+        let report = object("SecretProviderClassPodStatus", "db-0");
+        lab.apply(&report.merged(&json!({"metadata": {"ownerReferences": owners}, "status": status})));
+    };
+    confined(&lab, &values, |_, _| {
+        lab.create(&object("SecretProviderClass", "vault"));
+        lab.deploy(&stateful_set("db").replicas(1).auto().mounts(vault_volume()));
+        report("of the first pod");
+        lab.await_mark(db, "applied", "secretproviderclass/vault");
+        report("rotated");
+        lab.expect(db, 1);
+        let record = lab.mark(db, "applied");
+        report("of the second pod");
+        wait_until("the report to be seen", || lab.mark(db, "applied") != record);
+        lab.expect(db, 1);
+    });
+    // This restamp never saw the report change hands.
+    confined(&lab, &values, |_, _| {
+        lab.expect(db, 1);
+        report("rotated again");
+        lab.expect(db, 2);
+    });
+}
+
+fn a_secret_that_the_csi_driver_syncs_blocks_no_rerun() {
+    let lab = with_csi();
+    confined(&lab, &json!({"follow": {"csi": true}}), |_, _| {
+        lab.create(&object("SecretProviderClass", "vault").spec(&json!({"secretObjects": [{"secretName": "synced"}]})));
+        lab.set("secret/db", "1");
+        lab.set("secret/synced", "1");
+        for name in ["synced", "absent"] {
+            adopt(&lab, &cron_job(name).set("rerun", "true").mounts(vault_volume()).reads(&format!("secret/{name}")));
+        }
+        lab.delete("secret/synced");
+        expect_reruns(&lab, &[("synced", 0), ("absent", 0)]);
+        lab.set("secret/db", "2");
+        lab.await_mark(
+            "cronjob/absent",
+            "pending",
+            "blocked: new pods cannot start while secret/absent does not exist",
+        );
+        expect_reruns(&lab, &[("synced", 1), ("absent", 0)]);
+        lab.set("secret/synced", "1");
+        expect_reruns(&lab, &[("synced", 1)]);
+    });
+}
+
+fn a_csi_rotation_is_one_rollout_however_pods_report_it() {
+    let lab = with_csi();
     let report = |pod, mounted: &str| {
         let status = json!({"secretProviderClassName": "vault", "podName": pod, "objects": [{"id": "db/password", "version": mounted}]});
         lab.apply(&object("SecretProviderClassPodStatus", pod).merged(&json!({"status": status})));
@@ -219,10 +289,9 @@ fn a_csi_rotation_is_one_rollout_however_pods_report_it() {
 
     confined(&lab, &json!({"follow": {"csi": true}}), |_, _| {
         lab.create(&object("SecretProviderClass", "vault"));
-        let volume = json!({"csi": {"driver": "secrets-store.csi.k8s.io", "volumeAttributes": {"secretProviderClass": "vault"}}});
         let follows = |manifest: Manifest| manifest.with("secretproviderclass.reloader.stakater.com/auto", "true");
-        let web = lab.deploy(&follows(deployment("web").mounts(volume.clone())));
-        let late = deployment("late").mounts(volume);
+        let web = lab.deploy(&follows(deployment("web").mounts(vault_volume())));
+        let late = deployment("late").mounts(vault_volume());
         lab.deploy(&late);
         report("a", "1");
         report("b", "1");

@@ -22,6 +22,7 @@ scenarios![[
     a_source_deleted_and_created_again_rolls_only_for_new_data,
     a_missing_key_holds_the_restart_until_it_is_back,
     a_missing_source_that_is_not_followed_holds_the_restart_too,
+    a_missing_key_that_is_not_followed_holds_the_restart_too,
     an_optional_or_named_source_that_comes_or_goes_rolls,
     a_pattern_match_rolls_when_it_changes_or_comes_back_changed,
     a_policy_edit_does_not_hide_a_change,
@@ -33,6 +34,7 @@ scenarios![[
     a_change_that_is_settling_survives_kill_9,
     an_unreachable_webhook_is_made_up_for_by_the_controller,
     kube_system_works_without_the_webhook,
+    sync_in_kube_system_promises_no_sync,
     adopting_a_workload_that_may_be_stale_warns,
     orphaned_pods_go_however_their_config_has_changed,
     orphaned_pods_stay_until_their_source_is_back,
@@ -132,6 +134,23 @@ fn a_missing_source_that_is_not_followed_holds_the_restart_too() {
     lab.set("configmap/app", "2");
     lab.await_mark(&web, "pending", "secret/db does not exist");
     lab.expect_only(&web, 0);
+    lab.set("secret/db", "1");
+    lab.expect(&web, 1);
+}
+
+fn a_missing_key_that_is_not_followed_holds_the_restart_too() {
+    let lab = lab();
+    lab.set("configmap/app", "1");
+    lab.set("secret/db", "1");
+    let web = deployment("web").set("sources", "cm/app").reads("configmap/app").reads_key("secret/db", "value");
+    let web = lab.deploy(&web.spec(&json!({"strategy": {"type": "Recreate"}})));
+    let pods = lab.pod_uids(&web);
+
+    lab.put("secret/db", &[("renamed", "1")]);
+    lab.set("configmap/app", "2");
+    lab.await_mark(&web, "pending", "blocked: new pods cannot start while secret/db lacks key value");
+    lab.expect_only(&web, 0);
+    assert_eq!(lab.pod_uids(&web), pods);
     lab.set("secret/db", "1");
     lab.expect(&web, 1);
 }
@@ -322,6 +341,19 @@ fn kube_system_works_without_the_webhook() {
     lab.await_mark(&dns, "applied", "");
     lab.set("configmap/dns", "2");
     lab.expect(&dns, 1);
+}
+
+fn sync_in_kube_system_promises_no_sync() {
+    let cluster = private();
+    let (_restamp, lab) = (cluster.start(&[]), crate::harness::lab::Lab::named(&cluster.plane, "kube-system"));
+    lab.set("configmap/dns", "1");
+    let dns = lab.deploy(&deployment("dns").auto().set("trigger", "sync").reads("configmap/dns"));
+    lab.await_mark(&dns, "applied", "");
+    lab.set("configmap/dns", "2");
+    assert!(lab.await_mark(&dns, "pending", "").contains("misconfigured: the trigger sync needs the webhook"));
+    lab.restamp(&["approve", &dns]).ok();
+    lab.expect(&dns, 1);
+    lab.delete("configmap/dns");
 }
 
 fn adopting_a_workload_that_may_be_stale_warns() {

@@ -1,17 +1,28 @@
-//! Promises 1 and 2 while restamp can read Secrets, and cannot watch them.
+//! Promises 1 and 2 while a watch is down, behind or refused, and after etcd is restored.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use crate::{
     harness::{
+        control_plane::{ControlPlane, RESTAMP_USER},
         lab::Lab,
-        manifest::deployment,
+        manifest::{deployment, referrer, rollout},
         proxy::{Fault, Proxy},
         restamp::{Restamp, await_webhook},
-        wait_until,
+        text, wait_until,
     },
     stage::private,
 };
 
 scenarios![[
+    changes_after_a_restore_of_etcd_are_seen,
+    a_kind_that_is_not_served_for_a_while_is_watched_again,
+    a_watch_that_is_refused_as_expired_lists_again_and_does_not_spin,
+    a_workload_watch_that_lags_repeats_no_event,
+    a_new_leader_that_has_yet_to_see_a_rollout_leaves_its_target_alone,
     a_restart_takes_along_a_change_that_the_watch_has_yet_to_bring,
     a_source_that_came_and_went_unwatched_is_not_missed,
 ]];
@@ -70,4 +81,121 @@ fn a_source_that_came_and_went_unwatched_is_not_missed() {
     lab.plane.restart_api_server(|| {});
     proxied.proxy.set(Fault::None);
     lab.expect(&manifest.id(), 2);
+}
+
+fn changes_after_a_restore_of_etcd_are_seen() {
+    let lab = Lab::new(&Arc::new(ControlPlane::start()));
+    let restamp = Restamp::start(&lab.plane, &["--storm-brake=false"]);
+    lab.set("secret/db", "1");
+    let web = lab.deploy(&deployment("web").auto().reads("secret/db"));
+    let backup = lab.plane.back_up();
+
+    // One that is frozen meanwhile sees no outage, and has only the version to go by.
+    for (round, signals) in [(1, None), (2, Some(["STOP", "CONT"]))] {
+        lab.plane.pass_revisions(1500);
+        lab.set("secret/db", "lost");
+        lab.expect(&web, round);
+        signals.iter().for_each(|[stop, _]| restamp.process.signal(stop));
+        lab.plane.restore(&backup);
+        signals.iter().for_each(|[_, resume]| restamp.process.signal(resume));
+        lab.expect(&web, 0);
+        lab.set("secret/db", "2");
+        lab.expect(&web, 1);
+        lab.await_event(&web, "Restarted");
+        assert_eq!(lab.count_events(&web, "Restarted"), 1);
+    }
+}
+
+/// As a kind that an aggregated API serves: no CRD tells when it is there.
+fn a_kind_that_is_not_served_for_a_while_is_watched_again() {
+    let lab = private();
+    lab.set("secret/db", "1");
+    let web = lab.deploy(&rollout("web").auto().reads("secret/db"));
+    let proxy = Proxy::hiding_definitions(&lab.plane, Fault::Refuse("rollouts", 404));
+    let restamp = Restamp::spawn(&proxy.kubeconfig, &[]);
+    restamp.await_log("the cluster has no rollouts");
+    proxy.set(Fault::None);
+    lab.await_mark(&web, "applied", "");
+    lab.barrier();
+
+    // Once objects are known, a 404 does not make restamp forget them.
+    proxy.set(Fault::Refuse("rollouts", 404));
+    restamp.await_log("cannot list rollouts.argoproj.io: HTTP status 404");
+    lab.set("secret/db", "2");
+    lab.await_event(&web, "Restarted: secret/db changed (key value)");
+    proxy.set(Fault::None);
+    lab.expect(&web, 1);
+}
+
+fn a_watch_that_is_refused_as_expired_lists_again_and_does_not_spin() {
+    let lab = private();
+    let proxied = Proxied::start(&lab);
+    lab.set("secret/db", "1");
+    let web = lab.deploy(&deployment("web").auto().reads("secret/db"));
+    lab.barrier();
+    let is_list = |request: &&serde_json::Value| text(&request["requestURI"]).starts_with("/api/v1/secrets?limit=100");
+    let lists = || lab.plane.audit(RESTAMP_USER).iter().filter(is_list).count();
+
+    let (before, began) = (lists(), Instant::now());
+    proxied.proxy.set(Fault::Refuse("secrets", 410));
+    proxied.restamp.await_log("cannot watch secrets: HTTP status 410");
+    lab.set("secret/db", "2");
+    wait_until("the restart", || lab.rollouts(&web) == 1);
+    assert!(lists() - before <= 5 + usize::try_from(began.elapsed().as_secs()).unwrap());
+}
+
+fn a_workload_watch_that_lags_repeats_no_event() {
+    let lab = private();
+    let proxied = Proxied::start(&lab);
+    lab.set("secret/db", "1");
+    let web = lab.deploy(&deployment("web").auto().reads("secret/db"));
+    lab.set("secret/db", "2");
+    lab.expect(&web, 1);
+
+    proxied.proxy.set(Fault::StallWatchOf("deployments"));
+    lab.set("secret/db", "3");
+    wait_until("the restart", || lab.rollouts(&web) == 2);
+    // Each of these has the workload visited, as the cache had it before the restart.
+    let began = Instant::now();
+    wait_until("the lag to last", || {
+        lab.patch(
+            "secret/db",
+            &serde_json::json!({"metadata": {"labels": {"at": began.elapsed().as_millis().to_string()}}}),
+        );
+        began.elapsed() > Duration::from_secs(4)
+    });
+    proxied.proxy.set(Fault::None);
+    lab.expect(&web, 2);
+    assert_eq!(lab.events(&web), ["Normal Restarted: secret/db changed (key value); rolling the pods"; 2]);
+}
+
+fn a_new_leader_that_has_yet_to_see_a_rollout_leaves_its_target_alone() {
+    let lab = private();
+    let leader = lab.start(&["--leader-elect"]);
+    let proxy = Proxy::start(&lab.plane, Fault::StallWatchOf("rollouts"));
+    let follower = Restamp::spawn(&proxy.kubeconfig, &["--leader-elect"]);
+    follower.await_ready();
+    lab.set("secret/db", "1");
+    // The second would be followed even with no Rollout, and restarted with no approval.
+    let targets = [deployment("a"), deployment("b").auto()].map(|target| target.replicas(0).reads("secret/db"));
+    let rollouts = targets.each_ref().map(|target| {
+        lab.create(target);
+        let rollout =
+            lab.deploy(&referrer(text(&target.0["metadata"]["name"]), target).auto().set("trigger", "manual"));
+        lab.await_mark(&target.id(), "rollouts", "");
+        rollout
+    });
+    lab.set("secret/db", "2");
+    let held = targets.each_ref().map(|target| Some(lab.await_mark(&target.id(), "pending", "awaiting-approval")));
+
+    leader.process.signal("TERM");
+    wait_until("the other to lead", || follower.leads());
+    lab.leave_out(&["Rollout"]);
+    lab.barrier();
+    assert_eq!(targets.each_ref().map(|target| lab.mark(&target.id(), "pending")), held);
+    proxy.set(Fault::None);
+    for rollout in &rollouts {
+        lab.annotate(rollout, "trigger", None);
+        lab.expect(rollout, 1);
+    }
 }

@@ -36,8 +36,26 @@ pub struct ControlPlane {
     pub port: u16,
     etcd_url: String,
     pub kubelet: Arc<Kubelet>,
-    api_server: Mutex<(Process, Command)>,
-    _others: [Process; 2],
+    api_server: Component,
+    controllers: Component,
+    etcd: Component,
+}
+
+/// A process that can be started again.
+struct Component(&'static str, Mutex<(Process, Command)>);
+
+impl Component {
+    fn start(name: &'static str, mut command: Command) -> Self {
+        Self(name, (Process::spawn(name, &mut command), command).into())
+    }
+
+    /// kill -9, `meanwhile`, and a new start.
+    fn restart(&self, meanwhile: impl FnOnce()) {
+        let (process, command) = &mut *self.1.lock().unwrap();
+        process.kill();
+        meanwhile();
+        *process = Process::spawn(self.0, command);
+    }
 }
 
 impl ControlPlane {
@@ -48,36 +66,27 @@ impl ControlPlane {
     pub fn with(controllers: &str, api_server_flags: &[&str]) -> Self {
         let directory = scratch("cluster");
         let (port, etcd_url, peer_url) = (free_port(), loopback(), loopback());
-        let etcd = Process::spawn(
-            "etcd",
-            (tool("etcd").current_dir(&directory).args(["--data-dir=etcd", "--quota-backend-bytes=8000000000"]))
-                .args(["--listen-client-urls", &etcd_url, "--advertise-client-urls", &etcd_url])
-                .args(["--listen-peer-urls", &peer_url, "--initial-advertise-peer-urls", &peer_url])
-                .arg(format!("--initial-cluster=default={peer_url}"))
-                .env("ETCD_UNSUPPORTED_ARCH", "arm64"),
-        );
+        let mut etcd = tool("etcd");
+        (etcd.current_dir(&directory).args(["--data-dir=etcd", "--quota-backend-bytes=8000000000"]))
+            .args(["--listen-client-urls", &etcd_url, "--advertise-client-urls", &etcd_url])
+            .args(["--listen-peer-urls", &peer_url, "--initial-advertise-peer-urls", &peer_url])
+            .arg(format!("--initial-cluster=default={peer_url}"))
+            .env("ETCD_UNSUPPORTED_ARCH", "arm64");
+        let etcd = Component::start("etcd", etcd);
         write_credentials(&directory, port);
         let mut command = api_server(&directory, port, &etcd_url);
-        let server = Process::spawn("kube-apiserver", command.args(api_server_flags));
+        command.args(api_server_flags);
+        let api_server = Component::start("kube-apiserver", command);
         let api = Api::from_kubeconfig(&directory.join("admin.conf"));
         await_ready(&api);
 
-        let controllers = Process::spawn(
-            "kube-controller-manager",
-            (tool("kube-controller-manager").current_dir(&directory))
-                .args(["--kubeconfig=admin.conf", "--leader-elect=false", "--secure-port=0"])
-                .args(["--kube-api-qps=1000", "--kube-api-burst=1000"])
-                .arg(format!("--controllers={controllers}")),
-        );
-        let plane = Self {
-            kubelet: Kubelet::start(&api),
-            api,
-            directory,
-            port,
-            etcd_url,
-            api_server: (server, command).into(),
-            _others: [controllers, etcd],
-        };
+        let mut command = tool("kube-controller-manager");
+        (command.current_dir(&directory).args(["--kubeconfig=admin.conf", "--leader-elect=false", "--secure-port=0"]))
+            .args(["--kube-api-qps=1000", "--kube-api-burst=1000"])
+            .arg(format!("--controllers={controllers}"));
+        let controllers = Component::start("kube-controller-manager", command);
+        let kubelet = Kubelet::start(&api);
+        let plane = Self { api, directory, port, etcd_url, kubelet, api_server, controllers, etcd };
         plane.furnish();
         plane
     }
@@ -175,18 +184,47 @@ impl ControlPlane {
 
     /// kill -9, `meanwhile`, and a new start.
     pub fn restart_api_server(&self, meanwhile: impl FnOnce()) {
-        let (process, command) = &mut *self.api_server.lock().unwrap();
-        process.kill();
-        meanwhile();
-        *process = Process::spawn("kube-apiserver", command);
+        self.api_server.restart(meanwhile);
         await_ready(&self.api);
+    }
+
+    /// Copies etcd's data, with the control plane stopped.
+    pub fn back_up(&self) -> PathBuf {
+        let backup = scratch("backup").join("etcd");
+        self.while_stopped(|| {
+            drop(run(Command::new("cp").arg("-a").args([&self.directory.join("etcd"), &backup])).ok())
+        });
+        backup
+    }
+
+    /// Like `etcdutl snapshot restore` with no `--bump-revision`: the revision goes back too.
+    pub fn restore(&self, backup: &Path) {
+        self.while_stopped(|| {
+            fs::remove_dir_all(self.directory.join("etcd")).unwrap();
+            run(Command::new("cp").arg("-a").args([backup, &self.directory])).ok();
+        });
+    }
+
+    fn while_stopped(&self, meanwhile: impl FnOnce()) {
+        self.controllers.restart(|| self.restart_api_server(|| self.etcd.restart(meanwhile)));
+    }
+
+    /// Moves etcd's revision on, as other writes would.
+    pub fn pass_revisions(&self, count: usize) {
+        let etcd = self.etcd_client();
+        for _ in 0..count {
+            etcd.send("POST", "/v3/kv/put", api::JSON, &json!({"key": "eA==", "value": "eA=="})).ok();
+        }
+    }
+
+    fn etcd_client(&self) -> Api {
+        Api::new(kube::Config::new(self.etcd_url.parse().unwrap()))
     }
 
     /// Drops etcd's history, so that a watch which resumes has to list again.
     pub fn compact(&self) {
         let revision = self.api.get("/api/v1/namespaces?limit=1").body["metadata"]["resourceVersion"].clone();
-        let etcd = Api::new(kube::Config::new(self.etcd_url.parse().unwrap()));
-        let reply = etcd.send("POST", "/v3/kv/compaction", api::JSON, &json!({"revision": revision}));
+        let reply = self.etcd_client().send("POST", "/v3/kv/compaction", api::JSON, &json!({"revision": revision}));
         assert!(reply.is_ok() || reply.body.to_string().contains("compacted"), "{reply:?}");
     }
 }

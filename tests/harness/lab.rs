@@ -392,6 +392,17 @@ impl Lab {
         })
     }
 
+    /// How many of those have `part` in them.
+    pub fn count_events(&self, what: &str, part: &str) -> usize {
+        self.events(what).iter().filter(|event| event.contains(part)).count()
+    }
+
+    /// Sets or, with `None`, lifts a freeze on the namespace. Returns once restamp knows.
+    pub fn freeze<'a>(&self, value: impl Into<Option<&'a str>>) {
+        self.annotate(&format!("namespace/{}", self.namespace), "freeze", value);
+        self.barrier();
+    }
+
     /// The requests that restamp has made in this namespace, but for those of barriers.
     pub fn requests(&self) -> Vec<Value> {
         let is_ours = |entry: &Value| {

@@ -1,6 +1,6 @@
 //! A watched copy of one collection, for the stand-ins.
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::StreamExt as _;
 use kube::{
@@ -19,17 +19,21 @@ pub struct Mirror {
 impl Mirror {
     pub fn of(api: &Api, group: &str, version: &str, kind: &str) -> Self {
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
-        let writer = reflector::store::Writer::new(resource.clone());
+        let mut writer = reflector::store::Writer::new(resource.clone());
         let store = writer.as_reader();
         let objects = kube::Api::<DynamicObject>::all_with(api.0.clone(), &resource);
-        let events =
-            watcher(objects, watcher::Config::default()).modify(|object| object.metadata.managed_fields = None);
-        let pace = |event: Result<_, _>| async move {
-            if event.is_err() {
-                tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+        // It lists again after any error, since etcd may have been restored.
+        let follow = async move {
+            loop {
+                let events = watcher(objects.clone(), watcher::Config::default());
+                let mut events = pin!(events.modify(|object| object.metadata.managed_fields = None));
+                while let Some(Ok(event)) = events.next().await {
+                    writer.apply_watcher_event(&event);
+                }
+                tokio::time::sleep(Duration::from_millis(200)).await;
             }
         };
-        Self { store, task: RUNTIME.spawn(events.reflect(writer).for_each(pace)) }
+        Self { store, task: RUNTIME.spawn(follow) }
     }
 
     pub fn all(&self) -> Vec<Arc<DynamicObject>> {

@@ -12,6 +12,7 @@ pub mod kubelet;
 pub mod lab;
 pub mod manifest;
 pub mod mirror;
+pub mod other_webhook;
 pub mod process;
 pub mod proxy;
 pub mod restamp;

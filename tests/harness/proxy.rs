@@ -11,6 +11,7 @@ use std::{
 
 use axum::{Router, body::Body, extract::Request, http::StatusCode, response::IntoResponse as _};
 use futures::StreamExt as _;
+use jiff::{Timestamp, ToSpan as _, fmt::rfc2822::DateTimePrinter};
 use tokio::sync::watch;
 
 use super::{
@@ -35,6 +36,12 @@ pub enum Fault {
     StallWatches,
     /// Secrets can be read by name, but neither listed nor watched.
     BlindToSecrets,
+    /// As [`Self::StallWatches`], for the resource of this name.
+    StallWatchOf(&'static str),
+    /// Each watch of this resource gets that status, and open ones are cut. A list gets it only if it is 404.
+    Refuse(&'static str, u16),
+    /// The API server's clock seems to be so many minutes ahead.
+    ClockAhead(i64),
 }
 
 pub struct Proxy {
@@ -45,6 +52,15 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn start(plane: &ControlPlane, fault: Fault) -> Self {
+        Self::new(plane, fault, false)
+    }
+
+    /// Through this one, the cluster seems to have no CRD.
+    pub fn hiding_definitions(plane: &ControlPlane, fault: Fault) -> Self {
+        Self::new(plane, fault, true)
+    }
+
+    fn new(plane: &ControlPlane, fault: Fault, hides_definitions: bool) -> Self {
         let (upstream, address) =
             (Api::from_kubeconfig(&plane.kubeconfig("restamp")).0, format!("127.0.0.1:{}", free_port()));
         let (fault, turns) = (watch::Sender::new(fault), Arc::new(AtomicU64::new(0)));
@@ -57,6 +73,19 @@ impl Proxy {
             if is_of_secrets && *faults.borrow() == Fault::BlindToSecrets {
                 return StatusCode::SERVICE_UNAVAILABLE.into_response();
             }
+            let resource: Arc<str> = request.uri().path().rsplit('/').next().unwrap().into();
+            if hides_definitions && *resource == *"customresourcedefinitions" {
+                let empty =
+                    r#"{"apiVersion": "v1", "kind": "List", "metadata": {"resourceVersion": "1"}, "items": []}"#;
+                return if is_watch { std::future::pending().await } else { empty.into_response() };
+            }
+            let standing = *faults.borrow();
+            if let Fault::Refuse(name, code) = standing
+                && *name == *resource
+                && (is_watch || code == 404)
+            {
+                return StatusCode::from_u16(code).unwrap().into_response();
+            }
             if is_list {
                 let _ = faults.wait_for(|fault| *fault != Fault::StallLists).await;
             }
@@ -68,19 +97,30 @@ impl Proxy {
             let (mut head, body) = request.into_parts();
             head.headers.remove("host");
             let body = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default().to_vec();
-            let Ok(response) = upstream.send(http::Request::from_parts(head, body.into())).await else {
+            let Ok(mut response) = upstream.send(http::Request::from_parts(head, body.into())).await else {
                 return StatusCode::BAD_GATEWAY.into_response();
             };
             faults.mark_unchanged();
-            let stalls = faults.clone();
+            if let Fault::ClockAhead(minutes) = standing {
+                let date = DateTimePrinter::new().timestamp_to_rfc9110_string(&(Timestamp::now() + minutes.minutes()));
+                response.headers_mut().insert("date", date.unwrap().parse().unwrap());
+            }
+            let (stalls, watched) = (faults.clone(), resource.clone());
             let stall = move |chunk| {
-                let mut stalls = stalls.clone();
+                let (mut stalls, watched) = (stalls.clone(), watched.clone());
+                let is_stalled = move |fault| match fault {
+                    Fault::StallWatchOf(name) => *name == *watched,
+                    fault => fault == Fault::StallWatches,
+                };
                 async move {
-                    let _ = stalls.wait_for(|fault| !is_watch || *fault != Fault::StallWatches).await;
+                    let _ = stalls.wait_for(|fault| !is_watch || !is_stalled(*fault)).await;
                     chunk
                 }
             };
-            let cuts = move |fault| fault == Fault::Drop || (is_of_secrets && fault == Fault::BlindToSecrets);
+            let cuts = move |fault| match fault {
+                Fault::Refuse(name, _) => is_watch && *name == *resource,
+                fault => fault == Fault::Drop || (is_of_secrets && fault == Fault::BlindToSecrets),
+            };
             let cut = async move { while !cuts(fault) && faults.changed().await.is_ok() && !cuts(*faults.borrow()) {} };
             response
                 .map(|body| Body::from_stream(Body::new(body).into_data_stream().then(stall).take_until(cut)))

@@ -1,0 +1,198 @@
+//! Promise 2 by the pod: those that started on today's data are not restarted, whoever started them.
+
+use serde_json::json;
+
+use crate::{
+    harness::{
+        api::path,
+        await_next_second,
+        control_plane::SYSTEM,
+        kubelet::READY_AFTER,
+        lab::Lab,
+        manifest::{Manifest, deployment, referrer, source, stateful_set},
+        text, wait_until,
+    },
+    stage::{lab, private},
+};
+
+scenarios![[
+    pods_that_were_all_replaced_by_hand_end_a_hold,
+    a_restart_by_hand_of_a_referrer_ends_its_hold,
+    a_held_workload_that_is_restored_keeps_its_new_pods,
+    a_release_while_restamp_was_down_is_not_repeated,
+    a_rollout_that_somebody_else_began_is_waited_for,
+    a_key_removed_after_the_pods_started_is_not_taken_for_delivered,
+    a_key_lost_while_a_source_is_missing_owes_no_restart,
+]];
+
+fn delete_pods(lab: &Lab, what: &str, count: usize) {
+    for pod in lab.pods(what).iter().take(count) {
+        lab.delete(&format!("pod/{}", text(&pod["metadata"]["name"])));
+    }
+}
+
+fn remove_key(lab: &Lab, source: &str, key: &str) {
+    lab.patch(source, &json!({"data": {key: null}}));
+}
+
+fn pods_that_were_all_replaced_by_hand_end_a_hold() {
+    let lab = lab();
+    lab.set("secret/edited", "1");
+    lab.put("secret/trimmed", &[("value", "1"), ("spare", "1")]);
+    let manifests = [
+        deployment("all").reads("secret/edited"),
+        stateful_set("trimmed").reads("secret/trimmed"),
+        deployment("some").reads("secret/edited"),
+    ];
+    let [all, trimmed, some] = manifests.map(|manifest| lab.deploy(&manifest.auto().set("trigger", "manual")));
+    lab.set("secret/edited", "2");
+    remove_key(&lab, "secret/trimmed", "spare");
+    for workload in [&all, &trimmed, &some] {
+        lab.await_mark(workload, "pending", "awaiting-approval");
+    }
+    await_next_second();
+    for (workload, count) in [(&some, 1), (&all, 2), (&trimmed, 2)] {
+        delete_pods(&lab, workload, count);
+    }
+    for workload in [&all, &trimmed] {
+        lab.await_event(workload, "Normal RestartNotNeeded");
+        lab.annotate(workload, "trigger", None);
+    }
+    lab.expect_all(&[(&all, 0), (&trimmed, 0)]);
+    lab.annotate(&some, "trigger", None);
+    lab.expect(&some, 1);
+
+    // Its stamp now stands for the second value, so going back to the first takes another.
+    lab.set("secret/edited", "1");
+    lab.expect(&all, 1);
+}
+
+fn a_restart_by_hand_of_a_referrer_ends_its_hold() {
+    let lab = lab();
+    lab.set("secret/db", "1");
+    let target = deployment("target").replicas(0).reads("secret/db");
+    lab.create(&target);
+    let web = lab.deploy(&referrer("web", &target).auto().set("trigger", "manual"));
+    lab.await_mark(&target.id(), "applied", "");
+    lab.set("secret/db", "2");
+    lab.await_mark(&target.id(), "pending", "awaiting-approval");
+    await_next_second();
+    lab.patch(&web, &json!({"spec": {"restartAt": format!("{:.0}", jiff::Timestamp::now())}}));
+    lab.await_no_mark(&target.id(), "pending");
+    lab.annotate(&web, "trigger", None);
+    lab.expect(&web, 0);
+}
+
+fn a_held_workload_that_is_restored_keeps_its_new_pods() {
+    let (lab, elsewhere) = (lab(), lab());
+    lab.set("secret/db", "1");
+    let web = lab.deploy(&deployment("web").auto().reads("secret/db"));
+    lab.freeze("true");
+    lab.set("secret/db", "2");
+    lab.await_mark(&web, "pending", "freeze");
+    let identity = json!({"namespace": null, "uid": null, "resourceVersion": null, "managedFields": null});
+    let backup = Manifest(lab.get(&web)).merged(&json!({"metadata": identity, "status": null}));
+    lab.delete(&web);
+    wait_until("its pods to go", || lab.list("pod").is_empty());
+    lab.freeze(None);
+
+    for lab in [&lab, &elsewhere] {
+        lab.set("secret/db", "2");
+        lab.deploy(&backup);
+        lab.expect(&web, 0);
+        assert_eq!(lab.mark(&web, "pending"), None);
+    }
+}
+
+fn a_release_while_restamp_was_down_is_not_repeated() {
+    let lab = private();
+    let restamp = lab.start(&[]);
+    let manifests = ["config-first", "image-first"].map(|name| {
+        lab.set(&format!("secret/{name}"), "1");
+        deployment(name).auto().reads(&format!("secret/{name}"))
+    });
+    let [config_first, image_first] = manifests.each_ref().map(|manifest| lab.deploy(manifest));
+    drop(restamp);
+    lab.set("secret/config-first", "2");
+    await_next_second();
+    for workload in [&config_first, &image_first] {
+        lab.kubectl(&["set", "image", workload, "app=app:2"]).ok();
+        lab.await_running(workload);
+    }
+    lab.set("secret/image-first", "2");
+
+    let _restamp = lab.start(&[]);
+    lab.expect_all(&[(&config_first, 1), (&image_first, 2)]);
+    lab.await_event(&config_first, "RestartNotNeeded: secret/config-first changed; every pod has started since");
+}
+
+fn a_rollout_that_somebody_else_began_is_waited_for() {
+    let lab = private();
+    let _restamp = lab.start(&["--webhook=false"]);
+    lab.set("secret/db", "1");
+    let web = lab.deploy(&deployment("web").auto().set("settle", "1h").reads("secret/db"));
+    lab.await_mark(&web, "applied", "");
+    lab.set("secret/db", "2");
+    await_next_second();
+    // Its first pod stays unready until the test says otherwise.
+    lab.patch(&web, &json!({"spec": {"template": {"metadata": {"annotations": {READY_AFTER: "3600"}}}}}));
+    wait_until("a new pod", || lab.get(&web)["status"]["replicas"] == 3);
+    lab.annotate(&web, "settle", None);
+    lab.await_mark(&web, "pending", "during-rollout: somebody else is replacing the pods");
+
+    let ready = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
+    wait_until("the rollout to end", || {
+        for pod in lab.pods(&web).iter().filter(|pod| pod["status"]["phase"] != "Running") {
+            lab.plane.api.merge(&lab.path(&format!("pod/{}/status", text(&pod["metadata"]["name"]))), &ready);
+        }
+        lab.running(&web).is_ok()
+    });
+    lab.await_no_mark(&web, "pending");
+    lab.expect(&web, 1);
+}
+
+/// The source's last dated write is older than the pods, and a later one has changed it.
+fn a_key_removed_after_the_pods_started_is_not_taken_for_delivered() {
+    let lab = private();
+    let restamp = lab.start(&[]);
+    lab.put("secret/db", &[("value", "1"), ("spare", "1")]);
+    lab.set("secret/extra", "1");
+    await_next_second();
+    let manifests = [
+        deployment("all-keys").reads("secret/db"),
+        deployment("one-key").set("sources", "secret/db:spare"),
+        deployment("optional").may_read("secret/extra"),
+    ];
+    let workloads = manifests.map(|manifest| lab.deploy(&manifest.auto()));
+    drop(restamp);
+    remove_key(&lab, "secret/db", "spare");
+    lab.delete("secret/extra");
+    let _restamp = lab.start(&[]);
+    lab.expect_all(&workloads.each_ref().map(|workload| (workload.as_str(), 1)));
+}
+
+fn a_key_lost_while_a_source_is_missing_owes_no_restart() {
+    let lab = private();
+    let restamp = lab.start(&[]);
+    let whole = source("secret/keyed", &[("a", "1"), ("b", "1")]);
+    lab.apply(&whole);
+    lab.set("secret/db", "1");
+    let gone = lab.deploy(&deployment("gone").auto().reads("secret/db"));
+    let lacks = lab.deploy(&deployment("lacks").auto().reads_key("secret/keyed", "a").reads_key("secret/keyed", "b"));
+    lab.barrier();
+    lab.delete("secret/db");
+    remove_key(&lab, "secret/keyed", "b");
+    for workload in [&gone, &lacks] {
+        lab.await_mark(workload, "pending", "blocked");
+    }
+
+    drop(restamp);
+    lab.plane.api.delete(&path(SYSTEM, "secret/restamp-key")).ok();
+    let _restamp = lab.start(&[]);
+    for workload in [&gone, &lacks] {
+        lab.await_event(workload, "Warning Rebased");
+    }
+    lab.apply(&whole);
+    lab.set("secret/db", "1");
+    lab.expect_all(&[(&gone, 0), (&lacks, 0)]);
+}
