@@ -52,8 +52,15 @@ fn a_ca_from_the_future_is_replaced() {
     let [certificate, key] = from_the_future(rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained));
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "restamp-ca"}, "stringData": {"ca.crt": certificate, "ca.key": key}});
     lab.plane.api.create(SYSTEM, &secret).ok();
-    // This returns once the API server trusts it.
-    let _restamp = lab.start(&[]);
+    // As in an upgrade: an older replica has the Lease, and stays until this one is ready.
+    let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "restamp"}, "spec": {"holderIdentity": "older"}});
+    lab.plane.api.create(SYSTEM, &lease).ok();
+    let restamp = Restamp::spawn(&lab.plane.kubeconfig("restamp"), &["--leader-elect"]);
+    restamp.await_log("renewed Secret restamp-ca");
+    assert!(!restamp.process.log().split("renewed Secret").next().unwrap().contains("acquired the Lease"));
+    lab.plane.api.delete(&path(SYSTEM, "lease/restamp"));
+    await_webhook(&lab.plane);
+    restamp.await_ready();
     let stored = lab.plane.api.get(&path(SYSTEM, "secret/restamp-ca")).ok().body;
     assert_eq!(text(&stored["data"]["previous.crt"]), BASE64_STANDARD.encode(certificate));
 }

@@ -1,6 +1,6 @@
 //! Promise 2 by the pod: those that started on today's data are not restarted, whoever started them.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     harness::{
@@ -9,7 +9,7 @@ use crate::{
         control_plane::SYSTEM,
         kubelet::READY_AFTER,
         lab::Lab,
-        manifest::{Manifest, deployment, referrer, source, stateful_set},
+        manifest::{Manifest, deployment, referrer, rollout, source, stateful_set},
         text, wait_until,
     },
     stage::{lab, private},
@@ -22,6 +22,8 @@ scenarios![[
     a_release_while_restamp_was_down_is_not_repeated,
     a_rollout_that_somebody_else_began_is_waited_for,
     a_key_removed_after_the_pods_started_is_not_taken_for_delivered,
+    a_key_removed_during_a_hold_is_not_dated_by_an_earlier_write,
+    a_scheduled_restart_holds_no_change,
     a_key_lost_while_a_source_is_missing_owes_no_restart,
 ]];
 
@@ -29,6 +31,11 @@ fn delete_pods(lab: &Lab, what: &str, count: usize) {
     for pod in lab.pods(what).iter().take(count) {
         lab.delete(&format!("pod/{}", text(&pod["metadata"]["name"])));
     }
+}
+
+/// As any later report by the kubelet does, this gives the pod a new resource version.
+fn touch(lab: &Lab, pod: &Value) {
+    lab.patch(&format!("pod/{}", text(&pod["metadata"]["name"])), &json!({"metadata": {"labels": {"touched": "yes"}}}));
 }
 
 fn remove_key(lab: &Lab, source: &str, key: &str) {
@@ -102,6 +109,12 @@ fn a_held_workload_that_is_restored_keeps_its_new_pods() {
         lab.expect(&web, 0);
         assert_eq!(lab.mark(&web, "pending"), None);
     }
+
+    let source_comes_later = crate::stage::lab();
+    source_comes_later.create(&backup);
+    source_comes_later.await_mark(&web, "pending", "blocked");
+    source_comes_later.set("secret/db", "2");
+    source_comes_later.expect(&web, 0);
 }
 
 fn a_release_while_restamp_was_down_is_not_repeated() {
@@ -157,16 +170,25 @@ fn a_key_removed_after_the_pods_started_is_not_taken_for_delivered() {
     let restamp = lab.start(&[]);
     lab.put("secret/db", &[("value", "1"), ("spare", "1")]);
     lab.set("secret/extra", "1");
+    lab.put("secret/rotated", &[("old", "1")]);
     await_next_second();
     let manifests = [
         deployment("all-keys").reads("secret/db"),
         deployment("one-key").set("sources", "secret/db:spare"),
         deployment("optional").may_read("secret/extra"),
+        deployment("rotated").reads("secret/rotated"),
     ];
     let workloads = manifests.map(|manifest| lab.deploy(&manifest.auto()));
     drop(restamp);
     remove_key(&lab, "secret/db", "spare");
     lab.delete("secret/extra");
+    // As many keys as before, and pods that have both.
+    lab.patch("secret/rotated", &json!({"stringData": {"new": "1"}}));
+    await_next_second();
+    delete_pods(&lab, &workloads[3], 2);
+    lab.await_running(&workloads[3]);
+    remove_key(&lab, "secret/rotated", "old");
+    lab.pods(&workloads[3]).iter().for_each(|pod| touch(&lab, pod));
     let _restamp = lab.start(&[]);
     lab.expect_all(&workloads.each_ref().map(|workload| (workload.as_str(), 1)));
 }
@@ -195,4 +217,36 @@ fn a_key_lost_while_a_source_is_missing_owes_no_restart() {
     lab.apply(&whole);
     lab.set("secret/db", "1");
     lab.expect_all(&[(&gone, 0), (&lacks, 0)]);
+}
+
+fn a_key_removed_during_a_hold_is_not_dated_by_an_earlier_write() {
+    let lab = lab();
+    lab.set("secret/db", "1");
+    let web = lab.deploy(&deployment("web").auto().set("trigger", "manual").reads("secret/db"));
+    let first_pods = lab.pods(&web);
+    let replace = |pod: &Value| {
+        await_next_second();
+        lab.delete(&format!("pod/{}", text(&pod["metadata"]["name"])));
+        lab.await_running(&web);
+    };
+    lab.put("secret/db", &[("value", "2"), ("spare", "1")]);
+    let pending = lab.await_mark(&web, "pending", "awaiting-approval");
+    replace(&first_pods[0]);
+    remove_key(&lab, "secret/db", "spare");
+    wait_until("the new hash", || lab.mark(&web, "pending").as_ref() != Some(&pending));
+    lab.pods(&web).iter().for_each(|pod| touch(&lab, pod));
+    replace(&first_pods[1]);
+    lab.annotate(&web, "trigger", None);
+    lab.expect(&web, 1);
+}
+
+fn a_scheduled_restart_holds_no_change() {
+    let lab = lab();
+    lab.set("secret/db", "1");
+    let web = lab.deploy(&rollout("web").auto().set("trigger", "manual").reads("secret/db"));
+    lab.set("secret/db", "2");
+    lab.await_mark(&web, "pending", "awaiting-approval");
+    lab.patch(&web, &json!({"spec": {"restartAt": "2999-01-01T00:00:00Z"}}));
+    lab.annotate(&web, "trigger", None);
+    lab.expect(&web, 1);
 }

@@ -22,6 +22,7 @@ scenarios![[
     a_newer_webhook_rolls_nothing_through_restamps_own_writes,
     a_webhook_with_the_last_word_keeps_restamp_from_writing,
     a_newer_webhook_rolls_nothing_where_restamp_has_no_webhook,
+    a_pause_that_cannot_be_written_still_ends,
 ]];
 
 /// Behind a feature gate that is off by default in every version that knows it.
@@ -195,4 +196,15 @@ fn a_newer_webhook_rolls_nothing_where_restamp_has_no_webhook() {
     let _restamp = lab.start(&["--webhook=false"]);
     let (web, _other) = frozen_before(&lab, Turn::Before, Conduct::RewritesImages);
     assert_held_with_no_write(&lab, &web);
+}
+
+fn a_pause_that_cannot_be_written_still_ends() {
+    let lab = lab();
+    lab.set("secret/db", "1");
+    let web = deployment("web").auto().with("deployment.reloader.stakater.com/pause-period", "3s");
+    let web = lab.deploy(&web.reads("secret/db"));
+    let _other = OtherWebhook::start(&lab, Turn::Last, Conduct::RewritesImages);
+    lab.set("secret/db", "2");
+    assert!(lab.await_event(&web, "CannotRecord").contains("pause-period"));
+    lab.expect(&web, 1);
 }

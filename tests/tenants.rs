@@ -84,7 +84,7 @@ fn a_webhook_that_hangs_in_one_namespace_holds_up_no_other() {
     }
     let web = lab.deploy(&deployment("web").auto().reads("secret/db"));
     let stamp = lab.stamp(&web);
-    let _other = OtherWebhook::start(&hung, Turn::Before, Conduct::Hangs(10));
+    let _other = OtherWebhook::start(&hung, Turn::After, Conduct::Hangs(10));
     hung.set("secret/db", "2");
     wait_until("the first restart to get past it", || {
         hung.list("event").iter().any(|event| event["reason"] == "Restarted")
@@ -98,13 +98,19 @@ fn a_webhook_that_hangs_in_one_namespace_holds_up_no_other() {
 }
 
 fn a_dead_webhook_with_a_long_timeout_stops_no_restart() {
-    let lab = lab();
-    lab.set("secret/db", "1");
-    let web = lab.deploy(&deployment("web").auto().reads("secret/db"));
-    let _other = OtherWebhook::start(&lab, Turn::After, Conduct::Hangs(20));
-    lab.set("secret/db", "2");
-    lab.await_event(&web, "Restarted: secret/db changed (key value); rolling the pods");
-    lab.expect(&web, 1);
+    // The one that comes before is called again if restamp's webhook changes the write.
+    let labs = [Turn::Before, Turn::After].map(|turn| {
+        let lab = lab();
+        lab.set("secret/db", "1");
+        let web = lab.deploy(&deployment("web").auto().reads("secret/db"));
+        let other = OtherWebhook::start(&lab, turn, Conduct::Hangs(20));
+        lab.set("secret/db", "2");
+        (other, web, lab)
+    });
+    for (_, web, lab) in &labs {
+        lab.await_event(web, "Restarted: secret/db changed (key value); rolling the pods");
+        lab.expect(web, 1);
+    }
 }
 
 fn a_new_match_costs_a_read_of_itself_and_past_the_limit_no_warning() {

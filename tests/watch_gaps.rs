@@ -104,6 +104,7 @@ fn changes_after_a_restore_of_etcd_are_seen() {
         lab.await_event(&web, "Restarted");
         assert_eq!(lab.count_events(&web, "Restarted"), 1);
     }
+    restamp.await_log("have gone back from version");
 }
 
 /// As a kind that an aggregated API serves: no CRD tells when it is there.

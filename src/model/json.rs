@@ -6,6 +6,11 @@ use serde_json::Value;
 /// The most that one object, or one review, may take by [`parsed_size`].
 pub const MAX_PARSED_BYTES: usize = 64 << 20;
 
+/// Whether it would take more than [`MAX_PARSED_BYTES`]. No short text can.
+pub fn has_too_many_fields(json: &str) -> bool {
+    json.len() > MAX_PARSED_BYTES / 512 && parsed_size(json.as_bytes()) > MAX_PARSED_BYTES
+}
+
 /// About what a JSON text takes once it is parsed, and copied once for a comparison. Each map that has
 /// a member is a B-tree node, so a text of small maps grows a hundredfold.
 pub fn parsed_size(json: &[u8]) -> usize {

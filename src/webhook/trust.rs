@@ -59,9 +59,11 @@ impl Trust {
             let authority = OwnSecret::watch(watcher, namespace);
             let (shared, lifetime) = (authority.clone(), *ca_lifetime);
             watcher.tasks.spawn(SUPPLY, async move {
-                // Any replica makes the first CA. During a switch from mounted certificates the old leader
-                // will not, and its pod stays until this one is ready.
-                shared.seed(|| Authority::generate(lifetime, Timestamp::now())).await;
+                // Any replica makes the first CA, or replaces one from the future. During an upgrade the old
+                // leader may do neither, and its pod stays until this one is ready.
+                let generate = || Authority::generate(lifetime, Timestamp::now());
+                let is_usable = |ca: &Authority| !ca.is_from_the_future(Timestamp::now());
+                shared.seed(generate, is_usable, |ca| ca.rotate(lifetime, false, Timestamp::now())).await;
                 authority::supply(&shared, &names, &supplied).await
             });
             Some(authority)

@@ -24,7 +24,7 @@ use super::{
     error::{Error, Result},
     path::{Path, Resource},
 };
-use crate::model::annotation::MANAGER;
+use crate::model::{annotation::MANAGER, json::has_too_many_fields};
 
 const DEADLINE: Duration = Duration::from_secs(15);
 /// Other admission webhooks may keep a write waiting. The API server itself gives up after 34 seconds.
@@ -145,6 +145,9 @@ impl Api {
 
     async fn send<T: DeserializeOwned>(&self, verb: &'static str, path: Path<'_>, request: Built) -> Result<T> {
         let text = self.in_time(verb, path, self.client.request_text(tidy(verb, path, request)?)).await?;
+        if has_too_many_fields(&text) {
+            return Err(Error::new(verb, path, "it has too many fields"));
+        }
         serde_json::from_str(&text).map_err(|error| Error::malformed(verb, path, &error))
     }
 

@@ -5,13 +5,14 @@
 
 use std::{pin::pin, time::Duration};
 
-use futures::{AsyncReadExt as _, Stream, StreamExt as _};
+use futures::{AsyncReadExt as _, Stream, StreamExt as _, future, stream};
 use kube::{
     api::{ListParams, WatchEvent, WatchParams},
     core::ListMeta,
 };
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
+use tokio::time::{Instant, sleep_until};
 
 use super::{
     api::{Api, tidy},
@@ -150,6 +151,10 @@ impl Api {
             Err(kube::Error::SerdeError(error)) => Err(Error::malformed("watch", path, &error)),
             Err(error) => Err(Error::of_client("watch", path, &error)),
         };
-        Ok(events.map(read).take_until(tokio::time::sleep(WATCH_DEADLINE)))
+        let deadline = Instant::now() + WATCH_DEADLINE;
+        let overdue = stream::once(async move { Instant::now() >= deadline }).filter_map(move |is_overdue| {
+            future::ready(is_overdue.then(|| Err(Error::new("watch", path, "it went silent"))))
+        });
+        Ok(events.map(read).take_until(sleep_until(deadline)).chain(overdue))
     }
 }

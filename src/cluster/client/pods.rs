@@ -16,7 +16,7 @@ const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
 /// `None` if the group has no selector that names labels. Expressions are left out: a pod too many can only
 /// keep a restart due.
-pub async fn count(api: &Api, group: &Group, mut census: Census) -> Result<Option<Census>> {
+pub async fn count(api: &Api, group: &Group, mut census: Box<Census>) -> Result<Option<Box<Census>>> {
     let mut selectors = BTreeSet::new();
     for member in group.members() {
         let object: Value = api.get(Path::of(member.id())).await?.unwrap_or_default();

@@ -4,10 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 use tracing::warn;
 
-use crate::model::json::{MAX_PARSED_BYTES, parsed_size};
-
-/// No shorter text can take [`MAX_PARSED_BYTES`].
-const SHORT: usize = MAX_PARSED_BYTES / 512;
+use crate::model::json::has_too_many_fields;
 
 #[derive(Clone, Copy, Deserialize)]
 pub struct Raw<'a>(#[serde(borrow)] pub(super) &'a RawValue);
@@ -33,7 +30,7 @@ impl Raw<'_> {
     /// `None`, with a warning, if it is too deep or would take too much memory.
     pub fn parse(self) -> Option<Value> {
         let text = self.0.get();
-        let parsed = if text.len() > SHORT && parsed_size(text.as_bytes()) > MAX_PARSED_BYTES {
+        let parsed = if has_too_many_fields(text) {
             Err("it has too many fields".to_owned())
         } else {
             serde_json::from_str(text).map_err(|error| error.to_string())

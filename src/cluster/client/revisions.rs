@@ -18,29 +18,32 @@ use crate::model::{
 
 pub async fn of(api: &Api, group: &Group) -> Result<Revisions> {
     let (id, mut revisions) = (group.id(), Revisions::default());
-    match api.get::<Value>(Path::of(id)).await? {
-        None => {}
-        Some(object) if id.kind.revisions.is_none() => revisions = Revisions::of_kind_with_none(&object),
-        Some(object) => {
-            each(api, id, object.at(id.kind.template), Query::METADATA, |it| revisions.add(group, it)).await?
-        }
-    }
+    let labels = match api.get::<Value>(Path::of(id)).await? {
+        None => return Ok(revisions),
+        Some(object) if id.kind.revisions.is_none() => return Ok(Revisions::of_kind_with_none(&object)),
+        Some(object) => labels(object.at(id.kind.template)),
+    };
+    each(api, id, Query { labels: Some(&labels), ..Query::METADATA }, |revision| revisions.add(group, revision))
+        .await?;
     Ok(revisions)
 }
 
 /// Of the revisions that nothing owns and that a new workload with `template` will adopt, the one in use.
 pub async fn orphan(api: &Api, id: &WorkloadId, template: &Value) -> Result<Option<Orphan>> {
-    let mut in_use = None;
-    each(api, id, template, Query::default(), |revision| Orphan::consider(&mut in_use, revision)).await?;
+    let (labels, mut in_use) = (labels(template), None);
+    let query = Query { labels: Some(&labels), ..Query::default() };
+    each(api, id, query, |revision| Orphan::consider(&mut in_use, revision)).await?;
     Ok(in_use)
 }
 
-/// Hands over the revisions that have the labels of `template`.
-async fn each(api: &Api, id: &WorkloadId, template: &Value, query: Query<'_>, each: impl FnMut(&Value)) -> Result<()> {
+/// The selector for the revisions of a template.
+fn labels(template: &Value) -> String {
+    template.pairs("metadata.labels").map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+}
+
+async fn each(api: &Api, id: &WorkloadId, query: Query<'_>, each: impl FnMut(&Value)) -> Result<()> {
     let Some(revisions) = id.kind.revisions else { return Ok(()) };
-    let labels: Vec<_> = template.pairs("metadata.labels").map(|(key, value)| format!("{key}={value}")).collect();
-    let revisions = Resource::new("apps/v1", revisions).within(Some(&id.namespace));
-    api.list(revisions, Query { labels: Some(&labels.join(",")), ..query }, each).await
+    api.list(Resource::new("apps/v1", revisions).within(Some(&id.namespace)), query, each).await
 }
 
 /// Whether every aborted revision in the group differs from the stable one in the stamp alone.

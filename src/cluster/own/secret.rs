@@ -82,9 +82,15 @@ impl<T: Content> OwnSecret<T> {
         }
     }
 
-    /// Makes the Secret if there has never been one. If several replicas try, the first create wins.
-    pub async fn seed(&self, generate: impl Fn() -> anyhow::Result<T>) {
-        self.keep_until(|| self.content.borrow().is_some(), generate, |_| Ok(None)).await;
+    /// Makes the Secret if there has never been one, and has `mend` replace content that is of no use. If
+    /// several replicas try, the first write wins.
+    pub async fn seed(
+        &self,
+        generate: impl Fn() -> anyhow::Result<T>,
+        is_usable: impl Fn(&T) -> bool,
+        mend: impl Fn(&T) -> anyhow::Result<Option<T>>,
+    ) {
+        self.keep_until(|| self.content.borrow().as_ref().is_some_and(&is_usable), generate, mend).await;
     }
 
     /// Restores and renews the Secret. Only the leader runs it. `renew` returns the content that is to replace the present one, if any.

@@ -102,9 +102,10 @@ impl Comparison {
         let lacking = missing.as_ref().map(|missing| missing.keys.clone()).unwrap_or_default();
         let keys = observed.followed.keys.without(&KeySet::Only(lacking));
         self.missing.extend(missing);
+        let names = |data: &Source, keys: &KeySet| digest(&data.without_values(), keys).short();
         let now = Entry {
             digest: data.map(|data| digest(data, &keys)),
-            count: data.filter(|_| matches!(keys, KeySet::Except(_))).map(|data| data.entries(&keys).count()),
+            names: data.filter(|_| matches!(keys, KeySet::Except(_))).map(|data| names(data, &keys)),
             reported: data.and_then(|data| data.reported),
             keys,
         };
@@ -112,9 +113,9 @@ impl Comparison {
 
         let running = match was.filter(|was| !csi::is_no_rotation(was, &now)) {
             None => &today,
-            // The first release has no `count`, and that alone is not worth a write.
+            // The first release has no `names`, and that alone is not worth a write.
             Some(was) if was.digest == now.digest && was.keys == now.keys => was,
-            Some(was) => match difference(was, observed, digest) {
+            Some(was) => match difference(was, observed, &digest) {
                 Difference::Same => &today,
                 Difference::Gone => was,
                 Difference::Arrived => {
@@ -123,7 +124,7 @@ impl Comparison {
                 }
                 Difference::Changed => {
                     self.changed.push(source.clone());
-                    self.has_undated_change |= !data.is_some_and(|data| is_dated(was, data));
+                    self.has_undated_change |= !data.is_some_and(|data| is_dated(was, data, names(data, &was.keys)));
                     was
                 }
             },
@@ -139,13 +140,13 @@ fn missing(source: &SourceRef, observed: &Observed) -> Option<Missing> {
 }
 
 /// Whether the time of the source's last write covers its change. It does unless a key may have been removed.
-fn is_dated(was: &Entry, data: &Source) -> bool {
-    let keys_before = match &was.keys {
-        _ if was.digest.is_none() => Some(0),
-        KeySet::Only(keys) => Some(keys.len()),
-        KeySet::Except(_) => was.count,
+fn is_dated(was: &Entry, data: &Source, names: u32) -> bool {
+    let has_every_key = match &was.keys {
+        _ if was.digest.is_none() => true,
+        KeySet::Only(keys) => keys.iter().all(|key| data.get(key).is_some()),
+        KeySet::Except(_) => was.names == Some(names),
     };
-    data.touched.is_some() && keys_before.is_some_and(|before| data.entries(&was.keys).count() >= before)
+    has_every_key && data.touched.is_some()
 }
 
 /// Compares under the keys that the record followed, so that a policy edit neither looks like a

@@ -14,6 +14,7 @@ use crate::model::{
     policy::{Method, Need, Policy},
     record::{Entry, LastRestart, Marks, NewerRecord, Receipt, Record, Stored},
     source::{Checksum, ConfigHash, HashingKey, SourceRef},
+    workload::Written,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +49,10 @@ pub struct Decision {
     pub arrived: Vec<SourceRef>,
     /// The record with today's selection of sources. It still says what the pods were started with.
     pub rebased: Record,
+    /// Some change may be later than the time of its source's last write.
     pub(super) has_undated_change: bool,
+    /// It is known to be: the hash has changed since a hold was written, and no write is that new.
+    pub changed_undated_in_hold: bool,
     /// The record that was compared: the stored one, or an empty one if that is of no use.
     recorded: Record,
     today: BTreeMap<SourceRef, Entry>,
@@ -63,6 +67,11 @@ impl Decision {
             Comparison::of(&recorded, reading, key, &holder.id().namespace);
         let hash = key.hash(today.values().filter_map(|entry| entry.digest));
         let stamp = holder.marks.stamp.clone();
+        let changed_undated_in_hold = holder.marks.held().is_some_and(|held| match holder.workload.pending_written {
+            _ if held.hash == hash => held.undated,
+            Some(Written::At(time)) => reading.written() <= time,
+            Some(Written::Elsewhere) | None => true,
+        });
 
         let mut rebased = recorded.with_sources(running);
         (rebased.departed, rebased.trigger) = (departed, policy.default_trigger);
@@ -74,7 +83,8 @@ impl Decision {
             missing,
             arrived,
             rebased,
-            has_undated_change,
+            has_undated_change: has_undated_change || changed_undated_in_hold,
+            changed_undated_in_hold,
             recorded,
             today,
             stamp,
@@ -213,9 +223,11 @@ fn comparable(holder: &Member, reading: &Reading, key: &HashingKey) -> Result<(B
         Stored::Record(record) if record.key == blank.key => Ok((Basis::Record, *record)),
         Stored::Record(record) => {
             // Pods that were waiting for a source read everything afresh once they start.
+            let is_copy = holder.workload.pending_written == Some(Written::Elsewhere);
             let never_started = reading.0.iter().any(|(source, observed)| {
+                let was_absent = record.sources.get(source).is_some_and(|entry| entry.digest.is_none());
                 matches!(observed.followed.need, Need::Required(_))
-                    && record.sources.get(source).is_some_and(|entry| entry.digest.is_none())
+                    && (was_absent || (is_copy && observed.found.is_none()))
             });
             blank.owed = record.owed || (was_held() && !never_started);
             (blank.last, blank.in_place) = (record.last, record.in_place);

@@ -3,6 +3,8 @@
 //! Nothing says what a pod has read, so this goes by when it was created. Every time here is the API
 //! server's, to the second, and whatever is in doubt counts as stale.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -15,7 +17,8 @@ use crate::model::{
     group::Group,
     json::Lenient,
     policy::Method,
-    time::next_whole_second,
+    source::Checksum,
+    time::{is_future, next_whole_second},
     workload::{Progress, Written},
 };
 
@@ -32,52 +35,69 @@ pub enum Pods {
 pub struct Census {
     /// A pod that was created at this time or later has read today's data.
     fresh_from: Timestamp,
+    /// The latest resource version of a changed source. It is a check on the times that needs no clock.
+    changed_at: u64,
+    now: Timestamp,
     /// The hold came with the workload, so its first pods will be fresh too.
     is_copy: bool,
     stamp: Option<String>,
+    has_other_stamps: bool,
+    /// By revision.
+    counts: BTreeMap<Checksum, Count>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Count {
     fresh: i64,
     stale: i64,
-    has_other_stamps: bool,
 }
 
 impl Census {
     /// An empty one. `None` if there is no telling since when the sources have been as they are.
-    pub fn begin(group: &Group, reading: &Reading, decision: &Decision) -> Option<Self> {
+    pub fn begin(group: &Group, reading: &Reading, decision: &Decision, now: Timestamp) -> Option<Box<Self>> {
         let (holder, is_comparable) = (&group.holder, decision.basis == Basis::Record);
+        if group.id().kind.is_batch() || !decision.missing.is_empty() {
+            return None;
+        }
         // A hold on this very config shows that the config was there when the hold was written.
         let is_for_today = holder.marks.held().is_some_and(|held| held.hash == decision.hash || !is_comparable);
-        let held = holder.workload.pending_written.filter(|_| is_for_today);
-        let is_dated = !decision.has_undated_change && !decision.rebased.owed;
-        let written = reading.0.values().filter_map(|is| Some(is.found.as_ref()?.written)).max().unwrap_or_default();
+        let (held, written) = (holder.workload.pending_written.filter(|_| is_for_today), reading.written());
         let fresh_from = match held {
             // A restore writes the sources and the workload within one second.
             Some(Written::Elsewhere) => written.max(holder.workload.created),
-            _ if is_dated => next_whole_second(written),
+            _ if !decision.has_undated_change && !decision.rebased.owed => next_whole_second(written),
             Some(Written::At(held)) => next_whole_second(written.max(held)),
             None => return None,
         };
-        let (is_copy, stamp) = (held == Some(Written::Elsewhere), holder.marks.stamp.clone());
-        (!group.id().kind.is_batch() && decision.missing.is_empty()).then_some(Self {
+        let versions = decision.changed.iter().filter_map(|source| Some(reading.found(source)?.version));
+        Some(Box::new(Self {
             fresh_from,
-            is_copy,
-            stamp,
-            fresh: 0,
-            stale: 0,
+            changed_at: versions.max().unwrap_or(0),
+            now,
+            is_copy: held == Some(Written::Elsewhere),
+            stamp: holder.marks.stamp.clone(),
             has_other_stamps: false,
-        })
+            counts: BTreeMap::new(),
+        }))
     }
 
     /// Takes the metadata of a pod that has not finished.
     pub fn add(&mut self, pod: &Value) {
-        if pod.at("metadata.deletionTimestamp").is_null() {
-            *(if pod.created() >= Some(self.fresh_from) { &mut self.fresh } else { &mut self.stale }) += 1;
-            self.has_other_stamps |= pod.annotation(STAMP) != self.stamp.as_deref();
+        if !pod.at("metadata.deletionTimestamp").is_null() {
+            return;
         }
+        let (owners, hash) = (pod.at("metadata.ownerReferences"), pod.at("metadata.labels.controller-revision-hash"));
+        let count = self.counts.entry(Checksum::of(&format!("{owners}{hash}"))).or_default();
+        let is_fresh = pod.created().is_some_and(|created| created >= self.fresh_from && !is_future(created, self.now));
+        *(if is_fresh && pod.version() > self.changed_at { &mut count.fresh } else { &mut count.stale }) += 1;
+        self.has_other_stamps |= pod.annotation(STAMP) != self.stamp.as_deref();
     }
 
     pub fn verdict(&self, group: &Group, method: Method) -> Pods {
-        if self.stale == 0 && (self.fresh > 0 || self.is_copy) {
+        if self.counts.values().all(|count| count.stale == 0) && (!self.counts.is_empty() || self.is_copy) {
             Pods::Fresh
+        } else if !matches!(group.progress(), Progress::Rolling | Progress::AwaitingPromotion) {
+            Pods::Stale
         } else if self.is_restarting_in_place(group) || (method == Method::Rollout && self.is_rolling_out(group)) {
             Pods::BeingReplaced
         } else {
@@ -85,8 +105,9 @@ impl Census {
         }
     }
 
+    /// A `restartAt` that is only scheduled is no reason to wait.
     fn is_restarting_in_place(&self, group: &Group) -> bool {
-        let covers_all = |restart_at| restart_at >= self.fresh_from;
+        let covers_all = |restart_at| restart_at >= self.fresh_from && !is_future(restart_at, self.now);
         let (mut rollouts, holder) = (group.rollouts().peekable(), &group.holder);
         rollouts.peek().is_some()
             && rollouts.all(|rollout| rollout.status().restarting.is_some_and(covers_all))
@@ -97,9 +118,9 @@ impl Census {
     /// when it ends, the pods are counted again.
     fn is_rolling_out(&self, group: &Group) -> bool {
         let updated: i64 = group.members().map(|member| member.status().updated).sum();
-        matches!(group.progress(), Progress::Rolling | Progress::AwaitingPromotion)
-            && group.members().any(|member| member.status().has_old_pods)
+        let in_new_revisions = self.counts.values().filter(|count| count.stale == 0).map(|count| count.fresh).sum();
+        group.members().any(|member| member.status().has_old_pods)
             && !self.has_other_stamps
-            && (1..=self.fresh).contains(&updated)
+            && (1..=in_new_revisions).contains(&updated)
     }
 }

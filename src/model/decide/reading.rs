@@ -98,6 +98,11 @@ impl Reading {
         self.0.get(source)?.found.as_ref()
     }
 
+    /// The latest write to any of their data, as far as their metadata shows.
+    pub fn written(&self) -> Timestamp {
+        self.0.keys().filter_map(|source| Some(self.found(source)?.written)).max().unwrap_or_default()
+    }
+
     /// The sources whose metadata shows a later write to their data.
     pub fn written_after(&self, time: Timestamp) -> impl Iterator<Item = &SourceRef> {
         self.0.keys().filter(move |source| self.found(source).is_some_and(|found| found.written > time))

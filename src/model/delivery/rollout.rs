@@ -3,14 +3,12 @@
 //! The controller bumps the trigger field, and the webhook moves the stamp and the record within that
 //! same write. The two always move together, unless another webhook drops the stamp.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
 
 use super::effect::Effect;
 use crate::model::{
     decide::{self, Decision, StampReason},
-    group::{Group, Member},
+    group::Group,
     policy::Policy,
     record::Marks,
     source::ConfigHash,
@@ -19,13 +17,6 @@ use crate::model::{
 /// `marks` are the holder's, with whatever else is due.
 pub fn bumped(marks: Marks, hash: ConfigHash, now: Timestamp) -> Marks {
     Marks { requested: Some(decide::request(hash, now)), ..marks }
-}
-
-/// For a restart that came back with its record and without its stamp. No pod is replaced, so the record
-/// has to go back.
-pub fn take_back(before: &Member, written: &Arc<Member>) -> Option<Effect> {
-    let Marks { record, pending, .. } = before.marks.clone();
-    Effect::mark(written, Marks { record, pending, ..written.marks.clone() })
 }
 
 /// For a bump that came back with the record unmoved. Either the webhook was not reached, or it found

@@ -59,6 +59,9 @@ pub struct HeldRestart {
     /// `None` if the hold does not end by the clock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next_attempt: Option<Timestamp>,
+    /// The sources changed again during the hold, by a write that left no time on them.
+    #[serde(default, skip_serializing_if = "field::is_default")]
+    pub undated: bool,
     /// What happened to the sources, for people.
     pub change: String,
     /// The hold, for people.
@@ -100,6 +103,7 @@ impl HeldRestart {
             hold: HoldKind::deserialize(StrDeserializer::<serde::de::value::Error>::new(hold)).ok()?,
             since: since.strip_prefix("since ")?.parse().ok()?,
             next_attempt: next.strip_prefix("next attempt ")?.parse().ok(),
+            undated: false,
             change: change.to_owned(),
             reason: reason.to_owned(),
         })

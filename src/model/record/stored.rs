@@ -49,10 +49,10 @@ pub struct Entry {
     pub digest: Option<SourceDigest>,
     #[serde(default = "all_keys", skip_serializing_if = "KeySet::is_all")]
     pub keys: KeySet,
-    /// How many keys the digest covers, unless `keys` names them. A removal leaves no time on the source,
+    /// Stands for which keys the digest covers, unless `keys` names them. A removal leaves no time on the source,
     /// so only this shows whether the time of its last write can be trusted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub count: Option<usize>,
+    pub names: Option<u32>,
     /// Of a SecretProviderClass: how new the versions behind the digest are.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reported: Option<Reported>,

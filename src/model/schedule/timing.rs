@@ -51,6 +51,8 @@ pub struct Schedule<'a> {
     pub last: Option<LastRestart>,
     /// The hold so far.
     pub held: Option<&'a HeldRestart>,
+    /// Since when there has been a hold that could not be written.
+    pub unwritten_since: Option<Timestamp>,
     /// Whether a webhook is there to let a sync through.
     pub can_sync: bool,
     /// Whether a stamp was dropped too recently to try another.
@@ -74,7 +76,7 @@ impl Schedule<'_> {
         if !has_settled && !is_approved {
             return Timing::Settling { until: self.settled };
         }
-        let hold = (self.blocked().or_else(|| self.being_replaced()))
+        let hold = (self.blocked().or(self.stamp_is_dropped.then_some(Hold::StampDropped)))
             .or_else(|| self.liftable_hold().filter(|_| !is_approved))
             .or_else(|| self.method_hold());
         hold.map_or(Timing::Now, Timing::Held)
@@ -82,7 +84,8 @@ impl Schedule<'_> {
 
     /// Since when the change has been held, or now.
     pub fn since(&self) -> Timestamp {
-        self.held.map(|held| held.since).filter(|since| !is_future(*since, self.now)).unwrap_or(whole_second(self.now))
+        let since = self.held.map(|held| held.since).or(self.unwritten_since);
+        since.filter(|since| !is_future(*since, self.now)).unwrap_or(whole_second(self.now))
     }
 
     fn blocked(&self) -> Option<Hold> {
@@ -108,7 +111,8 @@ impl Schedule<'_> {
     /// on the webhook lets the change through.
     fn liftable_hold(&self) -> Option<Hold> {
         let Self { group, policy, decision, obstacles, now, .. } = *self;
-        self.misconfigured()
+        self.being_replaced()
+            .or_else(|| self.misconfigured())
             .or_else(|| obstacles.frozen.clone().map(|namespace| Hold::Frozen { namespace }))
             .or_else(|| self.paused())
             .or_else(|| self.aborted())
@@ -123,7 +127,7 @@ impl Schedule<'_> {
     fn method_hold(&self) -> Option<Hold> {
         let Self { group, obstacles, .. } = *self;
         match self.policy.method {
-            Method::Rollout => self.stamp_is_dropped.then_some(Hold::StampDropped),
+            Method::Rollout => None,
             Method::RestartAt => group.unobserved_rollout().map(|rollout| Hold::Unobserved(rollout.id.clone())),
             Method::Rerun if group.holder.status().paused => Some(Hold::Paused(group.id().clone())),
             Method::Rerun => obstacles.has_running_job.then_some(Hold::RunningJob),

@@ -87,6 +87,13 @@ impl Source {
         self.entries.get(index).map(|(_, fingerprint)| *fingerprint)
     }
 
+    /// The same keys, each with an empty value.
+    #[must_use]
+    pub fn without_values(&self) -> Self {
+        let empty = Fingerprint::of(&[]);
+        Self { entries: self.entries.iter().map(|(key, _)| (key.clone(), empty)).collect(), ..Self::default() }
+    }
+
     /// The entries among `keys`, sorted.
     pub fn entries<'a>(&'a self, keys: &'a KeySet) -> impl Iterator<Item = (&'a str, Fingerprint)> {
         self.entries.iter().map(|(key, fingerprint)| (&**key, *fingerprint)).filter(|(key, _)| keys.contains(key))

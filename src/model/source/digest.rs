@@ -64,6 +64,13 @@ hex_digest!(
     Checksum
 );
 
+impl SourceDigest {
+    /// Its first 4 bytes, big-endian.
+    pub fn short(self) -> u32 {
+        u32::from_be_bytes(self.0.first_chunk().copied().unwrap_or_default())
+    }
+}
+
 impl Checksum {
     pub fn of(text: &str) -> Self {
         Self(truncate(Sha256::digest(text).into()))

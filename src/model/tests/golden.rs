@@ -27,7 +27,7 @@ fn the_stamp_and_the_record() {
 
     assert_eq!(world.marks().stamp.unwrap(), "5165779c497d3016b8eb633c452ca7fd");
     let record = concat!(
-        r#"{"v":1,"key":"06bad9df","sources":{"configmap/app":{"digest":"e3cf3bf6a6db0f521a69081c950b5766","count":2},"#,
+        r#"{"v":1,"key":"06bad9df","sources":{"configmap/app":{"digest":"e3cf3bf6a6db0f521a69081c950b5766","names":228792884},"#,
         r#""secret/db":{"digest":"9e9ef48ab1012f53ae407f455dea782e","keys":{"only":["password"]}},"secret/extra":{}}}"#,
     );
     assert_eq!(world.marks().record.unwrap(), record);
@@ -110,7 +110,7 @@ fn a_held_restart_and_then_a_rolling_one() {
 
     let hash = world.key.hash([]).to_string();
     let held = concat!(
-        r#"{"v":1,"key":"06bad9df","sources":{"configmap/app":{"digest":"e3cf3bf6a6db0f521a69081c950b5766","count":2}},"#,
+        r#"{"v":1,"key":"06bad9df","sources":{"configmap/app":{"digest":"e3cf3bf6a6db0f521a69081c950b5766","names":228792884}},"#,
         r#""held":{"method":"rollout","hash":"HASH","hold":"window","since":"2027-01-04T12:00:00Z","#,
         r#""nextAttempt":"2027-01-04T13:00:00Z","change":"configmap/app was deleted","reason":"it is outside 13:00-14:00"}}"#,
     );

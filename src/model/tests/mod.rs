@@ -2,6 +2,7 @@
 //! and [`driver`] runs the real visit against it. [`pods`] plays the controllers that replace pods.
 
 mod cap;
+mod census;
 mod driver;
 mod fleet;
 pub mod fuzz;

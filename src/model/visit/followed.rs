@@ -82,7 +82,7 @@ impl FollowedGroup<'_> {
         let (group, holder) = (self.group, &self.group.holder);
         annotate::check_pace(holder, state)?;
         referrers::check_all_cached(group, state)?;
-        if let Some(marks) = state.memory.lost_marks(holder) {
+        if let Some(marks) = state.memory.marks_to_restore(holder, state.now) {
             return Ok((Stage::Mended, Next::Apply(annotate::effect(holder, &marks, state)?.into_iter().collect())));
         }
         state.memory.recorded = holder.marks.record.is_some().then(|| holder.clone());
@@ -148,6 +148,7 @@ impl FollowedGroup<'_> {
             cap: state.cap,
             last: decision.rebased.last.as_ref().map(|last| memory.redated(last, now)),
             held,
+            unwritten_since: memory.unwritten_since,
             can_sync: state.context.webhook != WebhookMode::Off && state.facts.webhook_answers != Some(false),
             stamp_is_dropped: memory.stamp_dropped.is_some_and(|at| is_within(at, stamp_retry(held, at), now)),
             settled: settling.ends(policy.settle).max(if held.is_some() { memory.quiet_until(now) } else { now }),
@@ -160,7 +161,10 @@ impl FollowedGroup<'_> {
     fn pods(&self, Assessment { reading, decision, .. }: &Assessment, state: &mut VisitState) -> Result<Pods, Next> {
         let (group, version) = (self.group, Some(self.group.version()));
         let is_in_doubt = decision.is_behind() && state.memory.stale_at != version;
-        let pods = match (&state.facts.pods, is_in_doubt.then(|| Census::begin(group, reading, decision)).flatten()) {
+        let pods = match (
+            &state.facts.pods,
+            is_in_doubt.then(|| Census::begin(group, reading, decision, state.now)).flatten(),
+        ) {
             (None, Some(census)) => return Err(Next::LookUp(Lookup::Pods(group.clone(), census))),
             (Some(Some(census)), Some(_)) => census.verdict(group, self.policy.method),
             _ => Pods::Stale,
@@ -218,7 +222,7 @@ impl FollowedGroup<'_> {
         let outcome = reports::outcome(&group.holder.marks, plan, &change);
         state.reports.extend(outcome.map(|notice| Report::on_group(group, notice)));
         match plan.action {
-            Action::Rest | Action::Skip => state.memory.baseline = fetched,
+            Action::Rest | Action::Skip => (state.memory.baseline, state.memory.unwritten_since) = (fetched, None),
             // From here on the hold itself shows that this hash has settled.
             Action::Hold(_) => state.memory.settling = None,
             Action::Wait { .. } | Action::Restart(_) => {}

@@ -9,6 +9,7 @@ use super::last_write::LastWrite;
 use crate::model::{
     decide::Fetched,
     group::{Member, restart::Completion},
+    policy::Method,
     record::{LastRestart, Marks, Receipt},
     schedule::Settling,
     source::Checksum,
@@ -33,14 +34,21 @@ pub struct Memory {
     pub(super) job_to_create: Option<Receipt>,
     /// When a restart last came back without its stamp.
     pub(super) stamp_dropped: Option<Timestamp>,
-    /// The last attempt at a restart failed.
-    pub(super) restart_failed: bool,
+    /// How the last attempt at a restart failed, if it did.
+    pub(super) failure: Option<Failure>,
+    pub(super) unwritten_since: Option<Timestamp>,
     pub(super) reported_overflow: bool,
     pending_written: Timestamp,
     /// `None` until the first visit.
     reported_restart: Option<Noted>,
     reported_problems: Option<Checksum>,
     reported_unwritable: Option<Checksum>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Failure {
+    Refused,
+    Unanswered,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -71,6 +79,7 @@ impl Memory {
 
     /// Notes the marks that cannot be written, and says whether that or the hold in them is news.
     pub(super) fn note_unwritable(&mut self, marks: Option<&Marks>) -> bool {
+        self.unwritten_since = marks.and_then(Marks::held).map(|held| held.since);
         let now = marks.map(|marks| Checksum::of(&format!("{:?}", marks.held().map(|held| (held.hash, held.hold)))));
         std::mem::replace(&mut self.reported_unwritable, now) != now
     }
@@ -104,13 +113,25 @@ impl Memory {
         if is_within(self.pending_written, PENDING_PACE, now) { after(self.pending_written, PENDING_PACE) } else { now }
     }
 
-    /// The marks for a holder that has lost its record to a write which no webhook saw, and which left the
-    /// pods as they were.
-    pub(super) fn lost_marks(&self, holder: &Member) -> Option<Marks> {
-        let known = self.recorded.as_ref().filter(|_| holder.marks.record.is_none())?;
-        let has_same_pods =
-            known.workload.uid == holder.workload.uid && known.workload.template_id == holder.workload.template_id;
+    /// The marks to put back, if a write has left the pods as they were and the record untrue. It may have
+    /// dropped the record, with no webhook to see that. Or it was a restart, and another webhook dropped the stamp.
+    pub(super) fn marks_to_restore(&mut self, holder: &Member, now: Timestamp) -> Option<Marks> {
+        let pods = |it: &Member| (it.workload.uid.clone(), it.workload.template_id, it.marks.stamp.clone());
+        let known =
+            self.recorded.as_ref().filter(|it| it.marks.record != holder.marks.record && pods(it) == pods(holder))?;
+        if holder.marks.record.is_some() {
+            let (before, after) = (known.marks.stored().record()?, holder.marks.stored().record()?);
+            let is_new = |last: &LastRestart| before.last.as_ref().is_none_or(|earlier| is_after(last, earlier));
+            after.last.filter(|last| {
+                last.method == Some(Method::Rollout) && is_new(last) && after.sources != before.sources
+            })?;
+            self.stamp_dropped = Some(now);
+        }
         let Marks { requested, restart_at, .. } = holder.marks.clone();
-        has_same_pods.then(|| Marks { requested, restart_at, ..known.marks.clone() })
+        Some(Marks { requested, restart_at, ..known.marks.clone() })
     }
+}
+
+fn is_after(restart: &LastRestart, earlier: &LastRestart) -> bool {
+    restart.id() != earlier.id() && restart.at >= earlier.at
 }

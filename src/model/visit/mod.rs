@@ -24,6 +24,7 @@ use jiff::Timestamp;
 use self::{
     context::VisitState,
     followed::{FollowedGroup, Stage},
+    memory::Failure,
     step::Facts,
 };
 pub use self::{
@@ -109,7 +110,8 @@ impl<'a> Visit<'a> {
         }
         // The next visit sees whether pods are being replaced. One that keeps failing must not keep the slot.
         let may_have_begun = unanswered.is_some() || self.facts.marked.is_some();
-        let has_failed_before = std::mem::replace(&mut self.memory.restart_failed, true);
+        let failure = if unanswered.is_some() { Failure::Unanswered } else { Failure::Refused };
+        let has_failed_before = self.memory.failure.replace(failure).is_some();
         if let Some(earlier) = self.facts.slot.take().filter(|_| has_failed_before || !may_have_begun) {
             cap.give_back(group.id(), earlier);
         }

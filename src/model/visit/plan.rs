@@ -123,6 +123,7 @@ fn held_restart(schedule: &Schedule, hold: &Hold, change: &str) -> HeldRestart {
         hold: hold.kind(),
         since: schedule.since(),
         next_attempt: hold.until(),
+        undated: schedule.decision.changed_undated_in_hold,
         change: change.to_owned(),
         reason: hold.to_string(),
     }

@@ -3,6 +3,7 @@
 use super::{
     context::{VisitState, WebhookMode},
     followed::{FollowedGroup, Stage},
+    memory::Failure,
     plan::Assessment,
     reports,
     step::{Lookup, Next},
@@ -28,8 +29,11 @@ impl FollowedGroup<'_> {
         match method {
             Method::Rollout => {
                 state.facts.slot = Some(state.cap.take(group, &decision.changed, now));
-                let has_webhook = state.context.webhook == WebhookMode::On;
-                let marks = if has_webhook { rollout::bumped(marks, decision.hash, now) } else { marks };
+                // Stamping a bump has the API server call earlier webhooks again. With one that is dead, that can
+                // take longer than any write may. A write that comes stamped calls it once.
+                let asks_webhook =
+                    state.context.webhook == WebhookMode::On && state.memory.failure != Some(Failure::Unanswered);
+                let marks = if asks_webhook { rollout::bumped(marks, decision.hash, now) } else { marks };
                 // Should the controller have to stamp, it reads again after this write.
                 state.facts.sources = None;
                 Ok((Stage::Bumped(assessment), Next::Apply(Effect::mark(&group.holder, marks).into_iter().collect())))
@@ -79,7 +83,10 @@ impl FollowedGroup<'_> {
                 rollout::fall_back(&group, &policy, &live.decision, assessment.decision.hash, state.now)
             });
         }
-        (Stage::Started(assessment, Via::Fallback), Next::Apply(effect.into_iter().collect()))
+        let has_not_asked =
+            state.context.webhook == WebhookMode::On && state.memory.failure == Some(Failure::Unanswered);
+        let via = if has_not_asked { Via::Rollout } else { Via::Fallback };
+        (Stage::Started(assessment, via), Next::Apply(effect.into_iter().collect()))
     }
 
     pub(super) fn after_start(&self, assessment: Assessment, via: &Via, state: &mut VisitState) -> (Stage, Next) {
@@ -87,7 +94,7 @@ impl FollowedGroup<'_> {
         let has_moved = written.marks.record != before.marks.record;
         let template = |holder: &Member| (holder.workload.template_id, holder.marks.stamp.clone());
         let is_in_vain = matches!(via, Via::Rollout | Via::Fallback) && template(&written) == template(before);
-        state.memory.restart_failed = false;
+        (state.memory.failure, state.memory.unwritten_since) = (None, None);
         if has_moved && !is_in_vain {
             let Assessment { fetched, decision, change, .. } = assessment;
             state
@@ -102,10 +109,11 @@ impl FollowedGroup<'_> {
         if let Some(earlier) = state.facts.slot.take() {
             state.cap.give_back(self.group.id(), earlier);
         }
-        if !has_moved {
-            return self.finish(None, state);
+        let end = self.finish(None, state);
+        if has_moved {
+            // The visit that this write causes finds the record untrue, and puts this one back.
+            state.memory.recorded = Some(before.clone());
         }
-        state.memory.stamp_dropped = Some(state.now);
-        (Stage::Mended, Next::Apply(rollout::take_back(before, &written).into_iter().collect()))
+        end
     }
 }

@@ -45,7 +45,7 @@ pub enum Lookup {
     },
     Obstacles(Group),
     /// Its pods, to be added to the census.
-    Pods(Group, Census),
+    Pods(Group, Box<Census>),
     Revisions(Group),
     /// What a `workloadRef` names.
     Target(WorkloadId),
@@ -66,7 +66,7 @@ pub enum Fact {
     Sources(Freshness, Vec<Fetched>),
     Obstacles(Obstacles),
     /// `None` if they cannot be listed.
-    Pods(Option<Census>),
+    Pods(Option<Box<Census>>),
     Revisions(Revisions),
     Target(TargetLookup),
     /// Those that exist.
@@ -95,7 +95,7 @@ pub(super) struct Facts {
     /// Those of them that were read live.
     pub live: BTreeSet<SourceRef>,
     pub obstacles: Option<Obstacles>,
-    pub pods: Option<Option<Census>>,
+    pub pods: Option<Option<Box<Census>>>,
     pub revisions: Option<Revisions>,
     pub target: Option<TargetLookup>,
     pub referrers: Option<Vec<Arc<Member>>>,

@@ -1,5 +1,7 @@
 //! Comparing pod templates by meaning, and leaving the stamp aside.
 
+use std::hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher};
+
 use serde_json::{Map, Value};
 
 use super::{kind::Kind, usage::Usages};
@@ -44,17 +46,26 @@ pub fn same(kind: &Kind, old: &Value, new: &Value) -> bool {
     // The API server gives built-in kinds one spelling. Argo Rollouts rewrites its own object
     // through Go types, which add empty fields, drop zero values and respell quantities.
     old == new || {
-        let (mut old, mut new) = (unstamped(old), unstamped(new));
+        let (old, new) = (unstamped(old), unstamped(new));
         if !kind.custom {
             return old == new;
         }
-        if Usages::of(&old) == Usages::of(&new)
-            && let (Some(old), Some(new)) = (old.pointer_mut("/spec/volumes"), new.pointer_mut("/spec/volumes"))
-        {
-            drop_added_fields(old, new);
-        }
-        meaning("", old) == meaning("", new)
+        let has_same_usages = Usages::of(&old) == Usages::of(&new);
+        let [mut old, mut new] = [old, new].map(|template| meaning("", template));
+        let [old_volumes, new_volumes] = [&mut old, &mut new]
+            .map(|template| template.pointer_mut("/spec/volumes").and_then(Value::as_array_mut).into_iter().flatten());
+        // A volume with only a name is an `emptyDir`, and what the other has is no addition to that.
+        let has_type = |volume: &Value| volume.as_object().is_some_and(|fields| fields.len() > 1);
+        let pairs = old_volumes.zip(new_volumes).filter(|(old, new)| has_same_usages && has_type(old) && has_type(new));
+        pairs.for_each(|(old, new)| drop_added_fields(old, new));
+        old == new
     }
+}
+
+/// The same for any two spellings of one template, stamp included. It means nothing outside this process.
+pub(super) fn hash(kind: &Kind, object: &Value) -> u64 {
+    let (hasher, template) = (BuildHasherDefault::<DefaultHasher>::default(), object.at(kind.template));
+    if kind.custom { hasher.hash_one(meaning("", template.clone())) } else { hasher.hash_one(template) }
 }
 
 /// Whether the templates differ in something that no API server drops or respells after admission.

@@ -1,7 +1,5 @@
 //! The reduced view of a workload: the little that restamp keeps of the object.
 
-use std::hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher};
-
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -9,6 +7,7 @@ use super::{
     id::WorkloadId,
     kind::{self, Kind, ROLLOUT, TARGETS},
     status::Status,
+    template,
     usage::Usages,
 };
 use crate::model::{
@@ -28,7 +27,7 @@ pub enum Template {
     Unusable(String),
 }
 
-/// Tells one pod template from another, stamp included. It means nothing outside this process.
+/// Tells one pod template from another, stamp included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TemplateId(u64);
 
@@ -71,7 +70,7 @@ impl Workload {
             created: object.created().unwrap_or_default(),
             deleting: object.text("metadata.deletionTimestamp").is_some(),
             template: Template::of(&id, object),
-            template_id: TemplateId(BuildHasherDefault::<DefaultHasher>::default().hash_one(object.at(kind.template))),
+            template_id: TemplateId(template::hash(kind, object)),
             status: (kind.status)(object),
             pending_written: object.annotation(PENDING).and_then(|_| pending_written(object)),
             id,

@@ -23,6 +23,8 @@ const REQUEST_DEADLINE: Duration = Duration::from_mins(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
 /// A connection that ends sooner counts towards the backoff, even with no error.
 const LASTING: Duration = Duration::from_secs(5);
+/// So many early ends in a row are usual.
+const QUICK_TRIES: u32 = 3;
 /// How often to ask for a resource that is not served. An aggregated API has no CRD to announce it.
 const ABSENCE_POLL: Duration = Duration::from_secs(30);
 /// Removing a kind deletes its objects first. A 404 while some are known is more likely a server that is
@@ -67,24 +69,44 @@ pub(super) struct WatchTask {
     health: watch::Sender<Health>,
     /// The resource version to resume from. `None` if it has to list.
     position: Option<String>,
+    /// Since when the present connection has been open.
+    opened: Option<Instant>,
+    /// 404s in a row.
+    absences: u32,
 }
 
 impl WatchTask {
     pub fn new(api: &Api, metrics: Arc<Metrics>, watch: Watch, seen: Seen, health: watch::Sender<Health>) -> Self {
-        Self { api: api.clone().with_deadline(REQUEST_DEADLINE), metrics, watch, seen, health, position: None }
+        Self {
+            api: api.clone().with_deadline(REQUEST_DEADLINE),
+            metrics,
+            watch,
+            seen,
+            health,
+            position: None,
+            opened: None,
+            absences: 0,
+        }
     }
 
     pub async fn run(mut self) {
         let mut tries = 0_u32;
         loop {
-            let began = Instant::now();
-            match self.list_and_follow().await {
-                Err(error) => self.recover(&error, if began.elapsed() < LASTING { tries } else { 0 }).await,
-                // The backoff may be long enough to hide a whole outage.
-                Ok(()) if began.elapsed() < LASTING => self.begin_list(),
+            let outcome = self.list_and_follow().await;
+            let has_lasted = self.opened.take().is_some_and(|opened| opened.elapsed() >= LASTING);
+            tries = if has_lasted { 1 } else { tries.saturating_add(1) };
+            let is_absent = outcome.as_ref().is_err_and(Error::is_not_found) && self.watch.optional;
+            self.absences = if is_absent { self.absences.saturating_add(1) } else { 0 };
+            match outcome {
+                Err(_) if is_absent && (self.seen.is_empty() || self.absences > DOUBTED_404S) => {
+                    tries = if self.await_resource().await { tries } else { 1 };
+                }
+                Err(error) if error.code() == Some(410) && tries <= QUICK_TRIES => self.begin_list(),
+                Err(error) => self.fail(&error),
+                // The backoff is long enough by now to hide a whole outage.
+                Ok(()) if tries > QUICK_TRIES => self.begin_list(),
                 Ok(()) => {}
             }
-            tries = if began.elapsed() < LASTING { tries.saturating_add(1) } else { 1 };
             time::sleep(retry::delay(tries, LONGEST_RETRY)).await;
         }
     }
@@ -104,6 +126,7 @@ impl WatchTask {
             self.begin_list();
             return Ok(());
         }
+        self.opened = Some(Instant::now());
         self.report(|health| health.failures = 0);
         while let Some(event) = events.try_next().await? {
             self.position = Some(match event {
@@ -143,23 +166,11 @@ impl WatchTask {
         self.report(|health| *health = Health { has_listed: true, failures: health.failures, ..Health::default() });
     }
 
-    /// `tries` is how many connections have just ended early, before this one.
-    async fn recover(&mut self, error: &Error, tries: u32) {
-        let (is_expired, is_absent) = (error.code() == Some(410), error.is_not_found() && self.watch.optional);
+    fn fail(&mut self, error: &Error) {
         // A restore shows in the version only until new writes pass ours, but it always takes an outage.
-        if is_expired || is_absent || error.is_unanswered() {
+        if error.is_unanswered() || matches!(error.code(), Some(404 | 410)) {
             self.position = None;
         }
-        if is_absent && (self.seen.is_empty() || tries >= DOUBTED_404S) {
-            self.await_resource().await;
-        } else if is_expired && tries <= 1 {
-            self.begin_list();
-        } else {
-            self.fail(error);
-        }
-    }
-
-    fn fail(&self, error: &Error) {
         warn!("{error}");
         self.metrics.failure(error.is_forbidden());
         self.report(|health| {
@@ -169,8 +180,9 @@ impl WatchTask {
         });
     }
 
-    /// Counts the resource as empty, and returns when it is worth asking for it again.
-    async fn await_resource(&mut self) {
+    /// Counts the resource as empty, and returns when it is worth asking for it again: with true if its CRD
+    /// exists. It is then served in a moment, or never if the CRD lacks our version.
+    async fn await_resource(&mut self) -> bool {
         if !self.health.borrow().has_listed {
             info!("the cluster has no {}; they are picked up once it does", self.watch.resource);
         }
@@ -180,11 +192,13 @@ impl WatchTask {
         // With a list of namespaces, restamp has no right to watch CRDs.
         let can_watch = self.watch.namespace.is_none();
         let definition = async {
-            if !can_watch || !self.await_definition().await {
+            let is_defined = can_watch && self.await_definition().await;
+            if !is_defined {
                 time::sleep(LONGEST_RETRY).await;
             }
+            is_defined
         };
-        let _ = time::timeout(ABSENCE_POLL, definition).await;
+        time::timeout(ABSENCE_POLL, definition).await.unwrap_or(false)
     }
 
     /// Returns true once the resource's CRD exists, and false if that cannot be watched.
