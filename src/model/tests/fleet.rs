@@ -421,7 +421,8 @@ impl<'a> Fleet<'a> {
         let group = self.world.group_of(&app.holder).unwrap();
         let hash = group.holder.marks.pending.as_deref().and_then(|line| line.split(' ').next()).map(str::to_owned);
         if hash.as_ref() != app.shown.as_ref().map(|(hash, _)| hash) {
-            app.shown = hash.map(|hash| (hash, config));
+            // While the watch is behind, a hold's hash may be for earlier config, which the oracle cannot name.
+            app.shown = hash.filter(|_| self.world.lagging.is_none()).map(|hash| (hash, config));
         }
         let was_half_done = app.half_done.is_some();
         app.half_done = app.half_done.or(Some(config)).filter(|_| is_half_done);

@@ -103,12 +103,12 @@ impl Plan {
 
     /// The watches run apart, so the cached sources may be older than the workload, and whatever is written
     /// must rest on a live reading. A bump need not, since the webhook takes its own. Nor need a source that
-    /// agrees with the record and stays in it: if it has changed, the watch will bring that.
+    /// agrees with the record, unless a hold begins or ends: if it has changed, the watch will bring that.
     pub fn needs_live(&self, source: &SourceRef, holder: &Member, decision: &Decision) -> bool {
-        let ends_hold = holder.marks.pending.is_some() && self.marks.pending.is_none();
+        let begins_or_ends_hold = holder.marks.pending.is_some() != self.marks.pending.is_some();
         match self.action {
             Action::Restart(Method::RestartAt | Method::Rerun) | Action::Skip => true,
-            _ => self.marks != holder.marks && (ends_hold || !decision.agrees_on(source)),
+            _ => self.marks != holder.marks && (begins_or_ends_hold || !decision.agrees_on(source)),
         }
     }
 }
