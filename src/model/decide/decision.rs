@@ -12,7 +12,7 @@ use super::{
 use crate::model::{
     group::{Group, Member, restart},
     policy::{Method, Need, Policy},
-    record::{Entry, LastRestart, Marks, NewerRecord, Receipt, Record, Stored},
+    record::{Entry, LastRestart, Marks, NewerRecord, Record, Stored},
     source::{Checksum, ConfigHash, HashingKey, SourceRef},
     workload::Written,
 };
@@ -137,9 +137,8 @@ impl Decision {
         let mut record = self.rebased.with_sources(self.today.clone());
         // The rebased alias keeps today's stamp on today's template. A new template has no use for it.
         record.alias.clone_from(&self.recorded.alias);
-        let is_half_done = group.members().any(|member| Receipt::on(&member.marks, &group.holder.marks).is_some());
         // This also moves the record, so that a restart which was cut short is not taken up again.
-        if record.owed || is_half_done {
+        if record.owed || group.receipt().is_some() {
             record.retire_stamps();
         }
         if let Some(last) = &mut record.last {

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use super::member::Member;
 use crate::model::{
     policy::{Defaults, Policy},
-    record::Record,
+    record::{Receipt, Record},
     workload::{Progress, Usages, Workload, WorkloadId, kind::ROLLOUT},
 };
 
@@ -68,6 +68,11 @@ impl Group {
 
     pub fn record(&self) -> Option<Record> {
         self.holder.marks.stored().record()
+    }
+
+    /// That of a restart which is half done.
+    pub fn receipt(&self) -> Option<Receipt> {
+        self.members().find_map(|member| Receipt::on(&member.marks, &self.holder.marks))
     }
 
     /// The value of the holder's `rollouts`.

@@ -32,11 +32,8 @@ pub enum Restart {
 impl Restart {
     /// The newest restart that is not over. An earlier one may still be rolling behind it.
     pub fn of(group: &Group, now: Timestamp) -> Option<Self> {
-        let marks = &group.holder.marks;
-        let receipt = group.members().find_map(|member| Receipt::on(&member.marks, marks));
-        receipt
-            .map(Self::Starting)
-            .or_else(|| marks.held().map(Self::Held))
+        (group.receipt().map(Self::Starting))
+            .or_else(|| group.holder.marks.held().map(Self::Held))
             .or_else(|| rolling(group, now).map(Self::Rolling))
     }
 }

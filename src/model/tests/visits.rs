@@ -502,3 +502,17 @@ fn a_clone_set_has_its_pause_and_its_partition_in_its_update_strategy() {
         }
     }
 }
+
+#[test]
+fn a_restart_that_is_half_done_is_judged_on_a_live_reading_of_every_source() {
+    let mut world = stale(&CRON_JOB, &[("rerun", "true")], &Value::Null);
+    world.visit();
+    let lagging = Some(world.sources.clone());
+    world.put("secret/db", &[("value", "3")]);
+    assert!(world.visit_to(&world.web.clone(), Some((2, Fault::Refused))).has_failed);
+    for lagging in [lagging, None, None] {
+        world.lagging = lagging;
+        world.visit();
+    }
+    assert_eq!(world.jobs.len(), 1);
+}

@@ -105,7 +105,7 @@ impl FollowedGroup<'_> {
         let mut plan = self.make_plan(&assessment, held.as_ref(), settling, state)?;
         let is_unread = |source: &&SourceRef| !state.facts.live.contains(source);
         let unread = self.wanted.sources.iter().filter(is_unread);
-        let unread: Vec<_> = unread.filter(|source| plan.needs_live(source, holder, decision)).cloned().collect();
+        let unread: Vec<_> = unread.filter(|source| plan.needs_live(source, group, decision)).cloned().collect();
         if !unread.is_empty() {
             return Err(self.read(unread, Freshness::Live));
         }

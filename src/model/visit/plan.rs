@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::context::VisitState;
 use crate::model::{
     decide::{Basis, Decision, Fetched, Reading},
-    group::{Group, Member, Restart},
+    group::{Group, Restart},
     policy::{Method, Policy},
     record::{HeldRestart, Marks, Receipt},
     report::change,
@@ -103,12 +103,14 @@ impl Plan {
 
     /// The watches run apart, so the cached sources may be older than the workload, and whatever is written
     /// must rest on a live reading. A bump need not, since the webhook takes its own. Nor need a source that
-    /// agrees with the record, unless a hold begins or ends: if it has changed, the watch will bring that.
-    pub fn needs_live(&self, source: &SourceRef, holder: &Member, decision: &Decision) -> bool {
-        let begins_or_ends_hold = holder.marks.pending.is_some() != self.marks.pending.is_some();
+    /// agrees with the record: if it has changed, the watch will bring that. But the beginning or the end of a
+    /// hold, and the fate of a restart that is half done, rest on all of them.
+    pub fn needs_live(&self, source: &SourceRef, group: &Group, decision: &Decision) -> bool {
+        let found = &group.holder.marks;
+        let rests_on_all = || found.pending.is_some() != self.marks.pending.is_some() || group.receipt().is_some();
         match self.action {
             Action::Restart(Method::RestartAt | Method::Rerun) | Action::Skip => true,
-            _ => self.marks != holder.marks && (begins_or_ends_hold || !decision.agrees_on(source)),
+            _ => self.marks != *found && (!decision.agrees_on(source) || rests_on_all()),
         }
     }
 }
