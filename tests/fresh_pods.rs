@@ -7,9 +7,11 @@ use crate::{
         api::path,
         await_next_second,
         control_plane::SYSTEM,
+        items,
         kubelet::READY_AFTER,
         lab::Lab,
         manifest::{Manifest, deployment, referrer, rollout, source, stateful_set},
+        process::project,
         text, wait_until,
     },
     stage::{lab, private},
@@ -24,6 +26,7 @@ scenarios![[
     a_key_removed_after_the_pods_started_is_not_taken_for_delivered,
     a_key_removed_during_a_hold_is_not_dated_by_an_earlier_write,
     a_scheduled_restart_holds_no_change,
+    with_no_right_to_list_pods_it_restarts_them,
     a_key_lost_while_a_source_is_missing_owes_no_restart,
 ]];
 
@@ -249,4 +252,21 @@ fn a_scheduled_restart_holds_no_change() {
     lab.patch(&web, &json!({"spec": {"restartAt": "2999-01-01T00:00:00Z"}}));
     lab.annotate(&web, "trigger", None);
     lab.expect(&web, 1);
+}
+
+/// As under the RBAC of the first release.
+fn with_no_right_to_list_pods_it_restarts_them() {
+    let lab = private();
+    let role = lab.get("clusterrole/restamp");
+    let rules: Vec<_> = items(&role["rules"]).iter().filter(|rule| rule["resources"] != json!(["pods"])).collect();
+    lab.patch("clusterrole/restamp", &json!({"rules": rules}));
+    let restamp = lab.start(&[]);
+    lab.set("secret/db", "1");
+    let web = lab.deploy(&deployment("web").auto().set("trigger", "manual").reads("secret/db"));
+    lab.set("secret/db", "2");
+    lab.await_mark(&web, "pending", "awaiting-approval");
+    lab.annotate(&web, "trigger", None);
+    lab.expect(&web, 1);
+    assert_eq!(restamp.process.log().matches("cannot list pods").count(), 1);
+    lab.plane.apply_file(&project("webhook-config/rbac.yaml"));
 }
