@@ -222,7 +222,7 @@ impl FollowedGroup<'_> {
         let outcome = reports::outcome(&group.holder.marks, plan, &change);
         state.reports.extend(outcome.map(|notice| Report::on_group(group, notice)));
         match plan.action {
-            Action::Rest | Action::Skip => (state.memory.baseline, state.memory.unwritten_since) = (fetched, None),
+            Action::Rest | Action::Skip => state.memory.note_current(fetched),
             // From here on the hold itself shows that this hash has settled.
             Action::Hold(_) => state.memory.settling = None,
             Action::Wait { .. } | Action::Restart(_) => {}

@@ -71,6 +71,12 @@ impl Memory {
         *self = Self { last_write, reported_problems, reported_unwritable, ..Self::default() };
     }
 
+    /// No restart is due any more, with the sources as `fetched`.
+    pub(super) fn note_current(&mut self, fetched: Box<[Fetched]>) {
+        self.baseline = fetched;
+        (self.settling, self.failure, self.unwritten_since, self.stamp_dropped) = Default::default();
+    }
+
     /// Notes these problems, and says whether they differ from the last ones.
     pub(super) fn note_problems(&mut self, problems: &[String]) -> bool {
         let now = (!problems.is_empty()).then(|| Checksum::of(&problems.join("\n")));

@@ -29,10 +29,7 @@ impl FollowedGroup<'_> {
         match method {
             Method::Rollout => {
                 state.facts.slot = Some(state.cap.take(group, &decision.changed, now));
-                // Stamping a bump has the API server call earlier webhooks again. With one that is dead, that can
-                // take longer than any write may. A write that comes stamped calls it once.
-                let asks_webhook =
-                    state.context.webhook == WebhookMode::On && state.memory.failure != Some(Failure::Unanswered);
+                let asks_webhook = state.context.webhook == WebhookMode::On && !spares_webhook(state);
                 let marks = if asks_webhook { rollout::bumped(marks, decision.hash, now) } else { marks };
                 // Should the controller have to stamp, it reads again after this write.
                 state.facts.sources = None;
@@ -83,9 +80,7 @@ impl FollowedGroup<'_> {
                 rollout::fall_back(&group, &policy, &live.decision, assessment.decision.hash, state.now)
             });
         }
-        let has_not_asked =
-            state.context.webhook == WebhookMode::On && state.memory.failure == Some(Failure::Unanswered);
-        let via = if has_not_asked { Via::Rollout } else { Via::Fallback };
+        let via = if spares_webhook(state) { Via::Rollout } else { Via::Fallback };
         (Stage::Started(assessment, via), Next::Apply(effect.into_iter().collect()))
     }
 
@@ -94,13 +89,11 @@ impl FollowedGroup<'_> {
         let has_moved = written.marks.record != before.marks.record;
         let template = |holder: &Member| (holder.workload.template_id, holder.marks.stamp.clone());
         let is_in_vain = matches!(via, Via::Rollout | Via::Fallback) && template(&written) == template(before);
-        (state.memory.failure, state.memory.unwritten_since) = (None, None);
         if has_moved && !is_in_vain {
             let Assessment { fetched, decision, change, .. } = assessment;
-            state
-                .memory
-                .note_restart(written.marks.stored().record().and_then(|record| record.last).as_ref(), state.now);
-            (state.memory.settling, state.memory.baseline, state.memory.stamp_dropped) = (None, fetched, None);
+            let last = written.marks.stored().record().and_then(|record| record.last);
+            state.memory.note_restart(last.as_ref(), state.now);
+            state.memory.note_current(fetched);
             if state.facts.job_exists != Some(false) {
                 reports::restarted(self.group, &decision.changed, change, via, state);
             }
@@ -109,6 +102,7 @@ impl FollowedGroup<'_> {
         if let Some(earlier) = state.facts.slot.take() {
             state.cap.give_back(self.group.id(), earlier);
         }
+        state.memory.failure = None;
         let end = self.finish(None, state);
         if has_moved {
             // The visit that this write causes finds the record untrue, and puts this one back.
@@ -116,4 +110,10 @@ impl FollowedGroup<'_> {
         }
         end
     }
+}
+
+/// After a bump that got no answer, the controller stamps. When the webhook does, the API server calls earlier
+/// webhooks again, and with one that is dead that takes longer than any write may.
+fn spares_webhook(state: &VisitState) -> bool {
+    state.context.webhook == WebhookMode::On && state.memory.failure == Some(Failure::Unanswered)
 }
