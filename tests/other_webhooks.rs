@@ -25,7 +25,7 @@ scenarios![[
     a_pause_that_cannot_be_written_still_ends,
 ]];
 
-/// Behind a feature gate that is off by default in every version that knows it.
+/// Its feature gate is off by default in Kubernetes 1.34, which the tests run on.
 fn with_dropped_field(manifest: Manifest) -> Manifest {
     manifest.pod_spec(&json!({"hostnameOverride": "web"}))
 }

@@ -64,7 +64,7 @@ impl Executor for Live {
 impl Live {
     async fn mark(&self, member: Arc<Member>, marks: &Marks) -> Result<Arc<Member>> {
         let reply = self.0.api.patch(Path::of(member.id()), member.patch_to(marks)).await?;
-        Ok(self.0.member(member.id(), &reply).unwrap_or(member))
+        Ok(self.0.member(member.id(), &reply).map_or(member, |reply| self.0.workloads.share(reply)))
     }
 
     async fn create_job(&self, job: &WorkloadId, original: Arc<Member>, if_refused: &Marks) -> Result<Fact> {

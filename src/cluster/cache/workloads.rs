@@ -1,8 +1,9 @@
 //! A reduced view of every workload, and which Rollouts refer to which.
 
 use std::{
+    cmp::Ordering,
     collections::{BTreeSet, HashMap},
-    sync::Arc,
+    sync::{Arc, Weak},
 };
 
 use parking_lot::RwLock;
@@ -27,6 +28,8 @@ struct Index {
     views: HashMap<WorkloadId, Arc<Member>>,
     /// By target, whether or not that exists.
     referrers: HashMap<WorkloadId, BTreeSet<WorkloadId>>,
+    /// Replies to the controller's writes that the watch has yet to bring.
+    replies: HashMap<WorkloadId, Weak<Member>>,
 }
 
 impl Workloads {
@@ -38,6 +41,18 @@ impl Workloads {
         let index = self.index.read();
         let referrers = index.referrers.get(id).into_iter().flatten().filter_map(|id| index.views.get(id).cloned());
         Some(Group::new(index.views.get(id)?.clone(), referrers))
+    }
+
+    /// The reply to a write, as the one copy that the cache has or will have. The controller remembers it, and
+    /// would otherwise hold thousands of workloads twice while it adopts them.
+    pub fn share(&self, reply: Arc<Member>) -> Arc<Member> {
+        let mut index = self.index.write();
+        match index.views.get(reply.id()).map(|cached| (cached.workload.version.cmp(&reply.workload.version), cached)) {
+            Some((Ordering::Equal, cached)) if cached.marks == reply.marks => return cached.clone(),
+            Some((Ordering::Less, _)) => drop(index.replies.insert(reply.id().clone(), Arc::downgrade(&reply))),
+            _ => {}
+        }
+        reply
     }
 
     pub fn ids(&self) -> Vec<WorkloadId> {
@@ -58,6 +73,9 @@ impl Workloads {
         let view = change.object.and_then(|object| Member::of(kind, change.namespace, object, dialect)).map(Arc::new);
         let id = view.as_ref().map_or_else(|| WorkloadId::new(kind, change.namespace, change.name), |v| v.id().clone());
         let mut index = self.index.write();
+        let reply = index.replies.remove(&id).and_then(|reply| reply.upgrade());
+        let view =
+            view.map(|view| reply.filter(|reply| reply.workload.version == view.workload.version).unwrap_or(view));
         // Removing first lets the key share its strings with the new view.
         let before = index.views.remove(&id);
         if before.is_none() && view.is_none() {

@@ -25,8 +25,10 @@ const LONGEST_RETRY: Duration = Duration::from_secs(15);
 const LASTING: Duration = Duration::from_secs(5);
 /// So many early ends in a row are usual.
 const QUICK_TRIES: u32 = 3;
-/// How often to ask for a resource that is not served. An aggregated API has no CRD to announce it.
+/// How often to ask for a resource that is not served, since an aggregated API has no CRD to announce it: if
+/// there is some sign of it, and if there is none.
 const ABSENCE_POLL: Duration = Duration::from_secs(30);
+const IDLE_ABSENCE_POLL: Duration = Duration::from_secs(280);
 /// Removing a kind deletes its objects first. A 404 while some are known is more likely a server that is
 /// starting, so it is believed only after this many tries.
 const DOUBTED_404S: u32 = 6;
@@ -71,6 +73,7 @@ pub(super) struct WatchTask {
     position: Option<String>,
     /// Since when the present connection has been open.
     opened: Option<Instant>,
+    was_served: bool,
     /// 404s in a row.
     absences: u32,
 }
@@ -85,6 +88,7 @@ impl WatchTask {
             health,
             position: None,
             opened: None,
+            was_served: false,
             absences: 0,
         }
     }
@@ -126,7 +130,7 @@ impl WatchTask {
             self.begin_list();
             return Ok(());
         }
-        self.opened = Some(Instant::now());
+        (self.opened, self.was_served) = (Some(Instant::now()), true);
         self.report(|health| health.failures = 0);
         while let Some(event) = events.try_next().await? {
             self.position = Some(match event {
@@ -198,7 +202,9 @@ impl WatchTask {
             }
             is_defined
         };
-        time::timeout(ABSENCE_POLL, definition).await.unwrap_or(false)
+        let is_expected =
+            !can_watch || self.was_served || !matches!(self.api.serves(self.watch.resource).await, Ok(false));
+        time::timeout(if is_expected { ABSENCE_POLL } else { IDLE_ABSENCE_POLL }, definition).await.unwrap_or(false)
     }
 
     /// Returns true once the resource's CRD exists, and false if that cannot be watched.
