@@ -211,8 +211,12 @@ impl WatchTask {
     async fn await_definition(&self) -> bool {
         let by_name = format!("metadata.name={}", self.watch.resource);
         let query = Query { fields: Some(&by_name), ..Query::METADATA };
-        // From version 0, a watch begins with what exists.
-        let Ok(events) = self.api.watch(Resource::DEFINITIONS.within(None), query, "0").await else { return false };
+        let (definitions, mut exists) = (Resource::DEFINITIONS.within(None), false);
+        let Ok(position) = self.api.list_raw(definitions, query, |_| exists = true).await else { return false };
+        if exists {
+            return true;
+        }
+        let Ok(events) = self.api.watch(definitions, query, &position).await else { return false };
         pin!(events).any(async |event| matches!(event, Ok(Event::Applied(_)))).await
     }
 
