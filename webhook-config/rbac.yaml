@@ -57,10 +57,14 @@ rules:
     resources: [mutatingwebhookconfigurations]
     resourceNames: [restamp]
     verbs: [list, watch, patch]
-  # Whether a workload's pods have all started since a change.
+  # To tell which config each pod has started on.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
+  # For restamp.dev/in-place, and for pods that a revert has left on the reverted config.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -133,6 +133,8 @@ podDisruptionBudget:
 rbac:
   # With false, grant what `helm template` shows yourself.
   create: true
+  # With false, restamp only names the pods that it would evict, for you to delete.
+  evict: true
 serviceAccount:
   # With false, it must exist.
   create: true

@@ -54,9 +54,13 @@ impl endpoints::Observed for Replica {
     fn metrics(&self) -> String {
         let groups =
             self.cluster.workloads.groups().filter(|group| self.cluster.namespaces.in_scope(&group.id().namespace));
-        let states = groups
-            .filter(|group| group.policy(&self.defaults).is_some())
-            .map(|group| State::of(&group, Timestamp::now()));
+        let states = groups.filter(|group| group.policy(&self.defaults).is_some()).map(|group| {
+            match (State::of(&group, Timestamp::now()), self.metrics.unwritten(group.id())) {
+                ((State::Current | State::MayBeStale, _), Some(unwritten))
+                | (_, Some(unwritten @ (State::Failing, _))) => unwritten,
+                (recorded, _) => recorded,
+            }
+        });
         self.metrics.encode(states, self.trust.as_ref().and_then(|trust| trust.serving.expires()))
     }
 

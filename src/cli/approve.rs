@@ -1,39 +1,64 @@
-//! `restamp approve`: lets exactly the pending change through.
+//! `restamp approve`: lets exactly the pending changes through.
 
-use std::time::Duration;
+use std::{
+    collections::HashMap,
+    io::{IsTerminal as _, stdin},
+    time::Duration,
+};
 
 use anyhow::{Context as _, bail};
 use jiff::SignedDuration;
 use serde_json::json;
+use tokio::time::{Instant, sleep};
 
 use super::{
-    arguments::{Named, Namespace},
-    finder::{Finder, Forbidden},
-    output::print,
+    arguments::Namespace,
+    finder::Finder,
+    output::{Progress, print},
+    selection::Selection,
+    summary::risk_of_approval,
+    survey::{Followed, Subject, Survey, Surveyor},
 };
 use crate::{
+    app::flags::SystemNamespace,
     cluster::client::Path,
     model::{
         annotation::APPROVED,
         group::Group,
         policy::value,
-        record::{HeldRestart, HoldKind},
-        report::State,
-        source::Checksum,
-        workload::Progress,
+        record::HoldKind,
+        report::{Finding, State},
+        source::ConfigHash,
+        text::list,
+        time::is_within,
+        workload::WorkloadId,
     },
 };
 
 const POLL: Duration = Duration::from_millis(500);
+/// How long to wait for a change that was made a moment ago to be held.
+const SETTLING: SignedDuration = SignedDuration::from_secs(20);
 
 #[derive(Debug, clap::Args)]
+#[command(group = clap::ArgGroup::new("which").required(true).multiple(true).args(["names", "selector", "all"]))]
+#[expect(clippy::struct_excessive_bools, reason = "they are flags")]
 pub struct Arguments {
-    /// The workload, such as deploy/web
-    #[arg(value_name = "KIND/NAME")]
-    workload: Named,
+    #[command(flatten)]
+    selection: Selection,
+    /// Every held change in the namespace
+    #[arg(long, conflicts_with = "names")]
+    all: bool,
     #[command(flatten)]
     namespace: Namespace,
-    /// Show the restart's progress until the old pods are gone
+    #[command(flatten)]
+    system: SystemNamespace,
+    /// Only show what would be let through
+    #[arg(long, conflicts_with = "wait")]
+    dry_run: bool,
+    /// Approve even what would start an aborted release again, without asking
+    #[arg(short, long)]
+    yes: bool,
+    /// Show the restarts' progress until the old pods are gone
     #[arg(long)]
     wait: bool,
     /// How long to wait
@@ -42,66 +67,147 @@ pub struct Arguments {
 }
 
 pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
-    let find = async || {
-        finder.find(&arguments.workload, arguments.namespace.resolve(&finder.api), &mut Forbidden::default()).await
-    };
-    let (named, group) = find().await?;
-    let id = named.id();
-    let approved =
-        pending(&group).with_context(|| format!("{id} has no change to approve; see `restamp explain {id}`"))?;
-    if approved.hold == HoldKind::Blocked {
-        bail!("an approval cannot help {id}: {}", approved.reason);
-    }
-    finder.api.merge(Path::of(id), &json!({"metadata": {"annotations": {APPROVED: approved.hash}}})).await?;
-    print(format!("{id}: approved {} ({})", approved.hash, approved.change))?;
-    if !arguments.wait {
-        return Ok(());
-    }
+    let (selection, namespace) = (&arguments.selection, arguments.namespace.resolve(&finder.api));
+    let mut surveyor = Surveyor::new(finder, Some(namespace), &arguments.system.name, selection);
+    let survey = once_settled(&mut surveyor).await?;
+    survey.check_followed(selection)?;
 
-    let mut shown = String::new();
-    let show_progress = async {
-        loop {
-            let (_, now) = find().await?;
-            let has_begun = last_restart(&now) != last_restart(&group);
-            let (progress, is_over) = match (pending(&now), has_begun, now.progress()) {
-                (Some(later), false, _) if later.hash != approved.hash => {
-                    bail!("{id} changed again and was not restarted: {}", later.change)
-                }
-                (Some(_), false, _) => ("waiting for restamp".to_owned(), false),
-                (None, false, _) => bail!("{id} was not restarted: the change is no longer pending"),
-                (_, true, Progress::Failed) => bail!("the rollout of {id} has failed; see `restamp explain {id}`"),
-                (_, true, Progress::Rolling) => (format!("rolling: {}", pods(&now)), false),
-                (_, true, Progress::AwaitingPromotion) => {
-                    (format!("restarted, and {}", State::AwaitingPromotion), true)
-                }
-                (_, true, Progress::AwaitingDeletion) => (format!("restarted, and {}", State::AwaitingDeletion), true),
-                (_, true, Progress::Complete) => ("restarted".to_owned(), true),
-            };
-            if progress != shown {
-                print(format!("{id}: {progress}"))?;
-                shown = progress;
+    let (mut approved, mut refusals) = (HashMap::new(), Vec::new());
+    for (subject, followed) in survey.followed() {
+        let is_named = subject.is_selected && !selection.names.is_empty();
+        match approve(finder, subject, followed, is_named, arguments).await {
+            Ok(hash) => approved.extend(hash.map(|hash| (subject.group.id().clone(), hash))),
+            Err(refusal) => refusals.push(format!("{refusal:#}")),
+        }
+    }
+    if !refusals.is_empty() {
+        bail!("{}", refusals.join("; "));
+    }
+    if approved.is_empty() {
+        eprintln!("no change is waiting for that approval in {namespace}");
+    } else if arguments.wait {
+        let result = tokio::time::timeout(arguments.timeout.unsigned_abs(), follow(&mut surveyor, &mut approved)).await;
+        let late = list(approved.keys());
+        result
+            .ok()
+            .with_context(|| format!("gave up on {late} after {:#}; the approval stands", arguments.timeout))??;
+    }
+    Ok(())
+}
+
+/// A change that is still settling has no hash to approve yet.
+async fn once_settled(surveyor: &mut Surveyor<'_>) -> anyhow::Result<Survey> {
+    let (deadline, mut progress) = (Instant::now() + SETTLING.unsigned_abs(), Progress::default());
+    loop {
+        let survey = surveyor.take().await?;
+        let is_settling = |(subject, Followed { standing, reading, .. }): &(&Subject, &Followed)| {
+            let may_be = standing.findings.iter().any(|(finding, _)| *finding == Finding::Rewritten)
+                && subject.group.holder.marks.held().is_none()
+                && is_within(reading.written(), SETTLING, survey.now);
+            standing.state == State::Settling || may_be
+        };
+        let settling = list(survey.followed().filter(is_settling).map(|(subject, _)| subject.name()));
+        if settling.is_empty() || Instant::now() >= deadline {
+            return Ok(survey);
+        }
+        progress.show(&format!("waiting for the change to {settling} to settle"));
+        sleep(POLL).await;
+    }
+}
+
+/// Returns the hash that is approved now. What cannot be approved is an error only if it `is_named`.
+async fn approve(
+    finder: &Finder,
+    subject: &Subject,
+    Followed { policy, standing, .. }: &Followed,
+    is_named: bool,
+    arguments: &Arguments,
+) -> anyhow::Result<Option<ConfigHash>> {
+    let (group, name) = (&subject.group, subject.name());
+    let skip = |why: String| {
+        if is_named {
+            bail!(why);
+        }
+        eprintln!("skipped: {why}");
+        Ok(None)
+    };
+    let Some(held) = group.holder.marks.held().filter(|_| standing.state != State::Settling) else {
+        return match group.record().and_then(|record| record.last?.hash).filter(|it| policy.approved.contains(it)) {
+            _ if matches!(standing.state, State::Settling | State::Stale) => {
+                skip(format!("{name} has nothing to approve yet: {}", standing.reason))
+            }
+            Some(hash) => Ok(print(format!("{name}: {hash} is approved already")).map(|()| Some(hash))?),
+            None if is_named => bail!("{name} has no change to approve; see `restamp explain {name}`"),
+            None => Ok(None),
+        };
+    };
+    if held.hold == HoldKind::Blocked {
+        return skip(format!("an approval cannot help {name}: {}", held.reason));
+    }
+    if let Some(risk) = risk_of_approval(group) {
+        if !is_named && !arguments.yes {
+            return skip(format!("approving {name} {risk}; name it, or pass --yes"));
+        }
+        eprintln!("warning: approving {name} {risk}");
+        if !arguments.yes && !arguments.dry_run && !is_confirmed()? {
+            bail!("{name} was not approved");
+        }
+    }
+    if !arguments.dry_run {
+        let approval = json!({"metadata": {"annotations": {APPROVED: held.hash}}});
+        finder.api.merge(Path::of(subject.addressee(&arguments.selection).id()), &approval).await?;
+    }
+    let verb = if arguments.dry_run { "would approve" } else { "approved" };
+    print(format!("{name}: {verb} {} ({}), held as {}", held.hash, held.change, held.hold))?;
+    Ok(Some(held.hash))
+}
+
+/// A script has nobody to ask, and has named the workload.
+fn is_confirmed() -> std::io::Result<bool> {
+    if !stdin().is_terminal() {
+        return Ok(true);
+    }
+    eprint!("Approve it all the same? [y/N] ");
+    Ok(stdin().lines().next().transpose()?.is_some_and(|answer| value::boolean(&answer) == Ok(true)))
+}
+
+/// Takes each out of `approved` once its restart has gone as far as it goes by itself.
+async fn follow(surveyor: &mut Surveyor<'_>, approved: &mut HashMap<WorkloadId, ConfigHash>) -> anyhow::Result<()> {
+    let mut shown = HashMap::new();
+    loop {
+        let survey = surveyor.take().await?;
+        for (subject, _) in survey.followed() {
+            let (id, name) = (subject.group.id(), subject.name());
+            let Some(hash) = approved.get(id) else { continue };
+            let (progress, is_over) = progress(&name, &subject.group, *hash, &survey)?;
+            if shown.insert(id.clone(), progress.clone()).as_ref() != Some(&progress) {
+                print(format!("{name}: {progress}"))?;
             }
             if is_over {
-                return Ok(());
+                approved.remove(id);
             }
-            tokio::time::sleep(POLL).await;
         }
-    };
-    let result = tokio::time::timeout(arguments.timeout.unsigned_abs(), show_progress).await;
-    result.ok().with_context(|| format!("gave up on {id} after {:#}; the approval stands", arguments.timeout))?
+        if approved.is_empty() {
+            return Ok(());
+        }
+        sleep(POLL).await;
+    }
 }
 
-fn pending(group: &Group) -> Option<HeldRestart> {
-    group.holder.marks.held()
-}
-
-fn last_restart(group: &Group) -> Option<Checksum> {
-    Some(group.record()?.last?.id())
-}
-
-fn pods(group: &Group) -> String {
-    let (updated, wanted) = group
-        .members()
-        .fold((0, 0), |(updated, wanted), m| (updated + m.status().updated, wanted + m.status().replicas));
-    format!("{updated} of {wanted} pods are of the newest revision")
+/// In words, and whether it is over.
+fn progress(name: &str, group: &Group, approved: ConfigHash, survey: &Survey) -> anyhow::Result<(String, bool)> {
+    let last = group.record().and_then(|record| record.last);
+    let has_begun = last.is_some_and(|last| last.hash.is_none_or(|hash| hash == approved)) || group.is_evicting();
+    let (updated, wanted) = (group.count(|status| status.updated), group.count(|status| status.replicas));
+    let state = State::of_unheld(group, survey.now);
+    Ok(match (group.holder.marks.held(), state) {
+        (Some(held), _) if held.hash == approved => (format!("waiting for restamp ({})", held.hold), false),
+        (Some(later), _) if !has_begun => bail!("{name} changed again and was not restarted: {}", later.change),
+        (None, _) if !has_begun => bail!("{name} was not restarted: the change is no longer pending"),
+        (_, State::Failed | State::Stuck) => bail!("the rollout of {name} has failed; see `restamp explain {name}`"),
+        (_, State::Rolling) if group.is_evicting() => ("rolling: restamp is evicting the old pods".to_owned(), false),
+        (_, State::Rolling) => (format!("rolling: {updated} of {wanted} pods are of the newest revision"), false),
+        (_, State::AwaitingPromotion | State::AwaitingDeletion) => (format!("restarted, and {state}"), true),
+        _ => ("restarted".to_owned(), true),
+    })
 }

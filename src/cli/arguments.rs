@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::{app::flags::object_name, cluster::client::Api};
+use crate::{app::flags::object_name, cluster::client::Api, model::source::SourceRef};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Namespace {
@@ -42,6 +42,12 @@ impl Namespaces {
 pub struct Named {
     pub kind: String,
     pub name: String,
+}
+
+impl Named {
+    pub fn source(&self) -> Option<SourceRef> {
+        SourceRef::new(self.kind.parse().ok()?, &self.name)
+    }
 }
 
 impl FromStr for Named {

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     app::flags::SystemNamespace,
     cluster::{client::Path, own::lease},
-    model::group::Member,
+    model::{group::Member, record::Phase, report::change},
 };
 
 /// A restamp that runs with no Lease and no webhook shows itself by adopting a workload again.
@@ -44,6 +44,12 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         finder.each(kind, arguments.namespaces.resolve(&finder.api), &mut forbidden, keep).await?;
     }
 
+    for workload in &marked {
+        let (id, verb) = (workload.id(), if arguments.dry_run { "would discard" } else { "discarding" });
+        if let Some(change) = undelivered(workload) {
+            eprintln!("warning: {verb} a restart of {id} in {} ({change}); restart it by hand", id.namespace);
+        }
+    }
     for (index, workload) in marked.iter().enumerate() {
         let id = workload.id();
         if !arguments.dry_run {
@@ -65,6 +71,17 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         );
     }
     Ok(())
+}
+
+/// What some of its pods have yet to get, and now never will from restamp.
+fn undelivered(workload: &Member) -> Option<String> {
+    if let Some(held) = workload.marks.held() {
+        return held.is_for_a_change().then(|| format!("{}, held as {}", held.change, held.hold));
+    }
+    let record = workload.marks.stored().record()?;
+    let cause = change::sources(record.timeline.iter().flat_map(|timeline| &timeline.cause));
+    let is_due = record.owed || record.phase() == Phase::Pending || record.evicting.is_some();
+    is_due.then(|| format!("{cause} changed, and has not reached every pod"))
 }
 
 fn is_marked(workload: &Member) -> bool {

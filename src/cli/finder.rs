@@ -35,6 +35,11 @@ impl Forbidden {
         }
     }
 
+    /// The same, for what only adds to the picture.
+    pub fn ignore<T>(result: client::Result<T>) -> anyhow::Result<Option<T>> {
+        Self::default().allow("", result)
+    }
+
     pub fn note(&self) -> Option<String> {
         (!self.0.is_empty()).then(|| format!("you may not read {}", Vec::from_iter(self.0.clone()).join(", ")))
     }
@@ -77,7 +82,10 @@ impl Finder {
     ) -> anyhow::Result<(Arc<Member>, Group)> {
         let id =
             WorkloadId::new(Kind::typed(&self.kinds, &named.kind).map_err(anyhow::Error::msg)?, namespace, &named.name);
-        let named = self.workload(&id).await?.with_context(|| format!("there is no {id} in {namespace}"))?;
+        let Some(named) = self.workload(&id).await? else {
+            self.check_namespace(Some(namespace)).await?;
+            bail!("there is no {id} in {namespace}");
+        };
         let holder = match &named.workload.template {
             Template::Inline(_) => named.clone(),
             Template::Unusable(why) => bail!("restamp cannot follow {id}: {why}"),
@@ -91,6 +99,15 @@ impl Finder {
             self.each(&ROLLOUT, Some(namespace), forbidden, |workload, _| rollouts.push(workload)).await?;
         }
         Ok((named, Group::new(holder, rollouts)))
+    }
+
+    /// For when nothing was found: a list in a namespace that does not exist is merely empty.
+    pub async fn check_namespace(&self, namespace: Option<&str>) -> anyhow::Result<()> {
+        let Some(name) = namespace else { return Ok(()) };
+        if let Ok(None) = self.api.get::<Value>(Resource::NAMESPACES.within(None).named(name)).await {
+            bail!("there is no namespace {name}; `kubectl get namespaces` lists them");
+        }
+        Ok(())
     }
 
     /// Hands over each object of a kind. A kind that the cluster lacks has none.
@@ -138,6 +155,9 @@ impl Finder {
             .filter(|_| all.is_empty() && forbidden.0.contains(&Resource::workload(&DEPLOYMENT).to_string()))
         {
             bail!("{note} in {}", namespace.unwrap_or("all namespaces; name one with -n"));
+        }
+        if all.is_empty() {
+            self.check_namespace(namespace).await?;
         }
         Ok(Group::all(all))
     }

@@ -1,7 +1,7 @@
 //! The command line: a file or a folder for each command, with the logic that only it uses.
 //!
 //! A command has its `Arguments` and a `run`. Those that need a cluster get a [`Finder`], which reads
-//! workloads with the caller's own rights.
+//! workloads with the caller's own rights. Those that say whether pods are current take a [`survey`].
 
 mod approve;
 mod arguments;
@@ -10,10 +10,15 @@ mod cleanup;
 mod explain;
 mod finder;
 mod gitops;
+mod history;
 mod manifests;
 mod migrate;
 mod output;
+mod selection;
 mod status;
+mod summary;
+mod survey;
+mod wait;
 
 use std::{io, path::Path, process::ExitCode};
 
@@ -46,9 +51,13 @@ enum Command {
     Run(Box<RunFlags>),
     /// Show where each followed workload stands
     Status(status::Arguments),
-    /// Show what a workload follows, what changed, and what happens next
+    /// Show what a workload follows or who uses a source, what changed, and what happens next
     Explain(explain::Arguments),
-    /// Let a workload's pending change through
+    /// Wait until every pod runs today's config
+    Wait(wait::Arguments),
+    /// Show a workload's restarts, and what became of each
+    History(history::Arguments),
+    /// Let pending changes through
     Approve(approve::Arguments),
     /// Print what Argo CD or Flux must be told, if anything
     Gitops(gitops::Arguments),
@@ -94,13 +103,15 @@ fn execute(Cli { command, connection, kind_flags }: Cli) -> anyhow::Result<ExitC
     runtime.block_on(async {
         // The webhook trusts the writes of `restamp`, and these are a person's.
         let finder = async || {
-            let api = Api::connect(&connection).await?.with_manager("restamp-cli");
+            let api = Api::connect(&connection).await?.with_manager("restamp-cli").with_large_pages();
             anyhow::Ok(Finder { api, kinds: kind_flags.kinds(), dialect: kind_flags.dialect() })
         };
         match command {
             Command::Run(flags) => Box::pin(app::run(*flags, &connection, &kind_flags)).await?,
             Command::Status(arguments) => status::run(&finder().await?, &arguments).await?,
             Command::Explain(arguments) => explain::run(&finder().await?, &arguments).await?,
+            Command::Wait(arguments) => wait::run(&finder().await?, &arguments).await?,
+            Command::History(arguments) => history::run(&finder().await?, &arguments).await?,
             Command::Approve(arguments) => approve::run(&finder().await?, &arguments).await?,
             Command::Gitops(arguments) => gitops::run(&finder().await?, &arguments).await?,
             Command::Check(arguments) => return check::run(&arguments, &kind_flags),

@@ -45,9 +45,43 @@ pub fn paint(line: &str, state: State) -> String {
     match state {
         State::Current => line.to_owned(),
         _ if !is_wanted => line.to_owned(),
-        State::Blocked | State::Failed => format!("\x1b[31m{line}\x1b[0m"),
+        State::Blocked | State::Failed | State::Failing | State::Stuck | State::Stale => {
+            format!("\x1b[31m{line}\x1b[0m")
+        }
         _ => format!("\x1b[33m{line}\x1b[0m"),
     }
+}
+
+/// One line on a terminal's standard error, which each update overwrites and the end wipes.
+#[derive(Default)]
+pub struct Progress {
+    shown: String,
+}
+
+impl Progress {
+    pub fn show(&mut self, line: &str) {
+        // With wrapping off for the moment, a long line still takes one row.
+        if self.shown != line && std::io::stderr().is_terminal() {
+            eprint!("\r\x1b[K\x1b[?7l{line}\x1b[?7h");
+            line.clone_into(&mut self.shown);
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.show("");
+    }
+}
+
+/// A label in the margin of each run of lines that share one.
+pub fn print_labelled(lines: Vec<(&str, String)>) -> std::io::Result<()> {
+    let mut previous = "";
+    lines.into_iter().try_for_each(|(label, text)| {
+        let heading =
+            if std::mem::replace(&mut previous, label) == label { String::new() } else { format!("{label}:") };
+        print(format!("{heading:<14}{text}"))
+    })
 }
 
 /// `42s ago`, `3h ago` or `in 5m`.

@@ -41,12 +41,17 @@ impl Executor for DryRun {
                 Fact::Marked(member.with_marks(marks).into())
             }
             Effect::CreateJob { .. } => Fact::JobCreated,
+            Effect::Evict { .. } => Fact::Evicted,
         };
         future::ready(Ok(fact)).boxed_local()
     }
 
     fn try_out(&self, member: Arc<Member>, marks: Marks) -> LocalBoxFuture<'_, Result<Arc<Member>>> {
         future::ready(Ok(member.with_marks(marks).into())).boxed_local()
+    }
+
+    fn may_evict(&self, _: Arc<str>) -> LocalBoxFuture<'_, Result<bool>> {
+        future::ready(Ok(true)).boxed_local()
     }
 
     /// The marks of a real restamp that runs beside this one are hidden: its key is another.
@@ -65,7 +70,7 @@ impl Executor for DryRun {
 
     fn reword(&self, notice: Notice) -> Notice {
         match notice {
-            Notice::Restarted { change, .. } => Notice::WouldRestart { change },
+            Notice::Restarted { change, .. } | Notice::Strays { change, .. } => Notice::WouldRestart { change },
             notice => notice,
         }
     }

@@ -7,15 +7,16 @@ use futures::{FutureExt as _, future::LocalBoxFuture};
 use crate::{
     cluster::{
         Cluster,
-        client::{Error, Path, Result, jobs},
+        client::{Error, Path, Result, jobs, pods},
     },
     model::{
         delivery::{Effect, rerun},
         group::{Group, Member},
         record::Marks,
         report::Notice,
+        schedule::Hold,
         visit::Fact,
-        workload::WorkloadId,
+        workload::{Pod, WorkloadId},
     },
 };
 
@@ -24,6 +25,8 @@ pub trait Executor {
 
     /// What giving `member` these marks would store.
     fn try_out(&self, member: Arc<Member>, marks: Marks) -> LocalBoxFuture<'_, Result<Arc<Member>>>;
+
+    fn may_evict(&self, namespace: Arc<str>) -> LocalBoxFuture<'_, Result<bool>>;
 
     /// A workload's group, with the marks that earlier effects have left on it.
     fn group(&self, id: &WorkloadId) -> Option<Group>;
@@ -43,6 +46,7 @@ impl Executor for Live {
             match effect {
                 Effect::Mark { member, marks } => self.mark(member, &marks).await.map(Fact::Marked),
                 Effect::CreateJob { job, original, if_refused } => self.create_job(&job, original, &if_refused).await,
+                Effect::Evict { namespace, pod } => self.evict(&namespace, &pod).await,
             }
         }
         .boxed_local()
@@ -56,6 +60,10 @@ impl Executor for Live {
         .boxed_local()
     }
 
+    fn may_evict(&self, namespace: Arc<str>) -> LocalBoxFuture<'_, Result<bool>> {
+        async move { pods::may_evict(&self.0.api, &namespace).await }.boxed_local()
+    }
+
     fn group(&self, id: &WorkloadId) -> Option<Group> {
         self.0.workloads.group(id)
     }
@@ -65,6 +73,18 @@ impl Live {
     async fn mark(&self, member: Arc<Member>, marks: &Marks) -> Result<Arc<Member>> {
         let reply = self.0.api.patch(Path::of(member.id()), member.patch_to(marks)).await?;
         Ok(self.0.member(member.id(), &reply).map_or(member, |reply| self.0.workloads.share(reply)))
+    }
+
+    async fn evict(&self, namespace: &str, pod: &Pod) -> Result<Fact> {
+        match pods::evict(&self.0.api, namespace, pod).await {
+            Err(error) if error.is_disruption_budget() => {
+                Ok(Fact::EvictionRefused("a PodDisruptionBudget allows no disruption just now".to_owned()))
+            }
+            Err(error) if error.is_forbidden() => Ok(Fact::EvictionRefused(Hold::MayNotEvict.to_string())),
+            // The next look finds out what has become of a pod that has changed.
+            Err(error) if !error.is_outdated() => Err(error),
+            _ => Ok(Fact::Evicted),
+        }
     }
 
     async fn create_job(&self, job: &WorkloadId, original: Arc<Member>, if_refused: &Marks) -> Result<Fact> {

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     cluster::{cache::Sources, client},
     model::{
-        report::{Notice, Report},
+        report::{Notice, Report, State},
         schedule::RolloutCap,
         visit::Memory,
         workload::WorkloadId,
@@ -110,6 +110,8 @@ impl Controller {
                 error!(namespace = &*id.namespace, workload = %id, "skipped after an internal error; please report it");
             }
         }
+        let unwritten = if tracked.failures >= FAILURES_WORTH_AN_EVENT { State::Failing } else { State::Settling };
+        self.reconciler.metrics.note_unwritten(&id, tracked.memory.is_settling().then_some(unwritten));
         cap.lock().wake(Timestamp::now()).iter().for_each(|waiter| self.queue.push(waiter));
         (id, tracked)
     }

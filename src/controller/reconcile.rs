@@ -17,7 +17,7 @@ use crate::{
         own::{Events, OwnSecret},
     },
     model::{
-        delivery::Effect,
+        delivery::{Effect, Via},
         group::Group,
         policy::Defaults,
         report::{Notice, Report},
@@ -110,15 +110,17 @@ impl Reconciler {
                 Fact::Sources(freshness, sources.read(&namespace, wanted, freshness).await?)
             }
             Lookup::Obstacles(group) => Fact::Obstacles(self.obstacles(&group).await?),
-            Lookup::Pods(group, census) => Fact::Pods(match pods::count(api, &group, census).await {
+            Lookup::Pods(group) => Fact::Pods(match pods::of(api, &group).await {
                 // The first release's RBAC lacks this right, and a restart must not wait for it.
                 Err(error) if error.is_forbidden() => {
-                    self.warned_of_pods
-                        .call_once(|| warn!("{error}; until then, pods that are new already restart too"));
+                    self.warned_of_pods.call_once(|| {
+                        warn!("{error}; until then, pods that are new already restart too, and none is evicted")
+                    });
                     None
                 }
-                census => census?,
+                pods => pods?.map(Arc::from),
             }),
+            Lookup::MayEvict(namespace) => Fact::MayEvict(self.executor.may_evict(namespace).await?),
             // Only a warning depends on it.
             Lookup::Revisions(group) => Fact::Revisions(
                 revisions::of(api, &group).await.inspect_err(|error| warn!("{error}")).unwrap_or_default(),
@@ -163,7 +165,12 @@ impl Reconciler {
     }
 
     pub(super) fn publish(&self, Report { about, notice }: Report) {
-        if let (Notice::Restarted { cause, via, .. }, Some(holder)) = (&notice, about.first()) {
+        let restart = match &notice {
+            Notice::Restarted { cause, via, .. } => Some((cause, via)),
+            Notice::Strays { cause, .. } => Some((cause, &Via::Eviction)),
+            _ => None,
+        };
+        if let Some(((cause, via), holder)) = restart.zip(about.first()) {
             self.metrics.restart(cause, via);
             self.metrics.reload(&holder.id().namespace, true);
         }

@@ -7,6 +7,7 @@ pub const ENABLED: &str = "restamp.dev/enabled";
 pub const SOURCES: &str = "restamp.dev/sources";
 pub const IGNORE: &str = "restamp.dev/ignore";
 pub const TRIGGER: &str = "restamp.dev/trigger";
+pub const IN_PLACE: &str = "restamp.dev/in-place";
 pub const SETTLE: &str = "restamp.dev/settle";
 
 pub const STAMP: &str = "restamp.dev/config-hash";
@@ -29,8 +30,8 @@ pub const FREEZE: &str = "restamp.dev/freeze";
 pub const RERUN_OF: &str = "restamp.dev/rerun-of";
 
 /// What owners set on a workload.
-pub const SETTINGS: [&str; 11] =
-    [AUTO, ENABLED, SOURCES, IGNORE, TRIGGER, SETTLE, MIN_INTERVAL, WINDOW, DURING_ROLLOUT, APPROVED, RERUN];
+pub const SETTINGS: [&str; 12] =
+    [AUTO, ENABLED, SOURCES, IGNORE, TRIGGER, IN_PLACE, SETTLE, MIN_INTERVAL, WINDOW, DURING_ROLLOUT, APPROVED, RERUN];
 
 /// What restamp writes.
 pub const MARKS: [&str; 7] = [STAMP, RECORD, REQUESTED, PENDING, WORKLOAD_REF, ROLLOUTS, REPLACING];

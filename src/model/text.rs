@@ -25,3 +25,9 @@ pub fn quote(text: &str) -> String {
     let head: String = text.chars().take(QUOTED_CHARS).collect();
     format!("{head:?}{}", if head.len() < text.len() { "..." } else { "" })
 }
+
+/// `pod a`, or `pods a, b`.
+pub fn pods(names: impl IntoIterator<Item = impl Display>) -> String {
+    let names: Vec<_> = names.into_iter().collect();
+    format!("{} {}", if names.len() == 1 { "pod" } else { "pods" }, list(names))
+}

@@ -3,7 +3,9 @@
 use jiff::{SignedDuration, Timestamp};
 
 /// Clocks that are kept in step differ by less than this.
-const SKEW: SignedDuration = SignedDuration::from_secs(3);
+pub const SKEW: SignedDuration = SignedDuration::from_secs(3);
+/// The API server keeps no finer times.
+pub const SECOND: SignedDuration = SignedDuration::from_secs(1);
 
 /// Whether a time that should be past is not, so that one of the two clocks was wrong.
 pub fn is_future(time: Timestamp, now: Timestamp) -> bool {
@@ -24,5 +26,5 @@ pub fn whole_second(time: Timestamp) -> Timestamp {
 }
 
 pub fn next_whole_second(time: Timestamp) -> Timestamp {
-    after(whole_second(time), SignedDuration::from_secs(1))
+    after(whole_second(time), SECOND)
 }

@@ -1,8 +1,12 @@
 //! Metrics. Their names and labels are part of restamp's interface.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use prometheus_client::{
     encoding::text,
     metrics::{
@@ -14,7 +18,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::model::{delivery::Via, report::State, source::SourceRef};
+use crate::model::{delivery::Via, report::State, source::SourceRef, workload::WorkloadId};
 
 type Labels<const N: usize, V = &'static str> = [(&'static str, V); N];
 
@@ -34,6 +38,8 @@ pub enum Outcome {
 
 pub struct Metrics {
     registry: Registry,
+    /// The states that only the controller knows of, and since when.
+    unwritten: Mutex<HashMap<WorkloadId, (State, Timestamp)>>,
     restarts: Family<Labels<2>, Counter>,
     workloads: Family<Labels<1>, Gauge>,
     oldest: Family<Labels<1>, Gauge>,
@@ -101,6 +107,7 @@ impl Metrics {
                 )
             }),
             registry,
+            unwritten: Mutex::default(),
         };
         metrics.start_from_zero();
         metrics
@@ -117,7 +124,7 @@ impl Metrics {
             values.iter().for_each(|value| drop(family.get_or_create(&[(label, value)])));
         }
         for cause in ["configmap", "secret", "secretproviderclass", "several", "unknown"] {
-            for via in ["rollout", "restart-at", "fallback", "rerun", "write"] {
+            for via in ["rollout", "restart-at", "eviction", "fallback", "rerun", "write"] {
                 drop(self.restarts.get_or_create(&[("cause", cause), ("via", via)]));
             }
         }
@@ -144,6 +151,7 @@ impl Metrics {
         let via = match via {
             Via::Rollout => "rollout",
             Via::RestartAt => "restart-at",
+            Via::Eviction => "eviction",
             Via::Fallback => "fallback",
             Via::Rerun { .. } => "rerun",
             Via::Write => "write",
@@ -190,6 +198,20 @@ impl Metrics {
 
     pub fn set_leader(&self, is_leader: bool) {
         self.leader.set(is_leader.into());
+        self.unwritten.lock().clear();
+    }
+
+    /// For a workload with a restart due that its marks do not show, or with `None`, that has none any more.
+    pub fn note_unwritten(&self, id: &WorkloadId, state: Option<State>) {
+        let mut unwritten = self.unwritten.lock();
+        match state {
+            Some(state) => unwritten.entry(id.clone()).or_insert((state, Timestamp::now())).0 = state,
+            None => drop(unwritten.remove(id)),
+        }
+    }
+
+    pub fn unwritten(&self, id: &WorkloadId) -> Option<(State, Option<Timestamp>)> {
+        self.unwritten.lock().get(id).map(|(state, since)| (*state, Some(*since)))
     }
 
     /// `states` is read on the leader alone, so that a sum over the replicas is right.

@@ -1,4 +1,4 @@
-//! Restarts and holds, sent to a chat or to any endpoint. The URL is a credential, and is never logged.
+//! Restarts, their outcomes and holds, sent to a chat or to any endpoint. The URL is a credential, and is never logged.
 
 use std::{sync::Arc, time::Duration};
 
@@ -77,7 +77,8 @@ impl Notifier {
 
     /// Never waits.
     pub fn send(&self, about: &WorkloadId, notice: &Notice) {
-        let is_wanted = notice.is_restart() || (notice.is_hold() && self.format != Format::Reloader);
+        let is_wanted =
+            notice.is_restart() || ((notice.is_hold() || notice.is_outcome()) && self.format != Format::Reloader);
         if is_wanted && self.queue.try_send(self.body(about, notice)).is_err() {
             self.metrics.notification("dropped");
             warn!("dropped a notification: {QUEUED} are waiting");

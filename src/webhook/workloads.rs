@@ -121,7 +121,9 @@ impl Webhook {
         let mut wanted = sources.index().wanted(&group, &policy);
         // The cache is no help while a watch is known to be behind.
         let cached = sources.index().cached(&namespace, &wanted).filter(|_| self.cluster.source_watches().is_current());
-        let mut fetched = cached.map(|cached| admission.reusable(&group, &policy, cached, &key)).unwrap_or_default();
+        let mut fetched = cached
+            .map(|cached| admission.reusable(&group, &policy, cached, &key, Timestamp::now()))
+            .unwrap_or_default();
         wanted.sources.retain(|source| !fetched.iter().any(|(reused, _)| reused == source));
         fetched.extend(sources.read(&namespace, wanted.sources, Freshness::Live).await?);
         Ok(Some((group, policy, fetched, key)))

@@ -38,10 +38,10 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "The webhook's certificate expires within a week and has not been renewed."}
       - alert: RestampWorkloadIsStuckOnOldConfig
-        expr: max by (state) (restamp_old_config_age_seconds{namespace="restamp-system", state=~"blocked|failed|rolling"}) > 3600
+        expr: max by (state) (restamp_old_config_age_seconds{namespace="restamp-system", state=~"blocked|failed|failing|rolling|stuck"}) > 3600
         labels: {severity: warning}
         annotations: {summary: "A workload has been {{ $labels.state }} for an hour. Run `restamp status -A`."}
       - alert: RestampWorkloadIsLongOnOldConfig
-        expr: max by (state) (restamp_old_config_age_seconds{namespace="restamp-system", state=~"held|awaiting-.*"}) > 7 * 86400
+        expr: max by (state) (restamp_old_config_age_seconds{namespace="restamp-system", state=~"held|awaiting-.*|may-be-stale"}) > 7 * 86400
         labels: {severity: info}
         annotations: {summary: "A workload has been {{ $labels.state }} for a week. Run `restamp status -A`."}

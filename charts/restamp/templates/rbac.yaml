@@ -45,12 +45,18 @@
     verbs: [create]
 {{- end }}
 
-{{- /* It comes last, since overlays patch the other rules by position. */}}
+{{- /* These come last, since overlays patch the other rules by position. */}}
 {{- define "restamp.podRule" }}
-  # Whether a workload's pods have all started since a change.
+  # To tell which config each pod has started on.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
+  {{- if and .Values.rbac.evict (not .Values.dryRun) }}
+  # For restamp.dev/in-place, and for pods that a revert has left on the reverted config.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  {{- end }}
 {{- end }}
 
 {{- define "restamp.freezeRule" }}
@@ -145,7 +151,7 @@ metadata:
 rules:
   {{- include "restamp.workloadRules" $ }}
   {{- include "restamp.freezeRule" . }}
-  {{- include "restamp.podRule" . }}
+  {{- include "restamp.podRule" $ }}
 {{- include "restamp.binding" (list $ "Role" $name .) }}
 {{- end }}
 ---

@@ -4,7 +4,12 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use serde_json::{Value, json};
 
-use crate::model::{group::Group, json::Lenient, policy::Trigger, workload::WorkloadId};
+use crate::model::{
+    group::Group,
+    json::Lenient,
+    policy::{Method, Policy, Trigger},
+    workload::WorkloadId,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
@@ -105,16 +110,18 @@ pub struct Declaration {
 /// Empty if none is needed, as under `rollout` and `manual`.
 pub fn declarations<'a>(
     tool: Tool,
-    followed: impl Iterator<Item = (&'a Group, Trigger)>,
+    followed: impl Iterator<Item = (&'a Group, Policy)>,
     managed: &BTreeMap<WorkloadId, Managed>,
 ) -> BTreeMap<Owner, Declaration> {
     let mut declarations = BTreeMap::new();
-    for (group, trigger) in followed {
+    for (group, policy) in followed {
+        let trigger = policy.trigger();
+        let is_in_place = policy.has_in_place() && policy.in_place_method == Method::RestartAt;
         for (id, object) in group.members().filter_map(|member| managed.get_key_value(member.id())) {
             let owner = object.owner(tool);
             // A Kustomization always compares by a dry run.
             let syncs = trigger == Trigger::Sync && id == group.id() && !matches!(owner, Owner::Kustomization(_));
-            let restarts = trigger == Trigger::RestartAt && object.declares_restart_at;
+            let restarts = (trigger == Trigger::RestartAt || is_in_place) && object.declares_restart_at;
             if !syncs && !restarts {
                 continue;
             }
@@ -124,7 +131,8 @@ pub fn declarations<'a>(
             declaration.sees_webhook |= syncs;
             declaration.ignored.extend(restarts.then(|| id.clone()));
             declaration.reasons.push(format!(
-                "{id} has the trigger {trigger}{}",
+                "{id} has the trigger {trigger}{}{}",
+                if is_in_place { " with in-place" } else { "" },
                 if restarts { ", and its manifest sets spec.restartAt" } else { "" }
             ));
         }

@@ -40,7 +40,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     }
     forbidden.report();
 
-    let followed = groups.iter().filter_map(|group| Some((group, finder::policy(group)?.trigger())));
+    let followed = groups.iter().filter_map(|group| Some((group, finder::policy(group)?)));
     let declarations = declaration::declarations(arguments.tool, followed, &managed);
     if declarations.is_empty() {
         return Ok(print(format!("# {} needs no declaration for {subject}.", arguments.tool))?);

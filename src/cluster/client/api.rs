@@ -32,6 +32,16 @@ const ADMISSION_DEADLINE: Duration = Duration::from_secs(40);
 /// Pages of lists that are in memory at once.
 const CONCURRENT_PAGES: usize = 4;
 
+/// The most that one page of a list may hold.
+#[derive(Clone, Copy)]
+pub(super) struct PageSize {
+    pub objects: u32,
+    pub bytes: u32,
+}
+
+const SMALL_PAGES: PageSize = PageSize { objects: 100, bytes: 4 << 20 };
+const LARGE_PAGES: PageSize = PageSize { objects: 50_000, bytes: 64 << 20 };
+
 pub(super) type Built = std::result::Result<http::Request<Vec<u8>>, BuildError>;
 
 #[derive(Clone)]
@@ -39,6 +49,7 @@ pub struct Api {
     pub(super) client: Client,
     deadline: Duration,
     pub(super) pages: Arc<Semaphore>,
+    pub(super) page: PageSize,
     manager: &'static str,
 }
 
@@ -54,7 +65,13 @@ impl Api {
 
         let server = format!("the API server at {}", config.cluster_url);
         let client = Client::try_from(config).with_context(|| format!("cannot set up a client for {server}"))?;
-        let api = Self { client, deadline: DEADLINE, pages: Semaphore::new(CONCURRENT_PAGES).into(), manager: MANAGER };
+        let api = Self {
+            client,
+            deadline: DEADLINE,
+            pages: Semaphore::new(CONCURRENT_PAGES).into(),
+            page: SMALL_PAGES,
+            manager: MANAGER,
+        };
         api.in_time("reach", &server, api.client.apiserver_version()).await?;
         Ok(api)
     }
@@ -62,6 +79,12 @@ impl Api {
     #[must_use]
     pub fn with_manager(self, manager: &'static str) -> Self {
         Self { manager, ..self }
+    }
+
+    /// For the command line, which has memory to spare and may be far from the API server.
+    #[must_use]
+    pub fn with_large_pages(self) -> Self {
+        Self { page: LARGE_PAGES, deadline: 4 * DEADLINE, ..self }
     }
 
     #[must_use]
@@ -102,6 +125,11 @@ impl Api {
     pub async fn create<T: Serialize + DeserializeOwned>(&self, collection: Path<'_>, object: &T) -> Result<T> {
         let request = encode(object).and_then(|body| collection.request().create(&self.post_params(), body));
         self.send("create", collection, request).await
+    }
+
+    pub(super) async fn post(&self, verb: &'static str, path: Path<'_>, subresource: &str, body: &Value) -> Result<()> {
+        let build = |body| path.request().create_subresource(subresource, path.name(), &self.post_params(), body);
+        self.send::<Value>(verb, path, encode(body).and_then(build)).await.map(drop)
     }
 
     /// Conditional on the object's resource version.

@@ -21,8 +21,6 @@ use super::{
     raw::Raw,
 };
 
-const PAGE_OBJECTS: u32 = 100;
-const PAGE_BYTES: u32 = 4 << 20;
 /// How long the API server is to keep a watch open.
 const WATCH_SECONDS: u32 = 290;
 /// A watch that is still open after this has lost its connection.
@@ -42,6 +40,10 @@ impl Query<'_> {
         let (label_selector, field_selector) = (self.labels.map(str::to_owned), self.fields.map(str::to_owned));
         ListParams { label_selector, field_selector, ..ListParams::default().limit(limit) }
     }
+}
+
+pub(super) fn label_selector<'a>(labels: impl Iterator<Item = (&'a str, &'a str)>) -> String {
+    labels.map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
 }
 
 #[derive(Deserialize)]
@@ -74,7 +76,7 @@ impl Api {
 
     /// Returns the resource version to watch from.
     pub async fn list_raw(&self, path: Path<'_>, query: Query<'_>, mut each: impl FnMut(Raw)) -> Result<String> {
-        let (mut limit, mut continue_token) = (PAGE_OBJECTS, None);
+        let (mut limit, mut continue_token) = (self.page.objects, None);
         loop {
             let params = ListParams { continue_token: continue_token.clone(), ..query.for_list(limit) };
             let Some((metadata, bytes)) = self.page(path, query, &params, &mut each).await? else {
@@ -85,8 +87,8 @@ impl Api {
             if continue_token.is_none() {
                 return Ok(metadata.resource_version.unwrap_or_default());
             }
-            if bytes < PAGE_BYTES as usize / 3 {
-                limit = (limit * 2).min(PAGE_OBJECTS);
+            if bytes < self.page.bytes as usize / 3 {
+                limit = (limit * 2).min(self.page.objects);
             }
         }
     }
@@ -110,7 +112,7 @@ impl Api {
         let request = if query.metadata_only { request.list_metadata(params) } else { request.list(params) };
         let request = tidy("list", path, request)?;
         // Some aggregated APIs ignore the limit, and then the whole list has to do as a page.
-        let most = if params.limit == Some(1) { u64::MAX } else { PAGE_BYTES.into() };
+        let most = if params.limit == Some(1) { u64::MAX } else { self.page.bytes.into() };
         let read = async {
             let answer = self.client.request_stream(request).await?;
             let (permit, mut body) = (self.pages.acquire().await, Vec::new());

@@ -64,6 +64,11 @@ impl Error {
         self.code == Some(403) && self.cause.contains(" cannot ")
     }
 
+    /// An eviction was refused for the sake of availability.
+    pub fn is_disruption_budget(&self) -> bool {
+        self.code == Some(429) && self.cause.contains("disruption budget")
+    }
+
     /// The object has changed or is gone. The API server answers a patch's failed `test` with a generic 422.
     pub fn is_outdated(&self) -> bool {
         matches!(self.code, Some(404 | 409))

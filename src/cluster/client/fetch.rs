@@ -1,4 +1,4 @@
-//! Reading one source live. What leaves this file has fingerprints in place of values.
+//! Reading sources live. What leaves this file has fingerprints in place of values.
 
 use std::{
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
@@ -47,8 +47,7 @@ pub async fn fetch(
     let namespace = source.namespace().unwrap_or(home);
     let object: Option<Value> = api.get(Resource::source(source.kind).object(namespace, source.name())).await?;
     let data = match source.kind {
-        SourceKind::ConfigMap => object.as_ref().map(|object| data(object, Some("data"), "binaryData")),
-        SourceKind::Secret => object.as_ref().map(|object| data(object, None, "data")),
+        SourceKind::ConfigMap | SourceKind::Secret => object.as_ref().map(|object| data(source.kind, object)),
         SourceKind::ProviderClass => mounted_versions(api, namespace, source.name(), is_remount).await?,
     };
     let metadata = object.as_ref().unwrap_or(&Value::Null);
@@ -68,7 +67,27 @@ pub async fn synced_secrets(api: &Api, namespace: &str, class: &SourceRef) -> Re
         .collect())
 }
 
-fn data(object: &Value, plain: Option<&str>, encoded: &str) -> Source {
+/// Hands over every ConfigMap or every Secret, with its namespace.
+pub async fn list(
+    api: &Api,
+    scope: &Scope,
+    kind: SourceKind,
+    namespace: Option<&str>,
+    mut each: impl FnMut(&str, SourceRef, Source),
+) -> Result<()> {
+    // Helm's releases are most of the bytes in many clusters.
+    let fields = (kind == SourceKind::Secret).then_some("type!=helm.sh/release.v1");
+    let read = |object: &Value| {
+        if let Some(name) = object.text("metadata.name").and_then(|name| SourceRef::new(kind, name)) {
+            let source = data(kind, object).described(scope.visibility(object), object);
+            each(object.text("metadata.namespace").unwrap_or_default(), name, source);
+        }
+    };
+    api.list(Resource::source(kind).within(namespace), Query { fields, ..Query::default() }, read).await
+}
+
+fn data(kind: SourceKind, object: &Value) -> Source {
+    let (plain, encoded) = if kind == SourceKind::Secret { (None, "data") } else { (Some("data"), "binaryData") };
     let decode = |value: &str| BASE64_STANDARD.decode(value).unwrap_or_else(|_| value.into());
     let decoded: Vec<_> = object.pairs(encoded).map(|(key, value)| (key, decode(value))).collect();
     let plain = plain.into_iter().flat_map(|field| object.pairs(field)).map(|(key, value)| (key, value.as_bytes()));

@@ -5,6 +5,7 @@ use std::fmt;
 use k8s_openapi::{
     api::{
         admissionregistration::v1::MutatingWebhookConfiguration,
+        authorization::v1::SelfSubjectAccessReview,
         coordination::v1::Lease,
         core::v1::{ConfigMap, Event, Namespace, Pod, Secret},
     },
@@ -36,6 +37,7 @@ impl Resource {
     pub const PODS: Self = Self::of::<Pod>();
     pub const EVENTS: Self = Self::of::<Event>();
     pub const LEASES: Self = Self::of::<Lease>();
+    pub const ACCESS_REVIEWS: Self = Self::of::<SelfSubjectAccessReview>();
     pub const DEFINITIONS: Self = Self::of::<CustomResourceDefinition>();
     pub const REGISTRATIONS: Self = Self::of::<MutatingWebhookConfiguration>();
 

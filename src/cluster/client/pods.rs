@@ -1,38 +1,80 @@
-//! Counting a group's pods. No watch covers those.
+//! Listing and evicting pods. No watch covers those.
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
+use serde_json::{Value, json};
 
 use super::{
     api::Api,
-    collection::Query,
+    collection::{Query, label_selector},
     error::Result,
     path::{Path, Resource},
 };
-use crate::model::{decide::Census, group::Group, json::Lenient};
+use crate::model::{
+    group::Group,
+    json::Lenient,
+    workload::{Owner, Pod, ReplicaSets, kind::REPLICA_SET},
+};
 
 const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
+/// Of one group. It bounds what a visit holds, and the size of an eviction in the record.
+const MAX_PODS: usize = 10_000;
 
-/// `None` if the group has no selector that names labels. Expressions are left out: a pod too many can only
-/// keep a restart due.
-pub async fn count(api: &Api, group: &Group, mut census: Box<Census>) -> Result<Option<Box<Census>>> {
+/// Hands over each pod that has not finished, with its whole object.
+pub async fn each(
+    api: &Api,
+    namespace: Option<&str>,
+    labels: Option<&str>,
+    mut each: impl FnMut(Pod, &Value),
+) -> Result<()> {
+    let (mut replica_sets, query) = (ReplicaSets::default(), Query { labels, ..Query::METADATA });
+    api.list(Resource::workload(&REPLICA_SET).within(namespace), query, |it| replica_sets.add(it)).await?;
+    let query = Query { labels, fields: Some(UNFINISHED), metadata_only: false };
+    api.list(Resource::PODS.within(namespace), query, |pod| each(Pod::of(pod, &replica_sets), pod)).await
+}
+
+/// The pods that the group owns. `None` if there are too many, or if its kind owns them in a way that restamp
+/// cannot follow.
+pub async fn of(api: &Api, group: &Group) -> Result<Option<Vec<Pod>>> {
     let mut selectors = BTreeSet::new();
     for member in group.members() {
         let object: Value = api.get(Path::of(member.id())).await?.unwrap_or_default();
-        // A DeploymentConfig's selector is a plain map.
-        let labels = object.pairs("spec.selector.matchLabels").chain(object.pairs("spec.selector"));
-        let labels: Vec<_> = labels.map(|(key, value)| format!("{key}={value}")).collect();
         // A Rollout may go by its target's selector, and a PodTemplate has none.
-        if !labels.is_empty() {
-            selectors.insert(labels.join(","));
-        } else if !object.at("spec.selector").is_null() {
-            return Ok(None);
+        if group.referrers.is_empty() || !object.at("spec.selector").is_null() {
+            // A DeploymentConfig's is a plain map. Expressions are left out, since owners decide anyway.
+            selectors
+                .insert(label_selector(object.pairs("spec.selector.matchLabels").chain(object.pairs("spec.selector"))));
         }
     }
+    let owners: Vec<_> = group.members().map(|member| Some(Owner::of(&member.workload))).collect();
+    let (mut pods, mut uids) = (Vec::new(), BTreeSet::new());
     for labels in &selectors {
-        let query = Query { labels: Some(labels), fields: Some(UNFINISHED), ..Query::METADATA };
-        api.list(Resource::PODS.within(Some(&group.id().namespace)), query, |pod| census.add(pod)).await?;
+        let keep = |pod: Pod, _: &Value| {
+            if owners.contains(&pod.owner) && pods.len() <= MAX_PODS && uids.insert(pod.uid.clone()) {
+                pods.push(pod);
+            }
+        };
+        each(api, Some(&group.id().namespace), Some(labels), keep).await?;
     }
-    Ok((!selectors.is_empty()).then_some(census))
+    Ok((pods.len() <= MAX_PODS && group.accounts_for(&pods)).then_some(pods))
+}
+
+/// The API server honours disruption budgets. It refuses if the pod has changed since it was listed, so a
+/// namesake is safe, and so is a pod that has become ready.
+pub async fn evict(api: &Api, namespace: &str, pod: &Pod) -> Result<()> {
+    let eviction = json!({
+        "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name},
+        "deleteOptions": {"preconditions": {"uid": pod.uid, "resourceVersion": pod.version.to_string()}},
+    });
+    api.for_admission().post("evict", Resource::PODS.object(namespace, &pod.name), "eviction", &eviction).await
+}
+
+pub async fn may_evict(api: &Api, namespace: &str) -> Result<bool> {
+    let [namespace, verb, resource, subresource] =
+        [namespace, "create", "pods", "eviction"].map(|it| Some(it.to_owned()));
+    let resource_attributes = Some(ResourceAttributes { namespace, verb, resource, subresource, ..Default::default() });
+    let spec = SelfSubjectAccessReviewSpec { resource_attributes, ..Default::default() };
+    let review = SelfSubjectAccessReview { spec, ..Default::default() };
+    Ok(api.create(Resource::ACCESS_REVIEWS.within(None), &review).await?.status.is_some_and(|status| status.allowed))
 }

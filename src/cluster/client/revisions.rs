@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{
     api::Api,
-    collection::Query,
+    collection::{Query, label_selector},
     error::Result,
     path::{Path, Resource},
 };
@@ -38,7 +38,7 @@ pub async fn orphan(api: &Api, id: &WorkloadId, template: &Value) -> Result<Opti
 
 /// The selector for the revisions of a template.
 fn labels(template: &Value) -> String {
-    template.pairs("metadata.labels").map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+    label_selector(template.pairs("metadata.labels"))
 }
 
 async fn each(api: &Api, id: &WorkloadId, query: Query<'_>, each: impl FnMut(&Value)) -> Result<()> {

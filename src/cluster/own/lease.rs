@@ -39,6 +39,14 @@ pub async fn holder(api: &Api, namespace: &str) -> Result<Option<String>> {
     Ok(None)
 }
 
+/// Whether there is a Lease, and nobody holds it. It goes by the API server's clock, as `now` must.
+pub async fn has_run_out(api: &Api, namespace: &str, now: Timestamp) -> Result<bool> {
+    let Some(lease) = api.get::<Lease>(Resource::LEASES.object(namespace, NAME)).await? else { return Ok(false) };
+    let written = lease.metadata.managed_fields.iter().flatten().filter_map(|entry| Some(entry.time.as_ref()?.0)).max();
+    let age = written.and_then(|written| Duration::try_from(now.duration_since(written)).ok());
+    Ok(holder_of(&lease).is_none() || age > Some(DURATION))
+}
+
 fn holder_of(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }

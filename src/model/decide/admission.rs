@@ -123,10 +123,17 @@ impl<'a> Admission<'a> {
     /// Those of the `cached` sources that need no live read. For a bump they are the unchanged ones:
     /// if one of them has changed after all, that change gets a restart of its own. An approval is for
     /// exactly one hash, so it has everything read live.
-    pub fn reusable(&self, group: &Group, policy: &Policy, mut cached: Vec<Fetched>, key: &HashingKey) -> Vec<Fetched> {
+    pub fn reusable(
+        &self,
+        group: &Group,
+        policy: &Policy,
+        mut cached: Vec<Fetched>,
+        key: &HashingKey,
+        now: Timestamp,
+    ) -> Vec<Fetched> {
         if let Some(StampReason::Requested(Some(requested))) = self.reason
             && !policy.approved.contains(&requested)
-            && let Ok(decision) = Decision::new(&group.holder, policy, &Reading::new(group, policy, &cached), key)
+            && let Ok(decision) = Decision::new(group, policy, &Reading::new(group, policy, &cached), key, None, now)
             && decision.hash == requested
         {
             cached.retain(|(source, _)| !decision.changed.contains(source));
@@ -145,7 +152,7 @@ impl<'a> Admission<'a> {
         now: Timestamp,
     ) -> bool {
         let reading = Reading::new(group, policy, fetched);
-        let decision = Decision::new(&group.holder, policy, &reading, key);
+        let decision = Decision::new(group, policy, &reading, key, None, now);
         let Ok(decision) = decision.inspect_err(|newer| self.warn(newer.to_string())) else { return false };
         let marks = self.reason.and_then(|reason| reason.marks(group, policy, &decision, now));
         let is_stamped = marks.is_some();

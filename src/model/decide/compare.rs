@@ -12,7 +12,7 @@ use super::{
 use crate::model::{
     policy::Need,
     record::{Entry, Record},
-    source::{HashingKey, KeySet, Source, SourceDigest, SourceRef},
+    source::{HashingKey, KeySet, Source, SourceDigest, SourceRef, Witness},
     text,
 };
 
@@ -107,13 +107,14 @@ impl Comparison {
             digest: data.map(|data| digest(data, &keys)),
             names: data.filter(|_| matches!(keys, KeySet::Except(_))).map(|data| names(data, &keys)),
             reported: data.and_then(|data| data.reported),
+            witness: data.and_then(|data| Witness::of(source, data, &keys)),
             keys,
         };
         let today = csi::past_remounts(was.filter(|was| csi::is_no_rotation(was, &now)).unwrap_or(&now), data);
 
         let running = match was.filter(|was| !csi::is_no_rotation(was, &now)) {
             None => &today,
-            // The first release has no `names`, and that alone is not worth a write.
+            // A newer witness alone is not worth a write, and nor is `names`, which the first release lacks.
             Some(was) if was.digest == now.digest && was.keys == now.keys => was,
             Some(was) => match difference(was, observed, &digest) {
                 Difference::Same => &today,

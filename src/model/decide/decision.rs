@@ -7,14 +7,15 @@ use jiff::Timestamp;
 
 use super::{
     compare::{Comparison, Missing},
+    dating::{Change, Recollection},
     reading::Reading,
 };
 use crate::model::{
     group::{Group, Member, restart},
     policy::{Method, Need, Policy},
-    record::{Entry, LastRestart, Marks, NewerRecord, Record, Stored},
-    source::{Checksum, ConfigHash, HashingKey, SourceRef},
-    workload::Written,
+    record::{Entry, LastRestart, NewerRecord, Outcome, Phase, Record, Stored, Timeline},
+    source::{ConfigHash, HashingKey, SourceRef},
+    workload::{Written, kind::STATEFUL_SET},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +39,16 @@ pub enum Basis {
     UnknownKey,
 }
 
+/// How a change that the timeline did not have has come to light.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum News {
+    /// The leader had seen the value before it.
+    Watched,
+    Found,
+}
+
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent findings")]
 pub struct Decision {
     pub basis: Basis,
     /// The hash of today's sources.
@@ -49,19 +59,40 @@ pub struct Decision {
     pub arrived: Vec<SourceRef>,
     /// The record with today's selection of sources. It still says what the pods were started with.
     pub rebased: Record,
+    /// How the change would reach the pods.
+    pub method: Method,
+    /// `in-place` has chosen that method.
+    pub is_in_place: bool,
+    /// Those of the changed sources that `in-place` names.
+    pub(super) changed_in_place: Vec<SourceRef>,
+    /// The template is never to be written.
+    pub(super) keeps_template: bool,
+    pub news: Option<News>,
+    /// What has become of the last restart, and that restart, unless it has completed.
+    pub(super) unfinished: Option<(Outcome, LastRestart)>,
     /// Some change may be later than the time of its source's last write.
-    pub(super) has_undated_change: bool,
+    pub has_undated_change: bool,
     /// It is known to be: the hash has changed since a hold was written, and no write is that new.
     pub changed_undated_in_hold: bool,
     /// The record that was compared: the stored one, or an empty one if that is of no use.
-    recorded: Record,
-    today: BTreeMap<SourceRef, Entry>,
-    stamp: Option<String>,
-    key: HashingKey,
+    pub recorded: Record,
+    pub(super) today: BTreeMap<SourceRef, Entry>,
+    pub(super) stamp: Option<String>,
+    pub(super) key: HashingKey,
+    /// A StatefulSet with an unready pod, which may keep it from rolling.
+    pub(super) may_be_wedged: bool,
 }
 
 impl Decision {
-    pub fn new(holder: &Member, policy: &Policy, reading: &Reading, key: &HashingKey) -> Result<Self, NewerRecord> {
+    pub fn new(
+        group: &Group,
+        policy: &Policy,
+        reading: &Reading,
+        key: &HashingKey,
+        recollection: Option<&Recollection>,
+        now: Timestamp,
+    ) -> Result<Self, NewerRecord> {
+        let holder = &*group.holder;
         let (basis, recorded) = comparable(holder, reading, key)?;
         let Comparison { changed, missing, arrived, has_undated_change, today, running, departed } =
             Comparison::of(&recorded, reading, key, &holder.id().namespace);
@@ -75,21 +106,42 @@ impl Decision {
 
         let mut rebased = recorded.with_sources(running);
         (rebased.departed, rebased.trigger) = (departed, policy.default_trigger);
+        rebased.unseen.take_if(|unseen| unseen.replacing && rebased.evicting.is_none() && group.is_rolled_out());
         let rebased = rebased.with_stamp(stamp.as_deref(), key);
-        Ok(Self {
+        let is_named = |source: &&SourceRef| today.get(source).is_some_and(|it| policy.is_in_place(source, &it.keys));
+        let changed_in_place: Vec<_> = changed.iter().filter(is_named).cloned().collect();
+        let is_in_place =
+            policy.is_all_in_place() || (!changed.is_empty() && changed == changed_in_place && !rebased.owed);
+        let outcome = |last: &LastRestart| restart::failure(group).or(last.outcome).unwrap_or(Outcome::Superseded);
+        let is_behind = !changed.is_empty() || rebased.owed;
+        let unfinished = is_behind.then(|| restart::rolling(group, now)).flatten();
+        let mut decision = Self {
             basis,
             hash,
             changed,
             missing,
             arrived,
             rebased,
+            method: if is_in_place { policy.in_place_method } else { policy.method },
+            is_in_place,
+            changed_in_place,
+            keeps_template: policy.is_all_in_place(),
+            news: None,
+            unfinished: unfinished.map(|last| (outcome(&last), last)),
             has_undated_change: has_undated_change || changed_undated_in_hold,
             changed_undated_in_hold,
             recorded,
             today,
             stamp,
             key: key.clone(),
-        })
+            may_be_wedged: *group.id().kind == STATEFUL_SET && holder.status().ready < holder.status().replicas,
+        };
+        decision.date(group, reading, recollection, now);
+        // The rollback may have left a stray that is not ready, and `restartAt` would then evict nothing.
+        if is_in_place && decision.is_rolling_back() {
+            decision.method = Method::Evict;
+        }
+        Ok(decision)
     }
 
     pub fn verdict(&self) -> Verdict {
@@ -132,78 +184,60 @@ impl Decision {
         self.basis == Basis::Record && self.recorded.stamp_for(self.recorded.hash(&self.key)) != self.stamp
     }
 
-    /// The holder's marks for a template that is changing anyway.
-    pub fn marks_for_new_template(&self, group: &Group, now: Timestamp) -> Marks {
-        let mut record = self.rebased.with_sources(self.today.clone());
-        // The rebased alias keeps today's stamp on today's template. A new template has no use for it.
-        record.alias.clone_from(&self.recorded.alias);
-        // This also moves the record, so that a restart which was cut short is not taken up again.
-        if record.owed || group.receipt().is_some() {
-            record.retire_stamps();
-        }
-        if let Some(last) = &mut record.last {
-            last.over |= restart::ends_before_release(group, last);
-        }
-        self.delivered(&group.holder.marks, self.next_stamp(&record), record, Method::Rollout, now)
+    /// Whether the unfinished restart only takes back the one before it, which never reached every pod.
+    pub fn is_rolling_back(&self) -> bool {
+        let unfinished = self.unfinished.as_ref().filter(|(outcome, _)| *outcome != Outcome::Aborted);
+        let hash = unfinished.and_then(|(_, last)| last.supersedes.and(last.hash));
+        hash.zip(self.rebased.timeline.as_ref()).is_some_and(|(hash, timeline)| timeline.began_with(hash))
     }
 
-    /// `marks` with a stamp that differs from the present one, so that the pods roll.
-    pub fn marks_for_rollout(&self, marks: &Marks, now: Timestamp) -> Marks {
-        let mut record = self.rebased.with_sources(self.today.clone());
-        if record.owed {
-            record.retire_stamps();
-        }
-        self.delivered(marks, self.next_stamp(&record), record, Method::Rollout, now)
+    /// The sources that a restart is for.
+    pub fn cause(&self) -> Vec<SourceRef> {
+        let earlier = self.rebased.timeline.iter().flat_map(|timeline| &timeline.cause);
+        if self.changed.is_empty() { earlier.cloned().collect() } else { self.changed.clone() }
     }
 
-    /// `marks` for a method that leaves the template, and so the stamp, as it is.
-    pub fn marks_for_same_template(&self, marks: &Marks, method: Method, now: Timestamp) -> Marks {
-        let mut record = self.rebased.with_sources(self.today.clone());
-        if method == Method::RestartAt {
-            record.retire_stamps();
+    /// `record` with today's witnesses, for a write that is due anyway.
+    pub fn with_witnesses(&self, mut record: Record) -> Record {
+        for (source, entry) in &mut record.sources {
+            let today = self.today.get(source).filter(|it| (it.digest, &it.keys) == (entry.digest, &entry.keys));
+            entry.witness = today.map_or(entry.witness, |today| today.witness);
         }
-        self.delivered(marks, self.stamp.clone(), record, method, now)
+        record
     }
 
-    /// `marks` for pods that have all started on today's data, with no restart of restamp's.
-    pub fn marks_for_fresh_pods(&self, marks: &Marks) -> Marks {
-        let mut record = self.rebased.with_sources(self.today.clone());
-        (record.owed, record.held) = (false, None);
-        record.retire_stamps();
-        marks.with_record(&record.with_stamp(self.stamp.as_deref(), &self.key))
-    }
-
-    fn next_stamp(&self, record: &Record) -> Option<String> {
-        let stamp = record.stamp_for(self.hash);
-        let is_on_stale_pods = if stamp == self.stamp {
-            self.is_behind()
-        } else {
-            record.alias.as_ref().is_some_and(|alias| alias.stamp == stamp && alias.hash != self.hash)
-        };
-        // That happens when the first release has restarted them in place, and the source is then
-        // reverted. Only a stamp of another name replaces them.
-        if is_on_stale_pods {
-            Some(Checksum::of(&format!("{} {}", self.hash, stamp.unwrap_or_default())).to_string())
-        } else {
-            stamp
+    /// Brings the timeline up to today. While a required source is missing no pod starts, so it stands still.
+    fn date(&mut self, group: &Group, reading: &Reading, recollection: Option<&Recollection>, now: Timestamp) {
+        let (running, record) = (self.rebased.hash(&self.key), &mut self.rebased);
+        if let Some(remembered) = recollection.and_then(|it| it.timeline.as_deref()) {
+            record.timeline = Some(remembered.clone());
         }
-    }
-
-    /// `marks` that say that pods with `stamp` get today's config.
-    fn delivered(
-        &self,
-        marks: &Marks,
-        stamp: Option<String>,
-        mut record: Record,
-        method: Method,
-        now: Timestamp,
-    ) -> Marks {
-        (record.owed, record.held) = (false, None);
-        if self.is_behind() {
-            record.last = Some(LastRestart::begin(record.last.as_ref(), method, self.hash, self.changed.clone(), now));
+        record.timeline.iter_mut().for_each(|timeline| timeline.rename(self.recorded.hash(&self.key), running));
+        let is_unchanged = self.changed.is_empty();
+        if !self.missing.is_empty() || group.id().kind.is_batch() || (is_unchanged && record.timeline.is_none()) {
+            return;
         }
-        let record = record.with_stamp(stamp.as_deref(), &self.key);
-        Marks { stamp, ..marks.with_record(&record) }
+
+        let hash = if is_unchanged { running } else { self.hash };
+        let mut timeline = record.timeline.take().unwrap_or_else(|| Timeline::new(running));
+        if !timeline.is_at(hash) {
+            let is_at_record = timeline.is_at(running);
+            // Which pods are to go is worked out again, once it is known what they are to run.
+            let was_evicting = record.evicting.take().is_some();
+            if is_at_record && timeline.phase == Phase::Checked && !was_evicting && group.is_rolled_out() {
+                timeline = Timeline::new(running);
+            }
+            let is_watched = recollection.is_some_and(|it| timeline.is_at(it.hash));
+            let from_record = is_at_record.then_some((&*self.changed, !self.has_undated_change));
+            Change { reading, hash, from_record, is_watched, now }.enter(&mut timeline);
+            timeline.phase = Phase::Pending;
+            self.news = Some(if is_watched { News::Watched } else { News::Found });
+        }
+        timeline.cause.extend(self.changed.iter().cloned());
+        if is_unchanged && timeline.phase == Phase::Pending {
+            timeline.phase = Phase::Unchecked;
+        }
+        record.timeline = Some(timeline);
     }
 }
 
@@ -229,7 +263,8 @@ fn comparable(holder: &Member, reading: &Reading, key: &HashingKey) -> Result<(B
                     && (was_absent || (is_copy && observed.found.is_none()))
             });
             blank.owed = record.owed || (was_held() && !never_started);
-            (blank.last, blank.in_place) = (record.last, record.in_place);
+            (blank.last, blank.in_place, blank.unseen) = (record.last, record.in_place, record.unseen);
+            blank.evicting = record.evicting;
             Ok((Basis::UnknownKey, blank))
         }
     }

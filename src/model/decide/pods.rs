@@ -6,20 +6,17 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::{
     decision::{Basis, Decision},
     reading::Reading,
 };
 use crate::model::{
-    annotation::STAMP,
     group::Group,
-    json::Lenient,
     policy::Method,
     source::Checksum,
     time::{is_future, next_whole_second},
-    workload::{Progress, Written},
+    workload::{Pod, Progress, Written},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +27,7 @@ pub enum Pods {
     Fresh,
 }
 
-/// A count of a group's pods. It keeps none of them.
+/// A count of a group's pods.
 #[derive(Clone, Debug)]
 pub struct Census {
     /// A pod that was created at this time or later has read today's data.
@@ -54,7 +51,7 @@ struct Count {
 
 impl Census {
     /// An empty one. `None` if there is no telling since when the sources have been as they are.
-    pub fn begin(group: &Group, reading: &Reading, decision: &Decision, now: Timestamp) -> Option<Box<Self>> {
+    pub fn begin(group: &Group, reading: &Reading, decision: &Decision, now: Timestamp) -> Option<Self> {
         let (holder, is_comparable) = (&group.holder, decision.basis == Basis::Record);
         if group.id().kind.is_batch() || !decision.missing.is_empty() {
             return None;
@@ -70,7 +67,7 @@ impl Census {
             None => return None,
         };
         let versions = decision.changed.iter().filter_map(|source| Some(reading.found(source)?.version));
-        Some(Box::new(Self {
+        Some(Self {
             fresh_from,
             changed_at: versions.max().unwrap_or(0),
             now,
@@ -78,19 +75,17 @@ impl Census {
             stamp: holder.marks.stamp.clone(),
             has_other_stamps: false,
             counts: BTreeMap::new(),
-        }))
+        })
     }
 
-    /// Takes the metadata of a pod that has not finished.
-    pub fn add(&mut self, pod: &Value) {
-        if !pod.at("metadata.deletionTimestamp").is_null() {
+    pub fn add(&mut self, pod: &Pod) {
+        if pod.terminating {
             return;
         }
-        let (owners, hash) = (pod.at("metadata.ownerReferences"), pod.at("metadata.labels.controller-revision-hash"));
-        let count = self.counts.entry(Checksum::of(&format!("{owners}{hash}"))).or_default();
-        let is_fresh = pod.created().is_some_and(|created| created >= self.fresh_from && !is_future(created, self.now));
-        *(if is_fresh && pod.version() > self.changed_at { &mut count.fresh } else { &mut count.stale }) += 1;
-        self.has_other_stamps |= pod.annotation(STAMP) != self.stamp.as_deref();
+        let count = self.counts.entry(pod.revision).or_default();
+        let is_fresh = pod.created >= self.fresh_from && !is_future(pod.created, self.now);
+        *(if is_fresh && pod.version > self.changed_at { &mut count.fresh } else { &mut count.stale }) += 1;
+        self.has_other_stamps |= pod.stamp != self.stamp;
     }
 
     pub fn verdict(&self, group: &Group, method: Method) -> Pods {
@@ -98,7 +93,7 @@ impl Census {
             Pods::Fresh
         } else if !matches!(group.progress(), Progress::Rolling | Progress::AwaitingPromotion) {
             Pods::Stale
-        } else if self.is_restarting_in_place(group) || (method == Method::Rollout && self.is_rolling_out(group)) {
+        } else if self.is_restarting_in_place(group) || (method != Method::RestartAt && self.is_rolling_out(group)) {
             Pods::BeingReplaced
         } else {
             Pods::Stale
@@ -117,10 +112,8 @@ impl Census {
     /// A rollout that did not move the stamp is not restamp's. This only decides whether to wait for it:
     /// when it ends, the pods are counted again.
     fn is_rolling_out(&self, group: &Group) -> bool {
-        let updated: i64 = group.members().map(|member| member.status().updated).sum();
+        let updated = group.count(|status| status.updated);
         let in_new_revisions = self.counts.values().filter(|count| count.stale == 0).map(|count| count.fresh).sum();
-        group.members().any(|member| member.status().has_old_pods)
-            && !self.has_other_stamps
-            && (1..=in_new_revisions).contains(&updated)
+        group.has_old_pods() && !self.has_other_stamps && (1..=in_new_revisions).contains(&updated)
     }
 }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use crate::model::{
     group::Group,
     policy::{Followed, Policy},
-    source::{Source, SourceRef, Visibility},
+    source::{Checksum, Source, SourceRef, Visibility},
     workload::Usages,
 };
 
@@ -101,6 +101,23 @@ impl Reading {
     /// The latest write to any of their data, as far as their metadata shows.
     pub fn written(&self) -> Timestamp {
         self.0.keys().filter_map(|source| Some(self.found(source)?.written)).max().unwrap_or_default()
+    }
+
+    /// The latest resource version among them.
+    pub fn version(&self) -> u64 {
+        self.0.keys().filter_map(|source| Some(self.found(source)?.version)).max().unwrap_or(0)
+    }
+
+    /// Stands for which of the followed sources and keys exist. `None` if some source keeps no times of writes.
+    pub(super) fn key_names(&self) -> Option<u32> {
+        let mut names = Vec::new();
+        for (source, Observed { followed, found }) in &self.0 {
+            if let Some(found) = found {
+                found.touched?;
+                names.push((source, found.entries(&followed.keys).map(|(key, _)| key).collect::<Vec<_>>()));
+            }
+        }
+        Some(Checksum::of(&serde_json::to_string(&names).ok()?).short())
     }
 
     /// The sources whose metadata shows a later write to their data.

@@ -1,7 +1,7 @@
 //! The only reasons for which a write may move the stamp. If any other write could, an autoscaler, a
 //! label edit or a dry run would get past every hold.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::{
     decision::{Basis, Decision, Verdict},
@@ -12,10 +12,8 @@ use crate::model::{
     policy::{Gate, Method, Policy},
     record::{HoldKind, Marks},
     source::ConfigHash,
+    time::SKEW,
 };
-
-/// A `restartAt` further from the present than this is not taken for a restart that happens now.
-const RESTART_AT_SKEW: SignedDuration = SignedDuration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StampReason {
@@ -60,9 +58,10 @@ impl StampReason {
             Self::NewPods => Some(decision.marks_for_new_template(group, now)),
             _ if decision.verdict() != Verdict::Stale => None,
             Self::RestartAt(at) => {
-                let is_now = at.duration_since(now).abs() <= RESTART_AT_SKEW;
+                let is_now = at.duration_since(now).abs() <= SKEW;
                 is_now.then(|| decision.marks_for_same_template(marks, Method::RestartAt, now))
             }
+            _ if decision.is_in_place => None,
             Self::Requested(seen) => {
                 // If an approval let the bump through, the sources must still have the approved hash.
                 let is_approved = |hash| policy.approved.contains(&hash);

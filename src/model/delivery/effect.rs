@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::model::{group::Member, record::Marks, workload::WorkloadId};
+use crate::model::{
+    group::Member,
+    record::Marks,
+    workload::{Pod, WorkloadId},
+};
 
 #[derive(Clone, Debug)]
 pub enum Effect {
@@ -11,6 +15,8 @@ pub enum Effect {
     /// Creates a Job from `original`, unless one of that name exists. If it is certain that there is
     /// none afterwards, `original` gets the marks `if_refused`, and the effect fails.
     CreateJob { job: WorkloadId, original: Arc<Member>, if_refused: Marks },
+    /// Evicts a pod, unless it has changed since it was listed.
+    Evict { namespace: Arc<str>, pod: Box<Pod> },
 }
 
 impl Effect {
@@ -27,6 +33,7 @@ pub enum Via {
     /// A rollout for which the controller stamped, since the webhook did not.
     Fallback,
     RestartAt,
+    Eviction,
     Rerun {
         job: WorkloadId,
     },

@@ -4,6 +4,7 @@
 //! so each method says how the next leader finishes the restart without repeating it.
 
 mod effect;
+pub mod eviction;
 mod opening;
 pub mod rerun;
 pub mod restart_at;

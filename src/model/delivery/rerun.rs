@@ -14,7 +14,7 @@ use crate::model::{
     decide::Decision,
     json::Lenient,
     policy::Method,
-    record::{Marks, Receipt},
+    record::{Marks, Receipt, Unseen},
     source::Checksum,
     workload::{
         Workload, WorkloadId,
@@ -22,13 +22,20 @@ use crate::model::{
     },
 };
 
-/// With `may_have_run`, only the record moves.
-pub fn effects(opening: Opening, decision: &Decision, may_have_run: bool, now: Timestamp) -> Vec<Effect> {
+/// With `may_have_run`, only the record moves. `unseen` says so if there is no sign of that run.
+pub fn effects(
+    opening: Opening,
+    decision: &Decision,
+    may_have_run: bool,
+    unseen: Option<Unseen>,
+    now: Timestamp,
+) -> Vec<Effect> {
     let Opening { receipt, effect, holder, .. } = opening;
     let begun = Arc::new(holder.with_marks(Marks { replacing: Some(receipt.to_string()), ..holder.marks.clone() }));
     // With no receipt, the next try goes through every hold again.
     let not_begun = Marks { replacing: None, ..holder.marks.clone() };
     let done = decision.marks_for_same_template(&not_begun, Method::Rerun, now);
+    let done = done.with_edited_record(|record| record.unseen = unseen);
 
     let create =
         Effect::CreateJob { job: job_id(&holder.workload, receipt), original: begun.clone(), if_refused: not_begun };

@@ -6,7 +6,7 @@ use super::member::Member;
 use crate::model::{
     policy::{Defaults, Policy},
     record::{Receipt, Record},
-    workload::{Progress, Usages, Workload, WorkloadId, kind::ROLLOUT},
+    workload::{Pod, Progress, Status, Usages, Workload, WorkloadId, kind::ROLLOUT},
 };
 
 /// Bounds the reads that one annotation can ask for.
@@ -103,6 +103,34 @@ impl Group {
     /// Whether every status describes the present spec.
     pub fn is_observed(&self) -> bool {
         (self.holder.status().observed || !self.id().kind.rolls()) && self.unobserved_rollout().is_none()
+    }
+
+    /// Whether every pod is of the template as it is now.
+    pub fn is_rolled_out(&self) -> bool {
+        self.progress() == Progress::Complete && !self.holder.status().undated && !self.has_old_pods()
+    }
+
+    pub fn has_old_pods(&self) -> bool {
+        self.members().any(|member| member.status().has_old_pods)
+    }
+
+    /// The sum of a count in its members' statuses.
+    pub fn count(&self, pods: impl Fn(&Status) -> i64) -> i64 {
+        self.members().map(|member| pods(member.status())).fold(0, i64::saturating_add)
+    }
+
+    /// False if a kind that restamp knows little of should have pods, and none names it as its owner.
+    pub fn accounts_for(&self, owned: &[Pod]) -> bool {
+        let (kind, status) = (self.id().kind, self.holder.status());
+        !owned.is_empty() || !kind.custom || *kind == ROLLOUT || status.replicas == 0
+    }
+
+    pub fn is_evicting(&self) -> bool {
+        self.record().is_some_and(|record| record.evicting.is_some())
+    }
+
+    pub fn aborted(&self) -> Option<&WorkloadId> {
+        self.rollouts().find(|rollout| rollout.status().abort.is_some()).map(|rollout| rollout.id())
     }
 
     /// That of its slowest member.

@@ -9,7 +9,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::referrers::Group;
 use crate::model::{
-    record::{HeldRestart, LastRestart, Receipt},
+    policy::Method,
+    record::{HeldRestart, LastRestart, Outcome, Receipt},
     source::Checksum,
     time::{after, is_within},
     workload::Progress,
@@ -40,12 +41,16 @@ impl Restart {
 
 /// The last restart, unless it is over.
 pub fn rolling(group: &Group, now: Timestamp) -> Option<LastRestart> {
-    let last = group.record()?.last.filter(|last| !last.over)?;
+    let record = group.record()?;
+    let last = record.last.filter(|last| !last.over || record.evicting.is_some())?;
     let is_rolling = match group.progress() {
+        _ if record.evicting.is_some() || last.method == Some(Method::Evict) => true,
         Progress::Complete => false,
-        // Past the deadline, a pod that is merely unready is not the restart's doing.
+        // Past the deadline, a pod that is merely unready is not the restart's doing, unless that was seen to be stuck.
         Progress::Rolling => {
-            is_within(last.at, group.holder.status().deadline, now) || has_pods_from_before(group, &last)
+            is_within(last.at, group.holder.status().deadline, now)
+                || has_pods_from_before(group, &last)
+                || last.outcome.is_some()
         }
         Progress::AwaitingDeletion | Progress::AwaitingPromotion | Progress::Failed => true,
     };
@@ -54,7 +59,13 @@ pub fn rolling(group: &Group, now: Timestamp) -> Option<LastRestart> {
 
 /// Whether `last` is over by the time that somebody writes a new template.
 pub fn ends_before_release(group: &Group, last: &LastRestart) -> bool {
-    group.is_observed() && !has_pods_from_before(group, last)
+    group.is_observed() && !has_pods_from_before(group, last) && !group.is_evicting()
+}
+
+/// How the status says that a rollout has gone wrong, if it does.
+pub fn failure(group: &Group) -> Option<Outcome> {
+    let outcome = if group.aborted().is_some() { Outcome::Aborted } else { Outcome::Failed };
+    (group.progress() == Progress::Failed).then_some(outcome)
 }
 
 /// The restart that the controller has seen finish.
@@ -66,9 +77,8 @@ impl Completion {
     /// status now shows something that could be taken for it.
     pub fn observe(&mut self, group: &Group, last: Checksum) -> bool {
         let progress = group.progress();
-        let looks_unfinished =
-            progress > Progress::Rolling || group.members().any(|member| member.status().has_old_pods);
-        if progress == Progress::Complete && !looks_unfinished && !group.holder.status().undated {
+        let looks_unfinished = progress > Progress::Rolling || group.has_old_pods();
+        if group.is_rolled_out() {
             self.0 = Some(last);
         }
         looks_unfinished && self.0 == Some(last)

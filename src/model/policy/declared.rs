@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 
 use super::{
+    in_place::InPlace,
     interest::Interest,
     pattern::{Budget, MAX_ITEMS, Selector},
     trigger::Trigger,
@@ -22,6 +23,7 @@ pub struct Declared {
     /// The value of `rerun`.
     pub(super) rerun: Option<bool>,
     pub interest: Interest,
+    pub(super) in_place: Option<Arc<InPlace>>,
     /// Boxed, since most objects have none.
     pub(super) settings: Option<Box<Settings>>,
     pub problems: Vec<Problem>,

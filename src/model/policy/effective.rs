@@ -7,6 +7,7 @@ use jiff::SignedDuration;
 
 use super::{
     declared::{Declared, Settings},
+    in_place::InPlace,
     interest::{Followed, Interest},
     trigger::{Gate, Method, Trigger},
     value::DuringRollout,
@@ -41,7 +42,12 @@ pub struct Policy {
     /// One for each Rollout that shares the template, so that one's `ignore` hides nothing from another.
     interests: Vec<Interest>,
     pub gate: Gate,
+    /// For the sources that `in-place` does not name.
     pub method: Method,
+    /// For those that it does.
+    pub in_place_method: Method,
+    /// One for each owner of pods, and all must agree. Empty unless all have asked.
+    in_place: Vec<Arc<InPlace>>,
     pub default_trigger: Trigger,
     pub settle: SignedDuration,
     pub min_interval: SignedDuration,
@@ -80,10 +86,16 @@ impl Policy {
         let disabled = referrers.iter().find(|referrer| referrer.declared.disabled);
         let disabled = disabled.map(|r| format!("{} shares the template and has {ENABLED}: false", r.workload.id));
         let unreadable = members().find_map(|member| member.setting(|s| s.unreadable.clone()));
+        let in_place = owners.iter().map(|owner| owner.in_place.clone().or_else(|| own.in_place.clone()));
+        let in_place: Option<Vec<_>> =
+            in_place.map(|asked| asked.filter(|it| it.is_on() && !kind.is_batch())).collect();
+        let are_all_rollouts_pods = *kind == ROLLOUT || (!alone && holder.workload.status.replicas == 0);
         Some(Self {
             interests,
             gate,
             method,
+            in_place_method: if are_all_rollouts_pods { Method::RestartAt } else { Method::Evict },
+            in_place: in_place.unwrap_or_default(),
             default_trigger: defaults.trigger,
             settle: strictest(each(&owners, own, |s| s.settle, Some(defaults.settle))),
             min_interval: strictest(each(&owners, own, |s| s.min_interval, Some(defaults.min_interval))),
@@ -99,6 +111,20 @@ impl Policy {
     /// The gate and the method as owners write them.
     pub fn trigger(&self) -> Trigger {
         Trigger::join(self.gate, self.method)
+    }
+
+    /// Whether any source's changes go in place.
+    pub fn has_in_place(&self) -> bool {
+        !self.in_place.is_empty()
+    }
+
+    /// Whether every source's do, so that the template is never written.
+    pub fn is_all_in_place(&self) -> bool {
+        self.has_in_place() && self.in_place.iter().all(|in_place| matches!(**in_place, InPlace::All))
+    }
+
+    pub fn is_in_place(&self, source: &SourceRef, followed: &KeySet) -> bool {
+        self.has_in_place() && self.in_place.iter().all(|in_place| in_place.covers(source, followed))
     }
 
     /// How `source` is followed, if it is. `visibility` is `None` while it does not exist.

@@ -9,6 +9,7 @@ mod annotations;
 mod declared;
 mod dialect;
 mod effective;
+mod in_place;
 mod interest;
 mod labels;
 mod matcher;

@@ -6,14 +6,15 @@ use serde_json::Value;
 
 use super::{
     declared::{Declared, Settings},
+    in_place::InPlace,
     interest::{Rule, Selection},
     pattern::Selector,
     value,
 };
 use crate::model::{
     annotation::{
-        APPROVED, AUTO, DURING_ROLLOUT, ENABLED, FREEZE, IGNORE, MARKS, MIN_INTERVAL, PREFIX, RERUN, RERUN_OF,
-        SETTINGS, SETTLE, SOURCES, TRIGGER, WINDOW,
+        APPROVED, AUTO, DURING_ROLLOUT, ENABLED, FREEZE, IGNORE, IN_PLACE, MARKS, MIN_INTERVAL, PREFIX, RERUN,
+        RERUN_OF, SETTINGS, SETTLE, SOURCES, TRIGGER, WINDOW,
     },
     json::Lenient,
     text::quote,
@@ -26,11 +27,12 @@ pub fn hides<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> bool {
 
 pub fn read(kind: &Kind, object: &Value) -> Declared {
     let mut reader = Reader { object, template: object.at(kind.template), declared: Declared::default() };
-    // If one of these three cannot be read, restarts are held: the owner meant it to hold them back.
+    // If one of these four cannot be read, restarts are held: the owner meant it to hold them back.
     // They are read first, since only so many problems are kept.
     let trigger = reader.value(TRIGGER, str::parse);
     let window = reader.value(WINDOW, str::parse).map(Arc::new);
     let min_interval = reader.value(MIN_INTERVAL, value::duration);
+    reader.declared.in_place = reader.in_place().map(Arc::new);
     let unreadable = reader.declared.problems.first().map(|problem| problem.message.clone());
 
     reader.declared.disabled = reader.value(ENABLED, value::boolean) == Some(false);
@@ -86,6 +88,16 @@ impl<'a> Reader<'a> {
         // A lone dash is the bullet of a YAML list that was written inside the string.
         let items = tidy.split([',', ';', ' ']).filter(|item| !item.is_empty() && *item != "-");
         self.declared.selectors(key, items, Selector::glob)
+    }
+
+    fn in_place(&mut self) -> Option<InPlace> {
+        match self.text(IN_PLACE)? {
+            text if text.contains('/') || text.trim().is_empty() => Some(InPlace::Listed(self.list(IN_PLACE))),
+            _ => {
+                let is_on = |text: &str| value::boolean(text).or(Err("use true, false, or a list such as secret/db"));
+                Some(if self.value(IN_PLACE, is_on)? { InPlace::All } else { InPlace::Listed(Vec::new()) })
+            }
+        }
     }
 
     fn report_unknown_keys(&mut self) {

@@ -24,8 +24,16 @@ pub enum Method {
     Rollout,
     /// A Rollout's `spec.restartAt`, which replaces the pods of the same revision.
     RestartAt,
+    /// Evicting the pods one by one, which replaces them in the same revision.
+    Evict,
     /// A new Job.
     Rerun,
+}
+
+impl fmt::Display for Method {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 /// The value of `trigger`. Where Rollouts share a template, the one that comes later here wins.
@@ -61,7 +69,7 @@ impl Trigger {
             (Gate::Approval, _) => Self::Manual,
             (Gate::Sync, _) => Self::Sync,
             (Gate::AtOnce, Method::RestartAt) => Self::RestartAt,
-            (Gate::AtOnce, Method::Rollout | Method::Rerun) => Self::Rollout,
+            (Gate::AtOnce, Method::Rollout | Method::Evict | Method::Rerun) => Self::Rollout,
         }
     }
 

@@ -1,5 +1,7 @@
 //! The last restart that has begun, and the storm brake that goes by it.
 
+use std::{collections::BTreeSet, fmt};
+
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +36,33 @@ pub struct LastRestart {
     /// The config that it delivers.
     #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
     pub hash: Option<ConfigHash>,
+    /// The causes of the unfinished restarts that it took over from.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub carries: BTreeSet<SourceRef>,
+    /// Only a bad one is stored. That it has completed shows in the status.
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+    /// What had become of the restart before it. `None` if that had completed.
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
+    pub supersedes: Option<Outcome>,
+}
+
+/// What has become of a restart that has not completed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Failed,
+    Aborted,
+    /// It has got no further for its whole deadline, and its kind has no way to fail.
+    Stuck,
+    /// The next one began first.
+    Superseded,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 impl LastRestart {
@@ -54,7 +83,19 @@ impl LastRestart {
             None => earlier.previous.is_some_and(|third| at <= after(third, STORM)).into(),
         });
         let previous = earlier.map(|earlier| earlier.at);
-        Self { at, cause, previous, brake, over: false, method: Some(method), hash: Some(hash) }
+        let (method, hash, carries) = (Some(method), Some(hash), BTreeSet::new());
+        Self { at, cause, previous, brake, over: false, method, hash, carries, outcome: None, supersedes: None }
+    }
+
+    /// Takes over from a restart that has not completed.
+    pub fn supersede(&mut self, unfinished: &Self, outcome: Outcome) {
+        self.carries = unfinished.sources().filter(|source| !self.cause.contains(source)).cloned().collect();
+        self.supersedes = Some(outcome);
+    }
+
+    /// Every source that its old pods may have an older value of.
+    pub fn sources(&self) -> impl Iterator<Item = &SourceRef> {
+        self.cause.iter().chain(&self.carries)
     }
 
     /// Tells it from any other restart. It leaves out `over`, which changes, and the fields that a

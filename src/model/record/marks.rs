@@ -68,6 +68,13 @@ impl Marks {
         Self { record: Some(record.to_json()), pending: record.held.as_ref().map(HeldRestart::line), ..self.clone() }
     }
 
+    #[must_use]
+    pub fn with_edited_record(self, edit: impl FnOnce(&mut Record)) -> Self {
+        let Some(mut record) = self.stored().record() else { return self };
+        edit(&mut record);
+        Self { record: Some(record.to_json()), ..self }
+    }
+
     pub fn stored(&self) -> Stored {
         Stored::parse(self.record.as_deref())
     }
@@ -84,12 +91,12 @@ impl Marks {
         }
     }
 
-    /// The record's text, but for `held`. A hold says nothing about the pods, so this is what tells
-    /// whether the record has moved.
+    /// The record's text, but for `held` and `timeline`. Those are written while a restart waits, so this is
+    /// what tells whether the record has moved.
     pub fn record_without_hold(&self) -> Option<String> {
         match self.stored().record() {
-            Some(mut record) if record.held.is_some() => {
-                record.held = None;
+            Some(mut record) if record.held.is_some() || record.timeline.is_some() => {
+                (record.held, record.timeline) = (None, None);
                 Some(record.to_json())
             }
             _ => self.record.clone(),

@@ -2,12 +2,14 @@
 //!
 //! [`Marks`] has each annotation as the text that is stored, and [`patch`] moves them. The main one is
 //! the [`Record`]: an [`Entry`] for each source that the pods were started with, the [`LastRestart`],
-//! and the [`HeldRestart`] that waits behind it. A [`Receipt`] guards a restart that takes several writes.
+//! and the [`HeldRestart`] that waits behind it. Its [`Timeline`] tells what a pod has read from when it
+//! started, and its [`Eviction`] which pods are yet to go. A [`Receipt`] guards a restart that takes several writes.
 //!
 //! The record stays at version 1. A new field must be optional, and losing it must restart nothing:
 //! an older replica drops it when it writes. If the field can change while a restart is half done, the
-//! receipt must allow for that, as it does for `held`.
+//! receipt must allow for that, as it does for `held` and `timeline`.
 
+mod eviction;
 mod field;
 mod held;
 mod last;
@@ -15,12 +17,17 @@ mod marks;
 pub mod patch;
 mod receipt;
 mod stored;
+mod timeline;
+mod unseen;
 
 pub use self::{
+    eviction::Eviction,
     held::{HeldRestart, HoldKind},
-    last::LastRestart,
+    last::{LastRestart, Outcome},
     marks::Marks,
     patch::Layout,
     receipt::Receipt,
     stored::{Alias, Entry, NewerRecord, Record, Stored},
+    timeline::{End, Phase, Span, Timeline},
+    unseen::Unseen,
 };

@@ -5,10 +5,17 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{field, held::HeldRestart, last::LastRestart};
+use super::{
+    eviction::Eviction,
+    field,
+    held::HeldRestart,
+    last::LastRestart,
+    timeline::{Phase, Timeline},
+    unseen::Unseen,
+};
 use crate::model::{
     policy::Trigger,
-    source::{Checksum, ConfigHash, HashingKey, KeySet, Reported, SourceDigest, SourceRef},
+    source::{Checksum, ConfigHash, HashingKey, KeySet, Reported, SourceDigest, SourceRef, Witness},
 };
 
 const VERSION: u64 = 1;
@@ -40,6 +47,12 @@ pub struct Record {
     /// Read it through `Marks::held`: the first release can leave this out of date.
     #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
     pub held: Option<HeldRestart>,
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
+    pub timeline: Option<Timeline>,
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
+    pub evicting: Option<Eviction>,
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
+    pub unseen: Option<Unseen>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +69,9 @@ pub struct Entry {
     /// Of a SecretProviderClass: how new the versions behind the digest are.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reported: Option<Reported>,
+    /// It is brought up to date only when the record is written anyway.
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
+    pub witness: Option<Witness>,
 }
 
 fn all_keys() -> KeySet {
@@ -128,6 +144,9 @@ impl Record {
             last: None,
             trigger: Trigger::default(),
             held: None,
+            timeline: None,
+            evicting: None,
+            unseen: None,
         }
     }
 
@@ -139,6 +158,10 @@ impl Record {
 
     pub fn hash(&self, key: &HashingKey) -> ConfigHash {
         key.hash(self.sources.values().filter_map(|entry| entry.digest))
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.timeline.as_ref().map(|timeline| timeline.phase).unwrap_or_default()
     }
 
     /// The stamp that stands for `hash`.

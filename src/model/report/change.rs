@@ -6,6 +6,7 @@ use crate::model::{
     decide::{Decision, Fetched, Missing, Reading},
     source::{KeySet, SourceRef},
     text::{self, list},
+    workload::Pod,
 };
 
 /// Says what a decision found: the sources that changed, or else those that are missing.
@@ -15,11 +16,27 @@ pub fn found_by(decision: &Decision, now: &Reading, before: &[Fetched]) -> Strin
         let covers = |missing: &Missing| missing.source == *source && keys.is_subset(&missing.keys);
         !keys.is_empty() && decision.missing.iter().any(covers)
     };
-    if decision.rebased.owed || !decision.changed.iter().all(is_only_missing) {
+    if decision.rebased.owed && decision.changed.is_empty() && !decision.cause().is_empty() {
+        format!("a pod started on a value of {} that is gone again", list(decision.cause()))
+    } else if decision.rebased.owed || !decision.changed.iter().all(is_only_missing) {
         of(&decision.changed, now, before)
     } else {
         list(&decision.missing)
     }
+}
+
+/// Says which pods are strays, and of what.
+pub fn of_strays(strays: &[Pod], cause: &[SourceRef]) -> String {
+    format!(
+        "{} started on a value of {} that is gone again",
+        text::pods(strays.iter().map(|pod| &pod.name)),
+        list(cause)
+    )
+}
+
+/// `secret/db`, or what to call a restart that has no known cause.
+pub fn sources<'a>(cause: impl IntoIterator<Item = &'a SourceRef>) -> String {
+    Some(list(cause)).filter(|text| !text.is_empty()).unwrap_or_else(|| "an earlier change".to_owned())
 }
 
 /// Says what happened to the `changed` sources.

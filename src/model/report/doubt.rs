@@ -2,12 +2,16 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
+
 use super::revisions::Revisions;
 use crate::model::{
     decide::{Basis, Decision, Reading},
     group::Group,
+    record::Unseen,
     source::SourceRef,
     text::list,
+    time::next_whole_second,
     workload::{Progress, WorkloadId},
 };
 
@@ -26,6 +30,8 @@ pub enum Doubt {
     StartedBefore(SourceRef),
     /// An earlier leader may have stopped before it created this Job.
     JobNotFound(WorkloadId),
+    /// These sources were changed and changed back, and restamp cannot look for strays.
+    PodsUnchecked(Vec<SourceRef>),
 }
 
 /// The changes that moving the record without a restart may have covered up.
@@ -53,6 +59,33 @@ pub fn on_rebase(group: &Group, reading: &Reading, decision: &Decision, revision
     about_the_record.into_iter().chain(decision.arrived.iter().filter_map(about_an_arrival)).collect()
 }
 
+/// What to keep of such doubts. `None` if no source has been written since the workload was created.
+pub fn unseen(
+    doubts: &[Doubt],
+    group: &Group,
+    reading: &Reading,
+    revisions: Option<&Revisions>,
+    now: Timestamp,
+) -> Option<Unseen> {
+    let written = reading.written();
+    let in_doubt_until = |doubt: &Doubt| match doubt {
+        Doubt::ForeignRecord | Doubt::UnreadableRecord => (written > group.holder.workload.created).then_some(written),
+        Doubt::WrittenAfterRevision(_) if revisions.is_some_and(|it| it.are_older_than(written)) => Some(written),
+        Doubt::EditedUnseen(_) | Doubt::StartedBefore(_) => Some(written),
+        _ => Some(written.max(now)),
+    };
+    let dated = doubts.iter().filter_map(|doubt| Some((in_doubt_until(doubt)?, doubt)));
+    let (until, doubt) = dated.max_by_key(|(until, _)| *until)?;
+    Some(doubt.kept(next_whole_second(until)))
+}
+
+impl Doubt {
+    /// For the pods that were created `before` then.
+    pub fn kept(&self, before: Timestamp) -> Unseen {
+        Unseen { before, why: self.to_string(), replacing: false }
+    }
+}
+
 impl fmt::Display for Doubt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const UNSEEN: &str = "so a change made meanwhile cannot be seen";
@@ -77,9 +110,15 @@ impl fmt::Display for Doubt {
                 write!(f, "the pods were running before restamp saw {source}, maybe on an earlier one")
             }
             Self::JobNotFound(job) => write!(f, "restamp stopped while starting {job}, which is not there"),
+            Self::PodsUnchecked(sources) => write!(
+                f,
+                "{} changed and changed back, and restamp cannot list pods to find any that started in between",
+                list(sources)
+            ),
         }?;
         f.write_str(match self {
             Self::JobNotFound(_) => "; if it never ran, start it by hand",
+            Self::PodsUnchecked(_) => "; `restamp status` names them, for you to delete",
             _ => "; if the pods need it, restart them by hand",
         })
     }

@@ -2,11 +2,11 @@
 
 use std::{fmt, sync::Arc};
 
-use super::doubt::Doubt;
+use super::{change, doubt::Doubt, trouble};
 use crate::model::{
     delivery::Via,
     group::{Group, Member},
-    record::{HeldRestart, HoldKind},
+    record::{HeldRestart, HoldKind, Outcome},
     source::SourceRef,
     workload::Spared,
 };
@@ -45,6 +45,17 @@ pub enum Notice {
     WouldRestart {
         change: String,
     },
+    /// Strays are being evicted. With `wedged`, one of them keeps a StatefulSet from rolling.
+    Strays {
+        cause: Vec<SourceRef>,
+        change: String,
+        wedged: bool,
+    },
+    /// An eviction cannot go on just now, for this reason.
+    Waiting(String),
+    /// The restart for these sources has reached every pod.
+    Completed(Vec<SourceRef>),
+    WentWrong(Outcome, String),
     /// The pods have all started since this change.
     NotNeeded {
         change: String,
@@ -72,6 +83,12 @@ impl Notice {
         match self {
             Self::Restarted { .. } => "Restarted",
             Self::WouldRestart { .. } => "WouldRestart",
+            Self::Strays { .. } => "StrayPods",
+            Self::Waiting(_) => "RestartWaiting",
+            Self::Completed(_) => "RestartCompleted",
+            Self::WentWrong(Outcome::Failed, _) => "RestartFailed",
+            Self::WentWrong(Outcome::Aborted, _) => "RestartAborted",
+            Self::WentWrong(Outcome::Stuck | Outcome::Superseded, _) => "RestartStuck",
             Self::NotNeeded { .. } => "RestartNotNeeded",
             Self::WebhookBypassed => "WebhookBypassed",
             Self::Contested | Self::Unwritable(_) => "CannotRecord",
@@ -96,6 +113,8 @@ impl Notice {
             }
             Self::Restarted { .. }
             | Self::WouldRestart { .. }
+            | Self::Waiting(_)
+            | Self::Completed(_)
             | Self::NotNeeded { .. }
             | Self::Held(_)
             | Self::HoldEnded(_) => Severity::Normal,
@@ -104,7 +123,11 @@ impl Notice {
     }
 
     pub fn is_restart(&self) -> bool {
-        matches!(self, Self::Restarted { .. } | Self::WouldRestart { .. })
+        matches!(self, Self::Restarted { .. } | Self::WouldRestart { .. } | Self::Strays { .. })
+    }
+
+    pub fn is_outcome(&self) -> bool {
+        matches!(self, Self::Completed(_) | Self::WentWrong(..))
     }
 
     pub fn is_hold(&self) -> bool {
@@ -118,9 +141,17 @@ impl fmt::Display for Notice {
             Self::Restarted { change, via, .. } => match via {
                 Via::Rollout | Via::Fallback => write!(f, "{change}; rolling the pods"),
                 Via::RestartAt => write!(f, "{change}; replacing the pods in place"),
+                Via::Eviction => write!(f, "{change}; evicting the pods one by one"),
                 Via::Rerun { job } => write!(f, "{change}; started {job}"),
-                Via::Write => write!(f, "{change}; the pods roll with the write that was just made"),
+                Via::Write => {
+                    write!(f, "{change}; a release or a sync has taken that along, so the pods roll once for both")
+                }
             },
+            Self::Strays { change, wedged: true, .. } => {
+                write!(f, "{change}, and the StatefulSet would wait for good for it to get ready; evicting it")
+            }
+            Self::Strays { change, .. } => write!(f, "{change}; evicting only what did, one pod at a time"),
+            Self::Completed(cause) => write!(f, "the restart for {} has reached every pod", change::sources(cause)),
             Self::WouldRestart { change } => write!(f, "{change}; this is a dry run, so nothing was restarted"),
             Self::NotNeeded { change } => write!(f, "{change}; every pod has started since, so none is restarted"),
             Self::Contested => f.write_str(
@@ -137,18 +168,10 @@ impl fmt::Display for Notice {
             Self::WebhookBypassed => f.write_str(
                 "the webhook did not stamp, so the controller did; until it answers, a replace drops the stamp",
             ),
-            Self::PodsStay(Spared::OnDelete) => {
-                f.write_str("the update strategy is OnDelete: the pods stay as they are until they are deleted")
+            Self::PodsStay(spared @ (Spared::BelowPartition(_) | Spared::Partition(_))) => {
+                f.write_str(&trouble::of_spared(*spared, "the pods below it"))
             }
-            Self::PodsStay(Spared::NoConfigChangeTrigger) => {
-                f.write_str("it has no ConfigChange trigger: the pods stay as they are until its next rollout")
-            }
-            Self::PodsStay(Spared::BelowPartition(ordinal)) => {
-                write!(f, "the pods below partition {ordinal} stay as they are until it is lowered")
-            }
-            Self::PodsStay(Spared::Partition(pods)) => {
-                write!(f, "its partition keeps {pods} of the pods as they are until it is lowered")
-            }
+            Self::PodsStay(spared) => f.write_str(&trouble::of_spared(*spared, "its pods")),
             Self::SingleReplica => {
                 f.write_str("restart-at has no surge, so the single replica is down until its successor is ready")
             }
@@ -160,7 +183,10 @@ impl fmt::Display for Notice {
                 next_attempt.map_or(Ok(()), |time| write!(f, "; next attempt {time}"))
             }
             Self::HoldEnded(hold) => write!(f, "no restart is due any more; it was held as {hold}"),
-            Self::CannotStart(message) | Self::Misconfigured(message) => f.write_str(message),
+            Self::CannotStart(message)
+            | Self::Misconfigured(message)
+            | Self::Waiting(message)
+            | Self::WentWrong(_, message) => f.write_str(message),
             Self::Doubt(doubt) => doubt.fmt(f),
             Self::Failed(error) => write!(f, "{error}; trying again"),
         }

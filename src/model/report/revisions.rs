@@ -62,6 +62,10 @@ impl Revisions {
         }
     }
 
+    pub(super) fn are_older_than(&self, time: Timestamp) -> bool {
+        self.newest.is_some_and(|newest| newest < time)
+    }
+
     /// The sources that may have changed since the pods started. A removed key or source leaves no time, and
     /// shows only against the kept record, or as a later version that no write accounts for.
     pub(super) fn newer_sources(&self, group: &Group, reading: &Reading, decision: &Decision) -> Vec<SourceRef> {

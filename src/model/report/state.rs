@@ -1,4 +1,4 @@
-//! Where a workload stands, as far as the objects themselves tell. It takes no key and no source.
+//! Where a workload stands, as far as its own record and status tell. A standing checks that against more.
 
 use std::fmt;
 
@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
 use crate::model::{
-    group::{Group, Restart},
-    record::HoldKind,
+    group::{Group, Restart, restart},
+    policy::Method,
+    record::{HoldKind, Outcome, Phase},
     workload::Progress,
 };
 
@@ -24,10 +25,20 @@ pub enum State {
     AwaitingPromotion,
     AwaitingDeletion,
     Failed,
+    Stuck,
+    /// Its data has changed, and restamp is about to act.
+    Settling,
+    /// The same, and the API server refuses what restamp sends.
+    Failing,
+    /// The same, and restamp is not acting.
+    Stale,
+    MayBeStale,
+    /// Whoever looked could not check.
+    Unknown,
 }
 
 impl State {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 16] = [
         Self::Current,
         Self::Unrecorded,
         Self::Held,
@@ -38,15 +49,44 @@ impl State {
         Self::AwaitingPromotion,
         Self::AwaitingDeletion,
         Self::Failed,
+        Self::Stuck,
+        Self::Settling,
+        Self::Failing,
+        Self::Stale,
+        Self::MayBeStale,
+        Self::Unknown,
     ];
 
     /// The state and, if pods run on old config, since when.
     pub fn of(group: &Group, now: Timestamp) -> (Self, Option<Timestamp>) {
+        let of_restart = Self::of_restart(group, now);
+        let Some(record) = group.record().filter(|_| of_restart.0 == Self::Current) else { return of_restart };
+        let changed = record.timeline.as_ref().and_then(|timeline| Some(timeline.last_change()?.0));
+        match (record.phase(), record.unseen) {
+            (phase, _) if phase == Phase::Pending || record.owed => (Self::Settling, changed),
+            (Phase::Unchecked | Phase::Releasing, _) => (Self::MayBeStale, changed),
+            (_, Some(unseen)) => (Self::MayBeStale, Some(unseen.before)),
+            (_, None) => of_restart,
+        }
+    }
+
+    /// The same, by its holds and restarts alone.
+    pub fn of_restart(group: &Group, now: Timestamp) -> (Self, Option<Timestamp>) {
         match Restart::of(group, now) {
             None => (if group.record().is_some() { Self::Current } else { Self::Unrecorded }, None),
             Some(Restart::Held(held)) => (Self::of_hold(held.hold), Some(held.since)),
             Some(Restart::Starting(_)) => (Self::Rolling, group.holder.marks.held().map(|held| held.since)),
-            Some(Restart::Rolling(last)) => (Self::of_progress(group.progress()), Some(last.at)),
+            Some(Restart::Rolling(last)) => (Self::of_unheld(group, now), Some(last.at)),
+        }
+    }
+
+    /// That of its last restart, whatever is held behind it.
+    pub fn of_unheld(group: &Group, now: Timestamp) -> Self {
+        match restart::rolling(group, now) {
+            None => Self::Current,
+            Some(last) if last.outcome == Some(Outcome::Stuck) => Self::Stuck,
+            Some(last) if last.method == Some(Method::Evict) || group.is_evicting() => Self::Rolling,
+            Some(_) => Self::of_progress(group.progress()),
         }
     }
 
@@ -59,7 +99,7 @@ impl State {
         }
     }
 
-    fn of_progress(progress: Progress) -> Self {
+    pub(super) fn of_progress(progress: Progress) -> Self {
         match progress {
             Progress::Complete => Self::Current,
             Progress::AwaitingDeletion => Self::AwaitingDeletion,
@@ -81,6 +121,12 @@ impl State {
             Self::AwaitingPromotion => "awaiting-promotion",
             Self::AwaitingDeletion => "awaiting-deletion",
             Self::Failed => "failed",
+            Self::Stuck => "stuck",
+            Self::Settling => "settling",
+            Self::Failing => "failing",
+            Self::Stale => "stale",
+            Self::MayBeStale => "may-be-stale",
+            Self::Unknown => "unknown",
         }
     }
 }

@@ -83,7 +83,9 @@ impl RolloutCap {
     /// Frees the group's slot if its rollout has ended.
     pub fn observe(&mut self, group: &Group, now: Timestamp) {
         match (group.progress(), self.slots.get_mut(group.id())) {
-            (Progress::Complete | Progress::AwaitingDeletion, _) => self.release(group.id()),
+            (Progress::Complete | Progress::AwaitingDeletion, Some(_)) if !group.is_evicting() => {
+                self.release(group.id())
+            }
             (Progress::Failed, Some(slot)) => slot.deadline = slot.deadline.min(now),
             // Only a restart that is dated in the future has a later one.
             (_, Some(slot)) => slot.deadline = slot.deadline.min(deadline(group, now)),

@@ -22,7 +22,14 @@ pub enum Hold {
         namespace: Arc<str>,
     },
     Paused(WorkloadId),
+    /// A new stamp would start the release again.
     Aborted(WorkloadId),
+    /// New pods would read these sources, which are as they were in the aborted release.
+    AbortedConfig(WorkloadId, Vec<SourceRef>),
+    /// Pods that are replaced in place would read these sources too, ahead of their rollout.
+    BehindRollout(Vec<SourceRef>),
+    MayNotEvict,
+    CannotListPods,
     DuringRollout {
         until: Option<Timestamp>,
     },
@@ -57,6 +64,8 @@ pub enum Hold {
     },
     Stuck(SourceRef),
     AwaitingApproval,
+    /// Evicting pods is not restamp's to decide here, for this reason.
+    AwaitingConsent(&'static str),
     AwaitingSync,
 }
 
@@ -64,11 +73,15 @@ impl Hold {
     pub fn kind(&self) -> HoldKind {
         match self {
             Self::Blocked(_) => HoldKind::Blocked,
-            Self::Misconfigured(_) | Self::StampDropped | Self::NoWebhook => HoldKind::Misconfigured,
+            Self::Misconfigured(_)
+            | Self::StampDropped
+            | Self::NoWebhook
+            | Self::MayNotEvict
+            | Self::CannotListPods => HoldKind::Misconfigured,
             Self::Frozen { .. } => HoldKind::Freeze,
             Self::Paused(_) => HoldKind::Paused,
-            Self::Aborted(_) => HoldKind::Aborted,
-            Self::DuringRollout { .. } | Self::BeingReplaced { .. } => HoldKind::DuringRollout,
+            Self::Aborted(_) | Self::AbortedConfig(..) => HoldKind::Aborted,
+            Self::DuringRollout { .. } | Self::BeingReplaced { .. } | Self::BehindRollout(_) => HoldKind::DuringRollout,
             Self::MinInterval { .. } => HoldKind::MinInterval,
             Self::PausePeriod { .. } => HoldKind::PausePeriod,
             Self::RunningJob => HoldKind::ConcurrencyPolicy,
@@ -77,7 +90,7 @@ impl Hold {
             Self::Unobserved(_) => HoldKind::Unobserved,
             Self::AtCap { .. } => HoldKind::MaxConcurrentRollouts,
             Self::Stuck(_) => HoldKind::StuckRollouts,
-            Self::AwaitingApproval => HoldKind::AwaitingApproval,
+            Self::AwaitingApproval | Self::AwaitingConsent(_) => HoldKind::AwaitingApproval,
             Self::AwaitingSync => HoldKind::AwaitingSync,
         }
     }
@@ -108,6 +121,25 @@ impl fmt::Display for Hold {
             Self::Aborted(rollout) => {
                 write!(f, "a new stamp would revive the aborted release of {rollout}; roll it back or retry it")
             }
+            Self::AbortedConfig(rollout, sources) => write!(
+                f,
+                "new pods would also get the value of {} that {rollout} was aborted with; revert or mend that first",
+                list(sources)
+            ),
+            Self::BehindRollout(sources) => write!(
+                f,
+                "every new pod would also get the change to {}, whose rollout is unfinished; finish or revert that",
+                list(sources)
+            ),
+            Self::MayNotEvict => f.write_str(
+                "restamp may not evict pods; delete them yourself, or grant it `create` on pods/eviction (rbac.evict in the chart)",
+            ),
+            Self::CannotListPods => f.write_str(
+                "restamp cannot list its pods, and so cannot evict them; grant it `list` on pods, or remove restamp.dev/in-place",
+            ),
+            Self::AwaitingConsent(why) => {
+                write!(f, "{why}, so restamp evicts no pod unasked; run `restamp approve`, or delete the pods yourself")
+            }
             Self::DuringRollout { .. } => f.write_str("an earlier rollout is unfinished"),
             Self::BeingReplaced { .. } => f.write_str("somebody else is replacing the pods already"),
             Self::StampDropped => write!(
@@ -124,7 +156,7 @@ impl fmt::Display for Hold {
             Self::AtCap { limit } => write!(f, "the limit of {limit} at a time is reached"),
             Self::Stuck(source) => write!(f, "three rollouts for {source} are stuck; mend those or the source"),
             Self::AwaitingApproval => write!(f, "copy the hash into {APPROVED}, or run `restamp approve`"),
-            Self::AwaitingSync => f.write_str("the next GitOps sync restarts it"),
+            Self::AwaitingSync => f.write_str("the next GitOps sync restarts it, provided that the tool is set up as `restamp gitops` prints"),
         }
     }
 }

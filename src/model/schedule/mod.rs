@@ -6,12 +6,14 @@
 
 mod cap;
 mod hold;
+mod obstacles;
 mod settle;
 mod timing;
 
 pub use self::{
     cap::{Replaced, RolloutCap},
     hold::Hold,
+    obstacles::{Obstacles, interruption},
     settle::Settling,
-    timing::{Obstacles, Schedule, Timing},
+    timing::{Schedule, Timing},
 };

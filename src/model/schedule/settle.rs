@@ -26,6 +26,10 @@ impl Settling {
     }
 
     pub fn ends(&self, settle: SignedDuration) -> Timestamp {
-        after(self.latest, settle).min(after(self.first, settle.saturating_mul(MAX_SETTLES)))
+        after(self.latest, settle).min(after(self.first, Self::longest(settle)))
+    }
+
+    pub fn longest(settle: SignedDuration) -> SignedDuration {
+        settle.saturating_mul(MAX_SETTLES)
     }
 }

@@ -1,31 +1,21 @@
 //! The gate and the holds, in the order in which they apply.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
 
-use super::{cap::RolloutCap, hold::Hold};
+use super::{
+    cap::RolloutCap,
+    hold::Hold,
+    obstacles::{self, Obstacles},
+};
 use crate::model::{
-    decide::{Decision, Missing, Pods},
-    group::{Group, Member},
+    decide::{Decision, Pods},
+    group::{Group, restart},
     policy::{DuringRollout, Gate, Method, Policy},
     record::{HeldRestart, HoldKind, LastRestart},
+    source::{SourceKind, SourceRef},
     time::{after, is_future, next_whole_second, whole_second},
-    workload::Progress,
+    workload::{Progress, Spared},
 };
-
-/// What can hold a restart, and cannot be seen on the group or in its followed sources.
-#[derive(Clone, Debug, Default)]
-pub struct Obstacles {
-    /// The namespace whose freeze applies.
-    pub frozen: Option<Arc<str>>,
-    /// The sources and keys that pods require and that do not exist, followed or not.
-    pub missing: Vec<Missing>,
-    /// Whether every aborted revision differs from the stable one in the stamp alone.
-    pub aborts_are_config_only: bool,
-    /// Of a CronJob that allows one run at a time: a Job of its is unfinished.
-    pub has_running_job: bool,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Timing {
@@ -46,6 +36,11 @@ pub struct Schedule<'a> {
     pub decision: &'a Decision,
     pub obstacles: &'a Obstacles,
     pub pods: Pods,
+    /// A revert has left pods behind.
+    pub has_strays: bool,
+    pub method: Method,
+    /// What keeps restamp from evicting, as far as the visit has asked.
+    pub cannot_evict: Option<Hold>,
     pub cap: &'a RolloutCap,
     /// The last restart, dated no later than now.
     pub last: Option<LastRestart>,
@@ -65,7 +60,7 @@ pub struct Schedule<'a> {
 impl Schedule<'_> {
     pub fn timing(&self) -> Timing {
         let Self { policy, decision, .. } = *self;
-        if !decision.is_behind() && decision.missing.is_empty() {
+        if !decision.is_behind() && !self.has_strays && decision.missing.is_empty() {
             return Timing::NotDue;
         }
         if self.pods == Pods::Fresh {
@@ -76,9 +71,18 @@ impl Schedule<'_> {
         if !has_settled && !is_approved {
             return Timing::Settling { until: self.settled };
         }
-        let hold = (self.blocked().or(self.stamp_is_dropped.then_some(Hold::StampDropped)))
-            .or_else(|| self.liftable_hold().filter(|_| !is_approved))
-            .or_else(|| self.method_hold());
+        // A pod that is created in the very second of a change cannot be told from a stale one.
+        let timeline = decision.rebased.timeline.as_ref();
+        let goes_by_time = timeline.filter(|timeline| self.method == Method::Evict || timeline.has_returned());
+        if let Some(until) = goes_by_time.and_then(|timeline| timeline.latest.from)
+            && until == next_whole_second(self.now)
+        {
+            return Timing::Settling { until };
+        }
+        let hold = (obstacles::blocked(decision, self.obstacles)
+            .or(self.stamp_is_dropped.then_some(Hold::StampDropped)))
+        .or_else(|| self.liftable_hold().filter(|_| !is_approved))
+        .or_else(|| self.method_hold());
         hold.map_or(Timing::Now, Timing::Held)
     }
 
@@ -86,13 +90,6 @@ impl Schedule<'_> {
     pub fn since(&self) -> Timestamp {
         let since = self.held.map(|held| held.since).or(self.unwritten_since);
         since.filter(|since| !is_future(*since, self.now)).unwrap_or(whole_second(self.now))
-    }
-
-    fn blocked(&self) -> Option<Hold> {
-        let mut missing = self.decision.missing.clone();
-        let is_new = |other: &&Missing| !self.decision.missing.iter().any(|known| known.source == other.source);
-        missing.extend(self.obstacles.missing.iter().filter(is_new).cloned());
-        (!missing.is_empty()).then_some(Hold::Blocked(missing))
     }
 
     fn being_replaced(&self) -> Option<Hold> {
@@ -110,24 +107,45 @@ impl Schedule<'_> {
     /// The first of the holds that an approval lifts. Awaiting a sync comes last, since from then
     /// on the webhook lets the change through.
     fn liftable_hold(&self) -> Option<Hold> {
-        let Self { group, policy, decision, obstacles, now, .. } = *self;
+        let Self { group, policy, decision, now, .. } = *self;
         self.being_replaced()
             .or_else(|| self.misconfigured())
-            .or_else(|| obstacles.frozen.clone().map(|namespace| Hold::Frozen { namespace }))
-            .or_else(|| self.paused())
+            .or_else(|| obstacles::frozen(self.obstacles))
+            .or_else(|| obstacles::paused(group))
             .or_else(|| self.aborted())
+            .or_else(|| self.behind_rollout())
             .or_else(|| (policy.gate == Gate::Approval).then_some(Hold::AwaitingApproval))
+            .or_else(|| self.needs_consent().map(Hold::AwaitingConsent))
             .or_else(|| self.timed_hold())
             .or_else(|| self.earlier_rollout())
-            .or_else(|| self.cap.hold(group.id(), &decision.changed, now))
-            .or_else(|| (policy.gate == Gate::Sync).then_some(Hold::AwaitingSync))
+            .or_else(|| self.cap.hold(group.id(), &decision.cause(), now))
+            .or_else(|| self.awaits_sync().then_some(Hold::AwaitingSync))
+    }
+
+    fn awaits_sync(&self) -> bool {
+        self.policy.gate == Gate::Sync && !self.has_strays && !self.decision.is_in_place
+    }
+
+    /// With `in-place`, the owner has asked for evictions. But a sync, which writes the template, cannot start one.
+    fn needs_consent(&self) -> Option<&'static str> {
+        let (holder, is_unasked) = (&self.group.holder, self.has_strays && !self.policy.has_in_place());
+        let is_in_place = self.decision.is_in_place && !self.has_strays;
+        match holder.status().spared {
+            _ if self.policy.gate == Gate::Sync && (is_unasked || is_in_place) => Some("the trigger is sync"),
+            _ if !is_unasked => None,
+            Some(Spared::OnDelete) => Some("the update strategy is OnDelete"),
+            Some(Spared::BelowPartition(_) | Spared::Partition(_)) => Some("it has a partition"),
+            Some(Spared::NoConfigChangeTrigger) => Some("it has no ConfigChange trigger"),
+            None => self.group.members().any(|member| member.workload.has_controller).then_some("an operator owns it"),
+        }
     }
 
     /// What keeps the method from working just now. No approval lifts these.
     fn method_hold(&self) -> Option<Hold> {
         let Self { group, obstacles, .. } = *self;
-        match self.policy.method {
+        match self.method {
             Method::Rollout => None,
+            Method::Evict => self.cannot_evict.clone(),
             Method::RestartAt => group.unobserved_rollout().map(|rollout| Hold::Unobserved(rollout.id.clone())),
             Method::Rerun if group.holder.status().paused => Some(Hold::Paused(group.id().clone())),
             Method::Rerun => obstacles.has_running_job.then_some(Hold::RunningJob),
@@ -135,24 +153,41 @@ impl Schedule<'_> {
     }
 
     fn misconfigured(&self) -> Option<Hold> {
-        let cannot_sync = self.policy.gate == Gate::Sync && !self.can_sync;
+        let cannot_sync = self.awaits_sync() && !self.can_sync;
         self.policy.fault.clone().map(Hold::Misconfigured).or(cannot_sync.then_some(Hold::NoWebhook))
     }
 
-    fn paused(&self) -> Option<Hold> {
-        let group = self.group;
-        // The target of a `workloadRef` is often paused. That holds nothing unless it has pods of its own.
-        let counts =
-            |member: &Member| member.id() != group.id() || group.referrers.is_empty() || member.status().replicas > 0;
-        let paused = group.members().find(|member| member.status().paused && counts(member));
-        paused.map(|member| Hold::Paused(member.id().clone()))
+    /// A new stamp would start an aborted release again, which is right only if config was all that it changed.
+    /// And until that config has been touched, any new pod would run it again.
+    fn aborted(&self) -> Option<Hold> {
+        let rollout = self.group.aborted()?.clone();
+        if self.method == Method::Rollout && !self.obstacles.aborts_are_config_only {
+            return Some(Hold::Aborted(rollout));
+        }
+        // Where a Secret was rotated during a ConfigMap's canary, its next rotation mends nothing.
+        let mut rejected = self.rolling_out();
+        if rejected.iter().any(|source| source.kind == SourceKind::ConfigMap) {
+            rejected.retain(|source| source.kind == SourceKind::ConfigMap);
+        }
+        let is_mended = rejected.iter().any(|source| self.decision.changed.contains(source));
+        (!rejected.is_empty() && !is_mended).then_some(Hold::AbortedConfig(rollout, rejected))
     }
 
-    /// A new stamp would start an aborted release again, which is right only if config was all that it changed.
-    fn aborted(&self) -> Option<Hold> {
-        let revives_release = self.policy.method == Method::Rollout && !self.obstacles.aborts_are_config_only;
-        let aborted = self.group.rollouts().find(|rollout| revives_release && rollout.status().abort.is_some());
-        aborted.map(|rollout| Hold::Aborted(rollout.id().clone()))
+    fn behind_rollout(&self) -> Option<Hold> {
+        let is_in_place = |source: &SourceRef| {
+            let entry = self.decision.rebased.sources.get(source);
+            entry.is_none_or(|entry| self.policy.is_in_place(source, &entry.keys))
+        };
+        let mut others = if self.decision.is_in_place { self.rolling_out() } else { Vec::new() };
+        others.retain(|source| !is_in_place(source));
+        (!others.is_empty()).then_some(Hold::BehindRollout(others))
+    }
+
+    /// The sources whose change a rollout has yet to bring to every pod.
+    fn rolling_out(&self) -> Vec<SourceRef> {
+        let last = restart::rolling(self.group, self.now).filter(|_| !self.decision.is_rolling_back());
+        let last = last.filter(|last| last.method.is_none_or(|method| method == Method::Rollout));
+        last.iter().flat_map(LastRestart::sources).cloned().collect()
     }
 
     fn earlier_rollout(&self) -> Option<Hold> {
@@ -164,7 +199,8 @@ impl Schedule<'_> {
         let was_past_this =
             |held: &HeldRestart| matches!(held.hold, MaxConcurrentRollouts | StuckRollouts | AwaitingSync | Unobserved);
         let is_our_own_write = !group.is_observed() && self.held.is_some_and(was_past_this);
-        if policy.during_rollout != DuringRollout::Wait || !is_unfinished || is_our_own_write {
+        // Strays may be what keeps that rollout from finishing.
+        if policy.during_rollout != DuringRollout::Wait || !is_unfinished || is_our_own_write || self.has_strays {
             return None;
         }
         let until = self.end_of_patience();
@@ -174,7 +210,9 @@ impl Schedule<'_> {
     /// Of the holds that end by the clock, the one that ends last.
     fn timed_hold(&self) -> Option<Hold> {
         let Self { policy, now, .. } = *self;
-        let (last, interval) = (self.last.as_ref(), policy.min_interval);
+        // The strays of a revert belong to the restart that has just delivered it.
+        let last = self.last.as_ref().filter(|_| !(self.has_strays && self.decision.has_restarted_for_today()));
+        let interval = policy.min_interval;
         // The record has the time in whole seconds, and the interval must not fall short.
         let min_interval = last
             .filter(|_| !interval.is_zero())

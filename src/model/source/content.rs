@@ -55,6 +55,8 @@ pub struct Source {
     /// The latest write by any field manager. `None` if the API server keeps no such times for it.
     pub touched: Option<Timestamp>,
     pub version: u64,
+    /// Stands for its uid, which only those who may read it can know.
+    pub(super) uid: Option<Fingerprint>,
     /// Of a SecretProviderClass: how new these versions are.
     pub reported: Option<Reported>,
     /// Of a SecretProviderClass: the latest report that looks like a rotation, and is a new pod's first.
@@ -79,7 +81,8 @@ impl Source {
         let writes = ["data", "binaryData", "stringData"].into_iter().filter_map(|field| latest(&[field]));
         let reported = self.reported.and_then(|Reported(second, _)| Timestamp::from_second(second).ok());
         let written = writes.chain(reported).fold(created, Timestamp::max);
-        Self { visibility, created, written, touched: latest(&[]), version: object.version(), ..self }
+        let uid = object.text("metadata.uid").map(|uid| Fingerprint::of(uid.as_bytes()));
+        Self { visibility, created, written, touched: latest(&[]), version: object.version(), uid, ..self }
     }
 
     pub fn get(&self, key: &str) -> Option<Fingerprint> {

@@ -15,6 +15,13 @@ macro_rules! hex_digest {
         #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name([u8; 16]);
 
+        impl $name {
+            /// Its first 4 bytes, big-endian.
+            pub fn short(self) -> u32 {
+                u32::from_be_bytes(self.0.first_chunk().copied().unwrap_or_default())
+            }
+        }
+
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str(&hex::encode(self.0))
@@ -63,13 +70,6 @@ hex_digest!(
     /// Recognises a text again. It is not keyed, so it is only for text that is published anyway.
     Checksum
 );
-
-impl SourceDigest {
-    /// Its first 4 bytes, big-endian.
-    pub fn short(self) -> u32 {
-        u32::from_be_bytes(self.0.first_chunk().copied().unwrap_or_default())
-    }
-}
 
 impl Checksum {
     pub fn of(text: &str) -> Self {

@@ -2,17 +2,19 @@
 //!
 //! A [`SourceRef`] names one, and a [`KeySet`] picks some of its keys. A [`Source`] is what is kept of
 //! it: a fingerprint for each value. The [`HashingKey`] turns those into a [`SourceDigest`], and a
-//! workload's digests into its [`ConfigHash`].
+//! workload's digests into its [`ConfigHash`]. A [`Witness`] serves those who lack the key.
 
 mod content;
 pub mod csi;
 mod digest;
 mod keys;
 mod reference;
+mod witness;
 
 pub use self::{
     content::{Reported, Source, Visibility},
     digest::{Checksum, ConfigHash, HashingKey, SourceDigest},
     keys::KeySet,
     reference::{SourceKind, SourceRef, is_object_name},
+    witness::{Likeness, Witness},
 };

@@ -9,7 +9,7 @@ use crate::model::{
     decide::{Census, Decision, Pods, Reading, Writer},
     policy::Method,
     source::{Source, Visibility},
-    workload::kind::DEPLOYMENT,
+    workload::{self, ReplicaSets, kind::DEPLOYMENT},
 };
 
 /// A pod: its revision, how many seconds after the change it was created, and its resource version.
@@ -28,15 +28,15 @@ fn verdict(pods: &[Pod]) -> Pods {
     let group = world.group();
     let policy = group.policy(&world.defaults).unwrap();
     let reading = Reading::new(&group, &policy, &[("secret/db".parse().unwrap(), Some(source.into()))]);
-    let decision = Decision::new(&group.holder, &policy, &reading, &world.key).unwrap();
+    let decision = Decision::new(&group, &policy, &reading, &world.key, None, world.now).unwrap();
     let mut census = Census::begin(&group, &reading, &decision, world.now).unwrap();
     let pod = |&(revision, age, version): &Pod| -> Value {
         json!({"metadata": {
-            "ownerReferences": [{"uid": revision}], "creationTimestamp": changed + SignedDuration::from_secs(age),
+            "ownerReferences": [{"uid": revision, "controller": true}], "creationTimestamp": changed + SignedDuration::from_secs(age),
             "resourceVersion": version, "annotations": {STAMP: world.marks().stamp},
         }})
     };
-    pods.iter().for_each(|each| census.add(&pod(each)));
+    pods.iter().for_each(|each| census.add(&workload::Pod::of(&pod(each), &ReplicaSets::default())));
     census.verdict(&group, Method::Rollout)
 }
 

@@ -18,7 +18,7 @@ use crate::model::{
 };
 
 /// A visit that takes more steps than this is going in circles.
-const MAX_STEPS: usize = 16;
+const MAX_STEPS: usize = 20;
 
 /// What befalls one effect of a visit. Each ends the visit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,9 +97,11 @@ impl World {
         match lookup {
             Lookup::Sources { sources, freshness, .. } => Fact::Sources(freshness, self.fetch(&sources, freshness)),
             Lookup::Obstacles(_) => {
-                Fact::Obstacles(Obstacles { frozen: self.is_frozen.then(|| NAMESPACE.into()), ..Obstacles::default() })
+                let frozen = self.is_frozen.then(|| NAMESPACE.into());
+                Fact::Obstacles(Obstacles { frozen, aborts_are_config_only: true, ..Obstacles::default() })
             }
-            Lookup::Pods(..) => Fact::Pods(None),
+            Lookup::Pods(_) => Fact::Pods(self.listed_pods().map(Into::into)),
+            Lookup::MayEvict(_) => Fact::MayEvict(self.may_evict),
             Lookup::Revisions(_) => Fact::Revisions(Revisions::default()),
             Lookup::Referrers(ids) => Fact::Referrers(ids.iter().filter_map(|id| self.member(id)).collect()),
             Lookup::DryRun { member, marks } => {
@@ -115,7 +117,14 @@ impl World {
 
     fn apply(&mut self, effect: Effect, fault: Option<Fault>) -> Option<Fact> {
         match effect {
-            Effect::Mark { .. } if fault == Some(Fault::Refused) => {}
+            Effect::Mark { .. } | Effect::Evict { .. } if fault == Some(Fault::Refused) => {}
+            Effect::Evict { .. } if self.budget_is_spent => {
+                return Some(Fact::EvictionRefused("the budget".to_owned()));
+            }
+            Effect::Evict { pod, .. } => {
+                self.evicted.push(pod.uid);
+                return fault.is_none().then_some(Fact::Evicted);
+            }
             Effect::Mark { member, marks } => {
                 self.mark(&member, &marks);
                 return fault.is_none().then(|| Fact::Marked(self.member(member.id()).unwrap()));

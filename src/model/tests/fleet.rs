@@ -274,10 +274,7 @@ impl<'a> Fleet<'a> {
                 self.world.webhook_is_up = true;
             }
             Op::Failover => self.fail_over(),
-            Op::Lag(lags) => {
-                self.world.lagging =
-                    lags.then(|| self.world.lagging.take().unwrap_or_else(|| self.world.sources.clone()))
-            }
+            Op::Lag(lags) => self.world.lag(lags),
             Op::ReplacePod(app) => self.replace_pod(app),
             Op::Release(app) => {
                 self.apps[app].image = (self.apps[app].image + 1) % IMAGES;

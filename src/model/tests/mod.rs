@@ -1,5 +1,5 @@
 //! The model's tests. A [`world::World`] plays the API server, with the real admission in front of it,
-//! and [`driver`] runs the real visit against it. [`pods`] plays the controllers that replace pods.
+//! and [`driver`] runs the real visit against it. [`pods`] and [`owner`] play the controllers that replace pods.
 
 mod cap;
 mod census;
@@ -7,10 +7,12 @@ mod driver;
 mod fleet;
 pub mod fuzz;
 mod golden;
+mod owner;
 mod pods;
 mod policy;
 mod properties;
 mod time;
+mod truth;
 mod usage;
 mod visits;
 pub mod world;

@@ -15,7 +15,7 @@ use crate::model::{
     schedule::RolloutCap,
     source::{HashingKey, Source, SourceRef, Visibility},
     visit::{Memory, WebhookMode},
-    workload::{Kind, WorkloadId},
+    workload::{Kind, Pod, ReplicaSets, WorkloadId},
 };
 
 pub const NAMESPACE: &str = "shop";
@@ -23,6 +23,7 @@ pub const NAMESPACE: &str = "shop";
 pub type Data = BTreeMap<String, String>;
 
 #[derive(Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent switches")]
 pub struct World {
     /// The workload that most tests have alone.
     pub web: WorkloadId,
@@ -30,6 +31,15 @@ pub struct World {
     pub sources: BTreeMap<SourceRef, Data>,
     /// The sources as the watch has them, while that is behind.
     pub lagging: Option<BTreeMap<SourceRef, Data>>,
+    /// The metadata of the sources that have any, and what the watch has of it while that is behind.
+    pub metadata: BTreeMap<SourceRef, Value>,
+    lagging_metadata: BTreeMap<SourceRef, Value>,
+    /// Those of `web`. `None` if restamp may not list pods.
+    pub pods: Option<Vec<Value>>,
+    /// By uid, for whoever plays the pods' controller.
+    pub evicted: Vec<String>,
+    pub may_evict: bool,
+    pub budget_is_spent: bool,
     pub jobs: Vec<WorkloadId>,
     pub is_frozen: bool,
     pub key: HashingKey,
@@ -65,6 +75,12 @@ impl World {
             objects: BTreeMap::new(),
             sources: BTreeMap::new(),
             lagging: None,
+            metadata: BTreeMap::new(),
+            lagging_metadata: BTreeMap::new(),
+            pods: None,
+            evicted: Vec::new(),
+            may_evict: true,
+            budget_is_spent: false,
             jobs: Vec::new(),
             is_frozen: false,
             key: HashingKey([7; 32]),
@@ -79,6 +95,13 @@ impl World {
 
     pub fn put(&mut self, source: &str, data: &[(&str, &str)]) {
         self.sources.insert(source.parse().unwrap(), data.iter().map(|(k, v)| ((*k).into(), (*v).into())).collect());
+    }
+
+    /// The watch on sources falls behind, or catches up.
+    pub fn lag(&mut self, lags: bool) {
+        if lags != self.lagging.is_some() {
+            (self.lagging, self.lagging_metadata) = (lags.then(|| self.sources.clone()), self.metadata.clone());
+        }
     }
 
     pub fn object(&self) -> &Value {
@@ -113,9 +136,19 @@ impl World {
     }
 
     pub fn fetch(&self, wanted: &[SourceRef], freshness: Freshness) -> Vec<Fetched> {
-        let sources = self.lagging.as_ref().filter(|_| freshness == Freshness::Watched).unwrap_or(&self.sources);
-        let read = |data: &Data| Arc::new(Source::new(data.iter().map(|(k, v)| (k.as_str(), v.as_bytes()))));
-        wanted.iter().map(|source| (source.clone(), sources.get(source).map(read))).collect()
+        let (sources, metadata) = match &self.lagging {
+            Some(lagging) if freshness == Freshness::Watched => (lagging, &self.lagging_metadata),
+            _ => (&self.sources, &self.metadata),
+        };
+        let read = |source: &SourceRef| {
+            let data = Source::new(sources.get(source)?.iter().map(|(k, v)| (k.as_str(), v.as_bytes())));
+            Some(Arc::new(data.described(Visibility::Plain, metadata.get(source).unwrap_or(&Value::Null))))
+        };
+        wanted.iter().map(|source| (source.clone(), read(source))).collect()
+    }
+
+    pub fn listed_pods(&self) -> Option<Vec<Pod>> {
+        Some(self.pods.as_ref()?.iter().map(|pod| Pod::of(pod, &ReplicaSets::default())).collect())
     }
 
     pub fn review(&self, id: &WorkloadId, object: &Value, writer: Writer) -> Reply {

@@ -18,6 +18,13 @@ pub struct Context<'a> {
     pub watches_namespaces: bool,
 }
 
+impl Context<'_> {
+    /// No pod is really replaced, so there is no progress to follow.
+    pub(super) fn is_dry_run(&self) -> bool {
+        self.webhook == WebhookMode::Assumed
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WebhookMode {
     On,

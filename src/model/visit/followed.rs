@@ -12,12 +12,14 @@ use jiff::{SignedDuration, Timestamp};
 use super::{
     annotate,
     context::{RECHECK, VisitState, WebhookMode},
+    evicting, outcome,
     plan::{Action, Assessment, Plan},
-    referrers, reports,
+    pods, referrers, reports,
     step::{Lookup, Next},
+    vigil::Vigil,
 };
 use crate::model::{
-    decide::{Basis, Census, Freshness, Pods, Wanted},
+    decide::{Basis, Freshness, News, Pods, Wanted},
     delivery::{Via, rollout},
     group::{Group, Member},
     policy::{Method, Policy},
@@ -99,15 +101,22 @@ impl FollowedGroup<'_> {
         let mut assessment = Assessment::of(group, policy, state).ok_or(Next::Done(None))?;
         self.track_last_restart(&mut assessment, state);
         state.cap.observe(group, now);
+        evicting::advance(group, policy, self.wanted, &mut assessment, state)?;
+        pods::find_strays(group, &mut assessment, state)?;
+        outcome::track(group, &mut assessment, state)?;
 
         let (decision, held) = (&assessment.decision, holder.marks.held());
         let settling = Settling::observe(state.memory.settling, decision.hash, now);
         let mut plan = self.make_plan(&assessment, held.as_ref(), settling, state)?;
-        let is_unread = |source: &&SourceRef| !state.facts.live.contains(source);
-        let unread = self.wanted.sources.iter().filter(is_unread);
-        let unread: Vec<_> = unread.filter(|source| plan.needs_live(source, group, decision)).cloned().collect();
-        if !unread.is_empty() {
+        let may_be_lag =
+            decision.news.is_some_and(|news| news == News::Found || !state.memory.is_older_than(&assessment.reading));
+        let needs_live = |source: &SourceRef| plan.needs_live(source, group, decision, may_be_lag);
+        if let Some(unread) = state.facts.not_live(&self.wanted.sources, needs_live) {
             return Err(self.read(unread, Freshness::Live));
+        }
+        if plan.action == Action::Restart(Method::Evict) {
+            pods::listed(group, state)?;
+            state.facts.may_evict.ok_or_else(|| Next::LookUp(Lookup::MayEvict(group.id().namespace.clone())))?;
         }
         if plan.action == Action::Hold(Hold::AwaitingSync) && !self.can_sync(&assessment, held.as_ref(), state)? {
             plan = self.make_plan(&assessment, held.as_ref(), settling, state)?;
@@ -122,7 +131,14 @@ impl FollowedGroup<'_> {
             return Err(Next::LookUp(Lookup::Revisions(group.clone())));
         }
         if let Action::Hold(reason @ (Hold::AtCap { .. } | Hold::Stuck(_))) = &plan.action {
-            state.cap.wait(group.id(), &decision.changed, reason.clone(), held.map_or(now, |held| held.since));
+            state.cap.wait(group.id(), &decision.cause(), reason.clone(), held.map_or(now, |held| held.since));
+        }
+        if plan.marks.record != holder.marks.record {
+            let (reading, revisions) = (&assessment.reading, state.facts.revisions.as_ref());
+            plan.doubts = doubt::on_rebase(group, reading, decision, revisions);
+            if let Some(unseen) = doubt::unseen(&plan.doubts, group, reading, revisions, now) {
+                plan.marks = plan.marks.with_edited_record(|record| record.unseen = Some(unseen));
+            }
         }
         let effects = annotate::effect(holder, &plan.marks, state)?.into_iter().collect();
         Ok((Stage::Marked(assessment, plan.into()), Next::Apply(effects)))
@@ -136,8 +152,20 @@ impl FollowedGroup<'_> {
         state: &mut VisitState,
     ) -> Result<Plan, Next> {
         let (Self { group, policy, .. }, decision, now) = (self, &assessment.decision, state.now);
-        let (pods, unhindered) = (self.pods(assessment, state)?, Obstacles::default());
-        let obstacles = if decision.is_behind() { state.facts.obstacles.as_ref() } else { Some(&unhindered) };
+        let (method, has_strays) = (pods::method(group, policy, assessment), !assessment.strays.is_empty());
+        let (mut pods, unhindered) = (pods::census(group, assessment, state)?, Obstacles::default());
+        let cannot_evict = match &state.facts.pods {
+            Some(None) => Some(Hold::CannotListPods),
+            _ => (state.facts.may_evict == Some(false)).then_some(Hold::MayNotEvict),
+        };
+        if let (Some(Some(listed)), true) = (&state.facts.pods, method == Method::Evict && decision.is_behind())
+            && decision.missing.is_empty()
+            && pods::to_evict(listed, decision).is_empty()
+        {
+            pods = Pods::Fresh;
+        }
+        let obstacles =
+            if decision.is_behind() || has_strays { state.facts.obstacles.as_ref() } else { Some(&unhindered) };
         let memory = &*state.memory;
         let schedule = Schedule {
             group,
@@ -145,6 +173,9 @@ impl FollowedGroup<'_> {
             decision,
             obstacles: obstacles.ok_or_else(|| Next::LookUp(Lookup::Obstacles((*group).clone())))?,
             pods,
+            has_strays,
+            method,
+            cannot_evict,
             cap: state.cap,
             last: decision.rebased.last.as_ref().map(|last| memory.redated(last, now)),
             held,
@@ -154,23 +185,7 @@ impl FollowedGroup<'_> {
             settled: settling.ends(policy.settle).max(if held.is_some() { memory.quiet_until(now) } else { now }),
             now,
         };
-        Ok(Plan::new(&schedule, &assessment.change))
-    }
-
-    /// The usual restart lists no pod: nothing has happened to the workload since its pods were current.
-    fn pods(&self, Assessment { reading, decision, .. }: &Assessment, state: &mut VisitState) -> Result<Pods, Next> {
-        let (group, version) = (self.group, Some(self.group.version()));
-        let is_in_doubt = decision.is_behind() && state.memory.stale_at != version;
-        let pods = match (
-            &state.facts.pods,
-            is_in_doubt.then(|| Census::begin(group, reading, decision, state.now)).flatten(),
-        ) {
-            (None, Some(census)) => return Err(Next::LookUp(Lookup::Pods(group.clone(), census))),
-            (Some(Some(census)), Some(_)) => census.verdict(group, self.policy.method),
-            _ => Pods::Stale,
-        };
-        state.memory.stale_at = version.filter(|_| pods == Pods::Stale);
-        Ok(pods)
+        Ok(Plan::new(&schedule, &assessment.change, assessment.must_store_timeline(group, state)))
     }
 
     /// Only the webhook can let a sync through. A dry run of a bump shows whether it is called for this workload.
@@ -200,34 +215,46 @@ impl FollowedGroup<'_> {
     /// Notes that the last restart is over. Also reports one that came with somebody else's write, which
     /// the webhook cannot do: it has no side effects.
     fn track_last_restart(&self, assessment: &mut Assessment, state: &mut VisitState) {
-        let last = assessment.decision.rebased.last.as_mut();
+        let record = &mut assessment.decision.rebased;
+        let last = record.last.as_mut();
         let is_new = state.memory.note_restart(last.as_deref(), state.now);
         let Some(last) = last else { return };
-        last.over |= state.memory.completion.observe(self.group, last.id());
+        last.over |= record.evicting.is_none() && state.memory.completion.observe(self.group, last.id());
         // No write starts a Job.
         if is_new && last.method != Some(Method::Rerun) {
             let change = change::of(&last.cause, &assessment.reading, &state.memory.baseline);
-            reports::restarted(self.group, &last.cause, change, &Via::Write, state);
+            reports::restarted(
+                self.group,
+                &last.cause,
+                change,
+                if last.method == Some(Method::Evict) { &Via::Eviction } else { &Via::Write },
+                state,
+            );
+            state.memory.vigil = Some(Vigil::begin(last.id(), state.now));
             state.cap.take(self.group, &last.cause, last.at);
         }
     }
 
     fn after_marking(&self, assessment: Assessment, plan: &Plan, state: &mut VisitState) -> (Stage, Next) {
-        let (group, Assessment { fetched, reading, decision, change }) = (self.group, assessment);
+        let (group, Assessment { fetched, reading, decision, change, strays, look_again }) = (self.group, assessment);
         // An owner that keeps undoing the record has had its one warning.
-        if plan.marks.record != group.holder.marks.record && !state.memory.last_write.was_undone() {
-            let doubts = doubt::on_rebase(group, &reading, &decision, state.facts.revisions.as_ref());
-            state.reports.extend(doubts.into_iter().map(|doubt| Report::on_group(group, Notice::Doubt(doubt))));
+        if !state.memory.last_write.was_undone() {
+            state.reports.extend(plan.doubts.iter().map(|doubt| Report::on_group(group, Notice::Doubt(doubt.clone()))));
         }
-        let outcome = reports::outcome(&group.holder.marks, plan, &change);
-        state.reports.extend(outcome.map(|notice| Report::on_group(group, notice)));
+        state.reports.extend(outcome::news(group, &plan.marks, state));
+        let news = reports::news(&group.holder.marks, plan, &change, !strays.is_empty());
+        state.reports.extend(news.map(|notice| Report::on_group(group, notice)));
+        state.memory.note_reading(&reading, &decision, &plan.marks);
         match plan.action {
-            Action::Rest | Action::Skip => state.memory.note_current(fetched),
+            Action::Rest | Action::Skip => {
+                state.memory.note_current(fetched);
+                state.memory.quiet_at = Some(group.version());
+            }
             // From here on the hold itself shows that this hash has settled.
             Action::Hold(_) => state.memory.settling = None,
             Action::Wait { .. } | Action::Restart(_) => {}
         }
-        self.finish(self.next_look(&plan.action, state), state)
+        self.finish(look_again.into_iter().chain(self.next_look(&plan.action, state)).min(), state)
     }
 
     pub(super) fn holder_now(&self, state: &VisitState) -> Arc<Member> {
@@ -249,7 +276,7 @@ impl FollowedGroup<'_> {
             Action::Hold(Hold::Frozen { .. } | Hold::AwaitingSync) if polls_freeze => recheck,
             Action::Hold(Hold::AwaitingSync) if !self.policy.windows.is_empty() => recheck,
             Action::Hold(Hold::NoWebhook) if state.context.webhook == WebhookMode::On => recheck,
-            Action::Hold(Hold::RunningJob | Hold::StampDropped) => recheck,
+            Action::Hold(Hold::RunningJob | Hold::StampDropped | Hold::MayNotEvict | Hold::CannotListPods) => recheck,
             Action::Hold(hold) => hold.until(),
             Action::Rest | Action::Skip | Action::Restart(_) => None,
         }

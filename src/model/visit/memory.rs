@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::last_write::LastWrite;
+use super::{last_write::LastWrite, vigil::Vigil};
 use crate::model::{
-    decide::Fetched,
-    group::{Member, restart::Completion},
+    decide::{Decision, Fetched, Reading, Recollection},
+    group::{Group, Member, restart::Completion},
     policy::Method,
     record::{LastRestart, Marks, Receipt},
     schedule::Settling,
@@ -24,7 +24,16 @@ pub struct Memory {
     pub(super) settling: Option<Settling>,
     /// The sources as they were when they last agreed with the record.
     pub(super) baseline: Box<[Fetched]>,
+    /// Their last reading, with its latest resource version and the record that it was set against.
+    seen: Option<(Recollection, u64, Checksum)>,
+    /// The group's version when no restart was last due.
+    pub(super) quiet_at: Option<u64>,
     pub(super) completion: Completion,
+    pub(super) vigil: Option<Vigil>,
+    /// When, and how long to leave it before the next look.
+    pub(super) looked_at_eviction: (Timestamp, SignedDuration),
+    /// A revert may have left strays, and that has been said.
+    pub(super) cannot_list_pods: bool,
     pub(super) last_write: LastWrite,
     /// The holder when it was last seen with a record. Usually the cache has this same view.
     pub(super) recorded: Option<Arc<Member>>,
@@ -63,6 +72,31 @@ impl Memory {
     pub fn is_worth_keeping(&self) -> bool {
         let has_reported = self.reported_problems.or(self.reported_unwritable).is_some();
         self.reported_restart.is_some() || has_reported || self.last_write.is_recent()
+    }
+
+    /// Whether a restart is due that neither the record nor a hold shows yet.
+    pub fn is_settling(&self) -> bool {
+        self.settling.is_some()
+    }
+
+    /// A timeline counts only for as long as the record that it goes on from.
+    pub(super) fn recollection(&self, group: &Group) -> Option<Recollection> {
+        let (recollection, _, record) = self.seen.as_ref()?;
+        let timeline = recollection.timeline.clone().filter(|_| *record == group.holder.marks.record_checksum());
+        Some(Recollection { hash: recollection.hash, timeline })
+    }
+
+    /// Whether some source has been written since the last reading. A cache that is behind cannot show that.
+    pub(super) fn is_older_than(&self, reading: &Reading) -> bool {
+        self.seen.as_ref().is_some_and(|(_, version, _)| *version < reading.version())
+    }
+
+    /// Takes in a reading that has been acted on, and the marks that the holder has afterwards.
+    pub(super) fn note_reading(&mut self, reading: &Reading, decision: &Decision, marks: &Marks) {
+        let is_unstored = decision.rebased.timeline != decision.recorded.timeline
+            && marks.stored().record().is_some_and(|record| record == decision.recorded);
+        let timeline = decision.rebased.timeline.clone().filter(|_| is_unstored).map(Box::new);
+        self.seen = Some((Recollection { hash: decision.hash, timeline }, reading.version(), marks.record_checksum()));
     }
 
     /// For a workload that is not followed, or no longer.

@@ -7,15 +7,19 @@
 
 mod annotate;
 mod context;
+mod evicting;
 mod followed;
 mod last_write;
 mod memory;
+mod outcome;
 mod plan;
+mod pods;
 mod referrers;
 mod reports;
 mod restarting;
 mod step;
 mod unfollowed;
+mod vigil;
 
 use std::{convert::identity, sync::Arc};
 

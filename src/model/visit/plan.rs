@@ -7,10 +7,11 @@ use crate::model::{
     decide::{Basis, Decision, Fetched, Reading},
     group::{Group, Restart},
     policy::{Method, Policy},
-    record::{HeldRestart, Marks, Receipt},
-    report::change,
+    record::{HeldRestart, Marks, Phase, Receipt},
+    report::{Doubt, change},
     schedule::{Hold, Schedule, Timing},
     source::SourceRef,
+    workload::Pod,
 };
 
 /// A reading, and what it means.
@@ -21,6 +22,9 @@ pub(super) struct Assessment {
     pub decision: Decision,
     /// What happened to the sources, in words.
     pub change: String,
+    pub strays: Vec<Pod>,
+    /// Times at which to come back, whatever the plan.
+    pub look_again: Vec<Timestamp>,
 }
 
 impl Assessment {
@@ -28,9 +32,22 @@ impl Assessment {
     pub fn of(group: &Group, policy: &Policy, state: &VisitState) -> Option<Box<Self>> {
         let fetched = state.facts.sources.as_deref()?;
         let reading = Reading::new(group, policy, fetched);
-        let decision = Decision::new(&group.holder, policy, &reading, &state.context.key).ok()?;
+        let recollection = state.memory.recollection(group);
+        let decision =
+            Decision::new(group, policy, &reading, &state.context.key, recollection.as_ref(), state.now).ok()?;
         let change = change::found_by(&decision, &reading, &state.memory.baseline);
-        Some(Self { fetched: fetched.into(), reading, decision, change }.into())
+        Some(
+            Self { fetched: fetched.into(), reading, decision, change, strays: Vec::new(), look_again: Vec::new() }
+                .into(),
+        )
+    }
+
+    /// Whether a change that is still settling is worth a write, so that a revert finds it whoever leads then. It is if
+    /// a pod may have started on it, or if it has left no time on its source.
+    pub fn must_store_timeline(&self, group: &Group, state: &VisitState) -> bool {
+        let changed = self.decision.rebased.timeline.as_ref().and_then(|timeline| Some(timeline.last_change()?.0));
+        let is_at_risk = state.memory.quiet_at != Some(group.version()) || changed > Some(self.reading.written());
+        !self.strays.is_empty() || (is_at_risk && self.decision.recorded.phase() != Phase::Pending)
     }
 }
 
@@ -39,6 +56,8 @@ pub(super) struct Plan {
     /// The marks that the holder is to have, before any restart.
     pub marks: Marks,
     pub action: Action,
+    /// What moving the record so may cover up.
+    pub doubts: Vec<Doubt>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -54,8 +73,13 @@ pub(super) enum Action {
 }
 
 impl Plan {
-    pub fn new(schedule: &Schedule, change: &str) -> Self {
-        let Schedule { group, policy, decision, now, .. } = *schedule;
+    pub fn new(schedule: &Schedule, change: &str, must_store_timeline: bool) -> Self {
+        let (marks, action) = Self::decide(schedule, change, must_store_timeline);
+        Self { marks, action, doubts: Vec::new() }
+    }
+
+    fn decide(schedule: &Schedule, change: &str, must_store_timeline: bool) -> (Marks, Action) {
+        let Schedule { group, decision, now, .. } = *schedule;
         let found = &group.holder.marks;
         let replacing = Receipt::on(found, found).map(|receipt| receipt.to_string());
         let marks = Marks { rollouts: group.referrer_list(), workload_ref: None, replacing, ..found.clone() };
@@ -66,24 +90,34 @@ impl Plan {
             // Pods may be restarting already, so this is finished whatever the holds or the policy say now.
             if receipt.hash == decision.hash {
                 let method = if group.id().kind.is_batch() { Method::Rerun } else { Method::RestartAt };
-                return Self { marks, action: Action::Restart(method) };
+                return (marks, Action::Restart(method));
             }
             // They were restarted onto data that is gone again, so neither hash describes them.
             record.owed = true;
             if !decision.is_stored(&record) {
-                return Self { marks: marks.with_record(&record), action: Action::Wait { until: now } };
+                return (marks.with_record(&record), Action::Wait { until: now });
             }
         }
 
         let action = match schedule.timing() {
-            // The restart moves the record itself.
-            Timing::Now if decision.basis == Basis::Record => {
-                return Self { marks, action: Action::Restart(policy.method) };
+            // Only a new stamp rolls a stray, and only a restart that is owed gets one.
+            Timing::Now if schedule.has_strays && schedule.method == Method::Rollout => {
+                record.owed = true;
+                Action::Wait { until: now }
             }
+            // The restart moves the record itself.
+            Timing::Now if decision.basis == Basis::Record => return (marks, Action::Restart(schedule.method)),
             // It needs a record to move, so that is written first.
             Timing::Now => Action::Wait { until: now },
-            Timing::NotNeeded => return Self { marks: decision.marks_for_fresh_pods(&marks), action: Action::Skip },
-            Timing::Settling { until } => Action::Wait { until },
+            Timing::NotNeeded => return (decision.marks_for_fresh_pods(&marks), Action::Skip),
+            Timing::Settling { until } => {
+                let mut as_stored = record.clone();
+                as_stored.timeline.clone_from(&decision.recorded.timeline);
+                if !must_store_timeline && decision.is_stored(&as_stored) {
+                    record = as_stored;
+                }
+                Action::Wait { until }
+            }
             Timing::NotDue => {
                 record.held = None;
                 Action::Rest
@@ -93,23 +127,24 @@ impl Plan {
                 Action::Hold(hold)
             }
         };
-        let mut marks = marks.with_record(&record);
         // A later release may have stored fields that this one does not know, and they stay.
         if decision.is_stored(&record) {
-            marks.record.clone_from(&found.record);
+            return (Marks { record: found.record.clone(), ..marks.with_record(&record) }, action);
         }
-        Self { marks, action }
+        (marks.with_record(&decision.with_witnesses(record)), action)
     }
 
     /// The watches run apart, so the cached sources may be older than the workload, and whatever is written
     /// must rest on a live reading. A bump need not, since the webhook takes its own. Nor need a source that
     /// agrees with the record: if it has changed, the watch will bring that. But the beginning or the end of a
-    /// hold, and the fate of a restart that is half done, rest on all of them.
-    pub fn needs_live(&self, source: &SourceRef, group: &Group, decision: &Decision) -> bool {
+    /// hold, and the fate of a restart that is half done, rest on all of them. So does a change that is entered in
+    /// the timeline, if it `may_be_lag`.
+    pub fn needs_live(&self, source: &SourceRef, group: &Group, decision: &Decision, may_be_lag: bool) -> bool {
         let found = &group.holder.marks;
         let rests_on_all = || found.pending.is_some() != self.marks.pending.is_some() || group.receipt().is_some();
         match self.action {
-            Action::Restart(Method::RestartAt | Method::Rerun) | Action::Skip => true,
+            Action::Restart(Method::RestartAt | Method::Evict | Method::Rerun) | Action::Skip => true,
+            Action::Rest | Action::Wait { .. } | Action::Hold(_) if may_be_lag => true,
             _ => self.marks != *found && (!decision.agrees_on(source) || rests_on_all()),
         }
     }
@@ -118,9 +153,10 @@ impl Plan {
 fn held_restart(schedule: &Schedule, hold: &Hold, change: &str) -> HeldRestart {
     let hash = schedule.decision.hash;
     // An earlier leader may have known which keys changed, and new words alone are not worth a write.
-    let change = schedule.held.filter(|held| held.hash == hash).map_or(change, |held| &held.change);
+    let change =
+        schedule.held.filter(|held| held.hash == hash && !schedule.has_strays).map_or(change, |held| &held.change);
     HeldRestart {
-        method: Some(schedule.policy.method),
+        method: Some(schedule.method),
         hash,
         hold: hold.kind(),
         since: schedule.since(),

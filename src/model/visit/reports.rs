@@ -36,7 +36,7 @@ pub(super) fn restarted(group: &Group, cause: &[SourceRef], change: String, via:
     if *via == Via::Fallback && state.context.webhook == WebhookMode::On {
         state.reports.push(Report::on_member(&group.holder, Notice::WebhookBypassed));
     }
-    if let Some(spared) = group.holder.status().spared {
+    if let Some(spared) = group.holder.status().spared.filter(|_| *via != Via::Eviction) {
         state.reports.push(Report::on_member(&group.holder, Notice::PodsStay(spared)));
     }
     let without_surge = group.rollouts().filter(|rollout| *via == Via::RestartAt && rollout.status().replicas == 1);
@@ -53,15 +53,15 @@ pub(super) fn overflow(group: &Group, left_out: usize, state: &mut VisitState) {
 }
 
 /// What is new, now that a `plan` with no restart is written.
-pub(super) fn outcome(before: &Marks, plan: &Plan, change: &str) -> Option<Notice> {
+pub(super) fn news(before: &Marks, plan: &Plan, change: &str, has_strays: bool) -> Option<Notice> {
     let was = before.held();
     match plan.action {
         Action::Rest => Some(Notice::HoldEnded(was?.hold)),
         Action::Skip => Some(Notice::NotNeeded { change: was.map_or_else(|| change.to_owned(), |held| held.change) }),
         Action::Hold(_) => {
             let is = plan.marks.held()?;
-            // Whoever is to approve or sync needs to hear of each new hash.
-            let hash_counts = matches!(is.hold, HoldKind::AwaitingApproval | HoldKind::AwaitingSync);
+            // Whoever is to approve or sync needs to hear of each new hash, and strays are news under any hold.
+            let hash_counts = has_strays || matches!(is.hold, HoldKind::AwaitingApproval | HoldKind::AwaitingSync);
             let is_known = was.is_some_and(|was| was.reason == is.reason && (was.hash == is.hash || !hash_counts));
             (!is_known).then(|| if is.is_for_a_change() { Notice::Held(is) } else { Notice::CannotStart(is.reason) })
         }

@@ -1,20 +1,23 @@
 //! The stages of a visit that restarts a group. What the API server sends back says whether it did.
 
 use super::{
+    annotate,
     context::{VisitState, WebhookMode},
     followed::{FollowedGroup, Stage},
     memory::Failure,
     plan::Assessment,
-    reports,
+    pods, reports,
     step::{Lookup, Next},
+    vigil::Vigil,
 };
 use crate::model::{
-    decide::Freshness,
+    decide::{Freshness, strays},
     delivery::{Effect, Opening, Via, rerun, restart_at, rollout},
     group::{Group, Member},
     policy::Method,
     record::Marks,
     report::{Doubt, Notice, Report},
+    time::whole_second,
 };
 
 impl FollowedGroup<'_> {
@@ -41,6 +44,14 @@ impl FollowedGroup<'_> {
                 let effects = restart_at::effects(group, decision, server_time, now);
                 Ok((Stage::Started(assessment, Via::RestartAt), Next::Apply(effects)))
             }
+            Method::Evict => {
+                let listed = pods::listed(group, state)?.unwrap_or_default();
+                let due = if decision.is_behind() { &pods::to_evict(&listed, decision) } else { &assessment.strays };
+                let effect =
+                    annotate::effect(&group.holder, &decision.marks_for_eviction(group, &marks, due, now), state)?;
+                state.facts.slot = Some(state.cap.take(group, &decision.cause(), now));
+                Ok((Stage::Started(assessment, Via::Eviction), Next::Apply(effect.into_iter().collect())))
+            }
             Method::Rerun => Ok(self.start_rerun(assessment, state)),
         }
     }
@@ -52,15 +63,17 @@ impl FollowedGroup<'_> {
         let job = rerun::job_id(&holder.workload, receipt);
         // An earlier try wrote the receipt, and this leader does not know that it stopped short of the Job.
         let may_have_run = opening.is_resumed && state.memory.job_to_create != Some(receipt);
+        let mut unseen = None;
         if may_have_run {
             let Some(exists) = state.facts.job_exists else {
                 return (Stage::FindingJob(assessment), Next::LookUp(Lookup::Job(job)));
             };
-            let doubt = (!exists).then(|| Notice::Doubt(Doubt::JobNotFound(job.clone())));
-            state.reports.extend(doubt.map(|notice| Report::on_member(holder, notice)));
+            let doubt = (!exists).then(|| Doubt::JobNotFound(job.clone()));
+            unseen = doubt.as_ref().map(|doubt| doubt.kept(whole_second(state.now)));
+            state.reports.extend(doubt.map(|doubt| Report::on_member(holder, Notice::Doubt(doubt))));
         }
         state.memory.job_to_create = (!may_have_run).then_some(receipt);
-        let effects = rerun::effects(opening, decision, may_have_run, state.now);
+        let effects = rerun::effects(opening, decision, may_have_run, unseen, state.now);
         (Stage::Started(assessment, Via::Rerun { job }), Next::Apply(effects))
     }
 
@@ -90,12 +103,19 @@ impl FollowedGroup<'_> {
         let template = |holder: &Member| (holder.workload.template_id, holder.marks.stamp.clone());
         let is_in_vain = matches!(via, Via::Rollout | Via::Fallback) && template(&written) == template(before);
         if has_moved && !is_in_vain {
-            let Assessment { fetched, decision, change, .. } = assessment;
+            let Assessment { fetched, reading, decision, change, strays, .. } = assessment;
             let last = written.marks.stored().record().and_then(|record| record.last);
             state.memory.note_restart(last.as_ref(), state.now);
             state.memory.note_current(fetched);
-            if state.facts.job_exists != Some(false) {
-                reports::restarted(self.group, &decision.changed, change, via, state);
+            state.memory.note_reading(&reading, &decision, &written.marks);
+            state.memory.vigil = last.map(|last| Vigil::begin(last.id(), state.now));
+            if let Some(timeline) = decision.rebased.timeline.as_ref().filter(|_| !strays.is_empty()) {
+                let wedged = strays.iter().any(|pod| strays::wedges(pod, self.group, timeline));
+                state
+                    .reports
+                    .push(Report::on_group(self.group, Notice::Strays { cause: decision.cause(), change, wedged }));
+            } else if state.facts.job_exists != Some(false) {
+                reports::restarted(self.group, &decision.cause(), change, via, state);
             }
             return self.finish(None, state);
         }

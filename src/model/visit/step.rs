@@ -8,14 +8,14 @@ use std::{
 use jiff::Timestamp;
 
 use crate::model::{
-    decide::{Census, Fetched, Freshness},
+    decide::{Fetched, Freshness},
     delivery::Effect,
     group::{Group, Member},
     record::Marks,
     report::{Report, Revisions},
     schedule::{Obstacles, Replaced},
     source::SourceRef,
-    workload::WorkloadId,
+    workload::{Pod, WorkloadId},
 };
 
 #[derive(Debug)]
@@ -44,8 +44,10 @@ pub enum Lookup {
         freshness: Freshness,
     },
     Obstacles(Group),
-    /// Its pods, to be added to the census.
-    Pods(Group, Box<Census>),
+    /// Those that it owns, and that have not finished.
+    Pods(Group),
+    /// Whether restamp has the right, in this namespace.
+    MayEvict(Arc<str>),
     Revisions(Group),
     /// What a `workloadRef` names.
     Target(WorkloadId),
@@ -66,7 +68,8 @@ pub enum Fact {
     Sources(Freshness, Vec<Fetched>),
     Obstacles(Obstacles),
     /// `None` if they cannot be listed.
-    Pods(Option<Box<Census>>),
+    Pods(Option<Arc<[Pod]>>),
+    MayEvict(bool),
     Revisions(Revisions),
     Target(TargetLookup),
     /// Those that exist.
@@ -77,6 +80,9 @@ pub enum Fact {
     /// The object as the API server has stored it, after the webhook.
     Marked(Arc<Member>),
     JobCreated,
+    Evicted,
+    /// A disruption budget, or a lack of rights, protects the pod. With the API server's words.
+    EvictionRefused(String),
 }
 
 #[derive(Clone, Debug)]
@@ -95,7 +101,10 @@ pub(super) struct Facts {
     /// Those of them that were read live.
     pub live: BTreeSet<SourceRef>,
     pub obstacles: Option<Obstacles>,
-    pub pods: Option<Option<Box<Census>>>,
+    pub pods: Option<Option<Arc<[Pod]>>>,
+    pub may_evict: Option<bool>,
+    /// A visit evicts one pod at most.
+    pub eviction: Option<Result<(), String>>,
     pub revisions: Option<Revisions>,
     pub target: Option<TargetLookup>,
     pub referrers: Option<Vec<Arc<Member>>>,
@@ -115,7 +124,10 @@ impl Facts {
         match fact {
             Fact::Sources(freshness, fetched) => self.add_sources(freshness, fetched),
             Fact::Obstacles(obstacles) => self.obstacles = Some(obstacles),
-            Fact::Pods(census) => self.pods = Some(census),
+            Fact::Pods(pods) => self.pods = Some(pods),
+            Fact::MayEvict(may_evict) => self.may_evict = Some(may_evict),
+            Fact::Evicted => self.eviction = Some(Ok(())),
+            Fact::EvictionRefused(why) => self.eviction = Some(Err(why)),
             Fact::Revisions(revisions) => self.revisions = Some(revisions),
             Fact::Target(target) => self.target = Some(target),
             Fact::Referrers(referrers) => self.referrers = Some(referrers),
@@ -125,6 +137,12 @@ impl Facts {
             Fact::Marked(member) => self.marked = Some(member),
             Fact::JobCreated => {}
         }
+    }
+
+    /// Those of `sources` that `matter` and have yet to be read live, if there are any.
+    pub fn not_live(&self, sources: &[SourceRef], matter: impl Fn(&SourceRef) -> bool) -> Option<Vec<SourceRef>> {
+        let unread: Vec<_> = sources.iter().filter(|it| !self.live.contains(it) && matter(it)).cloned().collect();
+        (!unread.is_empty()).then_some(unread)
     }
 
     fn add_sources(&mut self, freshness: Freshness, fetched: Vec<Fetched>) {

@@ -2,10 +2,12 @@
 //!
 //! A [`Kind`] says where an object keeps its pod template and how to read its status. Each object is
 //! reduced to a [`Workload`]: its [`WorkloadId`], the [`Usages`] of sources in its template or else the
-//! target of its `workloadRef`, and a [`Status`] with the [`Progress`] of its rollout.
+//! target of its `workloadRef`, and a [`Status`] with the [`Progress`] of its rollout. A [`Pod`] is reduced
+//! likewise.
 
 mod id;
 pub mod kind;
+mod pod;
 mod status;
 pub mod template;
 mod usage;
@@ -14,6 +16,7 @@ mod view;
 pub use self::{
     id::WorkloadId,
     kind::{Kind, Role},
+    pod::{Owner, Pod, Readiness, ReplicaSets},
     status::{Progress, Spared, Status},
     usage::{Container, Site, Usage, Usages},
     view::{Template, Workload, Written},

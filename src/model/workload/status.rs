@@ -7,6 +7,7 @@ use crate::model::{json::Lenient, time::whole_second};
 
 /// Stands in for `progressDeadlineSeconds` where a kind has none.
 const DEFAULT_DEADLINE_SECONDS: i64 = 600;
+const FAILURE_CHARS: usize = 200;
 
 /// Ordered from best to worst, so that a group is as far as its slowest member.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,6 +48,8 @@ pub struct Status {
     pub replicas: i64,
     /// How many pods are of the newest revision.
     pub updated: i64,
+    pub ready: i64,
+    pub min_ready: SignedDuration,
     /// Whether any is of an earlier one.
     pub has_old_pods: bool,
     /// Of a Rollout: the `restartAt` that it has yet to finish.
@@ -62,6 +65,8 @@ pub struct Status {
     /// Of a Rollout: the generation of its target that its controller has seen.
     pub observed_target: Option<i64>,
     pub abort: Option<Box<Abort>>,
+    /// What its controller says of a rollout that has failed.
+    pub failure: Option<Box<str>>,
 }
 
 impl Status {
@@ -81,6 +86,8 @@ fn common(object: &Value) -> Status {
         deadline: SignedDuration::from_secs(deadline.unwrap_or(DEFAULT_DEADLINE_SECONDS)),
         replicas: object.number("spec.replicas").unwrap_or(1),
         updated: count(object, "updatedReplicas"),
+        ready: count(object, "readyReplicas"),
+        min_ready: SignedDuration::from_secs(object.number("spec.minReadySeconds").unwrap_or(0).max(0)),
         has_old_pods: count(object, "replicas") > count(object, "updatedReplicas"),
         paused: object.flag("spec.paused"),
         observed: object.number("status.observedGeneration") >= object.number("metadata.generation"),
@@ -109,12 +116,17 @@ pub fn of_deployment(object: &Value) -> Status {
         _ if status.has_old_pods || !new_pods_ready => Progress::Rolling,
         _ => Progress::Complete,
     };
-    Status { progress, ..status }
+    Status { progress, failure: failure(progress, progressing.and_then(|it| it.text("message"))), ..status }
+}
+
+fn failure(progress: Progress, message: Option<&str>) -> Option<Box<str>> {
+    let message = message.filter(|_| progress == Progress::Failed)?;
+    Some(message.trim_end_matches('.').chars().take(FAILURE_CHARS).collect())
 }
 
 pub fn of_stateful_set(object: &Value) -> Status {
     let spared = on_delete(object).or(below_partition(object));
-    pod_by_pod(Status { spared, ..common(object) }, count(object, "readyReplicas"))
+    pod_by_pod(Status { spared, ..common(object) })
 }
 
 pub fn of_daemon_set(object: &Value) -> Status {
@@ -122,10 +134,11 @@ pub fn of_daemon_set(object: &Value) -> Status {
         replicas: count(object, "desiredNumberScheduled"),
         updated: count(object, "updatedNumberScheduled"),
         has_old_pods: count(object, "currentNumberScheduled") > count(object, "updatedNumberScheduled"),
+        ready: count(object, "numberAvailable"),
         spared: on_delete(object),
         ..common(object)
     };
-    pod_by_pod(status, count(object, "numberAvailable"))
+    pod_by_pod(status)
 }
 
 fn on_delete(object: &Value) -> Option<Spared> {
@@ -137,8 +150,8 @@ fn below_partition(object: &Value) -> Option<Spared> {
     partition.filter(|ordinal| *ordinal > 0).map(Spared::BelowPartition)
 }
 
-fn pod_by_pod(status: Status, ready: i64) -> Status {
-    let updated = status.updated;
+fn pod_by_pod(status: Status) -> Status {
+    let Status { updated, ready, .. } = status;
     let due = status.due();
     let progress = if !status.observed || updated < due || (due > 0 && ready < status.replicas) {
         Progress::Rolling
@@ -156,7 +169,7 @@ pub fn of_rollout(object: &Value) -> Status {
     let abort = object
         .flag("status.abort")
         .then(|| Box::new(Abort { stable: hash("status.stableRS"), aborted: hash("status.currentPodHash") }));
-    let moment = |path| object.text(path)?.parse().ok().map(whole_second);
+    let moment = |path| object.time(path).map(whole_second);
     let restarting = moment("spec.restartAt").filter(|at| moment("status.restartedAt") != Some(*at));
     let progress = match object.text("status.phase") {
         _ if !status.observed => Progress::Rolling,
@@ -171,6 +184,7 @@ pub fn of_rollout(object: &Value) -> Status {
         progress,
         restarting,
         abort,
+        failure: failure(progress, object.text("status.message")),
         observed_target: object.number("status.workloadObservedGeneration"),
         ..status
     }

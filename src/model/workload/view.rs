@@ -48,6 +48,8 @@ pub struct Workload {
     pub version: u64,
     pub created: Timestamp,
     pub deleting: bool,
+    /// An operator owns it.
+    pub has_controller: bool,
     pub template: Template,
     pub template_id: TemplateId,
     pub status: Status,
@@ -69,6 +71,7 @@ impl Workload {
             version: object.version(),
             created: object.created().unwrap_or_default(),
             deleting: object.text("metadata.deletionTimestamp").is_some(),
+            has_controller: object.has_controller(),
             template: Template::of(&id, object),
             template_id: TemplateId(template::hash(kind, object)),
             status: (kind.status)(object),

@@ -1,0 +1,135 @@
+//! `restamp history`: each restart, as far as the retained revisions tell.
+//!
+//! Kubernetes copies a workload's annotations to its revisions, and so the record with its last restart.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{
+    arguments::{Named, Namespace},
+    finder::{Finder, Forbidden},
+    output::{self, Format, print},
+};
+use crate::{
+    cluster::client::{Query, Resource},
+    model::{
+        annotation::RECORD,
+        group::{Group, restart},
+        json::Lenient,
+        policy::Method,
+        record::{LastRestart, Outcome, Stored},
+        report::State,
+        source::SourceRef,
+        text::list,
+    },
+};
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    /// The workload, such as deploy/web
+    #[arg(value_name = "KIND/NAME")]
+    workload: Named,
+    #[command(flatten)]
+    namespace: Namespace,
+    /// Print json or yaml in place of the table
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+#[derive(Serialize)]
+struct Report {
+    items: Vec<Row>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    at: Timestamp,
+    /// Empty if no revision has kept it.
+    cause: Vec<SourceRef>,
+    method: Option<Method>,
+    outcome: String,
+}
+
+pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
+    let (namespace, mut forbidden) = (arguments.namespace.resolve(&finder.api), Forbidden::default());
+    let (named, group) = finder.find(&arguments.workload, namespace, &mut forbidden).await?;
+    let mut kept = Vec::new();
+    if let Some(plural) = group.id().kind.revisions {
+        let add = |revision: &Value| {
+            let mut owners = revision.items("metadata.ownerReferences").iter();
+            if owners.any(|owner| owner.text("uid") == Some(&group.holder.workload.uid)) {
+                kept.extend(Stored::parse(revision.annotation(RECORD)).record().and_then(|record| record.last));
+            }
+        };
+        let revisions = Resource::new("apps/v1", plural);
+        forbidden.allow(revisions, finder.api.list(revisions.within(Some(namespace)), Query::METADATA, add).await)?;
+    }
+    forbidden.report();
+
+    let items = rows(&group, kept, Timestamp::now());
+    match arguments.output {
+        Some(format) => print(format.render(&Report { items })?)?,
+        None if items.is_empty() => eprintln!("restamp has no record of restarting {} in {namespace}", named.id()),
+        None => {
+            let header = ["TIME", "AGE", "CAUSE", "METHOD", "OUTCOME"].map(str::to_owned).into();
+            let rows: Vec<_> = std::iter::once(header).chain(items.iter().map(Row::cells)).collect();
+            output::table(&rows).iter().try_for_each(print)?;
+        }
+    }
+    Ok(())
+}
+
+/// Oldest first. Each restart knows the time and the outcome of the one before it, even where no revision has that.
+fn rows(group: &Group, kept: Vec<LastRestart>, now: Timestamp) -> Vec<Row> {
+    let latest = group.record().and_then(|record| record.last);
+    let restarts: BTreeMap<_, _> =
+        kept.into_iter().chain(latest.clone()).map(|it| ((it.at, it.previous, it.id()), it)).collect();
+    let mut rows: Vec<Row> = Vec::new();
+    for restart in restarts.into_values() {
+        if let Some(at) = restart.previous {
+            if rows.last().is_none_or(|row| row.at < at) {
+                rows.push(Row { at, cause: Vec::new(), method: None, outcome: UNKNOWN.to_owned() });
+            }
+            // The first release has no method, and noted no outcomes. Nothing follows a rerun's Job.
+            let is_noted = restart.method.is_some_and(|method| method != Method::Rerun);
+            if let Some(before) = rows.last_mut().filter(|row| row.at == at && is_noted) {
+                before.outcome = restart.supersedes.map_or_else(|| COMPLETED.to_owned(), |it| it.to_string());
+            }
+        }
+        let outcome = match restart.outcome {
+            _ if restart.method == Some(Method::Rerun) => "started".to_owned(),
+            _ if latest.as_ref() == Some(&restart) => outcome_so_far(group, &restart, now),
+            Some(outcome) => outcome.to_string(),
+            None => (if restart.over { COMPLETED } else { UNKNOWN }).to_owned(),
+        };
+        rows.push(Row { at: restart.at, cause: restart.cause, method: restart.method, outcome });
+    }
+    rows
+}
+
+const COMPLETED: &str = "completed";
+const UNKNOWN: &str = "unknown";
+
+fn outcome_so_far(group: &Group, last: &LastRestart, now: Timestamp) -> String {
+    match State::of_unheld(group, now) {
+        State::Current => last.outcome.filter(|_| last.over).map_or_else(|| COMPLETED.to_owned(), |it| it.to_string()),
+        State::Failed => restart::failure(group).unwrap_or(Outcome::Failed).to_string(),
+        state => state.to_string(),
+    }
+}
+
+impl Row {
+    fn cells(&self) -> Vec<String> {
+        let unknown = || "<unknown>".to_owned();
+        vec![
+            self.at.to_string(),
+            output::relative(self.at),
+            if self.cause.is_empty() { unknown() } else { list(&self.cause) },
+            self.method.map_or_else(unknown, |method| method.to_string()),
+            self.outcome.clone(),
+        ]
+    }
+}

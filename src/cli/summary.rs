@@ -1,0 +1,64 @@
+//! What several commands say of a group's hold and of its last restart.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::model::{
+    group::{Group, restart},
+    policy::Method,
+    record::{HeldRestart, HoldKind},
+    report::change,
+    source::{ConfigHash, SourceRef},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct LastRestart {
+    pub at: Timestamp,
+    pub cause: Vec<SourceRef>,
+}
+
+impl LastRestart {
+    pub fn of(group: &Group) -> Option<Self> {
+        group.record()?.last.map(|last| Self { at: last.at, cause: last.cause })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Pending {
+    pub hash: ConfigHash,
+    pub change: String,
+    pub hold: HoldKind,
+    pub reason: String,
+    pub since: Timestamp,
+    pub next_attempt: Option<Timestamp>,
+}
+
+impl Pending {
+    pub fn of(group: &Group) -> Option<Self> {
+        let HeldRestart { hash, change, hold, reason, since, next_attempt, .. } = group.holder.marks.held()?;
+        Some(Self { hash, change, hold, reason, since, next_attempt })
+    }
+}
+
+/// What an approval of the held change would let through besides, to follow "it".
+pub fn risk_of_approval(group: &Group) -> Option<String> {
+    use HoldKind::{Aborted, DuringRollout, Freeze, Misconfigured, Paused};
+    let held = group.holder.marks.held()?;
+    let rolling = restart::rolling(group, Timestamp::now()).filter(|last| last.method == Some(Method::Rollout));
+    let is_in_place = matches!(held.method, Some(Method::RestartAt | Method::Evict));
+    match (held.hold, group.aborted(), rolling) {
+        (Aborted | DuringRollout | Freeze | Misconfigured | Paused, _, Some(last)) if is_in_place => Some(format!(
+            "would give every pod the change to {}, whose own rollout {}",
+            change::sources(last.sources()),
+            if group.aborted().is_some() { "was aborted" } else { "is unfinished" }
+        )),
+        _ if is_in_place => None,
+        (Aborted, Some(rollout), _) => Some(format!("would start the aborted release of {rollout} again")),
+        // These come first, and so may hide that hold.
+        (DuringRollout | Freeze | Misconfigured | Paused, Some(rollout), _) => {
+            Some(format!("may start the aborted release of {rollout} again"))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,185 @@
+//! Checking where workloads stand, with the caller's own rights.
+//!
+//! A [`Surveyor`] takes a [`Survey`] as often as it is asked. That has a [`Subject`] for each group, and the
+//! [`Consumer`]s of each source that was named. It takes a few lists, however many workloads there are.
+
+mod consumers;
+mod sources;
+mod subject;
+mod surroundings;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use anyhow::{Context as _, bail};
+use jiff::Timestamp;
+use serde_json::Value;
+
+pub use self::{
+    consumers::Consumer,
+    subject::{Followed, Subject},
+};
+use self::{consumers::User, sources::Sources, surroundings::Surroundings};
+use super::{
+    finder::{self, Finder, Forbidden},
+    selection::Selection,
+};
+use crate::{
+    cluster::client::{Resource, pods},
+    model::{
+        decide::Wanted,
+        group::{Group, Member},
+        json::Lenient,
+        source::SourceRef,
+        workload::{Owner, Pod},
+    },
+};
+
+pub struct Survey {
+    pub subjects: Vec<Subject>,
+    pub consumers: BTreeMap<SourceRef, Vec<Consumer>>,
+    /// What holds up every restart: a freeze, or a restamp that is not running.
+    pub warnings: Vec<String>,
+    pub has_key: bool,
+    pub has_pods: bool,
+    pub now: Timestamp,
+}
+
+impl Survey {
+    /// The subject of a consumer that follows the source.
+    pub fn follower(&self, consumer: &Consumer) -> Option<(&Subject, &Followed)> {
+        let subject = self.subjects.get(consumer.followed?.1)?;
+        Some((subject, subject.followed.as_ref()?))
+    }
+
+    /// Naming a workload that restamp does not follow is a mistake.
+    pub fn check_followed(&self, selection: &Selection) -> anyhow::Result<()> {
+        let mut named = self.subjects.iter().filter(|subject| subject.is_selected && !selection.names.is_empty());
+        if let Some(name) = named.find(|subject| subject.followed.is_none()).map(Subject::name) {
+            bail!("restamp does not follow {name}; `restamp explain {name}` says why");
+        }
+        Ok(())
+    }
+
+    /// The followed groups that were selected, or that follow a source which was.
+    pub fn followed(&self) -> impl Iterator<Item = (&Subject, &Followed)> {
+        let followers: HashSet<_> = self.consumers.values().flatten().filter_map(|it| Some(it.followed?.1)).collect();
+        let chosen =
+            self.subjects.iter().enumerate().filter(move |(index, it)| it.is_selected || followers.contains(index));
+        chosen.filter_map(|(_, subject)| Some((subject, subject.followed.as_ref()?)))
+    }
+}
+
+pub struct Surveyor<'a> {
+    finder: &'a Finder,
+    namespace: Option<&'a str>,
+    system: &'a str,
+    selection: &'a Selection,
+    sources: Sources<'a>,
+    pub forbidden: Forbidden,
+}
+
+#[derive(Default)]
+struct Pods {
+    by_owner: HashMap<(String, Owner), Vec<Pod>>,
+    users: HashMap<SourceRef, Vec<User>>,
+}
+
+impl<'a> Surveyor<'a> {
+    pub fn new(finder: &'a Finder, namespace: Option<&'a str>, system: &'a str, selection: &'a Selection) -> Self {
+        Self {
+            finder,
+            namespace,
+            system,
+            selection,
+            sources: Sources::new(finder, namespace),
+            forbidden: Forbidden::default(),
+        }
+    }
+
+    /// It reads the workloads first. Whatever happens to sources and pods meanwhile then shows as a difference.
+    pub async fn take(&mut self) -> anyhow::Result<Survey> {
+        self.selection.check(self.namespace)?;
+        let (groups, named) = (self.groups().await?, self.selection.sources());
+        let surroundings = Surroundings::read(&self.finder.api, self.namespace, self.system).await?;
+        self.sources.list().await?;
+        let home = self.namespace.unwrap_or_default();
+        let mut addresses: BTreeSet<_> = named.iter().map(|source| sources::address(home, source)).collect();
+        let mut policies = Vec::new();
+        for (group, _) in &groups {
+            let (namespace, policy) = (&group.id().namespace, finder::policy(group));
+            let wanted = policy.as_ref().map(|it| Wanted::of(group, it, self.sources.listing(namespace)).sources);
+            addresses.extend(wanted.iter().flatten().map(|source| sources::address(namespace, source)));
+            policies.push(policy.zip(wanted));
+        }
+        let is_for_many = self.selection.names.is_empty() || !named.is_empty();
+        self.sources.read(addresses, is_for_many, &mut self.forbidden).await?;
+        let mut pods = self.pods(&named).await?;
+
+        let assess = |((group, is_selected), policy): ((Group, bool), Option<_>)| {
+            let pods = pods.as_mut().and_then(|pods| pods.take(&group));
+            let followed = policy.map(|it| Followed::assess(&group, it, pods.as_deref(), &self.sources, &surroundings));
+            Subject { group, followed, pods, is_selected }
+        };
+        let subjects: Vec<_> = groups.into_iter().zip(policies).map(assess).collect();
+        let mut consumers = BTreeMap::new();
+        for name in named {
+            let Ok(source) = self.sources.get(&sources::address(home, &name)) else {
+                bail!("you may not read {name} in {home}; ask for `get` and `list` on {}", Resource::source(name.kind));
+            };
+            let source = source.with_context(|| format!("there is no {name} in {home}"))?;
+            let users = pods.as_ref().and_then(|pods| pods.users.get(&name)).map_or(&[][..], Vec::as_slice);
+            let found = consumers::of(&name, &source, &subjects, users, surroundings.now);
+            consumers.insert(name, found);
+        }
+        let Surroundings { now, key, warnings, .. } = surroundings;
+        Ok(Survey { subjects, consumers, warnings, has_key: key.is_some(), has_pods: pods.is_some(), now })
+    }
+
+    /// Each with whether it is selected.
+    async fn groups(&mut self) -> anyhow::Result<Vec<(Group, bool)>> {
+        let (selection, mut groups) = (self.selection, BTreeMap::new());
+        if selection.names.is_empty() || !selection.sources().is_empty() {
+            let mut matches = HashSet::new();
+            let note = |member: &Member, object: &Value| {
+                if selection.names.is_empty() && selection.selector.as_ref().is_none_or(|it| it.matches(object)) {
+                    matches.insert(member.id().clone());
+                }
+            };
+            let all = self.finder.groups(self.namespace, &mut self.forbidden, note).await?;
+            for group in all.into_iter().filter(|group| group.usages().is_some()) {
+                let is_selected = group.members().any(|member| matches.contains(member.id()));
+                if is_selected || !selection.names.is_empty() {
+                    groups.insert(group.id().clone(), (group, is_selected));
+                }
+            }
+        }
+        for named in selection.workloads() {
+            let (_, group) = self.finder.find(named, self.namespace.unwrap_or_default(), &mut self.forbidden).await?;
+            groups.insert(group.id().clone(), (group, true));
+        }
+        Ok(groups.into_values().collect())
+    }
+
+    async fn pods(&mut self, named: &[SourceRef]) -> anyhow::Result<Option<Pods>> {
+        let mut pods = Pods::default();
+        let add = |pod: Pod, object: &Value| {
+            for source in named {
+                pods.users.entry(source.clone()).or_default().extend(User::of(source, &pod, object));
+            }
+            if let Some(owner) = pod.owner.clone() {
+                let namespace = object.text("metadata.namespace").unwrap_or_default().to_owned();
+                pods.by_owner.entry((namespace, owner)).or_default().push(pod);
+            }
+        };
+        let listed = pods::each(&self.finder.api, self.namespace, None, add).await;
+        Ok(self.forbidden.allow("pods", listed)?.map(|()| pods))
+    }
+}
+
+impl Pods {
+    fn take(&mut self, group: &Group) -> Option<Vec<Pod>> {
+        let keys = group.members().map(|member| (member.id().namespace.to_string(), Owner::of(&member.workload)));
+        let pods: Vec<_> = keys.filter_map(|key| self.by_owner.remove(&key)).flatten().collect();
+        (!group.id().kind.is_batch() && group.accounts_for(&pods)).then_some(pods)
+    }
+}

@@ -1,0 +1,95 @@
+//! One group in a survey, with all that has been read about it.
+
+use std::sync::Arc;
+
+use super::{
+    sources::{self, Hidden, Sources},
+    surroundings::Surroundings,
+};
+use crate::{
+    cli::selection::Selection,
+    model::{
+        decide::{Basis, Decision, Reading},
+        group::{Group, Member},
+        policy::Policy,
+        report::{Evidence, Standing},
+        source::SourceRef,
+        workload::{Kind, Pod},
+    },
+};
+
+pub struct Subject {
+    pub group: Group,
+    /// `None` if restamp follows nothing for it.
+    pub followed: Option<Followed>,
+    /// `None` if they could not be listed.
+    pub pods: Option<Vec<Pod>>,
+    /// It was named or matched. Otherwise it is here only since it may use a source that was named.
+    pub is_selected: bool,
+}
+
+pub struct Followed {
+    pub policy: Policy,
+    pub reading: Reading,
+    /// The sources that the caller may not read.
+    pub hidden: Vec<SourceRef>,
+    /// `None` without restamp's key.
+    pub decision: Option<Decision>,
+    pub standing: Standing,
+}
+
+impl Subject {
+    /// The members that own pods, by whose names people know it.
+    pub fn owners(&self) -> &[Arc<Member>] {
+        if self.group.referrers.is_empty() { std::slice::from_ref(&self.group.holder) } else { &self.group.referrers }
+    }
+
+    /// The member that the caller has named, or else the first owner. Their rights may reach no other.
+    pub fn addressee(&self, selection: &Selection) -> &Member {
+        let is_named = |member: &&Arc<Member>| {
+            let id = member.id();
+            selection.workloads().any(|named| named.name == *id.name && Kind::typed(&[id.kind], &named.kind).is_ok())
+        };
+        self.group.members().find(is_named).or(self.owners().first()).unwrap_or(&self.group.holder)
+    }
+
+    pub fn name(&self) -> String {
+        self.owners().first().map_or_else(|| self.group.id(), |owner| owner.id()).to_string()
+    }
+}
+
+impl Followed {
+    pub(super) fn assess(
+        group: &Group,
+        (policy, wanted): (Policy, Vec<SourceRef>),
+        pods: Option<&[Pod]>,
+        sources: &Sources,
+        surroundings: &Surroundings,
+    ) -> Self {
+        let (mut fetched, mut hidden) = (Vec::new(), Vec::new());
+        for source in wanted {
+            match sources.get(&sources::address(&group.id().namespace, &source)) {
+                Ok(found) => fetched.push((source, found)),
+                Err(Hidden) => hidden.push(source),
+            }
+        }
+        let Surroundings { now, restamp_is_down, ref key, ref failures, .. } = *surroundings;
+        let reading = Reading::new(group, &policy, &fetched);
+        let is_whole = group.record().is_some_and(|record| hidden.iter().all(|it| !record.sources.contains_key(it)));
+        let decide = |key| Decision::new(group, &policy, &reading, key, None, now).ok();
+        let decision = key.as_ref().filter(|_| is_whole).and_then(decide).filter(|it| it.basis == Basis::Record);
+        let failure = failures.get(&group.holder.workload.uid);
+        let evidence = Evidence {
+            group,
+            reading: &reading,
+            hidden: &hidden,
+            decision: decision.as_ref(),
+            pods,
+            restamp_is_down,
+            failure,
+            now,
+        };
+        let standing = Standing::of(&evidence, &policy);
+        Self { policy, reading, hidden, decision, standing }
+    }
+}

@@ -1,0 +1,179 @@
+//! `restamp wait`: returns once every pod in question runs today's data.
+
+use std::{collections::HashMap, time::Duration};
+
+use anyhow::{anyhow, bail};
+use jiff::SignedDuration;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::{
+    arguments::Namespaces,
+    finder::Finder,
+    output::{Progress, print},
+    selection::Selection,
+    survey::{Followed, Survey, Surveyor},
+};
+use crate::{
+    app::flags::SystemNamespace,
+    model::{
+        policy::value,
+        report::{Finding, State},
+        text::{self, list},
+    },
+};
+
+const POLL: Duration = Duration::from_millis(500);
+/// Just after a write, a status may still tell of the failure before it.
+const LINGERING: Duration = Duration::from_secs(2);
+/// restamp tries a refused write again at least this often.
+const LONGEST_RETRY: Duration = Duration::from_secs(35);
+
+#[derive(Debug, clap::Args)]
+#[command(group = clap::ArgGroup::new("which").required(true).multiple(true).args(["names", "selector", "all"]))]
+pub struct Arguments {
+    #[command(flatten)]
+    selection: Selection,
+    /// Every workload that restamp follows
+    #[arg(long, conflicts_with = "names")]
+    all: bool,
+    #[command(flatten)]
+    namespaces: Namespaces,
+    #[command(flatten)]
+    system: SystemNamespace,
+    /// How long to wait. With 0 it looks once
+    #[arg(long, default_value = "15m", value_name = "DURATION", value_parser = value::duration)]
+    timeout: SignedDuration,
+}
+
+/// A workload that is not there yet.
+struct Laggard {
+    name: String,
+    state: &'static str,
+    reason: String,
+    old_pods: Vec<String>,
+    /// For a state that no waiting will end: how long it must last to be sure of that.
+    hopeless_after: Option<Duration>,
+}
+
+pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
+    let (selection, namespace) = (&arguments.selection, arguments.namespaces.resolve(&finder.api));
+    let deadline = Instant::now() + arguments.timeout.unsigned_abs();
+    let mut surveyor = Surveyor::new(finder, namespace, &arguments.system.name, selection);
+    let mut survey = surveyor.take().await?;
+    survey.check_followed(selection)?;
+    check_rights(&survey, &surveyor)?;
+    if survey.consumers.is_empty() && survey.followed().next().is_none() {
+        bail!("{}, so there is nothing to wait for", selection.nothing_in(namespace));
+    }
+    surveyor.forbidden.report();
+
+    let (mut progress, mut hopeless_since, mut pause, mut error) = (Progress::default(), HashMap::new(), POLL, None);
+    let (laggards, why) = loop {
+        let (laggards, now) = (laggards(&survey, namespace), Instant::now());
+        if laggards.is_empty() {
+            drop(progress);
+            return report_success(&survey);
+        }
+        hopeless_since.retain(|name, _| laggards.iter().any(|it| it.name == *name && it.hopeless_after.is_some()));
+        let mut is_hopeless = |it: &&Laggard| {
+            it.hopeless_after.is_some_and(|grace| now >= *hopeless_since.entry(it.name.clone()).or_insert(now) + grace)
+        };
+        if let Some(failed) = laggards.iter().filter(&mut is_hopeless).last().filter(|_| error.is_none()) {
+            let why = format!("waiting cannot help {}", failed.name);
+            break (laggards, why);
+        }
+        progress.show(&format!("waiting for {}", list(laggards.iter().map(Laggard::in_brief))));
+        let look = async {
+            sleep(pause).await;
+            let began = Instant::now();
+            (surveyor.take().await, began.elapsed())
+        };
+        match timeout_at(deadline, look).await {
+            // A large namespace is looked at less often.
+            Ok((Ok(taken), took)) => (survey, pause, error) = (taken, POLL.max(2 * took), None),
+            Ok((Err(why), _)) => error = Some(why),
+            Err(_) => break (laggards, format!("gave up after {:#}", arguments.timeout)),
+        }
+    };
+    drop(progress);
+    survey.warnings.iter().for_each(|warning| eprintln!("{warning}"));
+    laggards.iter().for_each(|it| eprintln!("{}: {}: {}", it.name, it.state, it.reason));
+    let old_pods: Vec<_> = laggards.iter().flat_map(|it| it.old_pods.iter().map(String::as_str)).collect();
+    let remaining =
+        if old_pods.is_empty() { String::new() } else { format!("; not on today's data: {}", old_pods.join(", ")) };
+    let error = error.map(|error| format!("; the last look failed: {error:#}")).unwrap_or_default();
+    Err(anyhow!("{why}{remaining}{error}"))
+}
+
+/// Without these no answer could ever be yes.
+fn check_rights(survey: &Survey, surveyor: &Surveyor) -> anyhow::Result<()> {
+    let findings = survey.subjects.iter().filter(|it| it.is_selected).filter_map(|it| it.followed.as_ref());
+    let is_hidden = findings.flat_map(|it| &it.standing.findings).any(|(finding, _)| *finding == Finding::Hidden);
+    if let Some(note) = surveyor.forbidden.note().filter(|_| is_hidden || !survey.has_pods) {
+        bail!("{note}; to check what pods run takes `list` on pods, replicasets.apps and the followed sources");
+    }
+    Ok(())
+}
+
+fn laggards(survey: &Survey, namespace: Option<&str>) -> Vec<Laggard> {
+    let mut laggards = Vec::new();
+    for subject in survey.subjects.iter().filter(|subject| subject.is_selected) {
+        let name = namespace
+            .map_or_else(|| format!("{} in {}", subject.name(), subject.group.id().namespace), |_| subject.name());
+        let behind = subject.followed.as_ref().filter(|followed| followed.standing.state != State::Current);
+        laggards.extend(behind.map(|it| Laggard::of(name, it, it.standing.old_pods.clone(), survey)));
+    }
+    for (source, consumers) in &survey.consumers {
+        for consumer in consumers.iter().filter(|consumer| !consumer.is_current()) {
+            let (name, old_pods) = (consumer.name.clone(), consumer.old_pods.clone());
+            laggards.push(match survey.follower(consumer) {
+                Some((_, followed)) => Laggard::of(name, followed, old_pods, survey),
+                None => Laggard {
+                    reason: format!(
+                        "{} started before the last write to {source}, which restamp does not follow there; restart it by hand",
+                        text::pods(&old_pods)
+                    ),
+                    name,
+                    state: "not followed",
+                    old_pods,
+                    hopeless_after: None,
+                },
+            });
+        }
+    }
+    laggards
+}
+
+impl Laggard {
+    fn of(name: String, Followed { standing, reading, .. }: &Followed, old_pods: Vec<String>, survey: &Survey) -> Self {
+        // A source that may have been mended a moment ago is worth waiting for, whatever went wrong before.
+        let may_be_mended = standing.findings.iter().any(|(finding, _)| *finding == Finding::Rewritten);
+        let failing_for = survey.now.duration_since(reading.written()).unsigned_abs();
+        let hopeless_after = match standing.state {
+            State::Failing => Some(LONGEST_RETRY.min(LINGERING + failing_for)),
+            State::Failed | State::Stuck | State::MayBeStale | State::Unknown if !may_be_mended => Some(LINGERING),
+            _ => None,
+        };
+        Self { name, state: standing.state.as_str(), reason: standing.reason.clone(), old_pods, hopeless_after }
+    }
+
+    fn in_brief(&self) -> String {
+        match self.old_pods.len() {
+            0 => format!("{} ({})", self.name, self.state),
+            pods => format!("{} ({}, {pods} to go)", self.name, self.state),
+        }
+    }
+}
+
+fn report_success(survey: &Survey) -> anyhow::Result<()> {
+    for (subject, _) in survey.followed().filter(|(subject, _)| subject.is_selected) {
+        print(format!("{}: every pod runs today's data", subject.name()))?;
+    }
+    for (source, consumers) in &survey.consumers {
+        print(match &**consumers {
+            [] => format!("{source}: nothing uses it"),
+            _ => format!("{source}: every pod of {} has today's value", list(consumers.iter().map(|it| &it.name))),
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,55 @@
+//! Entering a change in the timeline. Each span is cut to what is certain, so a pod that is in doubt counts as stale.
+
+use jiff::Timestamp;
+
+use super::reading::Reading;
+use crate::model::{
+    record::{End, Span, Timeline},
+    source::{ConfigHash, SourceRef},
+    time::{SECOND, SKEW, after, next_whole_second, whole_second},
+};
+
+/// What a leader has seen of the sources, and the record does not say.
+#[derive(Clone, Debug)]
+pub struct Recollection {
+    /// Of its last reading.
+    pub hash: ConfigHash,
+    /// A timeline that has not been worth a write so far.
+    pub timeline: Option<Box<Timeline>>,
+}
+
+/// The data is no longer that of the timeline's latest span.
+pub(super) struct Change<'a> {
+    pub reading: &'a Reading,
+    pub hash: ConfigHash,
+    /// If that span was the record's: the sources that differ from it, and whether their times cover the change.
+    pub from_record: Option<(&'a [SourceRef], bool)>,
+    /// The leader saw that span's value last, so the watch has only just brought this change.
+    pub is_watched: bool,
+    pub now: Timestamp,
+}
+
+impl Change<'_> {
+    pub fn enter(&self, timeline: &mut Timeline) {
+        let Self { reading, hash, now, .. } = *self;
+        let keys = reading.key_names();
+        let is_dated = self.from_record.map_or(keys.is_some() && keys == timeline.latest.keys, |(_, dated)| dated);
+        let from = next_whole_second(if is_dated { reading.written() } else { reading.written().max(now) });
+        timeline.push(self.end(&timeline.latest), Span { hash: hash.short(), keys, from: Some(from), until: None });
+    }
+
+    fn end(&self, span: &Span) -> End {
+        let Self { reading, is_watched, now, .. } = *self;
+        let first_write = self.from_record.map(|(changed, _)| {
+            let found = || changed.iter().map(|source| reading.found(source));
+            let written = found().map(|it| it.map(|it| it.written)).min().flatten().unwrap_or_default();
+            End(written, found().map(|it| it.map_or(0, |it| it.version)).min().unwrap_or(0))
+        });
+        let is_dated = self.from_record.is_some_and(|(_, dated)| dated);
+        match first_write {
+            Some(end @ End(written, _)) if is_dated || !is_watched || now < after(written, SKEW) => end,
+            _ if is_watched => End(after(whole_second(now), -SECOND), reading.version()),
+            _ => End(span.from.unwrap_or_default(), 0),
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! The marks for each way of acting on a decision.
+
+use jiff::Timestamp;
+
+use super::decision::Decision;
+use crate::model::{
+    group::{Group, restart},
+    policy::Method,
+    record::{Eviction, LastRestart, Marks, Phase, Record},
+    source::Checksum,
+    workload::Pod,
+};
+
+impl Decision {
+    /// The holder's marks for a template that is changing anyway.
+    pub fn marks_for_new_template(&self, group: &Group, now: Timestamp) -> Marks {
+        let marks = &group.holder.marks;
+        // Its controller will leave pods as they are, so the eviction is still due.
+        if self.is_behind() && self.is_in_place && group.holder.status().spared.is_some() {
+            return marks.clone();
+        }
+        let mut record = self.todays_record();
+        // The rebased alias keeps today's stamp on today's template. A new template has no use for it.
+        record.alias.clone_from(&self.recorded.alias);
+        // This also moves the record, so that a restart which was cut short is not taken up again.
+        if record.owed || group.receipt().is_some() {
+            record.retire_stamps();
+        }
+        if let Some(last) = &mut record.last {
+            last.over |= restart::ends_before_release(group, last);
+        }
+        record.unseen.iter_mut().for_each(|unseen| unseen.replacing = true);
+        if !self.keeps_template {
+            return self.rolled_out(marks, record, now);
+        }
+        // With no stamp to tell them by, the pods of a revision that is returned to would pass for new.
+        if let Some(timeline) = record.timeline.as_mut().filter(|_| self.is_behind()) {
+            timeline.note_new_template(now);
+            timeline.phase = Phase::Releasing;
+            record.retire_stamps();
+        }
+        self.delivered(marks, self.stamp.clone(), record, Method::Rollout, now)
+    }
+
+    /// `marks` with a stamp that differs from the present one, so that the pods roll.
+    pub fn marks_for_rollout(&self, marks: &Marks, now: Timestamp) -> Marks {
+        if let Some(record) = self.record_for_rollback() {
+            return self.delivered(marks, record.stamp_for(record.hash(&self.key)), record, Method::Rollout, now);
+        }
+        let mut record = self.todays_record();
+        if record.owed {
+            record.retire_stamps();
+        }
+        self.rolled_out(marks, record, now)
+    }
+
+    /// `marks` for `restartAt` or a rerun, which leave the template, and so the stamp, as it is.
+    pub fn marks_for_same_template(&self, marks: &Marks, method: Method, now: Timestamp) -> Marks {
+        let mut record = self.todays_record();
+        (record.timeline, record.evicting) = (None, None);
+        if method == Method::RestartAt {
+            record.retire_stamps();
+        }
+        self.delivered(marks, self.stamp.clone(), record, method, now)
+    }
+
+    /// `marks` that begin the eviction of `pods`: for a change, or else as strays.
+    pub fn marks_for_eviction(&self, group: &Group, marks: &Marks, pods: &[Pod], now: Timestamp) -> Marks {
+        let mut record = self.todays_record();
+        record.evicting = Some(Eviction::of(pods, now));
+        record.timeline.iter_mut().for_each(|timeline| timeline.phase = Phase::Checked);
+        if self.is_behind() {
+            record.retire_stamps();
+        } else if self.has_restarted_for_today() || restart::rolling(group, now).is_some() {
+            // That restart is not over until these pods are gone.
+            record.last.iter_mut().for_each(|last| last.over = false);
+        } else {
+            record.last = Some(LastRestart::begin(record.last.as_ref(), Method::Evict, self.hash, self.cause(), now));
+        }
+        self.delivered(marks, self.stamp.clone(), record, Method::Evict, now)
+    }
+
+    /// `marks` for pods that have all started on today's data, with no restart of restamp's.
+    pub fn marks_for_fresh_pods(&self, marks: &Marks) -> Marks {
+        let mut record = self.todays_record();
+        (record.owed, record.held, record.timeline, record.evicting) = (false, None, None, None);
+        record.last.iter_mut().for_each(|last| last.over |= last.method == Some(Method::Evict));
+        record.retire_stamps();
+        marks.with_record(&record.with_stamp(self.stamp.as_deref(), &self.key))
+    }
+
+    /// Whether the last restart was for the data as it has been since its latest change.
+    pub fn has_restarted_for_today(&self) -> bool {
+        let changed = self.rebased.timeline.as_ref().and_then(|timeline| Some(timeline.last_change()?.0));
+        self.rebased.last.as_ref().is_some_and(|last| last.hash == Some(self.hash) && Some(last.at) >= changed)
+    }
+
+    fn todays_record(&self) -> Record {
+        let mut record = self.rebased.with_sources(self.today.clone());
+        // The timeline has stood still while a source was missing.
+        if !self.missing.is_empty() {
+            record.timeline.take_if(|_| self.is_behind());
+            record.timeline.iter_mut().for_each(|timeline| timeline.rename(self.rebased.hash(&self.key), self.hash));
+        }
+        record
+    }
+
+    /// If a change has been taken back while one in place was waiting for it: the record of the revision to return
+    /// to. The change in place stays due, and would otherwise have to go through a canary.
+    fn record_for_rollback(&self) -> Option<Record> {
+        let waiting = self.rebased.sources.iter().filter(|(source, _)| self.changed_in_place.contains(source));
+        let mut record = self.todays_record();
+        record.sources.extend(waiting.map(|(source, entry)| (source.clone(), entry.clone())));
+        let hash = record.hash(&self.key);
+        let is_return = record.timeline.as_ref()?.began_with(hash) && record.stamp_for(hash) != self.stamp;
+        (hash != self.hash && is_return && self.unfinished.is_some() && !record.owed).then_some(record)
+    }
+
+    fn rolled_out(&self, marks: &Marks, mut record: Record, now: Timestamp) -> Marks {
+        if let Some(timeline) = record.timeline.as_mut() {
+            timeline.note_new_template(now);
+            if self.is_behind() {
+                let may_have_strays = timeline.has_returned() || self.may_be_wedged;
+                timeline.phase = if may_have_strays { Phase::Unchecked } else { Phase::Checked };
+            }
+        }
+        self.delivered(marks, self.next_stamp(&record), record, Method::Rollout, now)
+    }
+
+    fn next_stamp(&self, record: &Record) -> Option<String> {
+        let stamp = record.stamp_for(self.hash);
+        let is_on_stale_pods = if stamp == self.stamp {
+            self.is_behind()
+        } else {
+            record.alias.as_ref().is_some_and(|alias| alias.stamp == stamp && alias.hash != self.hash)
+        };
+        // That happens when the first release has restarted them in place, and the source is then
+        // reverted. Only a stamp of another name replaces them.
+        if is_on_stale_pods {
+            Some(Checksum::of(&format!("{} {}", self.hash, stamp.unwrap_or_default())).to_string())
+        } else {
+            stamp
+        }
+    }
+
+    /// `marks` that say that pods with `stamp` get the config of `record`.
+    fn delivered(
+        &self,
+        marks: &Marks,
+        stamp: Option<String>,
+        mut record: Record,
+        method: Method,
+        now: Timestamp,
+    ) -> Marks {
+        (record.owed, record.held) = (false, None);
+        if self.is_behind() {
+            let mut last = LastRestart::begin(record.last.as_ref(), method, record.hash(&self.key), self.cause(), now);
+            if let Some((outcome, unfinished)) = &self.unfinished {
+                last.supersede(unfinished, *outcome);
+            }
+            // A release may have ended one that had gone wrong.
+            last.supersedes = last.supersedes.or(record.last.as_ref().filter(|it| it.over).and_then(|it| it.outcome));
+            record.last = Some(last);
+            record.unseen.iter_mut().for_each(|unseen| unseen.replacing = true);
+        }
+        let record = record.with_stamp(stamp.as_deref(), &self.key);
+        Marks { stamp, ..marks.with_record(&record) }
+    }
+}

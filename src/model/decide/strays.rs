@@ -1,0 +1,29 @@
+//! Strays: pods that started on data which is gone again, and that no rollout is going to replace.
+
+use crate::model::{
+    group::Group,
+    record::Timeline,
+    workload::{Pod, Readiness, Spared, kind::STATEFUL_SET},
+};
+
+/// Those of `pods` that are strays, for a group whose record has today's data.
+pub fn among(pods: &[Pod], group: &Group, timeline: &Timeline) -> Vec<Pod> {
+    let stays = |pod: &Pod| pod.stamp == group.holder.marks.stamp || wedges(pod, group, timeline);
+    pods.iter().filter(|pod| !pod.terminating && !timeline.vouches_for(pod) && stays(pod)).cloned().collect()
+}
+
+/// A StatefulSet waits for a pod of an old revision to get ready, and only then replaces it. One that got ready on
+/// the first data and has failed since is not the config's doing.
+pub fn wedges(pod: &Pod, group: &Group, timeline: &Timeline) -> bool {
+    let is_due = match group.holder.status().spared {
+        None => true,
+        Some(Spared::BelowPartition(partition)) => pod.ordinal() >= Some(partition),
+        Some(_) => false,
+    };
+    let is_broken = match pod.readiness {
+        Readiness::NotYet => true,
+        Readiness::Lost => !timeline.predates_changes(pod),
+        Readiness::Since(_) => false,
+    };
+    *group.id().kind == STATEFUL_SET && pod.stamp != group.holder.marks.stamp && is_due && is_broken
+}

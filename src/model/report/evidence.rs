@@ -1,0 +1,96 @@
+//! What somebody has read for themselves about a group, and what that says of its sources and its pods.
+
+use jiff::Timestamp;
+
+use crate::model::{
+    decide::{Decision, Reading},
+    group::Group,
+    policy::{Method, Need},
+    record::{Entry, Phase, Record},
+    source::{Likeness, SourceRef},
+    time::{is_future, next_whole_second},
+    workload::Pod,
+};
+
+/// All of it must have been read after the group was.
+#[derive(Clone, Copy, Debug)]
+pub struct Evidence<'a> {
+    pub group: &'a Group,
+    /// Of the followed sources, less those that are `hidden`.
+    pub reading: &'a Reading,
+    /// The sources that the reader has no right to read.
+    pub hidden: &'a [SourceRef],
+    /// `None` without the key that the record was made under.
+    pub decision: Option<&'a Decision>,
+    /// `None` if they cannot be listed.
+    pub pods: Option<&'a [Pod]>,
+    /// Its Lease has run out.
+    pub restamp_is_down: bool,
+    /// The latest Event in which restamp says that it cannot write to the group.
+    pub failure: Option<&'a (Timestamp, String)>,
+    pub now: Timestamp,
+}
+
+/// How a source compares with the record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Finding {
+    Same,
+    /// It has been written, and only the key could tell whether followed data has changed.
+    Rewritten,
+    /// The record has it, and the reader finds no annotation that follows it.
+    Unexplained,
+    Hidden,
+    Changed,
+}
+
+impl Evidence<'_> {
+    /// The sources that are not known to be as the record has them.
+    pub fn findings(&self, record: &Record) -> Vec<(Finding, SourceRef)> {
+        let entries = record.sources.iter().chain(&record.departed);
+        let findings = entries.map(|(source, entry)| (self.finding(source, entry), source.clone()));
+        findings.filter(|(finding, _)| *finding != Finding::Same).collect()
+    }
+
+    fn finding(&self, source: &SourceRef, entry: &Entry) -> Finding {
+        let Some(observed) = self.reading.0.get(source) else {
+            return if self.hidden.contains(source) { Finding::Hidden } else { Finding::Unexplained };
+        };
+        let likeness = match (self.decision, &observed.found, entry.digest) {
+            (Some(decision), ..) if decision.changed.contains(source) => return Finding::Changed,
+            (Some(_), ..) | (_, None, None) => Likeness::SameData,
+            (_, None, _) if observed.followed.need == Need::Incidental => Likeness::SameData,
+            (_, None, _) | (_, _, None) => Likeness::Different,
+            // The first release kept no witness.
+            (_, Some(found), _) => {
+                entry.witness.map_or(Likeness::SameKeys, |it| it.compare(source, found, &entry.keys))
+            }
+        };
+        let are_all_newer = |pods: &[Pod]| pods.iter().all(|pod| self.is_newer_than(pod, source));
+        match likeness {
+            Likeness::SameData => Finding::Same,
+            Likeness::SameKeys if self.pods.is_some_and(are_all_newer) => Finding::Same,
+            Likeness::SameKeys | Likeness::Different => Finding::Rewritten,
+        }
+    }
+
+    /// Whether the pod was created after the last write to the source's data, as far as its metadata shows.
+    pub fn is_newer_than(&self, pod: &Pod, source: &SourceRef) -> bool {
+        self.reading.found(source).is_some_and(|found| found.touched.is_some() && pod.created > found.written)
+    }
+
+    /// Whether the pod is left over from before the data that `record` has, or from a change that was taken back.
+    pub fn is_left_over(&self, pod: &Pod, record: &Record) -> bool {
+        let timeline = record.timeline.as_ref();
+        let since =
+            timeline.and_then(|timeline| timeline.latest.from).max(Some(next_whole_second(self.reading.written())));
+        let is_older = Some(pod.created) < since;
+        let awaits_restart_at = |restart_at| pod.created < restart_at && !is_future(restart_at, self.now);
+        let mut restart_ats = self.group.rollouts().filter_map(|it| it.marks.restart_at.as_ref()?.parse().ok());
+        let was_in_place = record.last.as_ref().is_some_and(|last| last.method == Some(Method::RestartAt));
+
+        record.evicting.as_ref().is_some_and(|eviction| eviction.includes(pod))
+            || timeline.is_some_and(|timeline| timeline.phase != Phase::Checked && !timeline.vouches_for(pod))
+            || (is_older && (pod.stamp != self.group.holder.marks.stamp || pod.terminating))
+            || (is_older && was_in_place && restart_ats.any(awaits_restart_at))
+    }
+}

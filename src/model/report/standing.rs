@@ -1,0 +1,205 @@
+//! Where a group stands, checked against its sources and its pods. This is what keeps promise 7.
+
+use jiff::SignedDuration;
+
+use super::{
+    change,
+    evidence::{Evidence, Finding},
+    state::State,
+    trouble,
+};
+use crate::model::{
+    delivery::eviction::{self, Turn},
+    group::restart,
+    policy::Policy,
+    record::{Outcome, Phase, Record},
+    schedule::Settling,
+    source::SourceRef,
+    text::{self, list},
+    time::after,
+    workload::{Pod, Progress, Written},
+};
+
+/// A reader cannot see `--settle`, so a change counts as settling for at least this long.
+const SHORTEST_PATIENCE: SignedDuration = SignedDuration::from_secs(90);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Standing {
+    pub state: State,
+    /// What has happened, and what to do. Empty if it is current.
+    pub reason: String,
+    /// The pods that are not known to run today's data.
+    pub old_pods: Vec<String>,
+    /// The sources that are not known to be as the record has them.
+    pub findings: Vec<(Finding, SourceRef)>,
+}
+
+impl Standing {
+    pub fn of(evidence: &Evidence, policy: &Policy) -> Self {
+        let Evidence { group, decision, .. } = *evidence;
+        let Some(stored) = group.record() else {
+            let (state, reason) = match group.holder.marks.stored().newer() {
+                Some(newer) => (State::Unknown, newer.to_string()),
+                None => (State::Unrecorded, format!("restamp has yet to adopt it; {IS_IT_RUNNING}")),
+            };
+            return Self { state, reason, old_pods: Vec::new(), findings: Vec::new() };
+        };
+        let findings = evidence.findings(&stored);
+        let record = decision.map_or(stored, |decision| decision.rebased.clone());
+        let case = Case { evidence, policy, record: &record, findings: &findings };
+        let old_pods = case.old_pods();
+        let (state, reason) = case.state(&old_pods);
+        Self { state, reason, old_pods: old_pods.iter().map(|pod| pod.name.clone()).collect(), findings }
+    }
+}
+
+const IS_IT_RUNNING: &str = "if that lasts, see whether restamp is running and has this namespace in scope";
+
+struct Case<'a> {
+    evidence: &'a Evidence<'a>,
+    policy: &'a Policy,
+    /// With the key, as restamp is about to see it. Otherwise as it is stored.
+    record: &'a Record,
+    findings: &'a [(Finding, SourceRef)],
+}
+
+impl Case<'_> {
+    fn sources(&self, wanted: Finding) -> impl Iterator<Item = &SourceRef> {
+        self.findings.iter().filter(move |(finding, _)| *finding == wanted).map(|(_, source)| source)
+    }
+
+    fn old_pods(&self) -> Vec<&Pod> {
+        let Self { evidence, record, .. } = *self;
+        let is_old = |pod: &&Pod| {
+            record.owed
+                || (record.timeline.is_none() && self.sources(Finding::Changed).next().is_some())
+                || self.sources(Finding::Rewritten).any(|source| !evidence.is_newer_than(pod, source))
+                || evidence.is_left_over(pod, record)
+                || record.unseen.as_ref().is_some_and(|unseen| pod.created < unseen.before)
+        };
+        evidence.pods.into_iter().flatten().filter(is_old).collect()
+    }
+
+    fn state(&self, old_pods: &[&Pod]) -> (State, String) {
+        let Evidence { group, reading, decision, now, .. } = *self.evidence;
+        let (recorded, _) = State::of_restart(group, now);
+        let due = decision.filter(|decision| decision.is_behind() || !decision.missing.is_empty());
+        let is_held = |hash| group.holder.marks.held().is_some_and(|held| held.hash == hash);
+        let has_work = due.is_some() || !self.findings.is_empty() || self.record.phase() != Phase::Checked;
+        if let Some(failure) = self.failure().filter(|_| has_work || self.record.evicting.is_some()) {
+            return (State::Failing, failure.to_owned());
+        }
+        match due {
+            Some(due) if !is_held(due.hash) => self.awaiting_restamp(&change::found_by(due, reading, &[])),
+            _ if recorded != State::Current => (recorded, self.progress(recorded, old_pods)),
+            _ => self.unconfirmed().map_or_else(|| self.by_pods(old_pods), |why| (State::Unknown, why)),
+        }
+    }
+
+    /// One from before the latest change, hold or restart is about something else.
+    fn failure(&self) -> Option<&str> {
+        let Evidence { group, reading, failure, .. } = *self.evidence;
+        let held =
+            group.holder.workload.pending_written.and_then(|it| if let Written::At(at) = it { Some(at) } else { None });
+        let latest = Some(reading.written()).max(held).max(self.record.last.as_ref().map(|last| last.at));
+        failure.filter(|(at, _)| Some(*at) >= latest).map(|(_, message)| message.as_str())
+    }
+
+    fn awaiting_restamp(&self, change: &str) -> (State, String) {
+        let Evidence { reading, restamp_is_down, now, .. } = *self.evidence;
+        let since = self.record.timeline.as_ref().and_then(|it| it.latest.from).unwrap_or(now).max(reading.written());
+        let patience = after(after(since, Settling::longest(self.policy.settle)), SHORTEST_PATIENCE);
+        if restamp_is_down {
+            (State::Stale, format!("{change}, and restamp is not running; it catches up once it is"))
+        } else if now > patience {
+            (State::Stale, format!("{change}, and restamp has not acted since {since}; {IS_IT_RUNNING}"))
+        } else {
+            (State::Settling, format!("{change}; restamp acts once that has settled"))
+        }
+    }
+
+    fn unconfirmed(&self) -> Option<String> {
+        let (finding, _) = self.findings.iter().max()?;
+        let sources = list(self.sources(*finding));
+        Some(match finding {
+            Finding::Hidden => format!("you may not read {sources}, so a change to it cannot be ruled out"),
+            Finding::Unexplained => format!(
+                "restamp follows {sources}, and no annotation says so; give this command the flags that `restamp run` has"
+            ),
+            _ => format!(
+                "{sources} has been written since restamp recorded it, and it takes restamp's key to tell whether \
+                 followed data has changed; if it has, restamp acts on it shortly"
+            ),
+        })
+    }
+
+    /// The record has today's data, and shows no restart.
+    fn by_pods(&self, old_pods: &[&Pod]) -> (State, String) {
+        let Self { evidence, record, .. } = *self;
+        let (group, named) = (evidence.group, text::pods(old_pods.iter().map(|pod| &pod.name)));
+        let cause = change::sources(record.timeline.iter().flat_map(|timeline| &timeline.cause));
+        let is_left_over = |pod: &&Pod| evidence.is_left_over(pod, record);
+        let may_go_by_themselves = |pod: &&Pod| pod.terminating || pod.stamp != group.holder.marks.stamp;
+        match &record.unseen {
+            Some(unseen) if group.id().kind.is_batch() => (State::MayBeStale, unseen.why.clone()),
+            _ if record.owed || record.phase() == Phase::Pending => self.awaiting_restamp(&format!("{cause} changed")),
+            _ if group.id().kind.is_batch() => (State::Current, String::new()),
+            _ if evidence.pods.is_none() => (
+                State::Unknown,
+                "its pods could not be listed; that takes `list` on pods and replicasets.apps".to_owned(),
+            ),
+            _ if old_pods.is_empty() => (State::Current, String::new()),
+            Some(unseen) if !old_pods.iter().any(is_left_over) && (!unseen.replacing || group.is_rolled_out()) => {
+                (State::MayBeStale, format!("{named} may have missed a change: {}", unseen.why))
+            }
+            _ if record.phase() == Phase::Unchecked => {
+                self.awaiting_restamp(&format!("{named} started on a value of {cause} that is gone again"))
+            }
+            _ if group.progress() != Progress::Complete => {
+                let state = State::of_progress(group.progress());
+                (state, self.progress(state, old_pods))
+            }
+            _ if record.phase() == Phase::Releasing || old_pods.iter().all(may_go_by_themselves) => {
+                (State::Rolling, format!("{named} from before the change will go shortly"))
+            }
+            _ => (State::Stale, format!("the restart has ended, and left {named} as before; delete what is left")),
+        }
+    }
+
+    /// The reason for a state that the record or the status shows.
+    fn progress(&self, state: State, old_pods: &[&Pod]) -> String {
+        let Evidence { group, pods, now, .. } = *self.evidence;
+        if let Some(held) = group.holder.marks.held().filter(|_| state != State::Rolling) {
+            return format!("{}; held ({}): {}", held.change, held.hold, held.reason);
+        }
+        let named = if old_pods.is_empty() {
+            "the old pods".to_owned()
+        } else {
+            text::pods(old_pods.iter().map(|pod| &pod.name))
+        };
+        let last = restart::rolling(group, now);
+        let outcome = if state == State::Stuck { Some(Outcome::Stuck) } else { restart::failure(group) };
+        match (state, outcome.zip(last), &self.record.evicting, group.holder.status().spared) {
+            (State::Failed | State::Stuck, Some((outcome, last)), ..) => {
+                trouble::of(outcome, &last, group, pods.unwrap_or_default())
+            }
+            (State::Failed, ..) => {
+                format!("a release has failed, and leaves {named} on older config; finish or undo it")
+            }
+            (State::AwaitingPromotion, ..) => {
+                format!("promote the Rollout; until then the old config stays on {named}")
+            }
+            (State::AwaitingDeletion, _, _, Some(spared)) => trouble::of_spared(spared, &named),
+            (_, _, Some(eviction), _) => {
+                let wait = match pods.map(|pods| eviction::next(eviction, group, pods, now)) {
+                    Some(Turn::Wait(wait)) => Some(wait.to_string()),
+                    _ => None,
+                };
+                let wait = eviction.obstacle.clone().or(wait).map(|wait| format!("; {wait}")).unwrap_or_default();
+                format!("restamp is evicting {named} one by one{wait}")
+            }
+            _ if old_pods.is_empty() && pods.is_some() => "the new pods are getting ready".to_owned(),
+            _ => format!("its own controller is replacing {named}"),
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Why a restart has not reached every pod, and what to do about it. Events and the command line share these words.
+
+use super::change;
+use crate::model::{
+    annotation::IN_PLACE,
+    group::Group,
+    record::{LastRestart, Outcome},
+    text,
+    workload::{Pod, Spared},
+};
+
+/// For a restart that has gone wrong. `pods` are the group's, as far as they are known.
+pub fn of(outcome: Outcome, last: &LastRestart, group: &Group, pods: &[Pod]) -> String {
+    let sources = change::sources(last.sources());
+    let said = group.members().find_map(|member| member.status().failure.as_deref());
+    let said = said.map(|said| format!(" ({said})")).unwrap_or_default();
+    let unready: Vec<_> = pods.iter().filter(|pod| !pod.is_ready()).map(|pod| &pod.name).collect();
+    let look = match group.record().and_then(|record| record.evicting?.obstacle) {
+        Some(obstacle) => obstacle,
+        None if unready.is_empty() => format!("see `kubectl describe {}`, or mend or revert {sources}", group.id()),
+        None => format!("see why {} did not get ready, and mend or revert {sources}", text::pods(unready)),
+    };
+    match outcome {
+        Outcome::Aborted => format!(
+            "the canary for {sources} was aborted{said}, but any pod that starts still reads that config; \
+             revert or mend {sources}, or retry the Rollout"
+        ),
+        Outcome::Failed => format!("the restart for {sources} has failed{said}; {look}"),
+        Outcome::Stuck | Outcome::Superseded => {
+            let deadline = group.holder.status().deadline;
+            format!("the restart for {sources} has got no further for {deadline:#}; {look}")
+        }
+    }
+}
+
+/// For `pods` that a new template has left as they are.
+pub fn of_spared(spared: Spared, pods: &str) -> String {
+    match spared {
+        Spared::OnDelete => format!(
+            "the update strategy is OnDelete, which leaves {pods} on the old config; \
+             delete them, and set {IN_PLACE} to have restamp do that in future"
+        ),
+        Spared::NoConfigChangeTrigger => {
+            format!("it has no ConfigChange trigger, which leaves {pods} on the old config; start a rollout")
+        }
+        Spared::BelowPartition(ordinal) => {
+            format!("partition {ordinal} leaves {pods} on the old config; lower it to 0")
+        }
+        Spared::Partition(count) => {
+            format!(
+                "its partition keeps {count} of the pods as they are, which leaves {pods} on the old config; lower it"
+            )
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! One workload's own controller and its kubelet, with pods as the API server shows them. Unlike [`super::pods`], it
+//! has canaries, scaling, readiness and container restarts. It knows nothing of restamp.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::world::World;
+use crate::model::{json::Lenient, time::whole_second};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Strategy {
+    /// A surge of one.
+    Rolling,
+    /// One pod, and a pause.
+    Canary,
+    /// The highest ordinal first, and nothing while a pod is unready.
+    Ordered,
+    OnDelete,
+}
+
+/// A moment, by the API server's clock and by its resource version.
+#[derive(Clone, Copy, Debug)]
+pub struct Moment(pub Timestamp, pub u64);
+
+#[derive(Clone, Debug)]
+pub struct Pod {
+    pub uid: String,
+    ordinal: usize,
+    template: Value,
+    created: Timestamp,
+    version: u64,
+    /// When its container last started, and which state of the sources it read.
+    pub started: Option<(Timestamp, usize)>,
+    is_ready: bool,
+}
+
+#[derive(Debug)]
+pub struct Owner {
+    strategy: Strategy,
+    pub pods: Vec<Pod>,
+    /// The template that it last saw and, for a canary, the one that it would go back to.
+    template: Value,
+    stable: Value,
+    pub is_aborted: bool,
+    restarted_at: Value,
+}
+
+impl Pod {
+    pub fn start(&mut self, Moment(now, version): Moment, state: usize, works: bool) {
+        (self.started, self.is_ready, self.version) = (Some((now, state)), works, version);
+    }
+
+    pub fn created(&self) -> Timestamp {
+        self.created
+    }
+
+    fn object(&self) -> Value {
+        let started = self.started.map(|(time, _)| whole_second(time));
+        json!({
+            "metadata": {
+                "name": format!("web-{}", self.ordinal), "uid": self.uid, "resourceVersion": self.version.to_string(),
+                "creationTimestamp": whole_second(self.created), "annotations": self.template.at("annotations"),
+                "ownerReferences": [{"controller": true, "uid": self.template.to_string()}],
+            },
+            "status": {
+                "containerStatuses": [{"state": {"running": {"startedAt": started}}}],
+                "conditions": [{"type": "Ready", "status": if self.is_ready { "True" } else { "False" }}],
+            },
+        })
+    }
+}
+
+impl Owner {
+    pub fn new(strategy: Strategy, world: &World) -> Self {
+        let (template, restarted_at) = (template(world), Value::Null);
+        Self { strategy, pods: Vec::new(), stable: template.clone(), template, is_aborted: false, restarted_at }
+    }
+
+    pub fn objects(&self) -> Vec<Value> {
+        self.pods.iter().map(Pod::object).collect()
+    }
+
+    pub fn is_in_canary(&self) -> bool {
+        self.strategy == Strategy::Canary && self.stable != self.template
+    }
+
+    pub fn promote(&mut self) {
+        if self.pods.iter().any(|pod| pod.template == self.template && pod.is_ready) && !self.is_aborted {
+            self.stable.clone_from(&self.template);
+        }
+    }
+
+    /// Reads its spec, creates or deletes one pod at most, and writes its status.
+    pub fn step(&mut self, world: &mut World, now: Moment) {
+        let (spec, template) = (world.object().at("spec"), template(world));
+        self.is_aborted &= template == self.template;
+        self.template = template;
+        let (replicas, restart_at) = (spec["replicas"].as_u64().unwrap().try_into().unwrap(), spec.time("restartAt"));
+        match self.strategy {
+            Strategy::Rolling | Strategy::Canary => self.move_replica_sets(replicas, restart_at, now),
+            Strategy::Ordered | Strategy::OnDelete => self.move_ordinals(replicas, now),
+        }
+        if restart_at.is_some_and(|at| at <= now.0 && self.pods.iter().all(|pod| pod.created >= at)) {
+            self.restarted_at = spec.at("restartAt").clone();
+        }
+        self.write_status(world, replicas);
+    }
+
+    fn move_replica_sets(&mut self, replicas: usize, restart_at: Option<Timestamp>, now: Moment) {
+        let canaries = usize::from(!self.is_aborted);
+        let wanted = if self.is_in_canary() {
+            vec![(self.template.clone(), canaries), (self.stable.clone(), replicas)]
+        } else {
+            vec![(self.template.clone(), replicas)]
+        };
+        let count = |template: &Value| self.pods.iter().filter(|pod| pod.template == *template).count();
+        let quota = |pod: &Pod| wanted.iter().find(|(template, _)| pod.template == *template).map_or(0, |it| it.1);
+        let ready = self.pods.iter().filter(|pod| pod.is_ready).count();
+        let is_spare = |pod: &Pod| count(&pod.template) > quota(pod) && (!pod.is_ready || ready > replicas);
+        let is_due = |pod: &Pod| ready >= replicas && restart_at.is_some_and(|at| pod.created < at && at <= now.0);
+        let lacking = wanted.iter().find(|(template, wanted)| count(template) < *wanted);
+        if let Some(index) = self.pods.iter().position(|pod| is_spare(pod) || is_due(pod)) {
+            self.pods.remove(index);
+        } else if let Some((template, _)) = lacking.filter(|_| self.pods.len() <= replicas || self.is_in_canary()) {
+            self.create(template.clone(), now.1.try_into().unwrap(), now);
+        }
+    }
+
+    fn move_ordinals(&mut self, replicas: usize, now: Moment) {
+        self.pods.retain(|pod| pod.ordinal < replicas);
+        let lacking = (0..replicas).find(|ordinal| self.pods.iter().all(|pod| pod.ordinal != *ordinal));
+        let may_go_on = self.pods.iter().all(|pod| pod.is_ready || lacking.is_some_and(|it| pod.ordinal > it));
+        let old = self.pods.iter().filter(|pod| pod.template != self.template).map(|pod| pod.ordinal).max();
+        match lacking {
+            Some(ordinal) if may_go_on => self.create(self.template.clone(), ordinal, now),
+            None if may_go_on && self.strategy == Strategy::Ordered => self.pods.retain(|pod| Some(pod.ordinal) != old),
+            _ => {}
+        }
+    }
+
+    fn create(&mut self, template: Value, ordinal: usize, Moment(created, version): Moment) {
+        let uid = format!("pod-{version}");
+        self.pods.push(Pod { uid, ordinal, template, created, version, started: None, is_ready: false });
+    }
+
+    fn write_status(&self, world: &mut World, replicas: usize) {
+        let updated = self.pods.iter().filter(|pod| pod.template == self.template).count();
+        let ready = self.pods.iter().filter(|pod| pod.is_ready).count();
+        let phase = match self.is_in_canary() {
+            _ if self.is_aborted => "Degraded",
+            true => "Paused",
+            false if [updated, ready, self.pods.len()] == [replicas; 3] => "Healthy",
+            false => "Progressing",
+        };
+        let object = world.object_mut();
+        let status = json!({
+            "observedGeneration": object.at("metadata.generation"), "replicas": self.pods.len(),
+            "updatedReplicas": updated, "readyReplicas": ready, "availableReplicas": ready,
+            "phase": phase, "abort": self.is_aborted, "restartedAt": self.restarted_at,
+            "stableRS": self.stable.to_string(), "currentPodHash": self.template.to_string(),
+        });
+        if object["status"] != status {
+            object["metadata"]["resourceVersion"] = (object.version() + 1).into();
+            object["status"] = status;
+        }
+    }
+}
+
+fn template(world: &World) -> Value {
+    let template = world.object().at("spec.template");
+    let annotations = template.pairs("metadata.annotations").collect::<std::collections::BTreeMap<_, _>>();
+    json!({"annotations": annotations, "spec": template.at("spec")})
+}

@@ -1,0 +1,90 @@
+//! The two questions for which a visit lists pods: are they new already, and has a revert left any behind?
+
+use std::sync::Arc;
+
+use super::{
+    context::VisitState,
+    plan::Assessment,
+    step::{Lookup, Next},
+};
+use crate::model::{
+    decide::{Census, Decision, Pods, strays},
+    group::Group,
+    policy::{Method, Policy},
+    record::Phase,
+    report::{Doubt, Notice, Report, change},
+    workload::{Pod, Progress},
+};
+
+/// `None` if they cannot be listed.
+pub(super) fn listed(group: &Group, state: &VisitState) -> Result<Option<Arc<[Pod]>>, Next> {
+    state.facts.pods.clone().ok_or_else(|| Next::LookUp(Lookup::Pods(group.clone())))
+}
+
+/// The usual restart lists no pod: nothing has happened to the workload since its pods were current.
+pub(super) fn census(group: &Group, assessment: &Assessment, state: &mut VisitState) -> Result<Pods, Next> {
+    let (Assessment { reading, decision, .. }, version) = (assessment, Some(group.version()));
+    let is_in_doubt = decision.is_behind() && state.memory.stale_at != version;
+    let mut verdict = Pods::Stale;
+    if let Some(mut census) = is_in_doubt.then(|| Census::begin(group, reading, decision, state.now)).flatten()
+        && let Some(pods) = listed(group, state)?
+    {
+        pods.iter().for_each(|pod| census.add(pod));
+        verdict = census.verdict(group, decision.method);
+    }
+    state.memory.stale_at = version.filter(|_| verdict == Pods::Stale);
+    Ok(verdict)
+}
+
+/// Those that a change in place has to evict. Pods that started on today's data are spared.
+pub(super) fn to_evict(pods: &[Pod], decision: &Decision) -> Vec<Pod> {
+    let timeline = decision.rebased.timeline.as_ref().filter(|_| !decision.rebased.owed);
+    let is_in_doubt = |pod: &Pod| decision.rebased.unseen.as_ref().is_some_and(|unseen| pod.created < unseen.before);
+    pods.iter().filter(|pod| is_in_doubt(pod) || timeline.is_none_or(|it| !it.vouches_for(pod))).cloned().collect()
+}
+
+/// Enters the strays in the assessment or, if there is none, that the pods have been checked.
+pub(super) fn find_strays(group: &Group, assessment: &mut Assessment, state: &mut VisitState) -> Result<(), Next> {
+    let decision = &mut assessment.decision;
+    let is_due = match decision.rebased.phase() {
+        Phase::Unchecked => true,
+        Phase::Releasing => group.progress() <= Progress::AwaitingDeletion,
+        Phase::Pending | Phase::Checked => false,
+    };
+    let (cause, is_settled) = (decision.cause(), !decision.is_behind() && decision.missing.is_empty());
+    let Some(timeline) = decision.rebased.timeline.as_mut().filter(|_| is_due && is_settled) else {
+        state.memory.cannot_list_pods = false;
+        return Ok(());
+    };
+    // Nothing had happened to the workload that was worth storing the change for.
+    let is_unstored = decision.recorded.phase() == Phase::Checked;
+    let pods = listed(group, state)?;
+    if pods.is_none() && timeline.has_returned() && !is_unstored {
+        if !std::mem::replace(&mut state.memory.cannot_list_pods, true) {
+            state.reports.push(Report::on_group(group, Notice::Doubt(Doubt::PodsUnchecked(cause))));
+        }
+        return Ok(());
+    }
+    assessment.strays = strays::among(pods.as_deref().unwrap_or_default(), group, timeline);
+    if !assessment.strays.is_empty() {
+        assessment.change = change::of_strays(&assessment.strays, &cause);
+    } else if group.is_rolled_out() {
+        decision.rebased.timeline = decision.recorded.timeline.clone().filter(|_| is_unstored);
+    } else {
+        timeline.phase = Phase::Checked;
+    }
+    Ok(())
+}
+
+/// How the pods that are due get replaced. Evicting a lone ready replica would be an outage, and a rollout has surge.
+pub(super) fn method(group: &Group, policy: &Policy, assessment: &Assessment) -> Method {
+    let is_lone = |pod: &Pod| pod.is_ready() && group.count(|status| status.replicas) == 1;
+    let may_roll = policy.method == Method::Rollout
+        && !policy.has_in_place()
+        && group.members().all(|member| member.status().spared.is_none() && !member.workload.has_controller);
+    match &*assessment.strays {
+        [] => assessment.decision.method,
+        [pod] if is_lone(pod) && may_roll => Method::Rollout,
+        _ => Method::Evict,
+    }
+}
