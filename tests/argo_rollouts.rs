@@ -2,19 +2,13 @@
 //! `workloadRef`, under both triggers.
 
 use std::{
-    sync::{
-        Arc, LazyLock,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::{Arc, LazyLock},
     thread,
 };
 
-use futures::StreamExt as _;
-use kube::runtime::{reflector, watcher};
 use serde_json::{Value, json};
 
 use crate::harness::{
-    RUNTIME,
     control_plane::ControlPlane,
     kubelet::{BROKEN, READY_AFTER},
     lab::Lab,
@@ -22,7 +16,7 @@ use crate::harness::{
     process::Process,
     restamp::Restamp,
     rollouts::{self, REAL},
-    text, wait_for, wait_until,
+    wait_until,
 };
 
 scenarios![needs REAL => [
@@ -100,61 +94,6 @@ impl Case {
     fn status(&self) -> Value {
         self.lab.get(WEB)["status"].clone()
     }
-
-    fn await_pause(&self, revision: i64) {
-        wait_for("the Rollout to pause", || {
-            let (status, rollouts) = (self.status(), self.lab.rollouts(WEB));
-            let is_newest = |set: &Value| {
-                set["metadata"]["labels"]["rollouts-pod-template-hash"] == status["currentPodHash"]
-                    && text(&set["metadata"]["annotations"]["rollout.argoproj.io/revision"])
-                        == (revision + 1).to_string()
-            };
-            let is_paused =
-                status["phase"] == "Paused" && rollouts == revision && self.lab.revisions(WEB).iter().any(is_newest);
-            is_paused.then_some(()).ok_or(format!("{rollouts} rollouts, {status}"))
-        });
-    }
-
-    /// Up to 1.9, the controller puts the answer to its own write into its cache, over any newer event.
-    /// It can so miss a promotion that follows its pause at once, and it takes another event to show it.
-    fn promote(&self) {
-        let place = |status: &Value| json!([status["currentStepIndex"], status["blueGreen"]["activeSelector"]]);
-        let paused_at = place(&self.status());
-        wait_for("the controller to act on the promotion", || {
-            let rollout = self.lab.get(WEB);
-            if place(&rollout["status"]) != paused_at {
-                return Ok(());
-            }
-            let version = &rollout["metadata"]["resourceVersion"];
-            let promotion = json!({"metadata": {"resourceVersion": version}, "status": {"pauseConditions": null}});
-            self.lab.plane.api.merge(&self.lab.path("rollout/web/status"), &promotion);
-            self.lab.patch(WEB, &json!({"metadata": {"labels": {"promoted": version}}}));
-            Err(rollout["status"].to_string())
-        });
-    }
-
-    /// Runs `change`, and returns the fewest pods that were ready at any moment of it.
-    fn fewest_ready(&self, change: impl FnOnce()) -> usize {
-        let pods =
-            kube::Api::<k8s_openapi::api::core::v1::Pod>::namespaced(self.lab.plane.api.0.clone(), &self.lab.namespace);
-        let ((store, writer), fewest) = (reflector::store(), Arc::new(AtomicUsize::new(usize::MAX)));
-        let seen = fewest.clone();
-        let count = move |event| {
-            if matches!(event, Ok(watcher::Event::InitDone | watcher::Event::Apply(_) | watcher::Event::Delete(_))) {
-                let pods: Vec<Value> = store.state().iter().map(|pod| serde_json::to_value(&**pod).unwrap()).collect();
-                let serves = |pod: &&Value| {
-                    pod["status"]["phase"] == "Running" && !text(&pod["metadata"]["name"]).contains("baseline")
-                };
-                seen.fetch_min(pods.iter().filter(serves).count(), Relaxed);
-            }
-            std::future::ready(())
-        };
-        let task = RUNTIME.spawn(reflector(writer, watcher(pods, watcher::Config::default())).for_each(count));
-        wait_until("the pods to be counted", || fewest.load(Relaxed) < usize::MAX);
-        change();
-        task.abort();
-        fewest.load(Relaxed)
-    }
 }
 
 fn canary(steps: &Value) -> Value {
@@ -166,7 +105,7 @@ fn a_canary_with_an_experiment_step_rolls_once() {
         let experiment =
             json!({"experiment": {"duration": "2s", "templates": [{"name": "baseline", "specRef": "stable"}]}});
         case.deploy(&canary(&json!([{"setWeight": 25}, experiment, {"pause": {"duration": "1s"}}])));
-        let fewest = case.fewest_ready(|| {
+        let fewest = case.lab.fewest_ready(|| {
             case.lab.set("secret/db", "2");
             case.lab.expect(WEB, (!case.in_place).into());
         });
@@ -192,15 +131,15 @@ fn a_blue_green_rolls_for_a_named_secret_and_awaits_promotion() {
         let active = || lab.get("service/web")["spec"]["selector"].clone();
         let before = active();
 
-        let fewest = case.fewest_ready(|| {
+        let fewest = case.lab.fewest_ready(|| {
             lab.set("secret/token", "2");
             if !case.in_place {
-                case.await_pause(1);
+                case.lab.await_pause(WEB, 1);
                 assert_eq!(active(), before);
                 wait_until("the metric", || {
                     CLUSTER.2.metric(r#"restamp_workloads{state="awaiting-promotion"}"#) >= 1.0
                 });
-                case.promote();
+                case.lab.promote(WEB);
             }
             wait_until("every pod to have the new token", || {
                 lab.values(WEB, "secret/token") == ["2"; REPLICAS as usize]
@@ -216,9 +155,9 @@ fn a_change_mid_canary_while_scaling_ends_on_current_config() {
     each_case(&[false, true], |case| {
         let lab = &case.lab;
         case.deploy(&canary(&json!([{"setWeight": 50}, {"pause": {}}])));
-        let fewest = case.fewest_ready(|| {
+        let fewest = case.lab.fewest_ready(|| {
             case.set_image("app:2");
-            case.await_pause(1);
+            case.lab.await_pause(WEB, 1);
             lab.patch("rollout/web/scale", &json!({"spec": {"replicas": 5}}));
             lab.set("secret/db", "2");
             lab.patch("rollout/web/scale", &json!({"spec": {"replicas": 6}}));
@@ -226,9 +165,9 @@ fn a_change_mid_canary_while_scaling_ends_on_current_config() {
                 wait_until("stable and canary pods to be replaced", || lab.values(WEB, "secret/db") == ["2"; 6]);
             }
             let rollouts = if case.in_place { 1 } else { 2 };
-            case.await_pause(rollouts);
+            case.lab.await_pause(WEB, rollouts);
             assert_eq!(case.status()["currentStepIndex"], 1);
-            case.promote();
+            case.lab.promote(WEB);
             lab.expect(WEB, rollouts);
         });
         assert!(fewest >= case.floor(), "only {fewest} pods were ready");
@@ -241,7 +180,7 @@ fn reverting_the_config_is_a_fast_rollback() {
         case.deploy(&canary(&json!([{"setWeight": 25}, {"pause": {}}])));
         let stable = case.status()["stableRS"].clone();
         case.lab.set("secret/db", "2");
-        case.await_pause(1);
+        case.lab.await_pause(WEB, 1);
         case.lab.set("secret/db", "1");
         case.lab.expect(WEB, 2);
         assert_eq!(case.status()["stableRS"], stable);
@@ -264,18 +203,17 @@ fn an_aborted_release_stays_aborted_unless_it_was_config_alone() {
             wait_until("the new revision", || {
                 lab.rollouts(WEB) == rollouts && case.status()["currentPodHash"] != case.status()["stableRS"]
             });
-            lab.patch("rollout/web/status", &json!({"status": {"abort": true}}));
-            wait_until("the abort", || case.status()["phase"] == "Degraded");
+            lab.abort(WEB);
         };
         lab.set("secret/db", BROKEN);
         abort(1);
         lab.set("secret/db", "2");
-        case.await_pause(2);
-        case.promote();
+        case.lab.await_pause(WEB, 2);
+        case.lab.promote(WEB);
         lab.expect(WEB, 2);
 
         case.set_image("app:bad");
-        case.await_pause(3);
+        case.lab.await_pause(WEB, 3);
         abort(3);
         lab.set("secret/db", "3");
         lab.await_mark(case.holder(), "pending", "aborted: a new stamp would revive");

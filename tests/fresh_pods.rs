@@ -7,11 +7,9 @@ use crate::{
         api::path,
         await_next_second,
         control_plane::SYSTEM,
-        items,
         kubelet::READY_AFTER,
         lab::Lab,
         manifest::{Manifest, deployment, referrer, rollout, source, stateful_set},
-        process::project,
         text, wait_until,
     },
     stage::{lab, private},
@@ -257,16 +255,14 @@ fn a_scheduled_restart_holds_no_change() {
 /// As under the RBAC of the first release.
 fn with_no_right_to_list_pods_it_restarts_them() {
     let lab = private();
-    let role = lab.get("clusterrole/restamp");
-    let rules: Vec<_> = items(&role["rules"]).iter().filter(|rule| rule["resources"] != json!(["pods"])).collect();
-    lab.patch("clusterrole/restamp", &json!({"rules": rules}));
-    let restamp = lab.start(&[]);
-    lab.set("secret/db", "1");
-    let web = lab.deploy(&deployment("web").auto().set("trigger", "manual").reads("secret/db"));
-    lab.set("secret/db", "2");
-    lab.await_mark(&web, "pending", "awaiting-approval");
-    lab.annotate(&web, "trigger", None);
-    lab.expect(&web, 1);
-    assert_eq!(restamp.process.log().matches("cannot list pods").count(), 1);
-    lab.plane.apply_file(&project("webhook-config/rbac.yaml"));
+    lab.without_rights(&["pods"], || {
+        let restamp = lab.start(&[]);
+        lab.set("secret/db", "1");
+        let web = lab.deploy(&deployment("web").auto().set("trigger", "manual").reads("secret/db"));
+        lab.set("secret/db", "2");
+        lab.await_mark(&web, "pending", "awaiting-approval");
+        lab.annotate(&web, "trigger", None);
+        lab.expect(&web, 1);
+        assert_eq!(restamp.process.log().matches("cannot list pods").count(), 1);
+    });
 }

@@ -251,7 +251,7 @@ fn on_delete_and_partitioned_workloads_are_stamped_with_a_warning() {
         ),
         (
             stateful_set("partitioned").spec(&strategy(json!({"rollingUpdate": {"partition": 1}}))),
-            "below partition 1 stay",
+            "partition 1 leaves the pods below it",
             vec!["1", "2"],
         ),
     ];

@@ -28,7 +28,7 @@ scenarios![[
     a_slow_first_list_leaves_it_live_and_unready,
     a_slow_look_for_orphans_does_not_cost_a_new_workload_its_stamp,
     past_the_limit_on_sources_comes_a_warning,
-    a_restart_takes_four_requests_and_unfollowed_churn_none,
+    a_restart_takes_five_requests_and_unfollowed_churn_none,
 ]];
 
 fn review(object: &Manifest, old: Option<&Manifest>) -> String {
@@ -172,7 +172,7 @@ fn past_the_limit_on_sources_comes_a_warning() {
     lab.expect(&web, 1);
 }
 
-fn a_restart_takes_four_requests_and_unfollowed_churn_none() {
+fn a_restart_takes_five_requests_and_unfollowed_churn_none() {
     let lab = private();
     let _restamp = lab.start(&[]);
     lab.set("secret/db", "1");
@@ -191,5 +191,6 @@ fn a_restart_takes_four_requests_and_unfollowed_churn_none() {
     assert_eq!(requests(), before);
     lab.set("secret/db", "2");
     lab.expect(&web, 1);
-    assert_eq!(requests(), before + 4);
+    lab.await_event(&web, "RestartCompleted");
+    assert_eq!(requests(), before + 5);
 }

@@ -26,6 +26,7 @@ macro_rules! files {
 }
 
 mod alerts;
+mod approvals;
 mod argo_cd;
 mod argo_rollouts;
 mod availability;
@@ -37,6 +38,7 @@ mod flux;
 mod fresh_pods;
 mod helm;
 mod holds;
+mod in_place;
 mod install;
 mod layout;
 mod least_writing;
@@ -54,8 +56,12 @@ mod peers;
 mod reloader_annotations;
 mod scope;
 mod soak;
+mod states;
+mod stories;
+mod strays;
 mod tenants;
 mod upgrade;
+mod waiting;
 mod watch_gaps;
 mod workload_ref;
 
@@ -70,6 +76,11 @@ fn main() -> std::process::ExitCode {
         lost_records,
         argo_rollouts,
         argo_cd,
+        stories,
+        in_place,
+        strays,
+        states,
+        waiting,
         certificates,
         availability,
         holds,
@@ -89,6 +100,7 @@ fn main() -> std::process::ExitCode {
         flux,
         helm,
         command_line,
+        approvals,
         none_missed,
         none_extra,
         no_drift,

@@ -212,7 +212,7 @@ fn config_and_then_the_image_is_one_rollout() {
     for pod in workloads.iter().flat_map(|workload| lab.history(workload)) {
         assert_eq!(pod.image, format!("app:{}", pod.config["secret/db"]["value"]));
     }
-    lab.await_event(&workloads[0], "secret/db changed (key value); the pods roll with the write");
+    lab.await_event(&workloads[0], "secret/db changed (key value); a release or a sync has taken that along");
 }
 
 fn nearby_changes_are_one_rollout() {

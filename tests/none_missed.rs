@@ -51,8 +51,12 @@ fn every_kind_rolls_once_and_says_why() {
     lab.put("secret/db", &[("user", "app"), ("password", "2")]);
     lab.expect_all(&workloads.each_ref().map(|workload| (workload.as_str(), 1)));
     for workload in &workloads {
-        lab.await_event(workload, "Restarted");
-        assert_eq!(lab.events(workload), ["Normal Restarted: secret/db changed (key password); rolling the pods"]);
+        lab.await_event(workload, "RestartCompleted");
+        let events = [
+            "Normal Restarted: secret/db changed (key password); rolling the pods",
+            "Normal RestartCompleted: the restart for secret/db has reached every pod",
+        ];
+        assert_eq!(lab.events(workload), events);
     }
     let log = SHARED.restamp.process.log();
     let is_ours = |line: &&str| {

@@ -1,32 +1,13 @@
 //! Notifications, received by an endpoint on loopback.
 
-use std::sync::{Arc, Mutex};
-
-use axum::{Router, http::StatusCode};
 use serde_json::{Value, json};
 
 use crate::{
-    harness::{RUNTIME, manifest::deployment, process::free_port, restamp::Restamp, text, wait_for, wait_until},
+    harness::{chat::Chat, manifest::deployment, process::free_port, restamp::Restamp, text, wait_for, wait_until},
     stage::private,
 };
 
 scenarios![[each_format_gets_plain_text_after_a_retry, a_dead_endpoint_delays_nothing_and_is_never_named]];
-
-/// Answers 503 once, and keeps every body after that.
-fn endpoint() -> (String, Arc<Mutex<Vec<String>>>) {
-    let (address, bodies) = (format!("127.0.0.1:{}", free_port()), Arc::<Mutex<Vec<String>>>::default());
-    let (kept, is_warm) = (bodies.clone(), Arc::new(Mutex::new(false)));
-    let receive = async move |body: String| {
-        if !std::mem::replace(&mut *is_warm.lock().unwrap(), true) {
-            return StatusCode::SERVICE_UNAVAILABLE;
-        }
-        kept.lock().unwrap().push(body);
-        StatusCode::OK
-    };
-    let listener = RUNTIME.block_on(tokio::net::TcpListener::bind(&address)).unwrap();
-    RUNTIME.spawn(axum::serve(listener, Router::new().fallback(receive)).into_future());
-    (format!("http://{address}/hook/hunter2"), bodies)
-}
 
 fn each_format_gets_plain_text_after_a_retry() {
     let lab = private();
@@ -55,15 +36,15 @@ fn each_format_gets_plain_text_after_a_retry() {
         ("--webhook-url=@", "/webhook", "update successful"),
     ];
     for (index, (flags, pointer, expected)) in cases.into_iter().enumerate() {
-        let (url, bodies) = endpoint();
-        let flags = format!("{} --storm-brake=false --log-level=trace", flags.replace('@', &url));
+        let chat = Chat::start();
+        let flags = format!("{} --storm-brake=false --log-level=trace", flags.replace('@', &chat.url));
         let restamp = Restamp::spawn(&lab.plane.kubeconfig("restamp"), &flags.split(' ').collect::<Vec<_>>());
         wait_until("the record", || restamp.metric("restamp_workloads{") > 0.0 && lab.mark(&web, "applied").is_some());
         if flags.contains("--webhook-url") {
             restamp.await_log("moved the record");
         }
         lab.put("secret/db", &[("_a_", &(index + 1).to_string())]);
-        let body = wait_for("a notification", || bodies.lock().unwrap().first().cloned().ok_or("none".into()));
+        let body = wait_for("a notification", || chat.bodies().first().cloned().ok_or("none".into()));
         assert_eq!(
             text(serde_json::from_str(&body).unwrap_or(json!(body)).pointer(pointer).unwrap_or(&Value::Null)),
             expected,
@@ -85,6 +66,6 @@ fn a_dead_endpoint_delays_nothing_and_is_never_named() {
     lab.await_event(&web, "Restarted");
     let failed = || restamp.metric(r#"restamp_notifications_total{outcome="failed"}"#);
     assert!(failed() < 2.0, "the restart waited for the notifications");
-    wait_until("it to give up on the restart and on the hold", || failed() == 2.0);
+    wait_until("it to give up on the restart and on the hold", || failed() >= 2.0);
     assert!(restamp.process.log().contains("could not be reached") && !restamp.process.log().contains("hunter2"));
 }

@@ -5,10 +5,14 @@ use std::{
     sync::{Arc, Condvar, LazyLock, Mutex},
 };
 
+use serde_json::{Value, json};
+
 use crate::harness::{
     api::path,
     control_plane::{ControlPlane, SYSTEM},
+    items,
     lab::Lab,
+    process::project,
     restamp::Restamp,
     rollouts,
 };
@@ -55,6 +59,18 @@ pub fn private() -> Private {
 impl Private {
     pub fn start(&self, flags: &[&str]) -> Restamp {
         Restamp::start(&self.plane, flags)
+    }
+
+    /// Runs `test` while restamp has no right to these resources.
+    pub fn without_rights(&self, resources: &[&str], test: impl FnOnce()) {
+        let role = self.get("clusterrole/restamp");
+        let stays = |rule: &&Value| resources.iter().all(|resource| rule["resources"] != json!([resource]));
+        self.patch(
+            "clusterrole/restamp",
+            &json!({"rules": items(&role["rules"]).iter().filter(stays).collect::<Vec<_>>()}),
+        );
+        test();
+        self.plane.apply_file(&project("webhook-config/rbac.yaml"));
     }
 
     pub fn uninstall(&self) {

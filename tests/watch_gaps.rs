@@ -167,7 +167,12 @@ fn a_workload_watch_that_lags_repeats_no_event() {
     });
     proxied.proxy.set(Fault::None);
     lab.expect(&web, 2);
-    assert_eq!(lab.events(&web), ["Normal Restarted: secret/db changed (key value); rolling the pods"; 2]);
+    let each_restart = [
+        "Normal Restarted: secret/db changed (key value); rolling the pods",
+        "Normal RestartCompleted: the restart for secret/db has reached every pod",
+    ];
+    wait_until("the outcomes", || lab.count_events(&web, "RestartCompleted") == 2);
+    assert_eq!(lab.events(&web), each_restart.repeat(2));
 }
 
 fn a_new_leader_that_has_yet_to_see_a_rollout_leaves_its_target_alone() {

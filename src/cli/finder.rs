@@ -40,6 +40,10 @@ impl Forbidden {
         Self::default().allow("", result)
     }
 
+    pub fn has(&self, resource: Resource) -> bool {
+        self.0.contains(&resource.to_string())
+    }
+
     pub fn note(&self) -> Option<String> {
         (!self.0.is_empty()).then(|| format!("you may not read {}", Vec::from_iter(self.0.clone()).join(", ")))
     }
@@ -150,9 +154,8 @@ impl Finder {
                 self.each(kind, namespace, forbidden, keep).await?;
             }
         }
-        if let Some(note) = forbidden
-            .note()
-            .filter(|_| all.is_empty() && forbidden.0.contains(&Resource::workload(&DEPLOYMENT).to_string()))
+        if let Some(note) =
+            forbidden.note().filter(|_| all.is_empty() && forbidden.has(Resource::workload(&DEPLOYMENT)))
         {
             bail!("{note} in {}", namespace.unwrap_or("all namespaces; name one with -n"));
         }

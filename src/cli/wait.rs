@@ -15,10 +15,12 @@ use super::{
 };
 use crate::{
     app::flags::SystemNamespace,
+    cluster::client::Resource,
     model::{
         policy::value,
         report::{Finding, State},
         text::{self, list},
+        workload::Kind,
     },
 };
 
@@ -27,6 +29,8 @@ const POLL: Duration = Duration::from_millis(500);
 const LINGERING: Duration = Duration::from_secs(2);
 /// restamp tries a refused write again at least this often.
 const LONGEST_RETRY: Duration = Duration::from_secs(35);
+/// It is a guess: a reader cannot see `--settle`.
+const DOUBT: Duration = Duration::from_secs(90);
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("which").required(true).multiple(true).args(["names", "selector", "all"]))]
@@ -61,7 +65,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     let mut surveyor = Surveyor::new(finder, namespace, &arguments.system.name, selection);
     let mut survey = surveyor.take().await?;
     survey.check_followed(selection)?;
-    check_rights(&survey, &surveyor)?;
+    check_rights(&survey, &surveyor, selection.names.is_empty().then_some(&finder.kinds))?;
     if survey.consumers.is_empty() && survey.followed().next().is_none() {
         bail!("{}, so there is nothing to wait for", selection.nothing_in(namespace));
     }
@@ -105,8 +109,14 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     Err(anyhow!("{why}{remaining}{error}"))
 }
 
-/// Without these no answer could ever be yes.
-fn check_rights(survey: &Survey, surveyor: &Surveyor) -> anyhow::Result<()> {
+/// Without these no answer could ever be yes. `searched` are the kinds that workloads were selected from.
+fn check_rights(survey: &Survey, surveyor: &Surveyor, searched: Option<&[&'static Kind]>) -> anyhow::Result<()> {
+    if let Some(kind) = searched.into_iter().flatten().find(|kind| surveyor.forbidden.has(Resource::workload(kind))) {
+        bail!(
+            "you may not list {}, so some pods might go unchecked; ask for that, or name the workloads",
+            Resource::workload(kind)
+        );
+    }
     let findings = survey.subjects.iter().filter(|it| it.is_selected).filter_map(|it| it.followed.as_ref());
     let is_hidden = findings.flat_map(|it| &it.standing.findings).any(|(finding, _)| *finding == Finding::Hidden);
     if let Some(note) = surveyor.forbidden.note().filter(|_| is_hidden || !survey.has_pods) {
@@ -145,13 +155,20 @@ fn laggards(survey: &Survey, namespace: Option<&str>) -> Vec<Laggard> {
 }
 
 impl Laggard {
-    fn of(name: String, Followed { standing, reading, .. }: &Followed, old_pods: Vec<String>, survey: &Survey) -> Self {
+    fn of(
+        name: String,
+        Followed { policy, standing, reading, .. }: &Followed,
+        old_pods: Vec<String>,
+        survey: &Survey,
+    ) -> Self {
         // A source that may have been mended a moment ago is worth waiting for, whatever went wrong before.
         let may_be_mended = standing.findings.iter().any(|(finding, _)| *finding == Finding::Rewritten);
-        let failing_for = survey.now.duration_since(reading.written()).unsigned_abs();
+        let since_the_write = survey.now.duration_since(reading.written()).unsigned_abs();
         let hopeless_after = match standing.state {
-            State::Failing => Some(LONGEST_RETRY.min(LINGERING + failing_for)),
+            State::Failing => Some(LONGEST_RETRY.min(LINGERING + since_the_write)),
             State::Failed | State::Stuck | State::MayBeStale | State::Unknown if !may_be_mended => Some(LINGERING),
+            // By then restamp would have acted on a change, so the doubt is there to stay.
+            State::Unknown => Some(policy.settle.unsigned_abs() + DOUBT),
             _ => None,
         };
         Self { name, state: standing.state.as_str(), reason: standing.reason.clone(), old_pods, hopeless_after }

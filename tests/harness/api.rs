@@ -12,11 +12,12 @@ pub const MERGE: &str = "application/merge-patch+json";
 pub const APPLY: &str = "application/apply-patch+yaml";
 
 /// The kinds that tests name as `kind/name`, with their API versions.
-const KINDS: [(&str, &[&str]); 9] = [
-    ("v1", &["configmap", "secret", "pod", "podtemplate", "event", "service", "namespace", "node"]),
+const KINDS: [(&str, &[&str]); 10] = [
+    ("v1", &["configmap", "secret", "pod", "podtemplate", "event", "service", "serviceaccount", "namespace", "node"]),
     ("apps/v1", &["deployment", "statefulset", "daemonset", "replicaset", "controllerrevision"]),
     ("apps.openshift.io/v1", &["deploymentconfig"]),
     ("example.com/v1", &["widget"]),
+    ("policy/v1", &["poddisruptionbudget"]),
     ("batch/v1", &["job", "cronjob"]),
     ("argoproj.io/v1alpha1", &["rollout", "experiment", "application"]),
     ("coordination.k8s.io/v1", &["lease"]),

@@ -1,6 +1,7 @@
 //! One test's namespace, and what a user would look at in it.
 
 use std::{
+    path::{Path, PathBuf},
     process::Command,
     sync::{Arc, Mutex},
 };
@@ -111,7 +112,7 @@ impl Lab {
     pub fn refuse_updates(&self, label: &str, group: &str, resource: &str, rule: &str, probe: (&str, &Value)) {
         let policy = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": self.namespace}, "spec": spec});
         let rules =
-            json!([{"apiGroups": [group], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": [resource]}]);
+            json!([{"apiGroups": [group], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": [resource]}]);
         let constraints = json!({"objectSelector": {"matchLabels": {label: self.namespace}}, "resourceRules": rules});
         let spec =
             json!({"matchConstraints": constraints, "validations": [{"expression": rule, "message": "change freeze"}]});
@@ -130,6 +131,12 @@ impl Lab {
         wait_until("the policy to bite", || !self.plane.api.merge(&url, probe.1).is_ok());
     }
 
+    /// Takes that back.
+    pub fn allow_updates(&self) {
+        let bindings = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings";
+        self.plane.api.delete(&format!("{bindings}/{}", self.namespace)).ok();
+    }
+
     pub fn kubectl(&self, arguments: &[&str]) -> Output {
         self.plane.kubectl(&[&["--namespace", &self.namespace], arguments].concat())
     }
@@ -144,8 +151,48 @@ impl Lab {
         run(&mut self.restamp_command(arguments))
     }
 
+    /// Lets `user` read these resources in this namespace. Returns their kubeconfig.
+    pub fn reader(&self, user: &str, resources: &[&str]) -> PathBuf {
+        let rules = json!([{"apiGroups": ["*"], "resources": resources, "verbs": ["get", "list"]}]);
+        self.plane.grant(user, Some(&self.namespace), user, &rules);
+        let may = |resource| self.kubectl(&["auth", "can-i", "list", resource, "--as", user]).code == Some(0);
+        wait_until("the rights", || {
+            ["deployments", "pods", "secrets"]
+                .iter()
+                .all(|it| may(it) == (resources == ["*"] || resources.contains(it)))
+        });
+        self.plane.kubeconfig(user)
+    }
+
+    /// Runs restamp with the rights of whoever has this kubeconfig.
+    pub fn restamp_as(&self, kubeconfig: &Path, arguments: &[&str]) -> Output {
+        run(self.restamp_command(arguments).env("KUBECONFIG", kubeconfig))
+    }
+
+    /// The workload's row in `restamp status`.
+    #[track_caller]
+    pub fn status(&self, what: &str) -> Value {
+        serde_json::from_str::<Value>(&self.restamp(&["status", what, "-ojson"]).ok()).unwrap()["items"][0].take()
+    }
+
+    #[track_caller]
+    pub fn await_state(&self, what: &str, state: &str) -> Value {
+        wait_for(&format!("{what} to be {state}"), || {
+            let row = self.status(what);
+            if row["state"] == state { Ok(row) } else { Err(row.to_string()) }
+        })
+    }
+
+    pub fn scale(&self, what: &str, replicas: u32) {
+        self.patch(what, &json!({"spec": {"replicas": replicas}}));
+    }
+
     pub fn mark(&self, what: &str, mark: &str) -> Option<String> {
         self.get(what)["metadata"]["annotations"][format!("restamp.dev/{mark}")].as_str().map(str::to_owned)
+    }
+
+    pub fn record(&self, what: &str) -> Value {
+        self.mark(what, "applied").map(|record| serde_json::from_str(&record).unwrap()).unwrap_or_default()
     }
 
     #[track_caller]
@@ -218,6 +265,32 @@ impl Lab {
             .collect();
         values.sort();
         values
+    }
+
+    #[track_caller]
+    pub fn await_values(&self, what: &str, source: &str, expected: &[&str]) {
+        wait_for(&format!("the pods of {what} to have read {expected:?}"), || {
+            let values = self.values(what, source);
+            if values == expected { Ok(()) } else { Err(format!("{values:?}")) }
+        });
+    }
+
+    /// The names of the pods that started on this `value` in `source`.
+    pub fn pods_on(&self, what: &str, source: &str, value: &str) -> Vec<String> {
+        let has_read = |pod: &Value| {
+            self.plane
+                .kubelet
+                .pod(text(&pod["metadata"]["uid"]))
+                .is_some_and(|pod| pod.config[source]["value"] == value)
+        };
+        self.pods(what).into_iter().filter(has_read).map(|pod| text(&pod["metadata"]["name"]).to_owned()).collect()
+    }
+
+    /// The pods that restamp has evicted, in order.
+    pub fn evicted(&self) -> Vec<String> {
+        let is_eviction =
+            |it: &Value| it["objectRef"]["subresource"] == "eviction" && it["responseStatus"]["code"] == 201;
+        self.requests().into_iter().filter(is_eviction).map(|it| text(&it["objectRef"]["name"]).to_owned()).collect()
     }
 
     /// Every pod labelled with the workload's name that has ever started.

@@ -5,7 +5,9 @@
 //! real one is not at hand. Nothing here uses restamp's own code.
 
 pub mod api;
+pub mod argo_cd;
 pub mod chart;
+pub mod chat;
 pub mod control_plane;
 pub mod git;
 pub mod kubelet;
@@ -15,6 +17,7 @@ pub mod mirror;
 pub mod other_webhook;
 pub mod process;
 pub mod proxy;
+mod readiness;
 pub mod restamp;
 pub mod rollouts;
 pub mod service;

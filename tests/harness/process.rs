@@ -93,6 +93,16 @@ impl Output {
         assert_eq!(self.code, Some(0), "{}{}", self.stdout, self.stderr);
         self.stdout
     }
+
+    /// Standard error, provided that it exited with 1 and has said each of these.
+    #[track_caller]
+    pub fn fails_with(self, parts: &[&str]) -> String {
+        assert!(
+            self.code == Some(1) && parts.iter().all(|part| self.stderr.contains(part)),
+            "no {parts:?} in {self:?}"
+        );
+        self.stderr
+    }
 }
 
 pub fn run(command: &mut Command) -> Output {

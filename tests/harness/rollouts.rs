@@ -16,9 +16,10 @@ use serde_json::{Value, json};
 use super::{
     api::{Api, path},
     control_plane::ControlPlane,
+    lab::Lab,
     mirror::Mirror,
     process::{Process, free_port, given},
-    text,
+    text, wait_for, wait_until,
 };
 
 pub const REAL: &[&str] = &["ARGO_ROLLOUTS_BIN", "ARGO_ROLLOUTS_CRDS"];
@@ -36,6 +37,47 @@ pub fn start_real(plane: &ControlPlane) -> Process {
         "argo-rollouts",
         plane.aim(&mut command).args(ports).args(["--leader-elect=false", "--qps=500", "--burst=500"]),
     )
+}
+
+/// What people do with a Rollout of the real controller.
+impl Lab {
+    #[track_caller]
+    pub fn await_pause(&self, what: &str, revision: i64) {
+        wait_for("the Rollout to pause", || {
+            let (status, rollouts) = (self.get(what)["status"].clone(), self.rollouts(what));
+            let is_newest = |set: &Value| {
+                set["metadata"]["labels"]["rollouts-pod-template-hash"] == status["currentPodHash"]
+                    && text(&set["metadata"]["annotations"]["rollout.argoproj.io/revision"])
+                        == (revision + 1).to_string()
+            };
+            let is_paused =
+                status["phase"] == "Paused" && rollouts == revision && self.revisions(what).iter().any(is_newest);
+            is_paused.then_some(()).ok_or(format!("{rollouts} rollouts, {status}"))
+        });
+    }
+
+    /// Up to 1.9, the controller puts the answer to its own write into its cache, over any newer event.
+    /// It can so miss a promotion that follows its pause at once, and it takes another event to show it.
+    pub fn promote(&self, what: &str) {
+        let place = |status: &Value| json!([status["currentStepIndex"], status["blueGreen"]["activeSelector"]]);
+        let paused_at = place(&self.get(what)["status"]);
+        wait_for("the controller to act on the promotion", || {
+            let rollout = self.get(what);
+            if place(&rollout["status"]) != paused_at {
+                return Ok(());
+            }
+            let version = &rollout["metadata"]["resourceVersion"];
+            let promotion = json!({"metadata": {"resourceVersion": version}, "status": {"pauseConditions": null}});
+            self.plane.api.merge(&self.path(&format!("{what}/status")), &promotion);
+            self.patch(what, &json!({"metadata": {"labels": {"promoted": version}}}));
+            Err(rollout["status"].to_string())
+        });
+    }
+
+    pub fn abort(&self, what: &str) {
+        self.patch(&format!("{what}/status"), &json!({"status": {"abort": true}}));
+        wait_until("the abort", || self.get(what)["status"]["phase"] == "Degraded");
+    }
 }
 
 pub fn start_stand_in(plane: &ControlPlane) {

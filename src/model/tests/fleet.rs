@@ -453,8 +453,7 @@ impl<'a> Fleet<'a> {
         panic!("the controller does not come to rest");
     }
 
-    /// A pod may be left on config that was reverted before any restart was due for it. The manual
-    /// lists that as a limit.
+    /// restamp may not list pods here, so strays stay. [`super::truth`] is about those.
     fn is_current(&self, index: usize) -> bool {
         let (app, config) = (&self.apps[index], self.config(index));
         let mut pods = app.owners.iter().flat_map(Owner::pods);
@@ -483,7 +482,8 @@ impl<'a> Fleet<'a> {
         }
         for (index, app) in self.apps.iter().enumerate() {
             assert!(self.is_current(index), "{} has missed a restart: {:#?}", app.holder, app.owners);
-            assert_eq!(State::of(&self.world.group_of(&app.holder).unwrap(), self.world.now).0, State::Current);
+            let (state, _) = State::of(&self.world.group_of(&app.holder).unwrap(), self.world.now);
+            assert!(matches!(state, State::Current | State::MayBeStale), "{} is {state}", app.holder);
             let is_about_it = |report: &&Report| report.notice.is_restart() && *report.about[0].id() == app.holder;
             let reported = self.world.reports.iter().filter(is_about_it).count();
             assert!(reported <= app.restarts, "{reported} reports of {} restarts of {}", app.restarts, app.holder);

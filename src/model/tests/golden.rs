@@ -7,7 +7,7 @@ use super::world::{World, manifest};
 use crate::model::{
     decide::Writer,
     record::{HoldKind, Marks, NewerRecord, Receipt, Stored},
-    source::{KeySet, Source},
+    source::{KeySet, Source, Visibility, Witness},
     workload::kind::DEPLOYMENT,
 };
 
@@ -43,6 +43,30 @@ fn a_record_with_every_field() {
         r#""last":{"at":"2027-01-04T12:00:00Z","cause":["secret/a"],"previous":"2027-01-04T11:59:00Z","brake":2,"over":true},"trigger":"restart-at"}"#,
     );
     assert_eq!(Stored::parse(Some(text)).record().unwrap().to_json(), text);
+}
+
+#[test]
+fn a_record_with_every_field_about_pods() {
+    let text = concat!(
+        r#"{"v":1,"key":"0a0b0c0d","sources":{"secret/a":{"digest":"00112233445566778899aabbccddeeff","witness":[17,99]}},"#,
+        r#""last":{"at":"2027-01-04T12:00:00Z","cause":["secret/a"],"method":"evict","carries":["secret/b"],"outcome":"stuck","supersedes":"aborted"},"#,
+        r#""timeline":{"earlier":[{"hash":1,"until":["2027-01-04T11:00:00Z",12]},{"hash":2,"from":"2027-01-04T11:00:01Z","until":["2027-01-04T11:59:00Z",17]}],"#,
+        r#""latest":{"hash":1,"keys":3,"from":"2027-01-04T11:59:01Z"},"cause":["secret/a"],"phase":"unchecked"},"#,
+        r#""evicting":{"pods":[4,5],"since":"2027-01-04T12:00:00Z","obstacle":"a budget"},"#,
+        r#""unseen":{"before":"2027-01-04T10:00:00Z","why":"the key was lost","replacing":true}}"#,
+    );
+    assert_eq!(Stored::parse(Some(text)).record().unwrap().to_json(), text);
+}
+
+#[test]
+fn a_witness_says_nothing_of_a_secrets_values() {
+    let witness = |name: &str, value: &[u8]| {
+        let object = json!({"metadata": {"uid": "abc", "resourceVersion": "17"}});
+        let source = Source::new([("k", value)]).described(Visibility::Plain, &object);
+        json!(Witness::of(&name.parse().unwrap(), &source, &KeySet::ALL))
+    };
+    assert_eq!(witness("configmap/a", b"v"), json!([17, 75_044_591_u32]));
+    assert_eq!([b"v", b"w"].map(|value| witness("secret/a", value)), [(); 2].map(|()| json!([17, 957_246_896_u32])));
 }
 
 #[test]
@@ -109,24 +133,30 @@ fn a_held_restart_and_then_a_rolling_one() {
     world.visit();
 
     let hash = world.key.hash([]).to_string();
+    // Nobody saw when the source went, so no pod counts as being from before that.
+    let timeline = concat!(
+        r#""timeline":{"earlier":[{"hash":4029199325,"until":["1970-01-01T00:00:00Z",0]}],"#,
+        r#""latest":{"hash":26917700,"keys":1330892193,"from":"2027-01-04T12:00:01Z"},"cause":["configmap/app"]"#,
+    );
+    let fill = |text: &str| Some(text.replace("HASH", &hash).replace("TIMELINE", timeline));
     let held = concat!(
         r#"{"v":1,"key":"06bad9df","sources":{"configmap/app":{"digest":"e3cf3bf6a6db0f521a69081c950b5766","names":228792884}},"#,
         r#""held":{"method":"rollout","hash":"HASH","hold":"window","since":"2027-01-04T12:00:00Z","#,
-        r#""nextAttempt":"2027-01-04T13:00:00Z","change":"configmap/app was deleted","reason":"it is outside 13:00-14:00"}}"#,
+        r#""nextAttempt":"2027-01-04T13:00:00Z","change":"configmap/app was deleted","reason":"it is outside 13:00-14:00"},"#,
+        r#"TIMELINE,"phase":"pending"}}"#,
     );
     let line = "HASH | configmap/app was deleted | window: it is outside 13:00-14:00 | since 2027-01-04T12:00:00Z | next attempt 2027-01-04T13:00:00Z";
-    assert_eq!(
-        [world.marks().record, world.marks().pending],
-        [held, line].map(|text| Some(text.replace("HASH", &hash)))
-    );
+    assert_eq!([world.marks().record, world.marks().pending], [held, line].map(fill));
 
     world.write(manifest(&hash), Writer::Other);
     world.visit();
     let rolling = concat!(
         r#"{"v":1,"key":"06bad9df","sources":{"configmap/app":{}},"#,
-        r#""last":{"at":"2027-01-04T12:00:00Z","cause":["configmap/app"],"method":"rollout","hash":"HASH"}}"#,
+        r#""last":{"at":"2027-01-04T12:00:00Z","cause":["configmap/app"],"method":"rollout","hash":"HASH"},TIMELINE}}"#,
     );
-    assert_eq!([world.marks().record, world.marks().pending], [Some(rolling.replace("HASH", &hash)), None]);
+    // The new pods may be created in the second of the change.
+    let rolling = fill(rolling).map(|text| text.replace("12:00:01Z", "12:00:00Z"));
+    assert_eq!([world.marks().record, world.marks().pending], [rolling, None]);
 }
 
 #[test]

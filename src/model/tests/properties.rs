@@ -329,7 +329,12 @@ proptest! {
             history.assert_no_drift();
         }
         prop_assert!(!history.is_stale());
-        prop_assert_eq!((history.world.marks().pending, history.world.visit().look_again), (None, None));
+        prop_assert_eq!(history.world.marks().pending, None);
+        // No pod is replaced here, so the last look is the one that finds a restart stuck.
+        if let Some(deadline) = history.world.visit().look_again {
+            history.world.now = deadline;
+        }
+        prop_assert_eq!(history.world.visit().look_again, None);
     }
 }
 

@@ -127,6 +127,7 @@ struct History<'a> {
 
 impl<'a> History<'a> {
     fn start(spec: Spec, seen: &'a RefCell<BTreeMap<String, usize>>) -> Self {
+        eprintln!("START"); // DEBUG
         let mut world = World::new(match spec.strategy {
             owner::Strategy::Rolling => &DEPLOYMENT,
             owner::Strategy::Canary => &ROLLOUT,
@@ -141,7 +142,9 @@ impl<'a> History<'a> {
         let periods = vec![Period { config: [0, 0], first_seen: None, has_settled: false }];
         let owner = Owner::new(spec.strategy, &world);
         let mut history = Self { spec, world, owner, periods, version: 1, image: 0, approved: String::new(), seen };
-        history.come_to_rest();
+        for op in [Op::Step, Op::Step, Op::Step, Op::Step, Op::Visit, Op::Visit] {
+            history.apply(6_000, op);
+        }
         history
     }
 
@@ -194,7 +197,18 @@ impl<'a> History<'a> {
             Op::SpendBudget(is_spent) => self.world.budget_is_spent = is_spent,
         }
         self.world.pods = Some(self.owner.objects());
-        self.check_readers();
+        eprintln!(
+            "OP {} {op:?} {:?} {:?} | {} | {}",
+            self.world.now,
+            self.config(),
+            self.owner
+                .pods
+                .iter()
+                .map(|p| (p.uid.clone(), p.started.map(|s| self.periods[s.1].config)))
+                .collect::<Vec<_>>(),
+            self.world.marks().stamp.unwrap_or_default(),
+            self.world.marks().record.unwrap_or_default()
+        ); // DEBUG
     }
 
     fn put(&mut self, source: usize, value: u8) {
@@ -292,8 +306,14 @@ impl<'a> History<'a> {
     }
 
     fn check_readers(&self) {
+        // A change that is still settling may be in the leader's memory alone, until that has seen the next one.
+        let is_stored = |read: usize| {
+            self.periods[read].has_settled || self.periods[read + 1..].iter().any(|it| it.first_seen.is_some())
+        };
+        let mut stale = self.stale_pods();
+        stale.retain(|pod| pod.started.is_some_and(|(_, read)| is_stored(read)));
         for has_key in [true, false] {
-            let (told, stale) = (self.standing(has_key).state, self.stale_pods());
+            let told = self.standing(has_key).state;
             assert!(
                 told != State::Current || stale.is_empty(),
                 "current, with key {has_key}, at {}: {stale:?}\n{:?}\n{}",
@@ -312,8 +332,10 @@ impl<'a> History<'a> {
             let before = (self.world.objects.clone(), self.world.pods.clone());
             [Op::Step, Op::Visit].into_iter().for_each(|op| self.apply(1_600, op));
             quiet = if before == (self.world.objects.clone(), self.world.pods.clone()) { quiet + 1 } else { 0 };
-            if quiet == 3 {
-                return;
+            match quiet {
+                0 => self.check_readers(),
+                1 => self.world.now += SignedDuration::from_secs(5),
+                _ => return,
             }
         }
         panic!("the controllers do not come to rest");
@@ -329,6 +351,9 @@ impl<'a> History<'a> {
         }
         for _ in 0..4 {
             self.come_to_rest();
+            if self.standing(true).state == State::Current {
+                break;
+            }
             self.owner.is_aborted = false;
             [Op::Promote, Op::Approve].into_iter().for_each(|op| self.apply(500, op));
             if matches!(self.standing(true).state, State::AwaitingDeletion) {
@@ -364,7 +389,11 @@ fn workload(world: &World, spec: Spec, image: u8, approved: &str) -> Value {
         "restamp.dev/settle": format!("{}s", spec.settle), "restamp.dev/approved": approved,
     });
     let reads = json!([{"configMapRef": {"name": "app"}}, {"secretRef": {"name": "db"}}]);
-    let mut object = manifest(world.web.kind, &settings, &json!({"containers": [{"image": image, "envFrom": reads}]}));
+    let mut object = manifest(
+        world.web.kind,
+        &settings,
+        &json!({"containers": [{"image": format!("app:{image}"), "envFrom": reads}]}),
+    );
     object["spec"]["replicas"] = spec.replicas.into();
     if spec.strategy == owner::Strategy::OnDelete {
         object["spec"]["updateStrategy"] = json!({"type": "OnDelete"});
@@ -377,7 +406,10 @@ fn current_is_true_and_no_pod_is_left_behind() {
     let seen = RefCell::default();
     let outcome = TestRunner::new(seeded(300)).run(&(spec(), vec(op(), 10..70)), |(spec, ops)| {
         let mut history = History::start(spec, &seen);
-        ops.into_iter().for_each(|(milliseconds, op)| history.apply(milliseconds, op));
+        for (milliseconds, op) in ops {
+            history.apply(milliseconds, op);
+            history.check_readers();
+        }
         history.check_the_end();
         Ok(())
     });

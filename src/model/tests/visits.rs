@@ -121,8 +121,9 @@ fn only_old_pods_keep_a_restart_unfinished_past_its_deadline() {
         (&ROLLOUT, restart_at("2027-01-04T12:59:00Z"), State::Current),
     ];
     for (kind, changes, later) in cases {
-        let mut world = stale(kind, &[], &Value::Null);
+        let mut world = stale(kind, &[], &json!({"readyReplicas": 1}));
         world.visit();
+        world.object_mut()["status"] = Value::Null;
         json_patch::merge(world.object_mut(), &changes);
         let state = |hours| State::of(&world.group(), world.now + SignedDuration::from_hours(hours)).0;
         assert_eq!([0, 1].map(state), [State::Rolling, later], "{kind} {changes}");
@@ -152,7 +153,8 @@ fn a_restart_is_unfinished_while_recreate_has_no_pods() {
 #[test]
 fn only_old_pods_await_deletion() {
     for (pods, expected) in [(1, State::Current), (2, State::AwaitingDeletion)] {
-        let mut world = stale(&STATEFUL_SET, &[], &json!({"replicas": pods, "updatedReplicas": 1}));
+        let mut world =
+            stale(&STATEFUL_SET, &[], &json!({"replicas": pods, "updatedReplicas": 1, "readyReplicas": pods}));
         world.visit();
         json_patch::merge(
             world.object_mut(),

@@ -114,9 +114,8 @@ impl FollowedGroup<'_> {
         if let Some(unread) = state.facts.not_live(&self.wanted.sources, needs_live) {
             return Err(self.read(unread, Freshness::Live));
         }
-        if plan.action == Action::Restart(Method::Evict) {
-            pods::listed(group, state)?;
-            state.facts.may_evict.ok_or_else(|| Next::LookUp(Lookup::MayEvict(group.id().namespace.clone())))?;
+        if let Action::Restart(method) = &mut plan.action {
+            *method = pods::workable(*method, group, decision, state)?;
         }
         if plan.action == Action::Hold(Hold::AwaitingSync) && !self.can_sync(&assessment, held.as_ref(), state)? {
             plan = self.make_plan(&assessment, held.as_ref(), settling, state)?;
@@ -154,10 +153,6 @@ impl FollowedGroup<'_> {
         let (Self { group, policy, .. }, decision, now) = (self, &assessment.decision, state.now);
         let (method, has_strays) = (pods::method(group, policy, assessment), !assessment.strays.is_empty());
         let (mut pods, unhindered) = (pods::census(group, assessment, state)?, Obstacles::default());
-        let cannot_evict = match &state.facts.pods {
-            Some(None) => Some(Hold::CannotListPods),
-            _ => (state.facts.may_evict == Some(false)).then_some(Hold::MayNotEvict),
-        };
         if let (Some(Some(listed)), true) = (&state.facts.pods, method == Method::Evict && decision.is_behind())
             && decision.missing.is_empty()
             && pods::to_evict(listed, decision).is_empty()
@@ -175,7 +170,7 @@ impl FollowedGroup<'_> {
             pods,
             has_strays,
             method,
-            cannot_evict,
+            cannot_evict: pods::cannot_evict(state),
             cap: state.cap,
             last: decision.rebased.last.as_ref().map(|last| memory.redated(last, now)),
             held,

@@ -10,7 +10,7 @@ use crate::model::{
     decide::{Decision, Fetched, Reading, Recollection},
     group::{Group, Member, restart::Completion},
     policy::Method,
-    record::{LastRestart, Marks, Receipt},
+    record::{LastRestart, Marks, Phase, Receipt},
     schedule::Settling,
     source::Checksum,
     time::{after, is_future, is_within},
@@ -162,9 +162,9 @@ impl Memory {
         if holder.marks.record.is_some() {
             let (before, after) = (known.marks.stored().record()?, holder.marks.stored().record()?);
             let is_new = |last: &LastRestart| before.last.as_ref().is_none_or(|earlier| is_after(last, earlier));
-            after.last.filter(|last| {
-                last.method == Some(Method::Rollout) && is_new(last) && after.sources != before.sources
-            })?;
+            // Under `in-place`, a release moves the record with no stamp.
+            let was_stamped = after.sources != before.sources && after.phase() != Phase::Releasing;
+            after.last.filter(|last| last.method == Some(Method::Rollout) && is_new(last) && was_stamped)?;
             self.stamp_dropped = Some(now);
         }
         let Marks { requested, restart_at, .. } = holder.marks.clone();

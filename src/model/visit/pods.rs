@@ -1,4 +1,4 @@
-//! The two questions for which a visit lists pods: are they new already, and has a revert left any behind?
+//! What a visit lists pods for: are they new already, has a revert left any behind, and which are to be evicted?
 
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use crate::model::{
     policy::{Method, Policy},
     record::Phase,
     report::{Doubt, Notice, Report, change},
+    schedule::Hold,
     workload::{Pod, Progress},
 };
 
@@ -74,6 +75,30 @@ pub(super) fn find_strays(group: &Group, assessment: &mut Assessment, state: &mu
         timeline.phase = Phase::Checked;
     }
     Ok(())
+}
+
+/// As far as the visit has asked.
+pub(super) fn cannot_evict(state: &VisitState) -> Option<Hold> {
+    match &state.facts.pods {
+        Some(None) => Some(Hold::CannotListPods),
+        _ => (state.facts.may_evict == Some(false)).then_some(Hold::MayNotEvict),
+    }
+}
+
+/// For a restart that is about to begin, it asks what an eviction takes. That also stands in for a `restartAt` that
+/// would wait for good, as it does for pods that have failed on a revoked password.
+pub(super) fn workable(method: Method, group: &Group, decision: &Decision, state: &VisitState) -> Result<Method, Next> {
+    let would_stall = method == Method::RestartAt
+        && group.receipt().is_none()
+        && group.rollouts().any(|rollout| rollout.status().stalls_restart_at)
+        && decision.is_in_place;
+    if method != Method::Evict && !would_stall {
+        return Ok(method);
+    }
+    let due = to_evict(&listed(group, state)?.unwrap_or_default(), decision);
+    state.facts.may_evict.ok_or_else(|| Next::LookUp(Lookup::MayEvict(group.id().namespace.clone())))?;
+    let would_help = cannot_evict(state).is_none() && due.iter().any(|pod| !pod.is_ready());
+    Ok(if would_help { Method::Evict } else { method })
 }
 
 /// How the pods that are due get replaced. Evicting a lone ready replica would be an outage, and a rollout has surge.

@@ -54,6 +54,8 @@ pub struct Status {
     pub has_old_pods: bool,
     /// Of a Rollout: the `restartAt` that it has yet to finish.
     pub restarting: Option<Timestamp>,
+    /// Of a Rollout: so many pods are unavailable that a `restartAt` would evict none, not even those.
+    pub stalls_restart_at: bool,
     pub paused: bool,
     /// Of a CronJob: its concurrency policy allows one run at a time.
     pub runs_alone: bool,
@@ -183,11 +185,19 @@ pub fn of_rollout(object: &Value) -> Status {
     Status {
         progress,
         restarting,
+        stalls_restart_at: stalls_restart_at(object, status.replicas),
         abort,
         failure: failure(progress, object.text("status.message")),
         observed_target: object.number("status.workloadObservedGeneration"),
         ..status
     }
+}
+
+fn stalls_restart_at(rollout: &Value, replicas: i64) -> bool {
+    let set = ["canary", "blueGreen"].map(|strategy| rollout.at("spec.strategy").at(strategy).at("maxUnavailable"));
+    let at_once = set.iter().find_map(|amount| amount.as_i64().or_else(|| Some(hundredths(amount, replicas)? / 100)));
+    let unavailable = |pods: i64| pods.max(replicas).saturating_sub(count(rollout, "availableReplicas"));
+    rollout.number("status.replicas").is_some_and(|pods| unavailable(pods) >= at_once.unwrap_or(replicas / 4).max(1))
 }
 
 /// A ReplicaSet or a PodTemplate: no rollout of its own.
@@ -229,6 +239,9 @@ pub fn of_unknown(object: &Value) -> Status {
 
 /// A number of pods, or a percentage that is rounded up.
 fn pods_of(amount: &Value, replicas: i64) -> Option<i64> {
-    let percent = || amount.as_str()?.strip_suffix('%')?.parse::<i64>().ok();
-    amount.as_i64().or_else(|| Some(percent()?.saturating_mul(replicas).saturating_add(99) / 100))
+    amount.as_i64().or_else(|| Some(hundredths(amount, replicas)?.saturating_add(99) / 100))
+}
+
+fn hundredths(percentage: &Value, replicas: i64) -> Option<i64> {
+    Some(percentage.as_str()?.strip_suffix('%')?.parse::<i64>().ok()?.saturating_mul(replicas))
 }

@@ -1,0 +1,57 @@
+# Add this to an Application, and set the image. Its other PostSync hooks then start once every pod runs the synced config.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: restamp-wait
+  annotations:
+    argocd.argoproj.io/hook: PostSync
+    argocd.argoproj.io/sync-wave: "-1"
+spec:
+  backoffLimit: 0
+  template:
+    spec:
+      serviceAccountName: restamp-wait
+      restartPolicy: Never
+      containers:
+        - name: wait
+          image: registry.example.com/restamp:0.1.0
+          args: [wait, --all, --timeout=15m]
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            runAsNonRoot: true
+            seccompProfile: {type: RuntimeDefault}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: restamp-wait
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: restamp-wait
+rules:
+  - apiGroups: [""]
+    resources: [configmaps, secrets, pods, podtemplates, events]
+    verbs: [get, list]
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets, daemonsets, replicasets]
+    verbs: [get, list]
+  - apiGroups: [batch]
+    resources: [cronjobs, jobs]
+    verbs: [get, list]
+  - apiGroups: [argoproj.io]
+    resources: [rollouts]
+    verbs: [get, list]
+  - apiGroups: [apps.openshift.io]
+    resources: [deploymentconfigs]
+    verbs: [get, list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: restamp-wait
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: restamp-wait}
+subjects:
+  - {kind: ServiceAccount, name: restamp-wait}

@@ -1,0 +1,186 @@
+//! `restamp.dev/in-place`: pods are replaced, and the template stays as its owner wrote it.
+
+use serde_json::{Value, json};
+
+use crate::{
+    harness::{
+        await_next_second, chart, items,
+        kubelet::{BROKEN, READY_AFTER},
+        lab::Lab,
+        manifest::{Manifest, daemon_set, deployment, stateful_set},
+        text, wait_until,
+    },
+    stage::{lab, private},
+};
+
+scenarios![[
+    an_on_delete_stateful_set_goes_one_by_one_across_a_kill,
+    each_kind_keeps_its_template,
+    a_list_lets_other_sources_roll,
+    it_awaits_approval_and_spares_pods_that_are_new,
+    a_disruption_budget_is_waited_for_visibly,
+    it_stops_at_a_replacement_that_does_not_get_ready,
+    with_no_right_to_evict_it_says_what_to_do,
+    a_bad_value_holds_the_restart,
+], needs &["helm4"] => [the_chart_can_withhold_the_right_to_evict]];
+
+const DB: &str = "secret/db";
+
+fn start(lab: &Lab, manifest: Manifest) -> String {
+    lab.set(DB, "old");
+    lab.deploy(&manifest.auto().set("in-place", "true").reads(DB))
+}
+
+fn an_on_delete_stateful_set_goes_one_by_one_across_a_kill() {
+    let lab = private();
+    let mut restamp = lab.start(&[]);
+    let manifest = stateful_set("db").replicas(4).on_template(READY_AFTER, "2");
+    let db =
+        start(&lab, manifest.spec(&json!({"updateStrategy": {"type": "OnDelete"}, "podManagementPolicy": "Parallel"})));
+    let spec = lab.get(&db)["spec"].clone();
+
+    let fewest = lab.fewest_ready(|| {
+        lab.set(DB, "new");
+        lab.await_values(&db, DB, &["new", "new", "old", "old"]);
+        restamp.process.kill();
+        restamp = lab.start(&[]);
+        lab.await_event(&db, "RestartCompleted");
+    });
+    lab.expect(&db, 0);
+    assert_eq!((fewest, lab.history(&db).len()), (3, 8));
+    assert_eq!(lab.evicted(), ["db-3", "db-2", "db-1", "db-0"]);
+    assert_eq!((&lab.get(&db)["spec"], lab.stamp(&db)), (&spec, None));
+    assert_eq!(lab.count_events(&db, "Restarted: secret/db changed (key value); evicting the pods one by one"), 1);
+}
+
+fn each_kind_keeps_its_template() {
+    let lab = lab();
+    let workloads = [deployment("a"), stateful_set("b"), daemon_set("c")].map(|manifest| start(&lab, manifest));
+    lab.set(DB, "new");
+    lab.restamp(&["wait", "--all", "--timeout=80s"]).ok();
+    for workload in &workloads {
+        lab.on_current_config(workload).unwrap();
+        assert_eq!((lab.rollouts(workload), lab.stamp(workload)), (0, None));
+    }
+    assert_eq!(lab.evicted().len(), 5);
+}
+
+fn a_list_lets_other_sources_roll() {
+    let lab = lab();
+    lab.set(DB, "old");
+    lab.set("configmap/app", "1");
+    let web = lab.deploy(&deployment("web").auto().set("in-place", "secret/*").reads(DB).reads("configmap/app"));
+    lab.set(DB, "new");
+    lab.await_event(&web, "RestartCompleted");
+    lab.expect(&web, 0);
+    lab.set("configmap/app", "2");
+    lab.expect(&web, 1);
+    assert_eq!(lab.evicted().len(), 2);
+}
+
+fn it_awaits_approval_and_spares_pods_that_are_new() {
+    let lab = lab();
+    let db = start(&lab, stateful_set("db").set("trigger", "manual"));
+    lab.set(DB, "new");
+    lab.await_mark(&db, "pending", "awaiting-approval");
+    await_next_second();
+    lab.scale(&db, 3);
+    lab.await_values(&db, DB, &["new", "old", "old"]);
+    lab.restamp(&["approve", &db, "--wait"]).ok();
+    lab.expect(&db, 0);
+    assert_eq!(lab.evicted(), ["db-1", "db-0"]);
+}
+
+fn a_disruption_budget_is_waited_for_visibly() {
+    let lab = lab();
+    let db = start(&lab, stateful_set("db"));
+    let spec = json!({"maxUnavailable": 0, "selector": {"matchLabels": {"app": "db"}}});
+    let budget =
+        json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "db"}, "spec": spec});
+    lab.create(&Manifest(budget));
+    // No disruption controller runs here.
+    let allow = |disruptions: u8| {
+        let status = json!({"observedGeneration": 1, "disruptionsAllowed": disruptions, "currentHealthy": 2, "desiredHealthy": 1, "expectedPods": 2});
+        lab.patch("poddisruptionbudget/db/status", &json!({"status": status}));
+    };
+    allow(0);
+    lab.set(DB, "new");
+    let words = "pod db-1 is next, but a PodDisruptionBudget allows no disruption";
+    assert!(lab.await_event(&db, "RestartWaiting").contains(words));
+    lab.await_mark(&db, "applied", words);
+    lab.restamp(&["wait", &db, "--timeout=1s"]).fails_with(&[words, "not on today's data: db-0, db-1"]);
+    assert_eq!(lab.values(&db, DB), ["old"; 2]);
+
+    allow(2);
+    lab.expect(&db, 0);
+    assert!(lab.requests().iter().all(|request| request["verb"] != "delete"));
+}
+
+fn it_stops_at_a_replacement_that_does_not_get_ready() {
+    let lab = lab();
+    let web = start(&lab, deployment("web").replicas(3).spec(&json!({"progressDeadlineSeconds": 5})));
+    lab.set(DB, BROKEN);
+    let warning = lab.await_event(&web, "Warning RestartStuck");
+    assert!(warning.contains(&lab.pods_on(&web, DB, BROKEN)[0]) && warning.contains("revert secret/db"), "{warning}");
+    lab.restamp(&["wait", &web]).fails_with(&["stuck", "waiting cannot help"]);
+    assert_eq!(lab.values(&web, DB), [BROKEN, "old", "old"]);
+
+    let spared = lab.pods_on(&web, DB, "old");
+    lab.set(DB, "old");
+    lab.expect(&web, 0);
+    lab.await_state(&web, "current");
+    assert!(spared.iter().all(|pod| !lab.evicted().contains(pod)), "{:?}", lab.evicted());
+}
+
+fn with_no_right_to_evict_it_says_what_to_do() {
+    let lab = private();
+    let cases = [(&["pods/eviction"][..], "may not evict pods"), (&["pods", "pods/eviction"], "cannot list its pods")];
+    for (index, (withheld, reason)) in cases.into_iter().enumerate() {
+        lab.without_rights(withheld, || {
+            let _restamp = lab.start(&[]);
+            let db = start(&lab, stateful_set(&format!("db{index}")));
+            let web = lab.deploy(&deployment(&format!("web{index}")).auto().reads(DB));
+            lab.set(DB, "new");
+            lab.expect(&web, 1);
+            assert!(lab.await_event(&db, "Warning Held").contains(reason));
+            assert_eq!(
+                (lab.values(&db, DB), items(&lab.await_state(&db, "held")["oldPods"]).len()),
+                (vec!["old".to_owned(); 2], 2)
+            );
+            if index == 0 {
+                await_next_second();
+                lab.kubectl(&["delete", "pods", "-lapp=db0"]).ok();
+                lab.await_state(&db, "current");
+            }
+            [db, web].iter().for_each(|workload| lab.delete(workload));
+        });
+    }
+}
+
+fn a_bad_value_holds_the_restart() {
+    let lab = lab();
+    lab.set(DB, "old");
+    lab.create(&deployment("web").auto().set("in-place", "ture").reads(DB)).warns("use true, false, or a list");
+    lab.await_running("deployment/web");
+    lab.set(DB, "new");
+    lab.await_mark("deployment/web", "pending", "misconfigured: restamp.dev/in-place");
+    lab.await_event("deployment/web", "Misconfigured");
+    lab.annotate("deployment/web", "in-place", " Yes ");
+    wait_until("the evictions", || lab.evicted().len() == 2);
+    lab.expect("deployment/web", 0);
+}
+
+fn the_chart_can_withhold_the_right_to_evict() {
+    let may_evict = |values: Value| {
+        let rules =
+            chart::render(&values).iter().flat_map(|object| items(&object["rules"]).to_vec()).collect::<Vec<_>>();
+        rules.iter().any(|rule| text(&rule["resources"][0]) == "pods/eviction")
+    };
+    let cases = [
+        json!({}),
+        json!({"scope": {"namespaces": ["shop"]}}),
+        json!({"rbac": {"evict": false}}),
+        json!({"dryRun": true}),
+    ];
+    assert_eq!(cases.map(may_evict), [true, true, false, false]);
+}
