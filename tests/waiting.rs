@@ -124,7 +124,7 @@ fn the_recipe_for_a_ci_job_works() {
     let lab = lab();
     lab.set(DB, "old");
     let web = lab.deploy(&follower(deployment("web")).set("settle", "2s"));
-    let manual = std::fs::read_to_string(project("docs/operations.md")).unwrap();
+    let manual = std::fs::read_to_string(project("docs/commands.md")).unwrap();
     let recipe = manual.split("```").find(|block| block.contains("./revoke-old-password")).unwrap();
     let revoke = "kubectl -n shop get pods -o 'jsonpath={.items[*].metadata.name}'";
     let script = recipe.replacen("sh", "", 1).replace("./revoke-old-password", revoke).replace("shop", &lab.namespace);

@@ -153,7 +153,9 @@ impl Case<'_> {
                 (State::MayBeStale, format!("{named} may have missed a change: {}", unseen.why))
             }
             _ if record.phase() == Phase::Unchecked => {
-                self.awaiting_restamp(&format!("{named} started on a value of {cause} that is gone again"))
+                let change = format!("{named} started on a value of {cause} that is gone again");
+                let advice = "restamp replaces what did, if it is running and may list pods; otherwise delete it yourself";
+                (self.awaiting_restamp(&change).0, format!("{change}; {advice}"))
             }
             _ if group.progress() != Progress::Complete => {
                 let state = State::of_progress(group.progress());
