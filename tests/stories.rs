@@ -361,8 +361,10 @@ fn a_password_goes_in_place_and_a_config_map_by_canary() {
         // `restartAt` evicts nothing while a pod is unready, so it cannot take a bad password back.
         lab.set(DB, BROKEN);
         lab.await_values(WEB, DB, &[BROKEN, "new", "new", "new"]);
+        let stalling = lab.pods_on(WEB, DB, BROKEN).remove(0);
         lab.set(DB, "new");
         lab.expect(WEB, 0);
+        shop.await_report("StrayPods", &format!("{stalling} started on an older value of secret/db"));
 
         // Every new pod would read the canary's config too, so the next password waits for it.
         shop.commit("better", "app:1");

@@ -20,6 +20,7 @@ scenarios![[
     a_revert_while_restamp_is_down_is_caught_up,
     a_container_that_restarted_on_the_reverted_data_counts,
     a_lone_replica_gets_a_rollout,
+    a_revert_that_every_pod_saw_is_a_change_like_any_other,
     a_wedged_stateful_set_recovers_when_the_config_is_mended,
     those_of_an_on_delete_workload_await_approval,
     with_no_right_to_list_pods_it_says_so,
@@ -110,6 +111,11 @@ fn a_revert_while_restamp_is_down_is_caught_up() {
     assert_eq!(lab.evicted(), stray);
 }
 
+fn restart_container(lab: &Lab, pod: &str) {
+    let container = json!({"name": "app", "state": {"running": {"startedAt": jiff::Timestamp::now()}}});
+    lab.patch(&format!("pod/{pod}/status"), &json!({"status": {"containerStatuses": [container]}}));
+}
+
 fn a_container_that_restarted_on_the_reverted_data_counts() {
     let lab = lab();
     let web = start(&lab, deployment("web"));
@@ -117,11 +123,7 @@ fn a_container_that_restarted_on_the_reverted_data_counts() {
     lab.set(APP, "bad");
     lab.await_mark(&web, "pending", "freeze");
     let pod = lab.pods_on(&web, APP, "good").remove(0);
-    let state = json!({"running": {"startedAt": jiff::Timestamp::now()}});
-    lab.patch(
-        &format!("pod/{pod}/status"),
-        &json!({"status": {"containerStatuses": [{"name": "app", "state": state}]}}),
-    );
+    restart_container(&lab, &pod);
     lab.set(APP, "good");
     lab.freeze(None);
     lab.await_event(&web, "RestartCompleted");
@@ -130,12 +132,28 @@ fn a_container_that_restarted_on_the_reverted_data_counts() {
 
 fn a_lone_replica_gets_a_rollout() {
     let lab = lab();
+    let web = start(&lab, deployment("web").replicas(1));
+    lab.freeze("true");
+    lab.set(APP, "bad");
+    lab.await_mark(&web, "pending", "freeze");
+    let stray = lab.pods_on(&web, APP, "good");
+    restart_container(&lab, &stray[0]);
+    lab.set(APP, "good");
+    lab.await_mark(&web, "pending", "that is gone again");
+    lab.freeze(None);
+    lab.expect(&web, 1);
+    lab.await_state(&web, "current");
+    assert!(lab.pods_on(&web, APP, "good") != stray && lab.evicted().is_empty());
+}
+
+fn a_revert_that_every_pod_saw_is_a_change_like_any_other() {
+    let lab = lab();
     let web = start(&lab, deployment("web").replicas(1).on_template(READY_AFTER, "1"));
     lab.freeze("true");
     lab.set(APP, "bad");
     lab.await_mark(&web, "pending", "freeze");
     lab.kubectl(&["delete", "pods", "--all"]).ok();
-    // With its only pod on the new config no restart is due, and the revert is a change like any other.
+    // With its only pod on the new config no restart is due.
     lab.await_values(&web, APP, &["bad"]);
     lab.await_running(&web);
     lab.set(APP, "good");

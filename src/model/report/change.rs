@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::model::{
     decide::{Decision, Fetched, Missing, Reading},
+    record::LastRestart,
     source::{KeySet, SourceRef},
     text::{self, list},
     workload::Pod,
@@ -32,6 +33,12 @@ pub fn of_strays(strays: &[Pod], cause: &[SourceRef]) -> String {
         text::pods(strays.iter().map(|pod| &pod.name)),
         list(cause)
     )
+}
+
+/// Says which pods `last` has yet to reach.
+pub fn of_stalling(pods: &[Pod], last: &LastRestart) -> String {
+    let pods = text::pods(pods.iter().map(|pod| &pod.name));
+    format!("{pods} started on an older value of {}", sources(last.sources()))
 }
 
 /// `secret/db`, or what to call a restart that has no known cause.

@@ -45,7 +45,7 @@ pub enum Notice {
     WouldRestart {
         change: String,
     },
-    /// Strays are being evicted. With `wedged`, one of them keeps a StatefulSet from rolling.
+    /// Strays are being evicted. With `wedged`, one of them keeps their own controller from going on.
     Strays {
         cause: Vec<SourceRef>,
         change: String,
@@ -148,7 +148,7 @@ impl fmt::Display for Notice {
                 }
             },
             Self::Strays { change, wedged: true, .. } => {
-                write!(f, "{change}, and the StatefulSet would wait for good for it to get ready; evicting it")
+                write!(f, "{change}, and its controller would wait for good for it to get ready; evicting it")
             }
             Self::Strays { change, .. } => write!(f, "{change}; evicting only what did, one pod at a time"),
             Self::Completed(cause) => write!(f, "the restart for {} has reached every pod", change::sources(cause)),

@@ -154,7 +154,8 @@ impl Case<'_> {
             }
             _ if record.phase() == Phase::Unchecked => {
                 let change = format!("{named} started on a value of {cause} that is gone again");
-                let advice = "restamp replaces what did, if it is running and may list pods; otherwise delete it yourself";
+                let advice =
+                    "restamp replaces what did, if it is running and may list pods; otherwise delete it yourself";
                 (self.awaiting_restamp(&change).0, format!("{change}; {advice}"))
             }
             _ if group.progress() != Progress::Complete => {

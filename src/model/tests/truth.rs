@@ -18,6 +18,7 @@ use super::{
 };
 use crate::model::{
     decide::{Decision, Freshness, Reading, Writer},
+    json::Lenient,
     report::{Evidence, Notice, Standing, State},
     time::whole_second,
     workload::kind::{DEPLOYMENT, ROLLOUT, STATEFUL_SET},
@@ -99,7 +100,8 @@ fn op() -> impl Strategy<Value = (i64, Op)> {
         1 => seldom().prop_map(Op::Lag),
         1 => seldom().prop_map(Op::Freeze),
         1 => seldom().prop_map(Op::SpendBudget),
-        6 => select(vec![Op::Failover, Op::Release, Op::Promote, Op::Abort, Op::Approve]),
+        4 => Just(Op::Abort),
+        5 => select(vec![Op::Failover, Op::Release, Op::Promote, Op::Approve]),
     ];
     (select(vec![130, 410, 1_300, 4_100]), op)
 }
@@ -127,7 +129,9 @@ struct History<'a> {
 
 impl<'a> History<'a> {
     fn start(spec: Spec, seen: &'a RefCell<BTreeMap<String, usize>>) -> Self {
-        eprintln!("START"); // DEBUG
+        if std::env::var_os("TRACE").is_some() {
+            eprintln!("START");
+        } // DEBUG
         let mut world = World::new(match spec.strategy {
             owner::Strategy::Rolling => &DEPLOYMENT,
             owner::Strategy::Canary => &ROLLOUT,
@@ -197,6 +201,9 @@ impl<'a> History<'a> {
             Op::SpendBudget(is_spent) => self.world.budget_is_spent = is_spent,
         }
         self.world.pods = Some(self.owner.objects());
+        if std::env::var_os("TRACE").is_none() {
+            return;
+        } // DEBUG
         eprintln!(
             "OP {} {op:?} {:?} {:?} | {} | {}",
             self.world.now,
@@ -267,10 +274,14 @@ impl<'a> History<'a> {
         trace
     }
 
-    /// A pod that was created well after the last change that restamp saw is never evicted.
+    /// A pod that was created well after the last change that restamp saw is never evicted, unless a `restartAt` would.
     fn check_eviction(&self, pod: &Pod) {
         let seen = self.periods.last().unwrap().first_seen.unwrap_or(Timestamp::MAX);
-        assert!(pod.created().duration_since(seen) < SignedDuration::from_secs(1), "a needless eviction of {pod:?}");
+        let is_due = Some(pod.created()) < self.world.object().time("spec.restartAt");
+        assert!(
+            is_due || pod.created().duration_since(seen) < SignedDuration::from_secs(1),
+            "a needless eviction of {pod:?}"
+        );
         self.note("an eviction");
     }
 

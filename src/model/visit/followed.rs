@@ -103,6 +103,9 @@ impl FollowedGroup<'_> {
         state.cap.observe(group, now);
         evicting::advance(group, policy, self.wanted, &mut assessment, state)?;
         pods::find_strays(group, &mut assessment, state)?;
+        if policy.has_in_place() {
+            pods::find_stalling(group, &mut assessment, state)?;
+        }
         outcome::track(group, &mut assessment, state)?;
 
         let (decision, held) = (&assessment.decision, holder.marks.held());
@@ -114,8 +117,8 @@ impl FollowedGroup<'_> {
         if let Some(unread) = state.facts.not_live(&self.wanted.sources, needs_live) {
             return Err(self.read(unread, Freshness::Live));
         }
-        if let Action::Restart(method) = &mut plan.action {
-            *method = pods::workable(*method, group, decision, state)?;
+        if plan.action == Action::Restart(Method::Evict) {
+            pods::ask_for_eviction(group, state)?;
         }
         if plan.action == Action::Hold(Hold::AwaitingSync) && !self.can_sync(&assessment, held.as_ref(), state)? {
             plan = self.make_plan(&assessment, held.as_ref(), settling, state)?;
@@ -231,7 +234,8 @@ impl FollowedGroup<'_> {
     }
 
     fn after_marking(&self, assessment: Assessment, plan: &Plan, state: &mut VisitState) -> (Stage, Next) {
-        let (group, Assessment { fetched, reading, decision, change, strays, look_again }) = (self.group, assessment);
+        let (group, Assessment { fetched, reading, decision, change, strays, look_again, .. }) =
+            (self.group, assessment);
         // An owner that keeps undoing the record has had its one warning.
         if !state.memory.last_write.was_undone() {
             state.reports.extend(plan.doubts.iter().map(|doubt| Report::on_group(group, Notice::Doubt(doubt.clone()))));

@@ -23,6 +23,8 @@ pub(super) struct Assessment {
     /// What happened to the sources, in words.
     pub change: String,
     pub strays: Vec<Pod>,
+    /// Their own controller would wait for good for one of them to get ready.
+    pub is_wedged: bool,
     /// Times at which to come back, whatever the plan.
     pub look_again: Vec<Timestamp>,
 }
@@ -36,10 +38,8 @@ impl Assessment {
         let decision =
             Decision::new(group, policy, &reading, &state.context.key, recollection.as_ref(), state.now).ok()?;
         let change = change::found_by(&decision, &reading, &state.memory.baseline);
-        Some(
-            Self { fetched: fetched.into(), reading, decision, change, strays: Vec::new(), look_again: Vec::new() }
-                .into(),
-        )
+        let (strays, look_again) = Default::default();
+        Some(Self { fetched: fetched.into(), reading, decision, change, strays, is_wedged: false, look_again }.into())
     }
 
     /// Whether a change that is still settling is worth a write, so that a revert finds it whoever leads then. It is if

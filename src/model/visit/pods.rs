@@ -9,7 +9,7 @@ use super::{
 };
 use crate::model::{
     decide::{Census, Decision, Pods, strays},
-    group::Group,
+    group::{Group, restart},
     policy::{Method, Policy},
     record::Phase,
     report::{Doubt, Notice, Report, change},
@@ -69,10 +69,38 @@ pub(super) fn find_strays(group: &Group, assessment: &mut Assessment, state: &mu
     assessment.strays = strays::among(pods.as_deref().unwrap_or_default(), group, timeline);
     if !assessment.strays.is_empty() {
         assessment.change = change::of_strays(&assessment.strays, &cause);
+        assessment.is_wedged = assessment.strays.iter().any(|pod| strays::wedges(pod, group, timeline));
     } else if group.is_rolled_out() {
         decision.rebased.timeline = decision.recorded.timeline.clone().filter(|_| is_unstored);
     } else {
         timeline.phase = Phase::Checked;
+    }
+    Ok(())
+}
+
+/// Argo Rollouts evicts nothing for a `restartAt` while too many pods are unavailable, not even those. So old pods
+/// that are not ready, as on a revoked password, count as strays.
+pub(super) fn find_stalling(group: &Group, assessment: &mut Assessment, state: &mut VisitState) -> Result<(), Next> {
+    let (decision, version) = (&assessment.decision, Some(group.version()));
+    let statuses = group.rollouts().map(|rollout| rollout.status());
+    let stalled = statuses.filter(|status| status.stalls_restart_at).filter_map(|status| status.restarting).min();
+    let last = restart::rolling(group, state.now).filter(|last| last.method == Some(Method::RestartAt));
+    let is_busy = decision.is_behind() || decision.rebased.evicting.is_some() || !assessment.strays.is_empty();
+    let Some((restart_at, last)) = stalled.zip(last).filter(|_| !is_busy && state.memory.unstalled_at != version)
+    else {
+        return Ok(());
+    };
+    // A replacement from before then would be due itself.
+    if state.now < restart_at {
+        assessment.look_again.push(restart_at);
+        return Ok(());
+    }
+    let stalls = |pod: &&Pod| pod.created < restart_at && !pod.is_ready() && !pod.terminating;
+    assessment.strays = listed(group, state)?.unwrap_or_default().iter().filter(stalls).cloned().collect();
+    if assessment.strays.is_empty() {
+        state.memory.unstalled_at = version;
+    } else {
+        (assessment.change, assessment.is_wedged) = (change::of_stalling(&assessment.strays, &last), true);
     }
     Ok(())
 }
@@ -85,20 +113,10 @@ pub(super) fn cannot_evict(state: &VisitState) -> Option<Hold> {
     }
 }
 
-/// For a restart that is about to begin, it asks what an eviction takes. That also stands in for a `restartAt` that
-/// would wait for good, as it does for pods that have failed on a revoked password.
-pub(super) fn workable(method: Method, group: &Group, decision: &Decision, state: &VisitState) -> Result<Method, Next> {
-    let would_stall = method == Method::RestartAt
-        && group.receipt().is_none()
-        && group.rollouts().any(|rollout| rollout.status().stalls_restart_at)
-        && decision.is_in_place;
-    if method != Method::Evict && !would_stall {
-        return Ok(method);
-    }
-    let due = to_evict(&listed(group, state)?.unwrap_or_default(), decision);
-    state.facts.may_evict.ok_or_else(|| Next::LookUp(Lookup::MayEvict(group.id().namespace.clone())))?;
-    let would_help = cannot_evict(state).is_none() && due.iter().any(|pod| !pod.is_ready());
-    Ok(if would_help { Method::Evict } else { method })
+/// For an eviction that is about to begin. The answers may yet hold it.
+pub(super) fn ask_for_eviction(group: &Group, state: &VisitState) -> Result<(), Next> {
+    listed(group, state)?;
+    state.facts.may_evict.map(drop).ok_or_else(|| Next::LookUp(Lookup::MayEvict(group.id().namespace.clone())))
 }
 
 /// How the pods that are due get replaced. Evicting a lone ready replica would be an outage, and a rollout has surge.

@@ -11,11 +11,11 @@ use super::{
     vigil::Vigil,
 };
 use crate::model::{
-    decide::{Freshness, strays},
+    decide::Freshness,
     delivery::{Effect, Opening, Via, rerun, restart_at, rollout},
     group::{Group, Member},
     policy::Method,
-    record::Marks,
+    record::{LastRestart, Marks},
     report::{Doubt, Notice, Report},
     time::whole_second,
 };
@@ -103,17 +103,15 @@ impl FollowedGroup<'_> {
         let template = |holder: &Member| (holder.workload.template_id, holder.marks.stamp.clone());
         let is_in_vain = matches!(via, Via::Rollout | Via::Fallback) && template(&written) == template(before);
         if has_moved && !is_in_vain {
-            let Assessment { fetched, reading, decision, change, strays, .. } = assessment;
+            let Assessment { fetched, reading, decision, change, strays, is_wedged, .. } = assessment;
             let last = written.marks.stored().record().and_then(|record| record.last);
             state.memory.note_restart(last.as_ref(), state.now);
             state.memory.note_current(fetched);
             state.memory.note_reading(&reading, &decision, &written.marks);
-            state.memory.vigil = last.map(|last| Vigil::begin(last.id(), state.now));
-            if let Some(timeline) = decision.rebased.timeline.as_ref().filter(|_| !strays.is_empty()) {
-                let wedged = strays.iter().any(|pod| strays::wedges(pod, self.group, timeline));
-                state
-                    .reports
-                    .push(Report::on_group(self.group, Notice::Strays { cause: decision.cause(), change, wedged }));
+            state.memory.vigil = last.as_ref().map(|last| Vigil::begin(last.id(), state.now));
+            if !strays.is_empty() {
+                let cause = last.iter().flat_map(LastRestart::sources).cloned().collect();
+                state.reports.push(Report::on_group(self.group, Notice::Strays { cause, change, wedged: is_wedged }));
             } else if state.facts.job_exists != Some(false) {
                 reports::restarted(self.group, &decision.cause(), change, via, state);
             }
