@@ -1,19 +1,24 @@
 //! Entering a change in the timeline. Each span is cut to what is certain, so a pod that is in doubt counts as stale.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::reading::Reading;
 use crate::model::{
     record::{End, Span, Timeline},
     source::{ConfigHash, SourceRef},
-    time::{SECOND, SKEW, after, next_whole_second, whole_second},
+    time::{after, next_whole_second, whole_second},
 };
+
+/// A removal leaves no time on its source. It is taken to be this much older than the visit that finds it.
+const LONGEST_LAG: SignedDuration = SignedDuration::from_secs(10);
 
 /// What a leader has seen of the sources, and the record does not say.
 #[derive(Clone, Debug)]
 pub struct Recollection {
     /// Of its last reading.
     pub hash: ConfigHash,
+    /// The latest write in that reading.
+    pub written: Timestamp,
     /// A timeline that has not been worth a write so far.
     pub timeline: Option<Box<Timeline>>,
 }
@@ -24,8 +29,8 @@ pub(super) struct Change<'a> {
     pub hash: ConfigHash,
     /// If that span was the record's: the sources that differ from it, and whether their times cover the change.
     pub from_record: Option<(&'a [SourceRef], bool)>,
-    /// The leader saw that span's value last, so the watch has only just brought this change.
-    pub is_watched: bool,
+    /// If the leader saw that span's value last: the latest write that it had seen then.
+    pub watched_since: Option<Timestamp>,
     pub now: Timestamp,
 }
 
@@ -39,17 +44,22 @@ impl Change<'_> {
     }
 
     fn end(&self, span: &Span) -> End {
-        let Self { reading, is_watched, now, .. } = *self;
+        let Self { reading, now, .. } = *self;
         let first_write = self.from_record.map(|(changed, _)| {
             let found = || changed.iter().map(|source| reading.found(source));
             let written = found().map(|it| it.map(|it| it.written)).min().flatten().unwrap_or_default();
             End(written, found().map(|it| it.map_or(0, |it| it.version)).min().unwrap_or(0))
         });
         let is_dated = self.from_record.is_some_and(|(_, dated)| dated);
-        match first_write {
-            Some(end @ End(written, _)) if is_dated || !is_watched || now < after(written, SKEW) => end,
-            _ if is_watched => End(after(whole_second(now), -SECOND), reading.version()),
-            _ => End(span.from.unwrap_or_default(), 0),
+        match self.watched_since.filter(|_| !is_dated) {
+            None => first_write.unwrap_or(End(span.from.unwrap_or_default(), 0)),
+            Some(seen) => {
+                let found = reading.0.values().filter_map(|observed| observed.found.as_ref());
+                let first_since = found.filter(|it| it.written > seen).map(|it| (it.written, it.version)).min();
+                let guess = (after(whole_second(now), -LONGEST_LAG).max(seen), reading.version());
+                let (second, version) = first_since.unwrap_or(guess);
+                End(second, version)
+            }
         }
     }
 }

@@ -79,7 +79,7 @@ pub struct Decision {
     pub(super) today: BTreeMap<SourceRef, Entry>,
     pub(super) stamp: Option<String>,
     pub(super) key: HashingKey,
-    /// A StatefulSet with an unready pod, which may keep it from rolling.
+    /// A StatefulSet that may have an unready pod, which would keep it from rolling.
     pub(super) may_be_wedged: bool,
 }
 
@@ -115,6 +115,8 @@ impl Decision {
         let outcome = |last: &LastRestart| restart::failure(group).or(last.outcome).unwrap_or(Outcome::Superseded);
         let is_behind = !changed.is_empty() || rebased.owed;
         let unfinished = is_behind.then(|| restart::rolling(group, now)).flatten();
+        let may_be_wedged = *group.id().kind == STATEFUL_SET
+            && (holder.status().ready < holder.status().replicas || unfinished.is_some());
         let mut decision = Self {
             basis,
             hash,
@@ -134,7 +136,7 @@ impl Decision {
             today,
             stamp,
             key: key.clone(),
-            may_be_wedged: *group.id().kind == STATEFUL_SET && holder.status().ready < holder.status().replicas,
+            may_be_wedged,
         };
         decision.date(group, reading, recollection, now);
         // The rollback may have left a stray that is not ready, and `restartAt` would then evict nothing.
@@ -227,11 +229,11 @@ impl Decision {
             if is_at_record && timeline.phase == Phase::Checked && !was_evicting && group.is_rolled_out() {
                 timeline = Timeline::new(running);
             }
-            let is_watched = recollection.is_some_and(|it| timeline.is_at(it.hash));
+            let watched_since = recollection.filter(|it| timeline.is_at(it.hash)).map(|it| it.written);
             let from_record = is_at_record.then_some((&*self.changed, !self.has_undated_change));
-            Change { reading, hash, from_record, is_watched, now }.enter(&mut timeline);
+            Change { reading, hash, from_record, watched_since, now }.enter(&mut timeline);
             timeline.phase = Phase::Pending;
-            self.news = Some(if is_watched { News::Watched } else { News::Found });
+            self.news = Some(if watched_since.is_some() { News::Watched } else { News::Found });
         }
         timeline.cause.extend(self.changed.iter().cloned());
         if is_unchanged && timeline.phase == Phase::Pending {

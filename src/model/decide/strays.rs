@@ -8,8 +8,8 @@ use crate::model::{
 
 /// Those of `pods` that are strays, for a group whose record has today's data.
 pub fn among(pods: &[Pod], group: &Group, timeline: &Timeline) -> Vec<Pod> {
-    let stays = |pod: &Pod| pod.stamp == group.holder.marks.stamp || wedges(pod, group, timeline);
-    pods.iter().filter(|pod| !pod.terminating && !timeline.vouches_for(pod) && stays(pod)).cloned().collect()
+    let has_strayed = |pod: &Pod| pod.stamp == group.holder.marks.stamp && !timeline.vouches_for(pod);
+    pods.iter().filter(|pod| !pod.terminating && (has_strayed(pod) || wedges(pod, group, timeline))).cloned().collect()
 }
 
 /// A StatefulSet waits for a pod of an old revision to get ready, and only then replaces it. One that got ready on
@@ -25,5 +25,7 @@ pub fn wedges(pod: &Pod, group: &Group, timeline: &Timeline) -> bool {
         Readiness::Lost => !timeline.predates_changes(pod),
         Readiness::Since(_) => false,
     };
-    *group.id().kind == STATEFUL_SET && pod.stamp != group.holder.marks.stamp && is_due && is_broken
+    // The timeline may give the second of the change to the new revision, which this pod is not of.
+    let is_in_doubt = !timeline.vouches_for(pod) || Some(pod.created) == timeline.latest.from;
+    *group.id().kind == STATEFUL_SET && pod.stamp != group.holder.marks.stamp && is_due && is_broken && is_in_doubt
 }

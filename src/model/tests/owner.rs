@@ -31,7 +31,7 @@ pub struct Pod {
     version: u64,
     /// When its container last started, and which state of the sources it read.
     pub started: Option<(Timestamp, usize)>,
-    is_ready: bool,
+    pub is_ready: bool,
 }
 
 #[derive(Debug)]
@@ -78,6 +78,10 @@ impl Owner {
 
     pub fn objects(&self) -> Vec<Value> {
         self.pods.iter().map(Pod::object).collect()
+    }
+
+    pub fn is_outdated(&self, pod: &Pod) -> bool {
+        self.strategy == Strategy::Ordered && pod.template != self.template
     }
 
     pub fn is_in_canary(&self) -> bool {

@@ -110,9 +110,16 @@ fn op() -> impl Strategy<Value = (i64, Op)> {
 #[derive(Debug)]
 struct Period {
     config: Config,
+    began: Timestamp,
     first_seen: Option<Timestamp>,
     /// restamp has seen it for its whole settle time.
     has_settled: bool,
+}
+
+impl Period {
+    fn new(config: Config, began: Timestamp) -> Self {
+        Self { config, began, first_seen: None, has_settled: false }
+    }
 }
 
 struct History<'a> {
@@ -143,7 +150,7 @@ impl<'a> History<'a> {
         }
         world.write(workload(&world, spec, 0, ""), Writer::Other);
         world.object_mut()["metadata"]["generation"] = 1.into();
-        let periods = vec![Period { config: [0, 0], first_seen: None, has_settled: false }];
+        let periods = vec![Period::new([0, 0], world.now)];
         let owner = Owner::new(spec.strategy, &world);
         let mut history = Self { spec, world, owner, periods, version: 1, image: 0, approved: String::new(), seen };
         for op in [Op::Step, Op::Step, Op::Step, Op::Step, Op::Visit, Op::Visit] {
@@ -173,11 +180,7 @@ impl<'a> History<'a> {
                 let earlier = self.periods[self.periods.len().saturating_sub(2)].config;
                 (0..2).for_each(|source| self.put(source, earlier[source]));
             }
-            Op::Label(source) => {
-                let Moment(_, version) = self.tick();
-                let object = self.world.metadata.get_mut(&SOURCES[source].parse().unwrap()).unwrap();
-                object["metadata"]["resourceVersion"] = version.to_string().into();
-            }
+            Op::Label(source) => self.label(source),
             Op::Visit => drop(self.visit(None)),
             Op::FaultyVisit(fault) => drop(self.visit(Some((0, fault)))),
             Op::Failover => {
@@ -224,7 +227,23 @@ impl<'a> History<'a> {
         if before != value {
             let Moment(_, version) = self.tick();
             write_source(&mut self.world, SOURCES[source], value, version, (before, value) != (EXTRA_KEY, 0));
-            self.periods.push(Period { config, first_seen: None, has_settled: false });
+            self.periods.push(Period::new(config, self.world.now));
+        }
+    }
+
+    fn label(&mut self, source: usize) {
+        let Moment(now, version) = self.tick();
+        let object = self.world.metadata.get_mut(&SOURCES[source].parse().unwrap()).unwrap();
+        object["metadata"]["resourceVersion"] = version.to_string().into();
+        // The manual's limit: this hides the version that would settle a tie. So that state counts as never seen.
+        let period = self.periods.last_mut().unwrap();
+        if period.first_seen.is_none() {
+            let is_tie = |start: Timestamp| start.duration_since(period.began) < SignedDuration::from_secs(2);
+            let starts = self.owner.pods.iter().filter_map(|pod| pod.started);
+            if starts.filter(|(start, _)| *start >= period.began).any(|(start, _)| is_tie(start)) {
+                let same = Period::new(period.config, now);
+                self.periods.push(same);
+            }
         }
     }
 
@@ -274,10 +293,10 @@ impl<'a> History<'a> {
         trace
     }
 
-    /// A pod that was created well after the last change that restamp saw is never evicted, unless a `restartAt` would.
+    /// A pod that was created well after the last change that restamp saw is never evicted, unless its controller would replace it.
     fn check_eviction(&self, pod: &Pod) {
         let seen = self.periods.last().unwrap().first_seen.unwrap_or(Timestamp::MAX);
-        let is_due = Some(pod.created()) < self.world.object().time("spec.restartAt");
+        let is_due = self.owner.is_outdated(pod) || Some(pod.created()) < self.world.object().time("spec.restartAt");
         assert!(
             is_due || pod.created().duration_since(seen) < SignedDuration::from_secs(1),
             "a needless eviction of {pod:?}"
@@ -317,10 +336,8 @@ impl<'a> History<'a> {
     }
 
     fn check_readers(&self) {
-        // A change that is still settling may be in the leader's memory alone, until that has seen the next one.
-        let is_stored = |read: usize| {
-            self.periods[read].has_settled || self.periods[read + 1..].iter().any(|it| it.first_seen.is_some())
-        };
+        // A change that is still settling may be in the leader's memory alone, until that has seen the revert.
+        let is_stored = |read: usize| self.periods[read].has_settled || self.periods.last().unwrap().first_seen.is_some();
         let mut stale = self.stale_pods();
         stale.retain(|pod| pod.started.is_some_and(|(_, read)| is_stored(read)));
         for has_key in [true, false] {
@@ -367,8 +384,11 @@ impl<'a> History<'a> {
             }
             self.owner.is_aborted = false;
             [Op::Promote, Op::Approve].into_iter().for_each(|op| self.apply(500, op));
-            if matches!(self.standing(true).state, State::AwaitingDeletion) {
+            let Standing { state, reason, .. } = self.standing(true);
+            if state == State::AwaitingDeletion {
                 self.owner.pods.clear();
+            } else if self.spec.strategy == owner::Strategy::OnDelete && self.spec.in_place != "true" {
+                self.owner.pods.retain(|pod| pod.is_ready || !reason.contains("to be ready, or to go"));
             }
         }
         self.come_to_rest();

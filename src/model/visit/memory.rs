@@ -85,7 +85,7 @@ impl Memory {
     pub(super) fn recollection(&self, group: &Group) -> Option<Recollection> {
         let (recollection, _, record) = self.seen.as_ref()?;
         let timeline = recollection.timeline.clone().filter(|_| *record == group.holder.marks.record_checksum());
-        Some(Recollection { hash: recollection.hash, timeline })
+        Some(Recollection { timeline, ..*recollection })
     }
 
     /// Whether some source has been written since the last reading. A cache that is behind cannot show that.
@@ -98,7 +98,8 @@ impl Memory {
         let is_unstored = decision.rebased.timeline != decision.recorded.timeline
             && marks.stored().record().is_some_and(|record| record == decision.recorded);
         let timeline = decision.rebased.timeline.clone().filter(|_| is_unstored).map(Box::new);
-        self.seen = Some((Recollection { hash: decision.hash, timeline }, reading.version(), marks.record_checksum()));
+        let recollection = Recollection { hash: decision.hash, written: reading.written(), timeline };
+        self.seen = Some((recollection, reading.version(), marks.record_checksum()));
     }
 
     /// For a workload that is not followed, or no longer.
