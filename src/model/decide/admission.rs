@@ -232,7 +232,7 @@ impl<'a> Admission<'a> {
         if is_overruled(|marks| marks.stamp.clone(), kind.template, STAMP) {
             Some(format!("{STAMP} is restamp's to set; to go back to old config, revert the source"))
         } else {
-            is_overruled(Marks::record_without_hold, "", RECORD)
+            is_overruled(Marks::record_at_rest, "", RECORD)
                 .then(|| format!("{RECORD} is restamp's to set; leave it out of manifests"))
         }
     }

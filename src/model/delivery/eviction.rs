@@ -44,7 +44,9 @@ pub fn next<'a>(eviction: &Eviction, group: &Group, pods: &'a [Pod], now: Timest
     let min_ready = group.members().map(|member| member.status().min_ready).max().unwrap_or_default();
     let missing = group.count(|status| status.replicas).saturating_sub(pods.len().try_into().unwrap_or(i64::MAX));
     // Once every replacement is there, only those that it has replaced or brought about can keep it from ending.
-    let counts = |pod: &&Pod| first.is_some() || missing > 0 || eviction.includes(pod) || !is_future(eviction.since, pod.created);
+    let counts = |pod: &&Pod| {
+        first.is_some() || missing > 0 || eviction.includes(pod) || !is_future(eviction.since, pod.created)
+    };
     let unavailable = pods.iter().filter(counts).filter(|pod| !pod.is_available(min_ready, now));
     let unavailable: Vec<_> = unavailable.map(|pod| pod.name.clone()).collect();
     match first {

@@ -91,16 +91,20 @@ impl Marks {
         }
     }
 
+    pub fn record_without_hold(&self) -> Option<String> {
+        self.record_without(|record| record.held.take().is_some())
+    }
+
     /// The record's text, but for `held` and `timeline`. Those are written while a restart waits, so this is
     /// what tells whether the record has moved.
-    pub fn record_without_hold(&self) -> Option<String> {
-        match self.stored().record() {
-            Some(mut record) if record.held.is_some() || record.timeline.is_some() => {
-                (record.held, record.timeline) = (None, None);
-                Some(record.to_json())
-            }
-            _ => self.record.clone(),
-        }
+    pub fn record_at_rest(&self) -> Option<String> {
+        self.record_without(|record| record.held.take().is_some() | record.timeline.take().is_some())
+    }
+
+    /// The very same text, unless `remove` finds something.
+    fn record_without(&self, remove: impl FnOnce(&mut Record) -> bool) -> Option<String> {
+        let shorter = self.stored().record().and_then(|mut record| remove(&mut record).then(|| record.to_json()));
+        shorter.or_else(|| self.record.clone())
     }
 
     pub fn record_checksum(&self) -> Checksum {

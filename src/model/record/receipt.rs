@@ -24,8 +24,9 @@ impl Receipt {
     /// a move: a visit that has yet to see the receipt may write one.
     pub fn on(member: &Marks, holder: &Marks) -> Option<Self> {
         let receipt: Self = member.replacing.as_ref()?.parse().ok()?;
+        let texts = [holder.record_without_hold(), holder.record_at_rest()];
         let is_valid = receipt.record == holder.record_checksum()
-            || holder.record_without_hold().is_some_and(|record| receipt.record == Checksum::of(&record));
+            || texts.iter().flatten().any(|record| receipt.record == Checksum::of(record));
         is_valid.then_some(receipt)
     }
 }

@@ -337,7 +337,8 @@ impl<'a> History<'a> {
 
     fn check_readers(&self) {
         // A change that is still settling may be in the leader's memory alone, until that has seen the revert.
-        let is_stored = |read: usize| self.periods[read].has_settled || self.periods.last().unwrap().first_seen.is_some();
+        let is_stored =
+            |read: usize| self.periods[read].has_settled || self.periods.last().unwrap().first_seen.is_some();
         let mut stale = self.stale_pods();
         stale.retain(|pod| pod.started.is_some_and(|(_, read)| is_stored(read)));
         for has_key in [true, false] {

@@ -81,10 +81,10 @@ impl Memory {
         self.settling.is_some()
     }
 
-    /// A timeline counts only for as long as the record that it goes on from.
+    /// A timeline counts only for as long as the record still has what it goes on from.
     pub(super) fn recollection(&self, group: &Group) -> Option<Recollection> {
-        let (recollection, _, record) = self.seen.as_ref()?;
-        let timeline = recollection.timeline.clone().filter(|_| *record == group.holder.marks.record_checksum());
+        let (recollection, _, basis) = self.seen.as_ref()?;
+        let timeline = recollection.timeline.clone().filter(|_| *basis == basis_in(&group.holder.marks));
         Some(Recollection { timeline, ..*recollection })
     }
 
@@ -99,7 +99,7 @@ impl Memory {
             && marks.stored().record().is_some_and(|record| record == decision.recorded);
         let timeline = decision.rebased.timeline.clone().filter(|_| is_unstored).map(Box::new);
         let recollection = Recollection { hash: decision.hash, written: reading.written(), timeline };
-        self.seen = Some((recollection, reading.version(), marks.record_checksum()));
+        self.seen = Some((recollection, reading.version(), basis_in(marks)));
     }
 
     /// For a workload that is not followed, or no longer.
@@ -173,6 +173,13 @@ impl Memory {
         let Marks { requested, restart_at, .. } = holder.marks.clone();
         Some(Marks { requested, restart_at, ..known.marks.clone() })
     }
+}
+
+/// The data that the record has, and its own timeline.
+fn basis_in(marks: &Marks) -> Checksum {
+    let record = marks.stored().record();
+    let digests: Vec<_> = record.iter().flat_map(|record| record.sources.values().map(|entry| entry.digest)).collect();
+    Checksum::of(&format!("{digests:?}{:?}", record.and_then(|record| record.timeline)))
 }
 
 fn is_after(restart: &LastRestart, earlier: &LastRestart) -> bool {
