@@ -16,7 +16,8 @@ scenarios![[
 fn hold(lab: &Lab, name: &str) -> String {
     let source = format!("secret/{name}");
     lab.set(&source, "1");
-    let manifest = deployment(name).replicas(1).auto().set("trigger", "manual").reads(&source);
+    lab.set("secret/shared", "1");
+    let manifest = deployment(name).replicas(1).auto().set("trigger", "manual").reads(&source).reads("secret/shared");
     let workload = lab.deploy(&manifest.merged(&json!({"metadata": {"labels": {"team": name}}})));
     lab.set(&source, "2");
     lab.await_mark(&workload, "pending", "awaiting-approval");
@@ -32,7 +33,8 @@ fn it_takes_names_labels_a_source_or_all() {
     let shown = approve(&["--all", "--dry-run"]);
     assert!(shown.matches("would approve").count() == 5 && shown.contains("(secret/e changed (key value))"), "{shown}");
     assert_eq!(are_approved(), [0; 5]);
-    let steps: [(&[&str], _); 4] = [
+    let steps: [(&[&str], _); 5] = [
+        (&["secret/shared"], [0; 5]),
         (&["deploy/a", "deploy/b"], [1, 1, 0, 0, 0]),
         (&["-l", "team=c"], [1, 1, 1, 0, 0]),
         (&["secret/d"], [1, 1, 1, 1, 0]),

@@ -137,7 +137,7 @@ fn a_release_while_restamp_was_down_is_not_repeated() {
 
     let _restamp = lab.start(&[]);
     lab.expect_all(&[(&config_first, 1), (&image_first, 2)]);
-    lab.await_event(&config_first, "RestartNotNeeded: secret/config-first changed; every pod has started since");
+    lab.await_event(&config_first, "RestartNotNeeded: secret/config-first changed; every pod has that data already");
 }
 
 fn a_rollout_that_somebody_else_began_is_waited_for() {

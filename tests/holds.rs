@@ -241,12 +241,12 @@ fn on_delete_and_partitioned_workloads_are_stamped_with_a_warning() {
     let cases = [
         (
             stateful_set("on-delete").spec(&strategy(json!({"type": "OnDelete"}))),
-            "OnDelete: the pods stay as they are",
+            "OnDelete, which leaves its pods on the old config",
             vec!["1", "1"],
         ),
         (
             daemon_set("daemon").spec(&strategy(json!({"type": "OnDelete"}))),
-            "OnDelete: the pods stay as they are",
+            "OnDelete, which leaves its pods on the old config",
             vec!["1"],
         ),
         (

@@ -20,6 +20,7 @@ scenarios![[
     it_awaits_approval_and_spares_pods_that_are_new,
     a_disruption_budget_is_waited_for_visibly,
     it_stops_at_a_replacement_that_does_not_get_ready,
+    a_freeze_stops_it_halfway_and_a_revert_ends_it,
     with_no_right_to_evict_it_says_what_to_do,
     a_bad_value_holds_the_restart,
 ], needs &["helm4"] => [the_chart_can_withhold_the_right_to_evict]];
@@ -130,6 +131,28 @@ fn it_stops_at_a_replacement_that_does_not_get_ready() {
     lab.expect(&web, 0);
     lab.await_state(&web, "current");
     assert!(spared.iter().all(|pod| !lab.evicted().contains(pod)), "{:?}", lab.evicted());
+}
+
+fn a_freeze_stops_it_halfway_and_a_revert_ends_it() {
+    let lab = lab();
+    let web =
+        start(&lab, deployment("web").on_template(READY_AFTER, "3").spec(&json!({"progressDeadlineSeconds": 20})));
+    lab.set(DB, "new");
+    lab.await_values(&web, DB, &["new", "old"]);
+    lab.freeze("true");
+    lab.await_mark(&web, "applied", "is next, but Namespace");
+    lab.restamp(&["wait", &web, "--timeout=25s"]).fails_with(&["rolling", "gave up after 25s"]);
+    assert_eq!(lab.values(&web, DB), ["new", "old"]);
+
+    let replaced = lab.pods_on(&web, DB, "new").remove(0);
+    lab.kubectl(&["annotate", "pod", &replaced, "controller.kubernetes.io/pod-deletion-cost=-1"]).ok();
+    lab.scale(&web, 1);
+    lab.await_values(&web, DB, &["old"]);
+    lab.set(DB, "old");
+    lab.await_event(&web, "RestartNotNeeded");
+    lab.await_state(&web, "current");
+    assert!(lab.restamp(&["history", &web]).ok().contains("superseded") && !lab.evicted().contains(&replaced));
+    assert_eq!(lab.count_events(&web, "RestartCompleted"), 0);
 }
 
 fn with_no_right_to_evict_it_says_what_to_do() {

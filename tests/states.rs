@@ -6,7 +6,7 @@ use crate::{
     harness::{
         await_next_second, items,
         kubelet::BROKEN,
-        manifest::{deployment, stateful_set},
+        manifest::{Manifest, cron_job, deployment, stateful_set},
         text, wait_until,
     },
     stage::{lab, private},
@@ -17,7 +17,11 @@ scenarios![[
     a_missing_lease_alone_does_not_prevent_current,
     status_tells_of_a_freeze_and_of_an_absent_source,
     a_doubt_lasts_until_the_pods_are_replaced,
+    a_doubt_ends_with_its_pods_or_with_the_next_run,
     pods_that_a_strategy_spares_are_named,
+    a_revert_asks_for_no_spared_pod_to_be_deleted,
+    a_pod_that_lacks_a_followed_source_is_not_current,
+    a_rollout_that_cannot_go_on_says_why,
     status_selects_by_name_label_source_and_time,
     requests_do_not_grow_with_the_workloads,
     history_has_each_restart_with_its_outcome,
@@ -46,6 +50,14 @@ fn a_tenant_gets_current_where_the_evidence_allows_it() {
     lab.put(DB, &[("value", "2"), ("unread", "2")]);
     assert!(told().starts_with("unknown: secret/db has been written since"), "{}", told());
     assert_eq!(lab.status(&web)["state"], "current");
+    lab.restamp_as(&tenant, &["wait", DB, "--timeout=80s"]).ok();
+    lab.expect(&web, 1);
+
+    lab.annotate(&web, "trigger", "manual");
+    lab.patch("configmap/app", &json!({"data": {"value": null}}));
+    lab.restamp_as(&tenant, &["wait", "configmap/app", "--timeout=0"]).fails_with(&["gave up"]);
+    lab.put("configmap/app", &[("value", "1")]);
+    lab.await_state(&web, "current");
 
     lab.reader("tenant", &["deployments", "replicasets", "pods", "configmaps"]);
     assert!(told().starts_with("unknown: you may not read secret/db"), "{}", told());
@@ -99,10 +111,74 @@ fn a_doubt_lasts_until_the_pods_are_replaced() {
     wait_until("the metric", || restamp.metric(r#"restamp_workloads{state="current"}"#) == 1.0);
 }
 
+fn a_doubt_ends_with_its_pods_or_with_the_next_run() {
+    let lab = private();
+    lab.set(DB, "1");
+    let web = lab.deploy(&deployment("web").auto().reads(DB));
+    lab.create(&cron_job("nightly").auto().set("rerun", "true").reads(DB));
+    await_next_second();
+    lab.set(DB, "2");
+    let restamp = lab.start(&[]);
+    let are_in_doubt = |count| {
+        wait_until("the metric", || restamp.metric(r#"restamp_workloads{state="may-be-stale"}"#) == count);
+    };
+    are_in_doubt(2.0);
+
+    await_next_second();
+    lab.kubectl(&["delete", "pods", "--all"]).ok();
+    are_in_doubt(1.0);
+    lab.restamp(&["wait", "--all", "--timeout=80s"]).ok();
+    lab.expect(&web, 0);
+    lab.patch("cronjob/nightly/status", &json!({"status": {"lastScheduleTime": jiff::Timestamp::now()}}));
+    are_in_doubt(0.0);
+}
+
+fn on_delete(name: &str) -> Manifest {
+    stateful_set(name).auto().spec(&json!({"updateStrategy": {"type": "OnDelete"}}))
+}
+
+fn a_revert_asks_for_no_spared_pod_to_be_deleted() {
+    let lab = lab();
+    lab.set(DB, "1");
+    let workloads = ["plain", "in-place"].map(|name| lab.deploy(&on_delete(name).reads(DB)));
+    await_next_second();
+    lab.set(DB, "2");
+    workloads.iter().for_each(|db| drop(lab.await_state(db, "awaiting-deletion")));
+    lab.annotate(&workloads[1], "in-place", "true");
+    lab.set(DB, "1");
+    lab.restamp(&["wait", "--all", "--timeout=80s"]).ok();
+    lab.await_event(&workloads[0], "RestartCompleted");
+    lab.await_event(&workloads[1], "RestartNotNeeded");
+    assert_eq!((workloads.map(|db| lab.count_events(&db, "PodsStay")), lab.evicted()), ([1; 2], vec![]));
+}
+
+fn a_pod_that_lacks_a_followed_source_is_not_current() {
+    let lab = lab();
+    lab.set(DB, "1");
+    lab.set("secret/next", "1");
+    await_next_second();
+    let db = lab.deploy(&on_delete("db").reads(DB));
+    lab.replace(&on_delete("db").reads("secret/next"));
+    assert_eq!(lab.await_state(&db, "awaiting-deletion")["oldPods"], json!(["db-0", "db-1"]));
+}
+
+fn a_rollout_that_cannot_go_on_says_why() {
+    let lab = lab();
+    lab.set(DB, "1");
+    let [paused, wedged] = [deployment("web"), stateful_set("db")].map(|it| lab.deploy(&it.auto().reads(DB)));
+    lab.kubectl(&["rollout", "pause", &paused]).ok();
+    lab.set(DB, BROKEN);
+    lab.await_mark(&paused, "pending", "paused");
+    lab.restamp(&["approve", &paused]).ok();
+    for (workload, reason) in [(paused, "it is paused"), (wedged, "it waits for pod db-1 to be ready")] {
+        wait_until(reason, || text(&lab.await_state(&workload, "rolling")["reason"]).contains(reason));
+    }
+}
+
 fn pods_that_a_strategy_spares_are_named() {
     let lab = lab();
     lab.set(DB, "1");
-    let db = lab.deploy(&stateful_set("db").auto().reads(DB).spec(&json!({"updateStrategy": {"type": "OnDelete"}})));
+    let db = lab.deploy(&on_delete("db").reads(DB));
     lab.set(DB, "2");
     let row = lab.await_state(&db, "awaiting-deletion");
     assert!(text(&row["reason"]).contains("pods db-0, db-1") && !text(&row["reason"]).contains("partition"), "{row}");

@@ -376,5 +376,17 @@ fn a_password_goes_in_place_and_a_config_map_by_canary() {
         lab.promote(WEB);
         lab.expect(WEB, 1);
         assert_eq!(shop.app.out_of_sync(), [""; 0]);
+
+        // An image's canary holds no password back, and is none of its doing.
+        lab.restamp(&["wait", WEB, "--timeout=80s"]).ok();
+        shop.commit("better", "app:2");
+        lab.await_pause(WEB, 2);
+        for password in ["paused", "aborted"] {
+            lab.set(DB, password);
+            lab.restamp(&["wait", DB, "--timeout=80s"]).ok();
+            assert!(lab.values(WEB, DB).iter().all(|value| value == password));
+            shop.abort();
+        }
+        assert_eq!(lab.count_events(WEB, "RestartAborted"), 0);
     });
 }

@@ -17,6 +17,7 @@ scenarios![[
     a_pod_that_was_added_during_a_hold_is_evicted_once,
     a_revert_that_no_pod_saw_is_free,
     a_revert_halfway_through_a_rollout_leaves_no_pod_behind,
+    the_revert_of_a_release_that_added_a_source_leaves_no_pod_behind,
     a_revert_while_restamp_is_down_is_caught_up,
     a_container_that_restarted_on_the_reverted_data_counts,
     a_lone_replica_gets_a_rollout,
@@ -54,7 +55,11 @@ fn a_pod_that_was_added_during_a_hold_is_evicted_once() {
     lab.create(&Manifest(lookalike).spec(&deployment("web").reads(APP).template()["spec"]));
 
     lab.set(APP, "good");
-    lab.await_mark(&web, "pending", &format!("{} started on a value of configmap/app that is gone again", stray[0]));
+    lab.await_mark(
+        &web,
+        "pending",
+        &format!("{} started on a value of configmap/app that has since been reverted", stray[0]),
+    );
     assert_eq!((lab.await_state(&web, "held")["oldPods"].clone(), lab.evicted()), (json!(stray), vec![]));
     lab.freeze(None);
     lab.expect(&web, 0);
@@ -90,6 +95,25 @@ fn a_revert_halfway_through_a_rollout_leaves_no_pod_behind() {
     lab.expect(&web, 2);
     assert!(first[1..].iter().all(|pod| lab.pods_on(&web, APP, "good").contains(pod)));
     lab.await_state(&web, "current");
+}
+
+fn the_revert_of_a_release_that_added_a_source_leaves_no_pod_behind() {
+    let lab = lab();
+    lab.set("secret/added", "1");
+    let manifest = deployment("web").replicas(3).set("settle", "1h");
+    let web = start(&lab, manifest.clone());
+    let first = lab.pods_on(&web, APP, "good");
+    lab.set(APP, BROKEN);
+    lab.replace(&manifest.clone().auto().reads(APP).reads("secret/added"));
+    lab.delete(&format!("pod/{}", first[0]));
+    lab.await_values(&web, APP, &[BROKEN, BROKEN, "good", "good"]);
+    await_next_second();
+    lab.set(APP, "good");
+    lab.replace(&manifest.auto().reads(APP));
+    lab.annotate(&web, "settle", None);
+    lab.expect(&web, 2);
+    lab.await_state(&web, "current");
+    assert!(first[1..].iter().all(|pod| lab.pods_on(&web, APP, "good").contains(pod)));
 }
 
 fn a_revert_while_restamp_is_down_is_caught_up() {
@@ -139,7 +163,7 @@ fn a_lone_replica_gets_a_rollout() {
     let stray = lab.pods_on(&web, APP, "good");
     restart_container(&lab, &stray[0]);
     lab.set(APP, "good");
-    lab.await_mark(&web, "pending", "that is gone again");
+    lab.await_mark(&web, "pending", "that has since been reverted");
     lab.freeze(None);
     lab.expect(&web, 1);
     lab.await_state(&web, "current");

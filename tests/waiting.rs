@@ -8,9 +8,10 @@ use crate::{
     harness::{
         await_next_second,
         kubelet::{BROKEN, READY_AFTER},
-        manifest::{Manifest, deployment, stateful_set},
+        manifest::{Manifest, deployment, job, stateful_set},
         process::{Output, find, project, run, tool},
         restamp::binary,
+        wait_until,
     },
     stage::lab,
 };
@@ -20,6 +21,9 @@ scenarios![[
     it_fails_at_once_with_the_rollout,
     it_gives_up_and_names_the_pods,
     for_a_source_it_counts_consumers_that_never_opted_in,
+    for_a_source_it_counts_what_no_record_covers,
+    it_waits_for_a_pod_that_outlives_its_replica_set,
+    a_workload_with_no_pods_keeps_nobody_waiting,
     explain_tells_who_uses_a_source,
     the_recipe_for_a_ci_job_works,
     a_mistake_or_a_missing_right_gets_one_line,
@@ -92,6 +96,43 @@ fn for_a_source_it_counts_consumers_that_never_opted_in() {
     assert!(lab.values(&plain, DB).iter().all(|value| value == "new"));
 }
 
+fn for_a_source_it_counts_what_no_record_covers() {
+    let lab = lab();
+    lab.put(DB, &[("user", "app"), ("value", "old")]);
+    lab.deploy(&stateful_set("partly").replicas(1).auto().reads(DB).set("ignore", "secret/db:value"));
+    lab.create(&job("batch").auto().set("rerun", "true").reads(DB));
+    wait_until("the Job's pod", || lab.list("pod").len() == 2);
+    await_next_second();
+    lab.put(DB, &[("user", "app"), ("value", "new")]);
+    lab.await_event("job/batch", "Restarted");
+    let said = ["Job/batch: not followed", "StatefulSet/partly: not followed: pod partly-0"];
+    lab.restamp(&["wait", DB, "--timeout=0"]).fails_with(&said);
+}
+
+fn it_waits_for_a_pod_that_outlives_its_replica_set() {
+    let lab = lab();
+    lab.set(DB, "old");
+    let web = lab.deploy(&follower(deployment("web")).replicas(1).spec(&json!({"revisionHistoryLimit": 0})));
+    let name = lab.pods_on(&web, DB, "old").remove(0);
+    let set_finalizers = |to: Value| lab.patch(&format!("pod/{name}"), &json!({"metadata": {"finalizers": to}}));
+    set_finalizers(json!(["test/draining"]));
+    let first = lab.list("replicaset").remove(0)["metadata"]["uid"].take();
+    lab.set(DB, "new");
+    wait_until("its ReplicaSet to go", || lab.list("replicaset").iter().all(|it| it["metadata"]["uid"] != first));
+    lab.restamp(&["wait", &web, "--timeout=0"]).fails_with(&[&name]);
+    set_finalizers(Value::Null);
+    lab.restamp(&["wait", &web, "--timeout=80s"]).ok();
+}
+
+fn a_workload_with_no_pods_keeps_nobody_waiting() {
+    let lab = lab();
+    lab.set(DB, "old");
+    let web = lab.deploy(&follower(deployment("web")).replicas(0).set("trigger", "manual"));
+    lab.set(DB, "new");
+    lab.await_state(&web, "awaiting-approval");
+    lab.restamp(&["wait", DB, &web, "--timeout=0"]).ok();
+}
+
 fn explain_tells_who_uses_a_source() {
     let lab = lab();
     lab.put(DB, &[("user", "app"), ("value", "old")]);
@@ -118,6 +159,10 @@ fn explain_tells_who_uses_a_source() {
         (&story["pending"]["hold"], &story["follows"][0]["condition"]),
         (&json!("awaiting-approval"), &json!("changed"))
     );
+
+    lab.delete(DB);
+    let story = lab.restamp(&["explain", DB]).ok();
+    assert!(story.contains("which does not exist") && story.contains("StatefulSet/plain"), "{story}");
 }
 
 fn the_recipe_for_a_ci_job_works() {
@@ -157,10 +202,12 @@ fn a_mistake_or_a_missing_right_gets_one_line() {
         run(lab.plane.aim(&mut Command::new(binary())).args(["status", "-nshopp"])),
         "there is no namespace shopp",
     );
+    let cleanup = run(lab.plane.aim(&mut Command::new(binary())).args(["cleanup", "--dry-run", "-nshopp"]));
+    one_line(cleanup, "there is no namespace shopp");
     one_line(lab.restamp(&["wait", "secret/bd"]), "there is no secret/bd in");
     one_line(lab.restamp(&["explain", "cm/db"]), "there is no configmap/db in");
     one_line(lab.restamp(&["history", DB]), "use one of deployments");
-    one_line(lab.restamp(&["wait", "deploy/plain"]), "restamp does not follow Deployment/plain");
+    one_line(lab.restamp(&["wait", "deploy/plain"]), "Deployment/plain is not followed");
     one_line(lab.restamp(&["wait", "-lteam=none"]), "nothing to wait for");
     assert_eq!(lab.restamp(&["wait"]).code, Some(2));
 

@@ -73,7 +73,11 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     survey.check_followed(selection)?;
 
     let (mut approved, mut refusals) = (HashMap::new(), Vec::new());
-    for (subject, followed) in survey.followed() {
+    let sources = selection.sources();
+    let is_meant = |(subject, followed): &(&Subject, &Followed)| {
+        subject.is_selected || sources.iter().any(|source| followed.is_changing(&subject.group, source))
+    };
+    for (subject, followed) in survey.followed().filter(is_meant) {
         let is_named = subject.is_selected && !selection.names.is_empty();
         match approve(finder, subject, followed, is_named, arguments).await {
             Ok(hash) => approved.extend(hash.map(|hash| (subject.group.id().clone(), hash))),
@@ -83,8 +87,10 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     if !refusals.is_empty() {
         bail!("{}", refusals.join("; "));
     }
-    if approved.is_empty() {
-        eprintln!("no change is waiting for that approval in {namespace}");
+    if sources.is_empty() && survey.followed().next().is_none() {
+        eprintln!("{}", selection.nothing_in(Some(namespace)));
+    } else if approved.is_empty() {
+        eprintln!("nothing was approved in {namespace}; `restamp status` shows what is held");
     } else if arguments.wait {
         let result = tokio::time::timeout(arguments.timeout.unsigned_abs(), follow(&mut surveyor, &mut approved)).await;
         let late = list(approved.keys());
@@ -158,7 +164,7 @@ async fn approve(
         finder.api.merge(Path::of(subject.addressee(&arguments.selection).id()), &approval).await?;
     }
     let verb = if arguments.dry_run { "would approve" } else { "approved" };
-    print(format!("{name}: {verb} {} ({}), held as {}", held.hash, held.change, held.hold))?;
+    print(format!("{name}: {verb} {} ({}), which lifts the hold {}", held.hash, held.change, held.hold))?;
     Ok(Some(held.hash))
 }
 

@@ -65,6 +65,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     }
     forbidden.report();
     if marked.is_empty() {
+        finder.check_namespace(arguments.namespaces.resolve(&finder.api)).await?;
         eprintln!(
             "nothing has restamp's marks in {}",
             arguments.namespaces.resolve(&finder.api).unwrap_or("any namespace")

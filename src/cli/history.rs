@@ -116,7 +116,7 @@ const UNKNOWN: &str = "unknown";
 fn outcome_so_far(group: &Group, last: &LastRestart, now: Timestamp) -> String {
     match State::of_unheld(group, now) {
         State::Current => last.outcome.filter(|_| last.over).map_or_else(|| COMPLETED.to_owned(), |it| it.to_string()),
-        State::Failed => restart::failure(group).unwrap_or(Outcome::Failed).to_string(),
+        State::Failed => restart::failure(group, last).unwrap_or(Outcome::Failed).to_string(),
         state => state.to_string(),
     }
 }

@@ -69,7 +69,16 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     if survey.consumers.is_empty() && survey.followed().next().is_none() {
         bail!("{}, so there is nothing to wait for", selection.nothing_in(namespace));
     }
+    if let Some(source) = survey.absent.first() {
+        bail!(
+            "there is no {source} in {}; `restamp explain {source}` shows who needs it",
+            namespace.unwrap_or_default()
+        );
+    }
     surveyor.forbidden.report();
+    for (subject, followed) in survey.followed().filter(|(_, followed)| followed.absent().next().is_some()) {
+        eprintln!("warning: {} follows {}, which does not exist", subject.name(), list(followed.absent()));
+    }
 
     let (mut progress, mut hopeless_since, mut pause, mut error) = (Progress::default(), HashMap::new(), POLL, None);
     let (laggards, why) = loop {
@@ -127,20 +136,23 @@ fn check_rights(survey: &Survey, surveyor: &Surveyor, searched: Option<&[&'stati
 
 fn laggards(survey: &Survey, namespace: Option<&str>) -> Vec<Laggard> {
     let mut laggards = Vec::new();
-    for subject in survey.subjects.iter().filter(|subject| subject.is_selected) {
+    for subject in survey.subjects.iter().filter(|subject| subject.is_selected && !subject.is_parked()) {
+        // A doubt about a CronJob is whether it has missed a rerun, and its next run ends that.
+        let is_done =
+            |state| state == State::Current || (state == State::MayBeStale && subject.group.id().kind.is_batch());
         let name = namespace
             .map_or_else(|| format!("{} in {}", subject.name(), subject.group.id().namespace), |_| subject.name());
-        let behind = subject.followed.as_ref().filter(|followed| followed.standing.state != State::Current);
+        let behind = subject.followed.as_ref().filter(|followed| !is_done(followed.standing.state));
         laggards.extend(behind.map(|it| Laggard::of(name, it, it.standing.old_pods.clone(), survey)));
     }
     for (source, consumers) in &survey.consumers {
         for consumer in consumers.iter().filter(|consumer| !consumer.is_current()) {
             let (name, old_pods) = (consumer.name.clone(), consumer.old_pods.clone());
-            laggards.push(match survey.follower(consumer) {
+            laggards.push(match survey.follower(consumer).filter(|(_, it)| it.standing.state != State::Current) {
                 Some((_, followed)) => Laggard::of(name, followed, old_pods, survey),
                 None => Laggard {
                     reason: format!(
-                        "{} started before the last write to {source}, which restamp does not follow there; restart it by hand",
+                        "{} started before the last write to {source}, and restamp will not restart it for that; do so by hand",
                         text::pods(&old_pods)
                     ),
                     name,
@@ -184,7 +196,8 @@ impl Laggard {
 
 fn report_success(survey: &Survey) -> anyhow::Result<()> {
     for (subject, _) in survey.followed().filter(|(subject, _)| subject.is_selected) {
-        print(format!("{}: every pod runs today's data", subject.name()))?;
+        let result = if subject.group.id().kind.is_batch() { "no rerun is due" } else { "every pod runs today's data" };
+        print(format!("{}: {result}", subject.name()))?;
     }
     for (source, consumers) in &survey.consumers {
         print(match &**consumers {

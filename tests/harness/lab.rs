@@ -364,7 +364,8 @@ impl Lab {
         self.create(&deployment(&name).replicas(0).set("sources", &sources.join(",")));
         self.await_mark(&what, "applied", "");
         for source in &sources {
-            let marks = || ["applied", "pending"].map(|mark| self.mark(&what, mark));
+            // The rest of the record may be written while the change is still settling.
+            let marks = || (self.record(&what)["sources"].take(), self.mark(&what, "pending"));
             let before = marks();
             self.set(source, "1");
             wait_until("restamp to pass the barrier", || marks() != before);

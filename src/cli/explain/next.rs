@@ -32,6 +32,7 @@ pub fn of(group: &Group, Followed { standing, .. }: &Followed) -> String {
     match (held.hold, held.next_attempt) {
         (HoldKind::Blocked, _) => "nothing until that is mended; then it restarts if its data has changed".to_owned(),
         (HoldKind::Misconfigured, _) => "it restarts once that is mended".to_owned(),
+        (HoldKind::Paused, _) => "it restarts once it is resumed".to_owned(),
         (HoldKind::AwaitingApproval, _) => "it restarts once it is approved".to_owned(),
         (HoldKind::AwaitingSync, _) => {
             format!("the next GitOps sync restarts it, if the tool is set up as `restamp gitops` prints; {approval}")
@@ -44,6 +45,9 @@ pub fn of(group: &Group, Followed { standing, .. }: &Followed) -> String {
 
 /// How and when a change to `source` would reach the group's pods.
 pub fn after_a_change(Followed { policy, reading, .. }: &Followed, source: &SourceRef) -> String {
+    if let Some(fault) = &policy.fault {
+        return format!("a change is held: {fault}");
+    }
     let is_in_place = reading.0.get(source).is_some_and(|it| policy.is_in_place(source, &it.followed.keys));
     let how = match if is_in_place { policy.in_place_method } else { policy.method } {
         Method::Rollout => "rolls it",

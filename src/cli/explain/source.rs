@@ -20,6 +20,7 @@ use crate::{
 pub struct Story {
     namespace: String,
     source: SourceRef,
+    exists: bool,
     consumers: Vec<Row>,
     warnings: Vec<String>,
     not_seen: Vec<String>,
@@ -45,7 +46,9 @@ impl Story {
             let subject = survey.follower(consumer);
             let next = match subject {
                 None => "a change does not restart it".to_owned(),
-                Some((_, followed)) if consumer.is_current() => next::after_a_change(followed, &source),
+                Some((_, followed)) if consumer.is_current() || followed.standing.state == State::Current => {
+                    next::after_a_change(followed, &source)
+                }
                 Some((subject, followed)) => {
                     format!("{}: {}", followed.standing.state, next::of(&subject.group, followed))
                 }
@@ -61,7 +64,15 @@ impl Story {
         };
         let consumers = survey.consumers.values().flatten().map(row).collect();
         let (warnings, has_pods) = (survey.warnings.clone(), survey.has_pods);
-        Self { namespace: namespace.to_owned(), source, consumers, warnings, not_seen, has_pods }
+        Self {
+            namespace: namespace.to_owned(),
+            source,
+            exists: survey.absent.is_empty(),
+            consumers,
+            warnings,
+            not_seen,
+            has_pods,
+        }
     }
 
     pub fn lines(self) -> Vec<(&'static str, String)> {
@@ -70,12 +81,20 @@ impl Story {
             vec![row.workload.clone(), row.keys.to_string(), followed, row.next.clone()]
         };
         let old = self.consumers.iter().filter(|row| !row.old_pods.is_empty()).map(|row| {
-            let guess = if row.followed_by.is_none() { ", going by when it was last written" } else { "" };
+            let guess = if row.followed_by.is_none() { ", going by when the source was last written" } else { "" };
             format!("{}: {}{guess}", row.workload, text::pods(&row.old_pods))
         });
         let or = |lines: Vec<String>, none: &str| if lines.is_empty() { vec![none.to_owned()] } else { lines };
         let sections = [
-            ("Source", vec![format!("{} in {}", self.source, self.namespace)]),
+            (
+                "Source",
+                vec![format!(
+                    "{} in {}{}",
+                    self.source,
+                    self.namespace,
+                    if self.exists { "" } else { ", which does not exist" }
+                )],
+            ),
             ("Used by", or(table(&self.consumers.iter().map(cells).collect::<Vec<_>>()), "nothing")),
             ("Older value", or(old.collect(), if self.has_pods { "no pod" } else { "unknown" })),
             ("Warning", self.warnings),

@@ -10,7 +10,7 @@ use crate::{
         survey::{Followed, Subject, Survey},
     },
     model::{
-        annotation::{AUTO, ENABLED, SOURCES},
+        annotation::{AUTO, ENABLED, RERUN, SOURCES},
         group::{Group, Member},
         policy::Need,
         report::{Finding, State, change},
@@ -69,6 +69,8 @@ impl Story {
         let Some(followed @ Followed { policy, reading, decision, standing, .. }) = &subject.followed else {
             let next = if group.members().any(|member| member.declared.disabled) {
                 format!("nothing: it has {ENABLED}: false")
+            } else if group.id().kind.is_batch() {
+                format!("nothing: each run reads the config afresh. With {RERUN} and an opt-in, a change starts a Job")
             } else {
                 format!("nothing: opt in with {AUTO}: \"true\", or with {SOURCES}")
             };

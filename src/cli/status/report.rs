@@ -10,7 +10,7 @@ use crate::{
         summary::{LastRestart, Pending},
         survey::{Followed, Subject, Survey},
     },
-    model::{policy::Need, report::State, source::SourceRef, text::list, time::after},
+    model::{report::State, source::SourceRef, text::list, time::after},
 };
 
 #[derive(Serialize)]
@@ -93,18 +93,15 @@ fn latest_activity(subject: &Subject, followed: &Followed) -> Option<Timestamp> 
 }
 
 /// A row for each member that owns pods.
-fn rows(subject: &Subject, Followed { policy, reading, standing, .. }: &Followed) -> Vec<Row> {
+fn rows(subject: &Subject, followed @ Followed { policy, standing, .. }: &Followed) -> Vec<Row> {
     let (holder, record) = (&subject.group.holder, subject.group.record());
-    let is_named =
-        |source: &SourceRef, need: &Need| matches!(need, Need::Required(_)) || policy.named().any(|it| it == source);
-    let absent = reading.0.iter().filter(|(source, it)| it.found.is_none() && is_named(source, &it.followed.need));
     let row = Row {
         namespace: holder.id().namespace.to_string(),
         workload: String::new(),
         target: (!subject.group.referrers.is_empty()).then(|| holder.id().to_string()),
         trigger: policy.trigger().as_str(),
         sources: record.iter().flat_map(|record| record.sources.keys().cloned()).collect(),
-        absent: absent.map(|(source, _)| source.clone()).collect(),
+        absent: followed.absent().cloned().collect(),
         state: standing.state,
         reason: standing.reason.clone(),
         old_pods: standing.old_pods.clone(),

@@ -1,6 +1,6 @@
 //! Who uses a source, and which of their pods may have an older value of it.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -10,7 +10,6 @@ use crate::model::{
     group::restart,
     json::Lenient,
     record::Phase,
-    report::Finding,
     source::{KeySet, Source, SourceRef},
     workload::{Owner, Pod, Usage, Usages},
 };
@@ -22,7 +21,7 @@ pub struct Consumer {
     /// The annotation by which restamp follows the source, and the survey's subject.
     pub followed: Option<(&'static str, usize)>,
     pub old_pods: Vec<String>,
-    /// A restart for the source is due or unfinished.
+    /// A restart for the source is unfinished, or may be due.
     pub is_restarting: bool,
 }
 
@@ -63,26 +62,35 @@ impl User {
 
 pub(super) fn of(
     name: &SourceRef,
-    source: &Source,
+    source: Option<&Source>,
     subjects: &[Subject],
     users: &[User],
     now: Timestamp,
 ) -> Vec<Consumer> {
-    let (mut consumers, mut names, mut judged) = (BTreeMap::new(), HashMap::new(), HashSet::new());
+    let (mut consumers, mut names, mut recorded) = (BTreeMap::new(), HashMap::new(), HashMap::new());
     for (index, subject) in subjects.iter().enumerate() {
-        let owners = || subject.group.members().map(|member| Owner::of(&member.workload));
+        let owners = || subject.group.members().flat_map(|member| Owner::all(&member.workload));
         names.extend(owners().map(|owner| (owner, subject.name())));
         let followed = subject.followed.as_ref().and_then(|it| following(name, source, subject, it, index, now));
-        judged.extend(owners().filter(|_| followed.is_some()));
+        // A Job's record says whether a rerun is due, and nothing of its pods.
+        if let Some(consumer) = followed.as_ref().filter(|_| !subject.group.id().kind.is_batch()) {
+            recorded.extend(owners().map(|owner| (owner, consumer.keys.clone())));
+        }
         let usage = subject.group.usages().and_then(|usages| usages.get(name));
         let consumer = followed.or_else(|| usage.map(|usage| unfollowed(subject.name(), usage)));
         consumers.extend(consumer.map(|consumer| (consumer.name.clone(), consumer)));
     }
-    for user in users.iter().filter(|user| user.pod.owner.as_ref().is_none_or(|owner| !judged.contains(owner))) {
+    let is_covered = |user: &User| {
+        let followed = user.pod.owner.as_ref().and_then(|owner| recorded.get(owner));
+        followed.is_some_and(|followed| user.usage.keys.without(followed) == KeySet::NONE)
+    };
+    for user in users.iter().filter(|user| !is_covered(user)) {
         let name = user.pod.owner.as_ref().and_then(|owner| names.get(owner)).unwrap_or(&user.owner);
         let consumer = consumers.entry(name.clone()).or_insert_with(|| unfollowed(name.clone(), &user.usage));
         consumer.keys = consumer.keys.union(&user.usage.keys);
-        consumer.old_pods.extend((!user.is_current(source)).then(|| user.pod.name.clone()));
+        if !source.is_some_and(|source| user.is_current(source)) && !consumer.old_pods.contains(&user.pod.name) {
+            consumer.old_pods.push(user.pod.name.clone());
+        }
     }
     consumers.into_values().collect()
 }
@@ -94,7 +102,7 @@ fn unfollowed(name: String, usage: &Usage) -> Consumer {
 /// `None` unless the subject's record has the source. What is due for its other sources does not count here.
 fn following(
     name: &SourceRef,
-    source: &Source,
+    source: Option<&Source>,
     subject: &Subject,
     followed: &Followed,
     index: usize,
@@ -112,9 +120,9 @@ fn following(
         record.timeline.is_some() && (record.phase() == Phase::Unchecked || record.evicting.is_some());
     let is_undated = decision.as_ref().is_some_and(|decision| decision.has_undated_change);
     let is_old = |pod: &&Pod| {
-        let is_older = pod.created <= source.written;
+        let is_older = source.is_none_or(|source| pod.created <= source.written);
         match finding {
-            Some(_) => is_older || is_undated || source.touched.is_none(),
+            Some(_) => is_older || is_undated || source.is_none_or(|source| source.touched.is_none()),
             None if !standing.old_pods.contains(&pod.name) => false,
             None if record.owed || record.unseen.is_some() => is_older || may_have_strays,
             None => has_changed_lately && (is_older || may_have_strays || is_rolling),
@@ -125,8 +133,7 @@ fn following(
         keys: how.keys.clone(),
         followed: Some((how.by, index)),
         old_pods: subject.pods.iter().flatten().filter(is_old).map(|pod| pod.name.clone()).collect(),
-        is_restarting: is_rolling
-            || finding == Some(Finding::Changed)
-            || (subject.pods.is_none() && !subject.group.id().kind.is_batch()),
+        is_restarting: !subject.is_parked()
+            && (is_rolling || finding.is_some() || (subject.pods.is_none() && !subject.group.id().kind.is_batch())),
     })
 }

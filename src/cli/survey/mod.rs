@@ -10,7 +10,7 @@ mod surroundings;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use anyhow::{Context as _, bail};
+use anyhow::{bail, ensure};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -37,6 +37,8 @@ use crate::{
 pub struct Survey {
     pub subjects: Vec<Subject>,
     pub consumers: BTreeMap<SourceRef, Vec<Consumer>>,
+    /// Those of the named sources that something uses, and that do not exist.
+    pub absent: Vec<SourceRef>,
     /// What holds up every restart: a freeze, or a restamp that is not running.
     pub warnings: Vec<String>,
     pub has_key: bool,
@@ -55,7 +57,7 @@ impl Survey {
     pub fn check_followed(&self, selection: &Selection) -> anyhow::Result<()> {
         let mut named = self.subjects.iter().filter(|subject| subject.is_selected && !selection.names.is_empty());
         if let Some(name) = named.find(|subject| subject.followed.is_none()).map(Subject::name) {
-            bail!("restamp does not follow {name}; `restamp explain {name}` says why");
+            bail!("{name} is not followed; `restamp explain {name}` says why");
         }
         Ok(())
     }
@@ -121,18 +123,21 @@ impl<'a> Surveyor<'a> {
             Subject { group, followed, pods, is_selected }
         };
         let subjects: Vec<_> = groups.into_iter().zip(policies).map(assess).collect();
-        let mut consumers = BTreeMap::new();
+        let (mut consumers, mut absent) = (BTreeMap::new(), Vec::new());
         for name in named {
             let Ok(source) = self.sources.get(&sources::address(home, &name)) else {
                 bail!("you may not read {name} in {home}; ask for `get` and `list` on {}", Resource::source(name.kind));
             };
-            let source = source.with_context(|| format!("there is no {name} in {home}"))?;
             let users = pods.as_ref().and_then(|pods| pods.users.get(&name)).map_or(&[][..], Vec::as_slice);
-            let found = consumers::of(&name, &source, &subjects, users, surroundings.now);
+            let found = consumers::of(&name, source.as_deref(), &subjects, users, surroundings.now);
+            if source.is_none() {
+                ensure!(!found.is_empty(), "there is no {name} in {home}");
+                absent.push(name.clone());
+            }
             consumers.insert(name, found);
         }
         let Surroundings { now, key, warnings, .. } = surroundings;
-        Ok(Survey { subjects, consumers, warnings, has_key: key.is_some(), has_pods: pods.is_some(), now })
+        Ok(Survey { subjects, consumers, absent, warnings, has_key: key.is_some(), has_pods: pods.is_some(), now })
     }
 
     /// Each with whether it is selected.
@@ -178,7 +183,8 @@ impl<'a> Surveyor<'a> {
 
 impl Pods {
     fn take(&mut self, group: &Group) -> Option<Vec<Pod>> {
-        let keys = group.members().map(|member| (member.id().namespace.to_string(), Owner::of(&member.workload)));
+        let keys = group.members().flat_map(|member| Owner::all(&member.workload));
+        let keys = keys.map(|owner| (group.id().namespace.to_string(), owner));
         let pods: Vec<_> = keys.filter_map(|key| self.by_owner.remove(&key)).flatten().collect();
         (!group.id().kind.is_batch() && group.accounts_for(&pods)).then_some(pods)
     }

@@ -11,7 +11,7 @@ use crate::{
     model::{
         decide::{Basis, Decision, Reading},
         group::{Group, Member},
-        policy::Policy,
+        policy::{Need, Policy},
         report::{Evidence, Standing},
         source::SourceRef,
         workload::{Kind, Pod},
@@ -53,12 +53,34 @@ impl Subject {
         self.group.members().find(is_named).or(self.owners().first()).unwrap_or(&self.group.holder)
     }
 
+    /// It has no pod and wants none. Any that it gets later starts on the data of that day.
+    pub fn is_parked(&self) -> bool {
+        self.pods.as_ref().is_some_and(Vec::is_empty) && self.group.count(|status| status.replicas) == 0
+    }
+
     pub fn name(&self) -> String {
         self.owners().first().map_or_else(|| self.group.id(), |owner| owner.id()).to_string()
     }
 }
 
 impl Followed {
+    /// The sources that it names or requires, and that do not exist.
+    pub fn absent(&self) -> impl Iterator<Item = &SourceRef> {
+        let is_named = |source, need| matches!(need, &Need::Required(_)) || self.policy.named().any(|it| it == source);
+        let absent = self.reading.0.iter().filter(|(_, observed)| observed.found.is_none());
+        absent.filter(move |(source, observed)| is_named(*source, &observed.followed.need)).map(|(source, _)| source)
+    }
+
+    /// Whether the change that is due, or else the last one, is to `source`.
+    pub fn is_changing(&self, group: &Group, source: &SourceRef) -> bool {
+        let (findings, record) = (&self.standing.findings, group.record());
+        let may_differ = findings.iter().any(|(_, it)| it == source);
+        match record.as_ref().and_then(|record| record.timeline.as_ref()) {
+            Some(timeline) => timeline.cause.contains(source) && (may_differ || findings.is_empty()),
+            None => may_differ || group.holder.marks.held().is_none(),
+        }
+    }
+
     pub(super) fn assess(
         group: &Group,
         (policy, wanted): (Policy, Vec<SourceRef>),

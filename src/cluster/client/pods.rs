@@ -47,7 +47,7 @@ pub async fn of(api: &Api, group: &Group) -> Result<Option<Vec<Pod>>> {
                 .insert(label_selector(object.pairs("spec.selector.matchLabels").chain(object.pairs("spec.selector"))));
         }
     }
-    let owners: Vec<_> = group.members().map(|member| Some(Owner::of(&member.workload))).collect();
+    let owners: Vec<_> = group.members().flat_map(|member| Owner::all(&member.workload)).map(Some).collect();
     let (mut pods, mut uids) = (Vec::new(), BTreeSet::new());
     for labels in &selectors {
         let keep = |pod: Pod, _: &Value| {

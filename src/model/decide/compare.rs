@@ -114,7 +114,7 @@ impl Comparison {
 
         let running = match was.filter(|was| !csi::is_no_rotation(was, &now)) {
             None => &today,
-            // A newer witness alone is not worth a write, and nor is `names`, which the first release lacks.
+            // A newer witness does not move the record, and nor does `names`, which the first release lacks.
             Some(was) if was.digest == now.digest && was.keys == now.keys => was,
             Some(was) => match difference(was, observed, &digest) {
                 Difference::Same => &today,

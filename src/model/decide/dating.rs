@@ -40,7 +40,8 @@ impl Change<'_> {
         let keys = reading.key_names();
         let is_dated = self.from_record.map_or(keys.is_some() && keys == timeline.latest.keys, |(_, dated)| dated);
         let from = next_whole_second(if is_dated { reading.written() } else { reading.written().max(now) });
-        timeline.push(self.end(&timeline.latest), Span { hash: hash.short(), keys, from: Some(from), until: None });
+        let next = Span { hash: hash.short(), was: None, keys, from: Some(from), until: None };
+        timeline.push(self.end(&timeline.latest), next);
     }
 
     fn end(&self, span: &Span) -> End {

@@ -13,8 +13,8 @@ use super::{
 use crate::model::{
     group::{Group, Member, restart},
     policy::{Method, Need, Policy},
-    record::{Entry, LastRestart, NewerRecord, Outcome, Phase, Record, Stored, Timeline},
-    source::{ConfigHash, HashingKey, SourceRef},
+    record::{Entry, LastRestart, NewerRecord, Outcome, Phase, Record, Stored, Timeline, Unseen},
+    source::{ConfigHash, HashingKey, Likeness, SourceRef},
     workload::{Written, kind::STATEFUL_SET},
 };
 
@@ -79,7 +79,7 @@ pub struct Decision {
     pub(super) today: BTreeMap<SourceRef, Entry>,
     pub(super) stamp: Option<String>,
     pub(super) key: HashingKey,
-    /// A StatefulSet that may have an unready pod, which would keep it from rolling.
+    /// A StatefulSet with an unready pod, which may keep it from rolling.
     pub(super) may_be_wedged: bool,
 }
 
@@ -106,17 +106,18 @@ impl Decision {
 
         let mut rebased = recorded.with_sources(running);
         (rebased.departed, rebased.trigger) = (departed, policy.default_trigger);
-        rebased.unseen.take_if(|unseen| unseen.replacing && rebased.evicting.is_none() && group.is_rolled_out());
+        let is_replaced = rebased.evicting.is_none() && group.is_rolled_out();
+        let has_run_since = |unseen: &Unseen| holder.status().last_scheduled >= Some(unseen.before);
+        rebased.unseen.take_if(|unseen| (unseen.replacing && is_replaced) || has_run_since(unseen));
         let rebased = rebased.with_stamp(stamp.as_deref(), key);
         let is_named = |source: &&SourceRef| today.get(source).is_some_and(|it| policy.is_in_place(source, &it.keys));
         let changed_in_place: Vec<_> = changed.iter().filter(is_named).cloned().collect();
         let is_in_place =
             policy.is_all_in_place() || (!changed.is_empty() && changed == changed_in_place && !rebased.owed);
-        let outcome = |last: &LastRestart| restart::failure(group).or(last.outcome).unwrap_or(Outcome::Superseded);
+        let outcome =
+            |last: &LastRestart| restart::failure(group, last).or(last.outcome).unwrap_or(Outcome::Superseded);
         let is_behind = !changed.is_empty() || rebased.owed;
         let unfinished = is_behind.then(|| restart::rolling(group, now)).flatten();
-        let may_be_wedged = *group.id().kind == STATEFUL_SET
-            && (holder.status().ready < holder.status().replicas || unfinished.is_some());
         let mut decision = Self {
             basis,
             hash,
@@ -136,7 +137,7 @@ impl Decision {
             today,
             stamp,
             key: key.clone(),
-            may_be_wedged,
+            may_be_wedged: *group.id().kind == STATEFUL_SET && holder.status().ready < holder.status().replicas,
         };
         decision.date(group, reading, recollection, now);
         // The rollback may have left a stray that is not ready, and `restartAt` would then evict nothing.
@@ -193,13 +194,26 @@ impl Decision {
         hash.zip(self.rebased.timeline.as_ref()).is_some_and(|(hash, timeline)| timeline.began_with(hash))
     }
 
+    /// Whether the data is back to what all the pods last ran.
+    pub fn is_revert(&self) -> bool {
+        self.rebased.timeline.as_ref().is_some_and(|timeline| timeline.began_with(self.hash))
+    }
+
     /// The sources that a restart is for.
     pub fn cause(&self) -> Vec<SourceRef> {
         let earlier = self.rebased.timeline.iter().flat_map(|timeline| &timeline.cause);
         if self.changed.is_empty() { earlier.cloned().collect() } else { self.changed.clone() }
     }
 
-    /// `record` with today's witnesses, for a write that is due anyway.
+    /// Whether a reader without the key could not tell from the stored record that some source is unchanged.
+    pub fn has_outdated_witness(&self) -> bool {
+        self.recorded.sources.iter().filter(|(source, _)| self.agrees_on(source)).any(|(source, entry)| {
+            let today = self.today.get(source).and_then(|today| today.witness);
+            today.is_some_and(|today| entry.witness.is_none_or(|it| it.likeness(today, source) != Likeness::SameData))
+        })
+    }
+
+    /// `record` with today's witnesses.
     pub fn with_witnesses(&self, mut record: Record) -> Record {
         for (source, entry) in &mut record.sources {
             let today = self.today.get(source).filter(|it| (it.digest, &it.keys) == (entry.digest, &entry.keys));
@@ -214,20 +228,26 @@ impl Decision {
         if let Some(remembered) = recollection.and_then(|it| it.timeline.as_deref()) {
             record.timeline = Some(remembered.clone());
         }
-        record.timeline.iter_mut().for_each(|timeline| timeline.rename(self.recorded.hash(&self.key), running));
+        let recorded = self.recorded.hash(&self.key);
+        record.timeline.iter_mut().for_each(|timeline| timeline.rename(recorded, running));
         let is_unchanged = self.changed.is_empty();
         if !self.missing.is_empty() || group.id().kind.is_batch() || (is_unchanged && record.timeline.is_none()) {
             return;
         }
 
         let hash = if is_unchanged { running } else { self.hash };
-        let mut timeline = record.timeline.take().unwrap_or_else(|| Timeline::new(running));
+        let begin = || {
+            let mut timeline = Timeline::new(recorded);
+            timeline.rename(recorded, running);
+            timeline
+        };
+        let mut timeline = record.timeline.take().unwrap_or_else(begin);
         if !timeline.is_at(hash) {
             let is_at_record = timeline.is_at(running);
             // Which pods are to go is worked out again, once it is known what they are to run.
             let was_evicting = record.evicting.take().is_some();
             if is_at_record && timeline.phase == Phase::Checked && !was_evicting && group.is_rolled_out() {
-                timeline = Timeline::new(running);
+                timeline = begin();
             }
             let watched_since = recollection.filter(|it| timeline.is_at(it.hash)).map(|it| it.written);
             let from_record = is_at_record.then_some((&*self.changed, !self.has_undated_change));

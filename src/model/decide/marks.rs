@@ -6,7 +6,7 @@ use super::decision::Decision;
 use crate::model::{
     group::{Group, restart},
     policy::Method,
-    record::{Eviction, LastRestart, Marks, Phase, Record},
+    record::{Eviction, LastRestart, Marks, Outcome, Phase, Record},
     source::Checksum,
     workload::Pod,
 };
@@ -83,7 +83,13 @@ impl Decision {
     /// `marks` for pods that have all started on today's data, with no restart of restamp's.
     pub fn marks_for_fresh_pods(&self, marks: &Marks) -> Marks {
         let mut record = self.todays_record();
-        (record.owed, record.held, record.timeline, record.evicting) = (false, None, None, None);
+        (record.owed, record.held, record.evicting) = (false, None, None);
+        // After a revert it shows that pods from before the change are right, whatever their stamp.
+        record.timeline.take_if(|_| !self.is_revert());
+        record.timeline.iter_mut().for_each(|timeline| timeline.phase = Phase::Checked);
+        if let Some(last) = record.last.as_mut().filter(|_| self.unfinished.is_some() && self.method == Method::Evict) {
+            (last.over, last.outcome) = (true, last.outcome.or(Some(Outcome::Superseded)));
+        }
         record.last.iter_mut().for_each(|last| last.over |= last.method == Some(Method::Evict));
         record.retire_stamps();
         marks.with_record(&record.with_stamp(self.stamp.as_deref(), &self.key))
@@ -120,7 +126,8 @@ impl Decision {
         if let Some(timeline) = record.timeline.as_mut() {
             timeline.note_new_template(now);
             if self.is_behind() {
-                let may_have_strays = timeline.has_returned() || self.may_be_wedged;
+                // The timeline may have begun after an unfinished restart did, and so not know a return.
+                let may_have_strays = timeline.has_returned() || self.may_be_wedged || self.unfinished.is_some();
                 timeline.phase = if may_have_strays { Phase::Unchecked } else { Phase::Checked };
             }
         }

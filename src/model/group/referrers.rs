@@ -129,6 +129,12 @@ impl Group {
         self.record().is_some_and(|record| record.evicting.is_some())
     }
 
+    /// The target of a `workloadRef` is often paused. That does not count unless it has pods of its own.
+    pub fn paused(&self) -> Option<&WorkloadId> {
+        let counts = |it: &Member| it.id() != self.id() || self.referrers.is_empty() || it.status().replicas > 0;
+        self.members().find(|member| member.status().paused && counts(member)).map(|member| member.id())
+    }
+
     pub fn aborted(&self) -> Option<&WorkloadId> {
         self.rollouts().find(|rollout| rollout.status().abort.is_some()).map(|rollout| rollout.id())
     }

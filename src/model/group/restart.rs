@@ -13,7 +13,7 @@ use crate::model::{
     record::{HeldRestart, LastRestart, Outcome, Receipt},
     source::Checksum,
     time::{after, is_within},
-    workload::Progress,
+    workload::{Progress, Status},
 };
 
 /// A `restartAt` that is this much later than restamp's last restart is somebody else's.
@@ -43,7 +43,7 @@ impl Restart {
 pub fn rolling(group: &Group, now: Timestamp) -> Option<LastRestart> {
     let record = group.record()?;
     let last = record.last.filter(|last| !last.over || record.evicting.is_some())?;
-    let is_rolling = match group.progress() {
+    let is_rolling = match progress(group, &last) {
         _ if record.evicting.is_some() || last.method == Some(Method::Evict) => true,
         Progress::Complete => false,
         // Past the deadline, a pod that is merely unready is not the restart's doing, unless that was seen to be stuck.
@@ -62,10 +62,31 @@ pub fn ends_before_release(group: &Group, last: &LastRestart) -> bool {
     group.is_observed() && !has_pods_from_before(group, last) && !group.is_evicting()
 }
 
-/// How the status says that a rollout has gone wrong, if it does.
-pub fn failure(group: &Group) -> Option<Outcome> {
+/// How far `last` has got. A `restartAt` is not to blame for a release that is paused or aborted beside it.
+pub fn progress(group: &Group, last: &LastRestart) -> Progress {
+    if !is_beside_a_release(group, last) {
+        return group.progress();
+    }
+    let is_done = |status: &Status| status.restarting.is_none() && status.ready >= status.replicas;
+    let are_done = group.is_observed() && group.rollouts().all(|rollout| is_done(rollout.status()));
+    if are_done { Progress::Complete } else { Progress::Rolling }
+}
+
+/// Whether `last` has reached every pod.
+pub fn is_complete(group: &Group, last: &LastRestart) -> bool {
+    group.is_rolled_out() || (is_beside_a_release(group, last) && progress(group, last) == Progress::Complete)
+}
+
+fn is_beside_a_release(group: &Group, last: &LastRestart) -> bool {
+    let is_releasing =
+        group.has_old_pods() || group.aborted().is_some() || group.progress() == Progress::AwaitingPromotion;
+    last.method == Some(Method::RestartAt) && last.carries.is_empty() && is_releasing
+}
+
+/// How the status says that `last` has gone wrong, if it does.
+pub fn failure(group: &Group, last: &LastRestart) -> Option<Outcome> {
     let outcome = if group.aborted().is_some() { Outcome::Aborted } else { Outcome::Failed };
-    (group.progress() == Progress::Failed).then_some(outcome)
+    (progress(group, last) == Progress::Failed).then_some(outcome)
 }
 
 /// The restart that the controller has seen finish.

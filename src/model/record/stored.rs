@@ -69,7 +69,7 @@ pub struct Entry {
     /// Of a SecretProviderClass: how new the versions behind the digest are.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reported: Option<Reported>,
-    /// It is brought up to date only when the record is written anyway.
+    /// A newer one moves nothing else, so it is written in its own time.
     #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
     pub witness: Option<Witness>,
 }

@@ -46,6 +46,9 @@ pub enum Phase {
 pub struct Span {
     /// The start of the value's hash.
     pub hash: u32,
+    /// That of its first selection of sources, if a release has changed that. A revert may bring it back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub was: Option<u32>,
     /// Stands for which keys there were. A change that keeps them leaves its time on the source.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keys: Option<u32>,
@@ -60,6 +63,10 @@ pub struct Span {
 pub struct End(pub Timestamp, pub u64);
 
 impl Span {
+    fn has(&self, hash: u32) -> bool {
+        self.hash == hash || self.was == Some(hash)
+    }
+
     fn holds(&self, start: Timestamp, pod: &Pod) -> bool {
         // A pod that has not been written since is older than the change, whatever a tie suggests.
         let is_before =
@@ -71,7 +78,7 @@ impl Span {
 impl Timeline {
     /// For pods that all run the data of `hash`.
     pub fn new(hash: ConfigHash) -> Self {
-        let latest = Span { hash: hash.short(), keys: None, from: None, until: None };
+        let latest = Span { hash: hash.short(), was: None, keys: None, from: None, until: None };
         Self { earlier: Vec::new(), latest, cause: BTreeSet::new(), phase: Phase::Checked }
     }
 
@@ -91,7 +98,9 @@ impl Timeline {
     /// For a new selection of sources, which gives the same data another hash.
     pub fn rename(&mut self, from: ConfigHash, to: ConfigHash) {
         let spans = self.earlier.iter_mut().chain([&mut self.latest]);
-        spans.filter(|span| span.hash == from.short()).for_each(|span| span.hash = to.short());
+        for span in spans.filter(|span| span.has(from.short()) && from != to) {
+            (span.was, span.hash) = (span.was.or(Some(span.hash)).filter(|was| *was != to.short()), to.short());
+        }
     }
 
     /// When the data last ceased to be what it was.
@@ -100,23 +109,28 @@ impl Timeline {
     }
 
     pub fn began_with(&self, hash: ConfigHash) -> bool {
-        self.earlier.first().is_some_and(|span| span.hash == hash.short())
+        self.earlier.first().is_some_and(|span| span.has(hash.short()))
     }
 
     /// Whether the latest value may be one that was there before.
     pub fn has_returned(&self) -> bool {
-        self.earlier.len() >= MAX_SPANS || self.earlier.iter().any(|span| span.hash == self.latest.hash)
+        self.earlier.len() >= MAX_SPANS || self.earlier.iter().any(|span| span.has(self.latest.hash))
     }
 
     /// Whether every part of the pod started on the latest value.
     pub fn vouches_for(&self, pod: &Pod) -> bool {
-        let spans = || self.earlier.iter().chain([&self.latest]).filter(|span| span.hash == self.latest.hash);
+        let spans = || self.earlier.iter().chain([&self.latest]).filter(|span| span.has(self.latest.hash));
         pod.starts().all(|start| spans().any(|span| span.holds(start, pod)))
     }
 
     /// Whether the pod is from before every change.
     pub fn predates_changes(&self, pod: &Pod) -> bool {
         self.earlier.first().is_none_or(|first| pod.starts().all(|start| first.holds(start, pod)))
+    }
+
+    /// The same, and the data is back to what it was then.
+    pub fn has_come_back_to(&self, pod: &Pod) -> bool {
+        self.earlier.first().is_some_and(|first| first.has(self.latest.hash)) && self.predates_changes(pod)
     }
 
     /// For a template that is written in the very second of the change. The pods of that second are its own.

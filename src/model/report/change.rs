@@ -18,7 +18,7 @@ pub fn found_by(decision: &Decision, now: &Reading, before: &[Fetched]) -> Strin
         !keys.is_empty() && decision.missing.iter().any(covers)
     };
     if decision.rebased.owed && decision.changed.is_empty() && !decision.cause().is_empty() {
-        format!("a pod started on a value of {} that is gone again", list(decision.cause()))
+        format!("a pod started on a value of {} that has since been reverted", list(decision.cause()))
     } else if decision.rebased.owed || !decision.changed.iter().all(is_only_missing) {
         of(&decision.changed, now, before)
     } else {
@@ -29,7 +29,7 @@ pub fn found_by(decision: &Decision, now: &Reading, before: &[Fetched]) -> Strin
 /// Says which pods are strays, and of what.
 pub fn of_strays(strays: &[Pod], cause: &[SourceRef]) -> String {
     format!(
-        "{} started on a value of {} that is gone again",
+        "{} started on a value of {} that has since been reverted",
         text::pods(strays.iter().map(|pod| &pod.name)),
         list(cause)
     )

@@ -150,10 +150,10 @@ impl fmt::Display for Notice {
             Self::Strays { change, wedged: true, .. } => {
                 write!(f, "{change}, and its controller would wait for good for it to get ready; evicting it")
             }
-            Self::Strays { change, .. } => write!(f, "{change}; evicting only what did, one pod at a time"),
+            Self::Strays { change, .. } => write!(f, "{change}; evicting no other pod"),
             Self::Completed(cause) => write!(f, "the restart for {} has reached every pod", change::sources(cause)),
             Self::WouldRestart { change } => write!(f, "{change}; this is a dry run, so nothing was restarted"),
-            Self::NotNeeded { change } => write!(f, "{change}; every pod has started since, so none is restarted"),
+            Self::NotNeeded { change } => write!(f, "{change}; every pod has that data already, so none is restarted"),
             Self::Contested => f.write_str(
                 "another writer keeps removing restamp's annotations, so a change may not restart it; \
                  have that writer keep them, or register the webhook for this namespace",

@@ -1,10 +1,11 @@
 //! Where a group stands, checked against its sources and its pods. This is what keeps promise 7.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{
     change,
     evidence::{Evidence, Finding},
+    notice::Notice,
     state::State,
     trouble,
 };
@@ -86,8 +87,8 @@ impl Case<'_> {
         let due = decision.filter(|decision| decision.is_behind() || !decision.missing.is_empty());
         let is_held = |hash| group.holder.marks.held().is_some_and(|held| held.hash == hash);
         let has_work = due.is_some() || !self.findings.is_empty() || self.record.phase() != Phase::Checked;
-        if let Some(failure) = self.failure().filter(|_| has_work || self.record.evicting.is_some()) {
-            return (State::Failing, failure.to_owned());
+        if let Some(failure) = self.failure().filter(|(at, _)| has_work || self.has_not_evicted_since(*at)) {
+            return (State::Failing, failure.1.clone());
         }
         match due {
             Some(due) if !is_held(due.hash) => self.awaiting_restamp(&change::found_by(due, reading, &[])),
@@ -97,12 +98,22 @@ impl Case<'_> {
     }
 
     /// One from before the latest change, hold or restart is about something else.
-    fn failure(&self) -> Option<&str> {
+    fn failure(&self) -> Option<&(Timestamp, String)> {
         let Evidence { group, reading, failure, .. } = *self.evidence;
         let held =
             group.holder.workload.pending_written.and_then(|it| if let Written::At(at) = it { Some(at) } else { None });
         let latest = Some(reading.written()).max(held).max(self.record.last.as_ref().map(|last| last.at));
-        failure.filter(|(at, _)| Some(*at) >= latest).map(|(_, message)| message.as_str())
+        failure.filter(|(at, _)| Some(*at) >= latest)
+    }
+
+    /// Whether an eviction has been due since then.
+    fn has_not_evicted_since(&self, time: Timestamp) -> bool {
+        let Evidence { group, pods, now, .. } = *self.evidence;
+        let eviction = self.record.evicting.as_ref().filter(|eviction| eviction.obstacle.is_none());
+        eviction.zip(pods).is_some_and(|(eviction, pods)| {
+            pods.iter().all(|pod| pod.created <= time)
+                && matches!(eviction::next(eviction, group, pods, now), Turn::Evict(_))
+        })
     }
 
     fn awaiting_restamp(&self, change: &str) -> (State, String) {
@@ -153,9 +164,9 @@ impl Case<'_> {
                 (State::MayBeStale, format!("{named} may have missed a change: {}", unseen.why))
             }
             _ if record.phase() == Phase::Unchecked => {
-                let change = format!("{named} started on a value of {cause} that is gone again");
+                let change = format!("{named} started on a value of {cause} that has since been reverted");
                 let advice =
-                    "restamp replaces what did, if it is running and may list pods; otherwise delete it yourself";
+                    "restamp sees to that if it is running and may list pods; if not, use `kubectl delete pod`";
                 (self.awaiting_restamp(&change).0, format!("{change}; {advice}"))
             }
             _ if group.progress() != Progress::Complete => {
@@ -173,7 +184,7 @@ impl Case<'_> {
     fn progress(&self, state: State, old_pods: &[&Pod]) -> String {
         let Evidence { group, pods, now, .. } = *self.evidence;
         if let Some(held) = group.holder.marks.held().filter(|_| state != State::Rolling) {
-            return format!("{}; held ({}): {}", held.change, held.hold, held.reason);
+            return Notice::Held(held).to_string();
         }
         let named = if old_pods.is_empty() {
             "the old pods".to_owned()
@@ -181,7 +192,11 @@ impl Case<'_> {
             text::pods(old_pods.iter().map(|pod| &pod.name))
         };
         let last = restart::rolling(group, now);
-        let outcome = if state == State::Stuck { Some(Outcome::Stuck) } else { restart::failure(group) };
+        let failure = last.as_ref().and_then(|last| restart::failure(group, last));
+        let outcome = if state == State::Stuck { Some(Outcome::Stuck) } else { failure };
+        let unready: Vec<_> = pods.into_iter().flatten().filter(|pod| !pod.is_ready() && !pod.terminating).collect();
+        let waits = (!unready.is_empty())
+            .then(|| format!("; it waits for {} to be ready", text::pods(unready.iter().map(|pod| &pod.name))));
         match (state, outcome.zip(last), &self.record.evicting, group.holder.status().spared) {
             (State::Failed | State::Stuck, Some((outcome, last)), ..) => {
                 trouble::of(outcome, &last, group, pods.unwrap_or_default())
@@ -199,10 +214,15 @@ impl Case<'_> {
                     _ => None,
                 };
                 let wait = eviction.obstacle.clone().or(wait).map(|wait| format!("; {wait}")).unwrap_or_default();
-                format!("restamp is evicting {named} one by one{wait}")
+                if old_pods.is_empty() && pods.is_some() {
+                    format!("restamp has evicted the old pods{wait}")
+                } else {
+                    format!("restamp is evicting {named} one by one{wait}")
+                }
             }
-            _ if old_pods.is_empty() && pods.is_some() => "the new pods are getting ready".to_owned(),
-            _ => format!("its own controller is replacing {named}"),
+            _ if old_pods.is_empty() && pods.is_some() => format!("no old pod is left{}", waits.unwrap_or_default()),
+            _ if group.paused().is_some() => format!("it is paused, which leaves {named} on the old config; resume it"),
+            _ => format!("its own controller is replacing {named}{}", waits.unwrap_or_default()),
         }
     }
 }

@@ -86,7 +86,7 @@ impl State {
             None => Self::Current,
             Some(last) if last.outcome == Some(Outcome::Stuck) => Self::Stuck,
             Some(last) if last.method == Some(Method::Evict) || group.is_evicting() => Self::Rolling,
-            Some(_) => Self::of_progress(group.progress()),
+            Some(last) => Self::of_progress(restart::progress(group, &last)),
         }
     }
 

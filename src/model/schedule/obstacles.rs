@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::hold::Hold;
 use crate::model::{
     decide::{Decision, Missing},
-    group::{Group, Member},
+    group::Group,
     policy::Policy,
 };
 
@@ -40,9 +40,5 @@ pub(super) fn frozen(obstacles: &Obstacles) -> Option<Hold> {
 }
 
 pub(super) fn paused(group: &Group) -> Option<Hold> {
-    // The target of a `workloadRef` is often paused. That holds nothing unless it has pods of its own.
-    let counts =
-        |member: &Member| member.id() != group.id() || group.referrers.is_empty() || member.status().replicas > 0;
-    let paused = group.members().find(|member| member.status().paused && counts(member));
-    paused.map(|member| Hold::Paused(member.id().clone()))
+    group.paused().cloned().map(Hold::Paused)
 }

@@ -31,11 +31,14 @@ impl Witness {
     }
 
     pub fn compare(self, name: &SourceRef, today: &Source, keys: &KeySet) -> Likeness {
-        match Self::of(name, today, keys) {
-            Some(Self(_, digest)) if digest != self.1 => Likeness::Different,
-            Some(Self(version, _)) if version == self.0 || name.kind != SourceKind::Secret => Likeness::SameData,
-            Some(_) => Likeness::SameKeys,
-            None => Likeness::Different,
+        Self::of(name, today, keys).map_or(Likeness::Different, |today| self.likeness(today, name))
+    }
+
+    pub fn likeness(self, today: Self, name: &SourceRef) -> Likeness {
+        match today {
+            Self(_, digest) if digest != self.1 => Likeness::Different,
+            Self(version, _) if version == self.0 || name.kind != SourceKind::Secret => Likeness::SameData,
+            _ => Likeness::SameKeys,
         }
     }
 }

@@ -50,7 +50,7 @@ fn a_record_with_every_field_about_pods() {
     let text = concat!(
         r#"{"v":1,"key":"0a0b0c0d","sources":{"secret/a":{"digest":"00112233445566778899aabbccddeeff","witness":[17,99]}},"#,
         r#""last":{"at":"2027-01-04T12:00:00Z","cause":["secret/a"],"method":"evict","carries":["secret/b"],"outcome":"stuck","supersedes":"aborted"},"#,
-        r#""timeline":{"earlier":[{"hash":1,"until":["2027-01-04T11:00:00Z",12]},{"hash":2,"from":"2027-01-04T11:00:01Z","until":["2027-01-04T11:59:00Z",17]}],"#,
+        r#""timeline":{"earlier":[{"hash":1,"was":6,"until":["2027-01-04T11:00:00Z",12]},{"hash":2,"from":"2027-01-04T11:00:01Z","until":["2027-01-04T11:59:00Z",17]}],"#,
         r#""latest":{"hash":1,"keys":3,"from":"2027-01-04T11:59:01Z"},"cause":["secret/a"],"phase":"unchecked"},"#,
         r#""evicting":{"pods":[4,5],"since":"2027-01-04T12:00:00Z","obstacle":"a budget"},"#,
         r#""unseen":{"before":"2027-01-04T10:00:00Z","why":"the key was lost","replacing":true}}"#,

@@ -62,6 +62,7 @@ impl Pod {
                 "creationTimestamp": whole_second(self.created), "annotations": self.template.at("annotations"),
                 "ownerReferences": [{"controller": true, "uid": self.template.to_string()}],
             },
+            "spec": self.template.at("spec"),
             "status": {
                 "containerStatuses": [{"state": {"running": {"startedAt": started}}}],
                 "conditions": [{"type": "Ready", "status": if self.is_ready { "True" } else { "False" }}],

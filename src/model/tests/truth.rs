@@ -56,6 +56,7 @@ enum Op {
     Scale(u8),
     DeletePod(usize),
     RestartContainer(usize),
+    /// The other image, and back. That one reads a further source.
     Release,
     Promote,
     Abort,
@@ -145,7 +146,7 @@ impl<'a> History<'a> {
             owner::Strategy::Ordered | owner::Strategy::OnDelete => &STATEFUL_SET,
         });
         world.defaults.storm_brake = false;
-        for source in SOURCES {
+        for source in SOURCES.into_iter().chain(["configmap/further"]) {
             write_source(&mut world, source, 0, 1, true);
         }
         world.write(workload(&world, spec, 0, ""), Writer::Other);
@@ -399,6 +400,8 @@ impl<'a> History<'a> {
             assert!(stale.is_empty(), "{stale:?} stays stale: {standing:?}\n{metadata}");
             assert_eq!(standing.state, State::Current, "{standing:?}\n{metadata}\n{:?}", self.owner);
             assert_eq!(State::of(&self.world.group(), self.world.now).0, State::Current, "{metadata}");
+            [0, 900_000].into_iter().for_each(|milliseconds| self.apply(milliseconds, Op::Visit));
+            assert_eq!(self.standing(false).state, State::Current, "without the key");
         }
     }
 }
@@ -420,7 +423,8 @@ fn workload(world: &World, spec: Spec, image: u8, approved: &str) -> Value {
         "restamp.dev/auto": "true", "restamp.dev/trigger": spec.trigger, "restamp.dev/in-place": spec.in_place,
         "restamp.dev/settle": format!("{}s", spec.settle), "restamp.dev/approved": approved,
     });
-    let reads = json!([{"configMapRef": {"name": "app"}}, {"secretRef": {"name": "db"}}]);
+    let mut reads = vec![json!({"configMapRef": {"name": "app"}}), json!({"secretRef": {"name": "db"}})];
+    reads.extend((image == 1).then(|| json!({"configMapRef": {"name": "further"}})));
     let mut object = manifest(
         world.web.kind,
         &settings,

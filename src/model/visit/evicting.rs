@@ -55,7 +55,7 @@ pub(super) fn advance(
     }
     let listed = pods::listed(group, state)?;
     let all = listed.as_deref().unwrap_or_default();
-    let (mut wait, mut obstacle) = (None, None);
+    let (mut wait, mut obstacle, mut is_held) = (None, None, false);
     match eviction::next(eviction, group, all, now) {
         _ if listed.is_none() => obstacle = Some(Hold::CannotListPods.to_string()),
         Turn::Done => {
@@ -66,7 +66,9 @@ pub(super) fn advance(
         Turn::Evict(pod) => {
             let obstacles =
                 state.facts.obstacles.as_ref().ok_or_else(|| Next::LookUp(Lookup::Obstacles(group.clone())))?;
-            obstacle = match (schedule::interruption(group, policy, decision, obstacles), &state.facts.eviction) {
+            let hold = schedule::interruption(group, policy, decision, obstacles);
+            is_held = hold.is_some();
+            obstacle = match (hold, &state.facts.eviction) {
                 (Some(hold), _) => Some(format!("pod {} is next, but {hold}", pod.name)),
                 (None, Some(result)) => result.as_ref().err().map(|why| format!("pod {} is next, but {why}", pod.name)),
                 (None, None) => {
@@ -81,11 +83,17 @@ pub(super) fn advance(
     let last = decision.rebased.last.as_ref();
     if let Some((vigil, last)) = state.memory.vigil.as_mut().zip(last) {
         vigil.note_progress(-i64::try_from(remaining).unwrap_or(0), now);
+        // Time under a hold does not count towards being stuck.
+        vigil.moved = if is_held { now } else { vigil.moved };
         let long_wait = wait.filter(|_| !is_within(vigil.moved, RECHECK, now));
         if let Some(why) = obstacle.as_ref().or(long_wait.as_ref())
             && !std::mem::replace(&mut vigil.has_said_it_waits, true)
         {
-            let message = format!("the eviction for {} has {remaining} to go; {why}", change::sources(last.sources()));
+            let sources = change::sources(last.sources());
+            let message = match remaining {
+                0 => format!("the eviction for {sources} has taken every old pod; {why}"),
+                _ => format!("the eviction for {sources} has {remaining} to go; {why}"),
+            };
             state.reports.push(Report::on_group(group, Notice::Waiting(message)));
         }
     }

@@ -17,6 +17,7 @@ use super::{
     pods, referrers, reports,
     step::{Lookup, Next},
     vigil::Vigil,
+    witnessing,
 };
 use crate::model::{
     decide::{Basis, Freshness, News, Pods, Wanted},
@@ -106,6 +107,7 @@ impl FollowedGroup<'_> {
         if policy.has_in_place() {
             pods::find_stalling(group, &mut assessment, state)?;
         }
+        pods::dispel_doubt(group, &mut assessment, state)?;
         outcome::track(group, &mut assessment, state)?;
 
         let (decision, held) = (&assessment.decision, holder.marks.held());
@@ -142,6 +144,7 @@ impl FollowedGroup<'_> {
                 plan.marks = plan.marks.with_edited_record(|record| record.unseen = Some(unseen));
             }
         }
+        witnessing::refresh(group, &mut assessment, &mut plan, state);
         let effects = annotate::effect(holder, &plan.marks, state)?.into_iter().collect();
         Ok((Stage::Marked(assessment, plan.into()), Next::Apply(effects)))
     }
@@ -213,6 +216,7 @@ impl FollowedGroup<'_> {
     /// Notes that the last restart is over. Also reports one that came with somebody else's write, which
     /// the webhook cannot do: it has no side effects.
     fn track_last_restart(&self, assessment: &mut Assessment, state: &mut VisitState) {
+        let is_revert = assessment.decision.is_revert();
         let record = &mut assessment.decision.rebased;
         let last = record.last.as_mut();
         let is_new = state.memory.note_restart(last.as_deref(), state.now);
@@ -221,13 +225,8 @@ impl FollowedGroup<'_> {
         // No write starts a Job.
         if is_new && last.method != Some(Method::Rerun) {
             let change = change::of(&last.cause, &assessment.reading, &state.memory.baseline);
-            reports::restarted(
-                self.group,
-                &last.cause,
-                change,
-                if last.method == Some(Method::Evict) { &Via::Eviction } else { &Via::Write },
-                state,
-            );
+            let via = if last.method == Some(Method::Evict) { Via::Eviction } else { Via::Write };
+            reports::restarted(self.group, &last.cause, change, &via, is_revert, state);
             state.memory.vigil = Some(Vigil::begin(last.id(), state.now));
             state.cap.take(self.group, &last.cause, last.at);
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{last_write::LastWrite, vigil::Vigil};
+use super::{last_write::LastWrite, pace::Pace, vigil::Vigil};
 use crate::model::{
     decide::{Decision, Fetched, Reading, Recollection},
     group::{Group, Member, restart::Completion},
@@ -39,8 +39,9 @@ pub struct Memory {
     pub(super) recorded: Option<Arc<Member>>,
     /// The group's version when its pods were last known to be from before any change that is due.
     pub(super) stale_at: Option<u64>,
-    /// The group's version when no old pod was found to stall a `restartAt`.
-    pub(super) unstalled_at: Option<u64>,
+    pub(super) witnessing: Pace,
+    /// The group's version when its pods were last listed in vain, for a stall or for a doubt.
+    pub(super) listed_at: Option<u64>,
     /// The rerun that this leader has begun, and has yet to create the Job for.
     pub(super) job_to_create: Option<Receipt>,
     /// When a restart last came back without its stamp.

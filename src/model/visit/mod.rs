@@ -12,6 +12,7 @@ mod followed;
 mod last_write;
 mod memory;
 mod outcome;
+mod pace;
 mod plan;
 mod pods;
 mod referrers;
@@ -20,6 +21,7 @@ mod restarting;
 mod step;
 mod unfollowed;
 mod vigil;
+mod witnessing;
 
 use std::{convert::identity, sync::Arc};
 

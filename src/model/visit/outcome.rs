@@ -40,9 +40,9 @@ pub(super) fn track(group: &Group, assessment: &mut Assessment, state: &mut Visi
         has_completed: last.outcome.is_none() && restart::rolling(group, now).is_none(),
         ..Vigil::begin(last.id(), now)
     }));
-    if !is_evicting && (last.over || group.is_rolled_out()) {
+    if !is_evicting && (last.over || restart::is_complete(group, last)) {
         if !awaits_strays {
-            last.over |= last.outcome.take().is_some();
+            last.over |= last.outcome.take().is_some() || !group.is_rolled_out();
             if !std::mem::replace(&mut vigil.has_completed, true) {
                 state.reports.push(Report::on_group(group, Notice::Completed(last.sources().cloned().collect())));
             }
@@ -57,8 +57,9 @@ pub(super) fn track(group: &Group, assessment: &mut Assessment, state: &mut Visi
     if !is_evicting {
         vigil.note_progress(group.count(|status| if is_in_place { status.ready } else { status.updated }), now);
     }
-    let cannot_fail = group.progress() == Progress::Rolling && (is_in_place || group.holder.status().never_fails);
-    let failure = restart::failure(group).filter(|_| !is_evicting);
+    let cannot_fail =
+        restart::progress(group, last) == Progress::Rolling && (is_in_place || group.holder.status().never_fails);
+    let failure = restart::failure(group, last).filter(|_| !is_evicting);
     vigil.failed = failure.and(vigil.failed.or(Some(now)).min(Some(now)));
     let suspicion = match failure {
         Some(Outcome::Failed) => vigil.failed.map(|since| (Outcome::Failed, after(since, LINGERING))),
@@ -78,7 +79,18 @@ pub(super) fn track(group: &Group, assessment: &mut Assessment, state: &mut Visi
     };
     // The report names pods.
     if last.outcome.is_some() && last.outcome != before {
-        pods::listed(group, state)?;
+        let pods = pods::listed(group, state)?.unwrap_or_default();
+        // A DaemonSet has a pod for a node with no room too, and that is not the config's doing.
+        let lacks_only_room = pods.iter().any(|pod| pod.is_unschedulable)
+            && pods.iter().all(|pod| pod.is_ready() || pod.is_unschedulable);
+        if lacks_only_room
+            && last.outcome == Some(Outcome::Stuck)
+            && !is_evicting
+            && !is_in_place
+            && !group.has_old_pods()
+        {
+            (last.over, last.outcome) = (true, None);
+        }
     }
     Ok(())
 }
@@ -88,6 +100,7 @@ pub(super) fn news(group: &Group, written: &Marks, state: &VisitState) -> Option
     let last = written.stored().record()?.last?;
     let outcome = last
         .outcome
+        .filter(|outcome| *outcome != Outcome::Superseded)
         .filter(|_| group.record().is_some_and(|it| it.last.is_some_and(|was| was.outcome != last.outcome)))?;
     let pods = state.facts.pods.iter().flatten().next().map_or(&[][..], |pods| pods);
     Some(Report::on_group(group, Notice::WentWrong(outcome, trouble::of(outcome, &last, group, pods))))

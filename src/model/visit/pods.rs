@@ -86,8 +86,7 @@ pub(super) fn find_stalling(group: &Group, assessment: &mut Assessment, state: &
     let stalled = statuses.filter(|status| status.stalls_restart_at).filter_map(|status| status.restarting).min();
     let last = restart::rolling(group, state.now).filter(|last| last.method == Some(Method::RestartAt));
     let is_busy = decision.is_behind() || decision.rebased.evicting.is_some() || !assessment.strays.is_empty();
-    let Some((restart_at, last)) = stalled.zip(last).filter(|_| !is_busy && state.memory.unstalled_at != version)
-    else {
+    let Some((restart_at, last)) = stalled.zip(last).filter(|_| !is_busy && state.memory.listed_at != version) else {
         return Ok(());
     };
     // A replacement from before then would be due itself.
@@ -98,10 +97,23 @@ pub(super) fn find_stalling(group: &Group, assessment: &mut Assessment, state: &
     let stalls = |pod: &&Pod| pod.created < restart_at && !pod.is_ready() && !pod.terminating;
     assessment.strays = listed(group, state)?.unwrap_or_default().iter().filter(stalls).cloned().collect();
     if assessment.strays.is_empty() {
-        state.memory.unstalled_at = version;
+        state.memory.listed_at = version;
     } else {
         (assessment.change, assessment.is_wedged) = (change::of_stalling(&assessment.strays, &last), true);
     }
+    Ok(())
+}
+
+/// A doubt ends with the last pod that it is about, whoever has replaced that.
+pub(super) fn dispel_doubt(group: &Group, assessment: &mut Assessment, state: &mut VisitState) -> Result<(), Next> {
+    let (unseen, version) = (&mut assessment.decision.rebased.unseen, Some(group.version()));
+    if unseen.is_none() || group.id().kind.is_batch() || !group.is_rolled_out() || state.memory.listed_at == version {
+        return Ok(());
+    }
+    let pods = listed(group, state)?;
+    unseen
+        .take_if(|unseen| pods.is_some_and(|pods| pods.iter().all(|it| it.terminating || it.created >= unseen.before)));
+    state.memory.listed_at = version.filter(|_| unseen.is_some());
     Ok(())
 }
 

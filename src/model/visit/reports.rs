@@ -30,13 +30,21 @@ pub(super) fn problems(
     }
 }
 
-pub(super) fn restarted(group: &Group, cause: &[SourceRef], change: String, via: &Via, state: &mut VisitState) {
+pub(super) fn restarted(
+    group: &Group,
+    cause: &[SourceRef],
+    change: String,
+    via: &Via,
+    is_revert: bool,
+    state: &mut VisitState,
+) {
     let restarted = Notice::Restarted { cause: cause.to_vec(), change, via: via.clone() };
     state.reports.push(Report::on_group(group, restarted));
     if *via == Via::Fallback && state.context.webhook == WebhookMode::On {
         state.reports.push(Report::on_member(&group.holder, Notice::WebhookBypassed));
     }
-    if let Some(spared) = group.holder.status().spared.filter(|_| *via != Via::Eviction) {
+    // The pods that a revert spares are those that the change had spared.
+    if let Some(spared) = group.holder.status().spared.filter(|_| *via != Via::Eviction && !is_revert) {
         state.reports.push(Report::on_member(&group.holder, Notice::PodsStay(spared)));
     }
     let without_surge = group.rollouts().filter(|rollout| *via == Via::RestartAt && rollout.status().replicas == 1);

@@ -113,7 +113,7 @@ impl FollowedGroup<'_> {
                 let cause = last.iter().flat_map(LastRestart::sources).cloned().collect();
                 state.reports.push(Report::on_group(self.group, Notice::Strays { cause, change, wedged: is_wedged }));
             } else if state.facts.job_exists != Some(false) {
-                reports::restarted(self.group, &decision.cause(), change, via, state);
+                reports::restarted(self.group, &decision.cause(), change, via, decision.is_revert(), state);
             }
             return self.finish(None, state);
         }

@@ -167,7 +167,11 @@ impl Kind {
             names.any(|known| known.eq_ignore_ascii_case(name)) && (group.is_empty() || group.ends_with(kind.group()))
         };
         let plurals = || kinds.iter().map(|kind| kind.plural).collect::<Vec<_>>().join(", ");
-        kinds.iter().copied().find(is_named).ok_or_else(|| format!("{text:?} is not a kind; use one of {}", plurals()))
+        kinds
+            .iter()
+            .copied()
+            .find(is_named)
+            .ok_or_else(|| format!("{text:?} is not a kind of workload that restamp knows; use one of {}", plurals()))
     }
 
     pub fn rolls(&self) -> bool {

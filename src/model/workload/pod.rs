@@ -5,11 +5,15 @@ use std::collections::HashMap;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::{kind::DEPLOYMENT_CONFIG, view::Workload};
+use super::{
+    kind::{DEPLOYMENT, DEPLOYMENT_CONFIG, REPLICA_SET, ROLLOUT},
+    usage::Usages,
+    view::Workload,
+};
 use crate::model::{
     annotation::STAMP,
     json::Lenient,
-    source::Checksum,
+    source::{Checksum, SourceRef},
     time::{after, is_future},
 };
 
@@ -22,10 +26,13 @@ pub struct Pod {
     /// The same for the pods of one revision.
     pub revision: Checksum,
     pub stamp: Option<String>,
+    /// The sources that its spec names.
+    pub sources: Vec<SourceRef>,
     pub created: Timestamp,
     /// When each container last started, and so read its config.
     container_starts: Vec<Timestamp>,
     pub readiness: Readiness,
+    pub is_unschedulable: bool,
     pub terminating: bool,
 }
 
@@ -42,40 +49,63 @@ pub enum Owner {
     Uid(String),
     /// By name: restamp may not read the replication controller that stands between the two.
     DeploymentConfig(String),
+    /// By name: the pod is terminating, and its ReplicaSet has gone first.
+    Former(String),
 }
 
 impl Owner {
-    pub fn of(workload: &Workload) -> Self {
-        if *workload.id.kind == DEPLOYMENT_CONFIG {
-            Self::DeploymentConfig(workload.id.name.to_string())
+    /// Each way in which a pod may name `workload`.
+    pub fn all(workload: &Workload) -> impl Iterator<Item = Self> + use<> {
+        let (kind, name) = (workload.id.kind, workload.id.name.to_string());
+        let by_name = if *kind == DEPLOYMENT_CONFIG {
+            Some(Self::DeploymentConfig(name))
         } else {
-            Self::Uid(workload.uid.clone())
-        }
+            [&DEPLOYMENT, &ROLLOUT].contains(&kind).then_some(Self::Former(name))
+        };
+        by_name.into_iter().chain([Self::Uid(workload.uid.clone())])
+    }
+
+    fn of(pod: &Value, replica_sets: &ReplicaSets) -> Option<Self> {
+        let controller = controller(pod)?;
+        let uid = controller.text("uid")?;
+        let is_left_behind = controller.text("kind") == Some(REPLICA_SET.name) && is_terminating(pod);
+        let former = controller.text("name").and_then(|name| name.rsplit_once('-')).filter(|_| is_left_behind);
+        Some(match (pod.annotation("openshift.io/deployment-config.name"), replica_sets.0.get(uid), former) {
+            (Some(name), ..) => Self::DeploymentConfig(name.to_owned()),
+            (None, Some(owner), _) => Self::Uid(owner.clone()),
+            (None, None, Some((name, _))) => Self::Former(name.to_owned()),
+            (None, None, None) => Self::Uid(uid.to_owned()),
+        })
     }
 }
 
-/// The uid of each ReplicaSet's controller, by its own.
+/// The uid of each ReplicaSet's controller, by its own. One with none stands for itself.
 #[derive(Debug, Default)]
 pub struct ReplicaSets(HashMap<String, String>);
 
 impl ReplicaSets {
     pub fn add(&mut self, replica_set: &Value) {
-        let uids = replica_set.text("metadata.uid").zip(controller_uid(replica_set));
+        let own = replica_set.text("metadata.uid");
+        let uids = own.zip(controller_uid(replica_set).or(own));
         self.0.extend(uids.map(|(own, controller)| (own.to_owned(), controller.to_owned())));
     }
 }
 
+fn controller(object: &Value) -> Option<&Value> {
+    object.items("metadata.ownerReferences").iter().find(|owner| owner.flag("controller"))
+}
+
 fn controller_uid(object: &Value) -> Option<&str> {
-    object.items("metadata.ownerReferences").iter().find(|owner| owner.flag("controller"))?.text("uid")
+    controller(object)?.text("uid")
+}
+
+fn is_terminating(pod: &Value) -> bool {
+    !pod.at("metadata.deletionTimestamp").is_null()
 }
 
 impl Pod {
     pub fn of(pod: &Value, replica_sets: &ReplicaSets) -> Self {
         let (controller, created) = (controller_uid(pod), pod.created().unwrap_or_default());
-        let owner = controller.map(|uid| match pod.annotation("openshift.io/deployment-config.name") {
-            Some(name) => Owner::DeploymentConfig(name.to_owned()),
-            None => Owner::Uid(replica_sets.0.get(uid).map_or(uid, String::as_str).to_owned()),
-        });
         let containers = pod.items("status.containerStatuses").iter().chain(pod.items("status.initContainerStatuses"));
         let start = |container: &Value| {
             container.time("state.running.startedAt").or_else(|| container.time("state.terminated.startedAt"))
@@ -84,14 +114,19 @@ impl Pod {
             name: pod.text("metadata.name").unwrap_or_default().to_owned(),
             uid: pod.text("metadata.uid").unwrap_or_default().to_owned(),
             version: pod.version(),
-            owner,
+            owner: Owner::of(pod, replica_sets),
             revision: Checksum::of(&format!("{controller:?}{}", pod.at("metadata.labels.controller-revision-hash"))),
             stamp: pod.annotation(STAMP).map(str::to_owned),
+            sources: Usages::of(pod).sources().cloned().collect(),
             created,
             // These go by the node's clock, which may be behind.
             container_starts: containers.filter_map(start).map(|start| start.max(created)).collect(),
             readiness: Readiness::of(pod),
-            terminating: !pod.at("metadata.deletionTimestamp").is_null(),
+            is_unschedulable: pod
+                .items("status.conditions")
+                .iter()
+                .any(|it| it.text("reason") == Some("Unschedulable")),
+            terminating: is_terminating(pod),
         }
     }
 

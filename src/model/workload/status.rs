@@ -59,6 +59,8 @@ pub struct Status {
     pub paused: bool,
     /// Of a CronJob: its concurrency policy allows one run at a time.
     pub runs_alone: bool,
+    /// Of a CronJob.
+    pub last_scheduled: Option<Timestamp>,
     pub spared: Option<Spared>,
     /// Whether its controller has seen the current spec.
     pub observed: bool,
@@ -215,7 +217,15 @@ pub fn of_deployment_config(object: &Value) -> Status {
 /// A Job or a CronJob. A rerun replaces nothing, so there is no progress to follow.
 pub fn of_batch(object: &Value) -> Status {
     let runs_alone = matches!(object.text("spec.concurrencyPolicy"), Some("Forbid" | "Replace"));
-    Status { paused: object.flag("spec.suspend"), runs_alone, replicas: 0, observed: true, ..common(object) }
+    let last_scheduled = object.time("status.lastScheduleTime");
+    Status {
+        paused: object.flag("spec.suspend"),
+        runs_alone,
+        last_scheduled,
+        replicas: 0,
+        observed: true,
+        ..common(object)
+    }
 }
 
 /// A kind that was declared by a flag. Most follow the Deployment's conventions, if they report at all.
