@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::decision::Decision;
+use super::{decision::Decision, strays};
 use crate::model::{
     group::{Group, restart},
     policy::Method,
@@ -31,6 +31,11 @@ impl Decision {
         }
         record.unseen.iter_mut().for_each(|unseen| unseen.replacing = true);
         if !self.keeps_template {
+            // The last check has passed over pods with another stamp, and this may be the return to theirs.
+            let may_return = !group.is_rolled_out() && self.next_stamp(&record) != self.stamp;
+            if let Some(timeline) = record.timeline.as_mut().filter(|it| may_return && it.has_returned()) {
+                timeline.phase = Phase::Unchecked;
+            }
             return self.rolled_out(marks, record, now);
         }
         // With no stamp to tell them by, the pods of a revision that is returned to would pass for new.
@@ -68,7 +73,9 @@ impl Decision {
     pub fn marks_for_eviction(&self, group: &Group, marks: &Marks, pods: &[Pod], now: Timestamp) -> Marks {
         let mut record = self.todays_record();
         record.evicting = Some(Eviction::of(pods, now));
-        record.timeline.iter_mut().for_each(|timeline| timeline.phase = Phase::Checked);
+        if let Some(timeline) = record.timeline.as_mut().filter(|it| !strays::await_release(group, it)) {
+            timeline.phase = Phase::Checked;
+        }
         if self.is_behind() {
             record.retire_stamps();
         } else if self.has_restarted_for_today() || restart::rolling(group, now).is_some() {

@@ -2,14 +2,24 @@
 
 use crate::model::{
     group::Group,
-    record::Timeline,
-    workload::{Pod, Readiness, Spared, kind::STATEFUL_SET},
+    record::{Phase, Timeline},
+    workload::{Pod, Progress, Readiness, Spared, kind::STATEFUL_SET},
 };
 
 /// Those of `pods` that are strays, for a group whose record has today's data.
 pub fn among(pods: &[Pod], group: &Group, timeline: &Timeline) -> Vec<Pod> {
-    let has_strayed = |pod: &Pod| pod.stamp == group.holder.marks.stamp && !timeline.vouches_for(pod);
+    let stays = |pod: &Pod| !is_of_an_old_revision(pod, group, timeline);
+    let has_strayed = |pod: &Pod| stays(pod) && !timeline.vouches_for(pod);
     pods.iter().filter(|pod| !pod.terminating && (has_strayed(pod) || wedges(pod, group, timeline))).cloned().collect()
+}
+
+/// With no stamp to tell revisions by, any pod may yet be replaced by the release that took the change along.
+pub fn await_release(group: &Group, timeline: &Timeline) -> bool {
+    timeline.phase == Phase::Releasing && group.progress() > Progress::AwaitingDeletion
+}
+
+fn is_of_an_old_revision(pod: &Pod, group: &Group, timeline: &Timeline) -> bool {
+    pod.stamp != group.holder.marks.stamp || await_release(group, timeline)
 }
 
 /// A StatefulSet waits for a pod of an old revision to get ready, and only then replaces it. One that got ready on
@@ -26,6 +36,7 @@ pub fn wedges(pod: &Pod, group: &Group, timeline: &Timeline) -> bool {
         Readiness::Since(_) => false,
     };
     // The timeline may give the second of the change to the new revision, which this pod is not of.
-    let is_in_doubt = !timeline.vouches_for(pod) || Some(pod.created) == timeline.latest.from;
-    *group.id().kind == STATEFUL_SET && pod.stamp != group.holder.marks.stamp && is_due && is_broken && is_in_doubt
+    let is_tie = Some(pod.created) == timeline.latest.from && pod.stamp != group.holder.marks.stamp;
+    let is_old = is_of_an_old_revision(pod, group, timeline) && (is_tie || !timeline.vouches_for(pod));
+    *group.id().kind == STATEFUL_SET && is_old && is_due && is_broken
 }

@@ -68,10 +68,15 @@ impl Span {
     }
 
     fn holds(&self, start: Timestamp, pod: &Pod) -> bool {
-        // A pod that has not been written since is older than the change, whatever a tie suggests.
-        let is_before =
-            |End(second, version)| start < second || (start <= after(second, SECOND) && pod.version < version);
-        self.from.is_none_or(|from| from <= start) && self.until.is_none_or(is_before)
+        self.from.is_none_or(|from| from <= start) && self.until.is_none_or(|end| end.is_after(start, pod))
+    }
+}
+
+impl End {
+    /// A pod that has not been written since is older than the change, whatever a tie suggests.
+    fn is_after(self, start: Timestamp, pod: &Pod) -> bool {
+        let Self(second, version) = self;
+        start < second || (start <= after(second, SECOND) && pod.version < version)
     }
 }
 
@@ -103,9 +108,13 @@ impl Timeline {
         }
     }
 
+    pub fn changes(&self) -> impl DoubleEndedIterator<Item = End> {
+        self.earlier.iter().filter_map(|span| span.until)
+    }
+
     /// When the data last ceased to be what it was.
     pub fn last_change(&self) -> Option<End> {
-        self.earlier.last()?.until
+        self.changes().next_back()
     }
 
     pub fn began_with(&self, hash: ConfigHash) -> bool {
@@ -119,8 +128,12 @@ impl Timeline {
 
     /// Whether every part of the pod started on the latest value.
     pub fn vouches_for(&self, pod: &Pod) -> bool {
-        let spans = || self.earlier.iter().chain([&self.latest]).filter(|span| span.has(self.latest.hash));
-        pod.starts().all(|start| spans().any(|span| span.holds(start, pod)))
+        let is_right = |start| {
+            let mut spans = self.earlier.iter().chain([&self.latest]);
+            let span = spans.find(|span| span.until.is_none_or(|end| end.is_after(start, pod)));
+            span.is_some_and(|span| span.has(self.latest.hash) && span.holds(start, pod))
+        };
+        pod.starts().all(is_right)
     }
 
     /// Whether the pod is from before every change.

@@ -39,6 +39,7 @@ struct Spec {
     in_place: &'static str,
     settle: i64,
     replicas: u8,
+    reads_further: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -56,8 +57,10 @@ enum Op {
     Scale(u8),
     DeletePod(usize),
     RestartContainer(usize),
-    /// The other image, and back. That one reads a further source.
+    /// The other image, and back.
     Release,
+    /// A release that adds a source, or drops it again.
+    Reselect,
     Promote,
     Abort,
     Approve,
@@ -82,6 +85,7 @@ fn spec() -> impl Strategy<Value = Spec> {
             in_place,
             settle,
             replicas,
+            reads_further: false,
         })
 }
 
@@ -102,7 +106,7 @@ fn op() -> impl Strategy<Value = (i64, Op)> {
         1 => seldom().prop_map(Op::Freeze),
         1 => seldom().prop_map(Op::SpendBudget),
         4 => Just(Op::Abort),
-        5 => select(vec![Op::Failover, Op::Release, Op::Promote, Op::Approve]),
+        6 => select(vec![Op::Failover, Op::Release, Op::Reselect, Op::Promote, Op::Approve]),
     ];
     (select(vec![130, 410, 1_300, 4_100]), op)
 }
@@ -186,7 +190,7 @@ impl<'a> History<'a> {
             Op::FaultyVisit(fault) => drop(self.visit(Some((0, fault)))),
             Op::Failover => {
                 self.world.leader = Leader::default();
-                self.periods.iter_mut().filter(|it| !it.has_settled).for_each(|it| it.first_seen = None);
+                self.forget_what_has_not_settled();
             }
             Op::Lag(lags) => self.world.lag(lags),
             Op::Step => self.step(),
@@ -195,6 +199,11 @@ impl<'a> History<'a> {
             Op::DeletePod(_) | Op::RestartContainer(_) => {}
             Op::Scale(replicas) => self.edit(|it| it.spec.replicas = replicas),
             Op::Release => self.edit(|it| it.image = (it.image + 1) % 2),
+            Op::Reselect => {
+                self.forget_what_has_not_settled();
+                self.periods.push(Period::new(self.config(), self.world.now));
+                self.edit(|it| it.spec.reads_further ^= true);
+            }
             Op::Approve => {
                 let hash = self.world.marks().held().map(|held| held.hash.to_string());
                 self.edit(|it| it.approved = hash.unwrap_or_default());
@@ -220,6 +229,10 @@ impl<'a> History<'a> {
             self.world.marks().stamp.unwrap_or_default(),
             self.world.marks().record.unwrap_or_default()
         ); // DEBUG
+    }
+
+    fn forget_what_has_not_settled(&mut self) {
+        self.periods.iter_mut().filter(|it| !it.has_settled).for_each(|it| it.first_seen = None);
     }
 
     fn put(&mut self, source: usize, value: u8) {
@@ -305,8 +318,8 @@ impl<'a> History<'a> {
         self.note("an eviction");
     }
 
-    /// The manual's limit: restamp knows nothing of data that was gone again before it had seen it, or that only a
-    /// leader which has died saw while it was settling.
+    /// The manual's limit: restamp knows nothing of data that was gone again before it had seen it, and may forget
+    /// data that had not settled.
     fn stale_pods(&self) -> Vec<&Pod> {
         let is_stale = |period: &Period| period.config != self.config() && period.first_seen.is_some();
         self.owner
@@ -337,12 +350,12 @@ impl<'a> History<'a> {
     }
 
     fn check_readers(&self) {
-        // A change that is still settling may be in the leader's memory alone, until that has seen the revert.
-        let is_stored =
-            |read: usize| self.periods[read].has_settled || self.periods.last().unwrap().first_seen.is_some();
-        let mut stale = self.stale_pods();
-        stale.retain(|pod| pod.started.is_some_and(|(_, read)| is_stored(read)));
+        let latest = self.periods.last().unwrap();
         for has_key in [true, false] {
+            // A change that had not settled may be in the leader's memory alone, until that acts on the revert.
+            let is_known = if has_key { latest.first_seen.is_some() } else { latest.has_settled };
+            let mut stale = self.stale_pods();
+            stale.retain(|pod| pod.started.is_some_and(|(_, read)| is_known || self.periods[read].has_settled));
             let told = self.standing(has_key).state;
             assert!(
                 told != State::Current || stale.is_empty(),
@@ -381,7 +394,7 @@ impl<'a> History<'a> {
         }
         for _ in 0..4 {
             self.come_to_rest();
-            if self.standing(true).state == State::Current {
+            if [self.standing(true).state, State::of(&self.world.group(), self.world.now).0] == [State::Current; 2] {
                 break;
             }
             self.owner.is_aborted = false;
@@ -424,7 +437,7 @@ fn workload(world: &World, spec: Spec, image: u8, approved: &str) -> Value {
         "restamp.dev/settle": format!("{}s", spec.settle), "restamp.dev/approved": approved,
     });
     let mut reads = vec![json!({"configMapRef": {"name": "app"}}), json!({"secretRef": {"name": "db"}})];
-    reads.extend((image == 1).then(|| json!({"configMapRef": {"name": "further"}})));
+    reads.extend(spec.reads_further.then(|| json!({"configMapRef": {"name": "further"}})));
     let mut object = manifest(
         world.web.kind,
         &settings,

@@ -20,7 +20,7 @@ use super::{
     witnessing,
 };
 use crate::model::{
-    decide::{Basis, Freshness, News, Pods, Wanted},
+    decide::{Basis, Freshness, News, Wanted},
     delivery::{Via, rollout},
     group::{Group, Member},
     policy::{Method, Policy},
@@ -158,13 +158,7 @@ impl FollowedGroup<'_> {
     ) -> Result<Plan, Next> {
         let (Self { group, policy, .. }, decision, now) = (self, &assessment.decision, state.now);
         let (method, has_strays) = (pods::method(group, policy, assessment), !assessment.strays.is_empty());
-        let (mut pods, unhindered) = (pods::census(group, assessment, state)?, Obstacles::default());
-        if let (Some(Some(listed)), true) = (&state.facts.pods, method == Method::Evict && decision.is_behind())
-            && decision.missing.is_empty()
-            && pods::to_evict(listed, decision).is_empty()
-        {
-            pods = Pods::Fresh;
-        }
+        let (pods, unhindered) = (pods::census(group, assessment, state)?, Obstacles::default());
         let obstacles =
             if decision.is_behind() || has_strays { state.facts.obstacles.as_ref() } else { Some(&unhindered) };
         let memory = &*state.memory;

@@ -22,7 +22,7 @@ pub(super) fn track(group: &Group, assessment: &mut Assessment, state: &mut Visi
     let awaits_strays = has_unchecked_pods && decision.has_restarted_for_today() && !state.memory.cannot_list_pods;
     let (is_evicting, is_due) = (decision.rebased.evicting.is_some(), decision.is_behind() || has_unchecked_pods);
     let Some(last) = decision.rebased.last.as_mut() else { return Ok(()) };
-    if last.method == Some(Method::Evict) && !is_evicting {
+    if last.method == Some(Method::Evict) && !is_evicting && !last.over {
         // Unless a further change has cut it short, it has got to its end.
         if is_due {
             return Ok(());

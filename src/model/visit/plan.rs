@@ -7,7 +7,7 @@ use crate::model::{
     decide::{Basis, Decision, Fetched, Reading},
     group::{Group, Restart},
     policy::{Method, Policy},
-    record::{HeldRestart, Marks, Phase, Receipt},
+    record::{End, HeldRestart, Marks, Phase, Receipt, Timeline},
     report::{Doubt, change},
     schedule::{Hold, Schedule, Timing},
     source::SourceRef,
@@ -43,11 +43,19 @@ impl Assessment {
     }
 
     /// Whether a change that is still settling is worth a write, so that a revert finds it whoever leads then. It is if
-    /// a pod may have started on it, or if it has left no time on its source.
+    /// a pod may have started on it, or if its sources do not show when it was made.
     pub fn must_store_timeline(&self, group: &Group, state: &VisitState) -> bool {
-        let changed = self.decision.rebased.timeline.as_ref().and_then(|timeline| Some(timeline.last_change()?.0));
-        let is_at_risk = state.memory.quiet_at != Some(group.version()) || changed > Some(self.reading.written());
-        !self.strays.is_empty() || (is_at_risk && self.decision.recorded.phase() != Phase::Pending)
+        let Self { reading, decision, .. } = self;
+        let is_stored =
+            |change: &End| decision.recorded.timeline.iter().flat_map(Timeline::changes).any(|it| it == *change);
+        let is_shown = |End(second, version)| {
+            let mut found = reading.0.values().filter_map(|observed| observed.found.as_ref());
+            found.any(|source| (source.written, source.version) == (second, version))
+        };
+        let changes = decision.rebased.timeline.iter().flat_map(Timeline::changes);
+        let is_at_risk =
+            state.memory.quiet_at != Some(group.version()) || !changes.filter(|it| !is_stored(it)).all(is_shown);
+        !self.strays.is_empty() || (is_at_risk && decision.recorded.phase() != Phase::Pending)
     }
 }
 

@@ -14,7 +14,7 @@ use crate::model::{
     record::Phase,
     report::{Doubt, Notice, Report, change},
     schedule::Hold,
-    workload::{Pod, Progress},
+    workload::Pod,
 };
 
 /// `None` if they cannot be listed.
@@ -33,6 +33,13 @@ pub(super) fn census(group: &Group, assessment: &Assessment, state: &mut VisitSt
         pods.iter().for_each(|pod| census.add(pod));
         verdict = census.verdict(group, decision.method);
     }
+    let is_eviction = decision.is_behind() && decision.missing.is_empty() && decision.method == Method::Evict;
+    if is_eviction
+        && (decision.is_revert() || state.facts.pods.is_some())
+        && listed(group, state)?.is_some_and(|pods| to_evict(&pods, decision).is_empty())
+    {
+        verdict = Pods::Fresh;
+    }
     state.memory.stale_at = version.filter(|_| verdict == Pods::Stale);
     Ok(verdict)
 }
@@ -41,15 +48,17 @@ pub(super) fn census(group: &Group, assessment: &Assessment, state: &mut VisitSt
 pub(super) fn to_evict(pods: &[Pod], decision: &Decision) -> Vec<Pod> {
     let timeline = decision.rebased.timeline.as_ref().filter(|_| !decision.rebased.owed);
     let is_in_doubt = |pod: &Pod| decision.rebased.unseen.as_ref().is_some_and(|unseen| pod.created < unseen.before);
-    pods.iter().filter(|pod| is_in_doubt(pod) || timeline.is_none_or(|it| !it.vouches_for(pod))).cloned().collect()
+    let is_old = |pod: &Pod| is_in_doubt(pod) || timeline.is_none_or(|it| !it.vouches_for(pod));
+    pods.iter().filter(|pod| !pod.terminating && is_old(pod)).cloned().collect()
 }
 
 /// Enters the strays in the assessment or, if there is none, that the pods have been checked.
 pub(super) fn find_strays(group: &Group, assessment: &mut Assessment, state: &mut VisitState) -> Result<(), Next> {
     let decision = &mut assessment.decision;
+    let awaits_release = decision.rebased.timeline.as_ref().is_some_and(|it| strays::await_release(group, it));
     let is_due = match decision.rebased.phase() {
-        Phase::Unchecked => true,
-        Phase::Releasing => group.progress() <= Progress::AwaitingDeletion,
+        _ if awaits_release => decision.may_be_wedged && decision.rebased.evicting.is_none(),
+        Phase::Unchecked | Phase::Releasing => true,
         Phase::Pending | Phase::Checked => false,
     };
     let (cause, is_settled) = (decision.cause(), !decision.is_behind() && decision.missing.is_empty());
@@ -70,6 +79,8 @@ pub(super) fn find_strays(group: &Group, assessment: &mut Assessment, state: &mu
     if !assessment.strays.is_empty() {
         assessment.change = change::of_strays(&assessment.strays, &cause);
         assessment.is_wedged = assessment.strays.iter().any(|pod| strays::wedges(pod, group, timeline));
+    } else if awaits_release {
+        // The check is still to come.
     } else if group.is_rolled_out() {
         decision.rebased.timeline = decision.recorded.timeline.clone().filter(|_| is_unstored);
     } else {
