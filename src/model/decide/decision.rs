@@ -80,7 +80,7 @@ pub struct Decision {
     pub(super) stamp: Option<String>,
     pub(super) key: HashingKey,
     /// A StatefulSet with an unready pod, which may keep it from rolling.
-    pub may_be_wedged: bool,
+    pub(super) may_be_wedged: bool,
 }
 
 impl Decision {

@@ -22,8 +22,8 @@ fn is_of_an_old_revision(pod: &Pod, group: &Group, timeline: &Timeline) -> bool 
     pod.stamp != group.holder.marks.stamp || await_release(group, timeline)
 }
 
-/// A StatefulSet waits for a pod of an old revision to get ready, and only then replaces it. One that got ready on
-/// the first data and has failed since is not the config's doing.
+/// A StatefulSet waits for a pod of an old revision to get ready, and only then replaces it. So may a release that
+/// has no stamp. One that got ready on the first data and has failed since is not the config's doing.
 pub fn wedges(pod: &Pod, group: &Group, timeline: &Timeline) -> bool {
     let is_due = match group.holder.status().spared {
         None => true,
@@ -38,5 +38,5 @@ pub fn wedges(pod: &Pod, group: &Group, timeline: &Timeline) -> bool {
     // The timeline may give the second of the change to the new revision, which this pod is not of.
     let is_tie = Some(pod.created) == timeline.latest.from && pod.stamp != group.holder.marks.stamp;
     let is_old = is_of_an_old_revision(pod, group, timeline) && (is_tie || !timeline.vouches_for(pod));
-    *group.id().kind == STATEFUL_SET && is_old && is_due && is_broken
+    (*group.id().kind == STATEFUL_SET || await_release(group, timeline)) && is_old && is_due && is_broken
 }

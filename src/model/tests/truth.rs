@@ -116,6 +116,8 @@ fn op() -> impl Strategy<Value = (i64, Op)> {
 struct Period {
     config: Config,
     began: Timestamp,
+    /// The write that began it has left no time.
+    is_undated: bool,
     first_seen: Option<Timestamp>,
     /// restamp has seen it for its whole settle time.
     has_settled: bool,
@@ -123,7 +125,7 @@ struct Period {
 
 impl Period {
     fn new(config: Config, began: Timestamp) -> Self {
-        Self { config, began, first_seen: None, has_settled: false }
+        Self { config, began, is_undated: false, first_seen: None, has_settled: false }
     }
 }
 
@@ -141,9 +143,6 @@ struct History<'a> {
 
 impl<'a> History<'a> {
     fn start(spec: Spec, seen: &'a RefCell<BTreeMap<String, usize>>) -> Self {
-        if std::env::var_os("TRACE").is_some() {
-            eprintln!("START");
-        } // DEBUG
         let mut world = World::new(match spec.strategy {
             owner::Strategy::Rolling => &DEPLOYMENT,
             owner::Strategy::Canary => &ROLLOUT,
@@ -214,21 +213,6 @@ impl<'a> History<'a> {
             Op::SpendBudget(is_spent) => self.world.budget_is_spent = is_spent,
         }
         self.world.pods = Some(self.owner.objects());
-        if std::env::var_os("TRACE").is_none() {
-            return;
-        } // DEBUG
-        eprintln!(
-            "OP {} {op:?} {:?} {:?} | {} | {}",
-            self.world.now,
-            self.config(),
-            self.owner
-                .pods
-                .iter()
-                .map(|p| (p.uid.clone(), p.started.map(|s| self.periods[s.1].config)))
-                .collect::<Vec<_>>(),
-            self.world.marks().stamp.unwrap_or_default(),
-            self.world.marks().record.unwrap_or_default()
-        ); // DEBUG
     }
 
     fn forget_what_has_not_settled(&mut self) {
@@ -239,9 +223,13 @@ impl<'a> History<'a> {
         let mut config = self.config();
         let before = std::mem::replace(&mut config[source], value);
         if before != value {
+            if self.periods.last().unwrap().first_seen.is_none() {
+                self.forget_what_has_not_settled();
+            }
             let Moment(_, version) = self.tick();
-            write_source(&mut self.world, SOURCES[source], value, version, (before, value) != (EXTRA_KEY, 0));
-            self.periods.push(Period::new(config, self.world.now));
+            let is_undated = (before, value) == (EXTRA_KEY, 0);
+            write_source(&mut self.world, SOURCES[source], value, version, !is_undated);
+            self.periods.push(Period { is_undated, ..Period::new(config, self.world.now) });
         }
     }
 
@@ -286,6 +274,11 @@ impl<'a> History<'a> {
         let trace = self.world.visit_to(&self.world.web.clone(), fault);
         keep_bookkeeping(&before, &mut self.world);
         if !trace.has_failed && self.world.lagging.is_none() {
+            // The manual's limit: a removal counts as made 10 seconds before restamp saw it.
+            let Period { config, began, is_undated, first_seen, .. } = *self.periods.last().unwrap();
+            if is_undated && first_seen.is_none() && now.duration_since(began) > SignedDuration::from_secs(10) {
+                self.periods.push(Period::new(config, now));
+            }
             let period = self.periods.last_mut().unwrap();
             let seen_for = now.duration_since(*period.first_seen.get_or_insert(now));
             period.has_settled |= seen_for > SignedDuration::from_secs(self.spec.settle + 2);

@@ -57,7 +57,7 @@ pub(super) fn find_strays(group: &Group, assessment: &mut Assessment, state: &mu
     let decision = &mut assessment.decision;
     let awaits_release = decision.rebased.timeline.as_ref().is_some_and(|it| strays::await_release(group, it));
     let is_due = match decision.rebased.phase() {
-        _ if awaits_release => decision.may_be_wedged && decision.rebased.evicting.is_none(),
+        _ if awaits_release => decision.rebased.evicting.is_none(),
         Phase::Unchecked | Phase::Releasing => true,
         Phase::Pending | Phase::Checked => false,
     };
