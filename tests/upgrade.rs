@@ -8,6 +8,7 @@ use crate::{
     harness::{
         api::path,
         control_plane::SYSTEM,
+        items,
         kubelet::BROKEN,
         lab::Lab,
         manifest::{Manifest, cron_job, daemon_set, deployment, referrer, rollout, stateful_set},
@@ -93,6 +94,17 @@ fn visible(lab: &Lab, workloads: &[&str]) -> Value {
     json!([own, workloads.iter().map(each).collect::<Value>()])
 }
 
+fn released_fields(status: &str) -> Value {
+    let fields = ["namespace", "workload", "target", "trigger", "sources", "state", "pending", "lastRestart"];
+    let status: Value = serde_json::from_str(status).unwrap();
+    items(&status["items"]).iter().map(|row| json!(fields.map(|field| row.get(field).unwrap()))).collect()
+}
+
+/// One hold has more advice now.
+fn as_released(seen: &Value) -> String {
+    seen.to_string().replace(", provided that the tool is set up as `restamp gitops` prints", "")
+}
+
 fn adopted_stamped_and_held_workloads_carry_on() {
     let lab = private();
     for source in ["secret/db", "secret/held", "secret/gone", "secret/bad"] {
@@ -131,7 +143,7 @@ fn adopted_stamped_and_held_workloads_carry_on() {
                 .iter()
                 .all(|object| object["status"]["observedGeneration"] == object["metadata"]["generation"])
         });
-        (visible(&lab, &all), build.command(&lab, &["status", "-o", "json"]))
+        as_released(&json!([visible(&lab, &all), released_fields(&build.command(&lab, &["status", "-o", "json"]))]))
     };
     lab.await_event(&manual, "Held");
     let before = observe(Build::Old);
