@@ -17,9 +17,9 @@ use super::{
     world::{Leader, World, manifest},
 };
 use crate::model::{
-    decide::{Decision, Freshness, Reading, Writer},
+    decide::Writer,
     json::Lenient,
-    report::{Evidence, Notice, Standing, State},
+    report::{Notice, Standing, State},
     time::whole_second,
     workload::kind::{DEPLOYMENT, ROLLOUT, STATEFUL_SET},
 };
@@ -323,23 +323,7 @@ impl<'a> History<'a> {
     }
 
     fn standing(&self, has_key: bool) -> Standing {
-        let Self { world, .. } = self;
-        let (group, pods, now) = (world.group(), world.listed_pods(), world.now);
-        let policy = group.policy(&world.defaults).unwrap();
-        let reading =
-            Reading::new(&group, &policy, &world.fetch(&world.wanted(&group, &policy).sources, Freshness::Live));
-        let decision = has_key.then(|| Decision::new(&group, &policy, &reading, &world.key, None, now).unwrap());
-        let evidence = Evidence {
-            group: &group,
-            reading: &reading,
-            hidden: &[],
-            decision: decision.as_ref(),
-            pods: pods.as_deref(),
-            restamp_is_down: false,
-            failure: None,
-            now,
-        };
-        Standing::of(&evidence, &policy)
+        self.world.standing(has_key, None)
     }
 
     fn check_readers(&self) {

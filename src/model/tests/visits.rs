@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::{
@@ -517,4 +517,41 @@ fn a_restart_that_is_half_done_is_judged_on_a_live_reading_of_every_source() {
         world.visit();
     }
     assert_eq!(world.jobs.len(), 1);
+}
+
+fn pod(name: &str, created: Timestamp, condition: &Value) -> Value {
+    json!({"metadata": {"name": name, "uid": name, "creationTimestamp": created}, "status": {"conditions": [condition]}})
+}
+
+#[test]
+fn a_daemon_set_is_not_stuck_on_a_node_with_no_room() {
+    for (reason, outcome) in [("Unschedulable", "RestartCompleted"), ("ContainersNotReady", "RestartStuck")] {
+        let status = json!({"desiredNumberScheduled": 1, "currentNumberScheduled": 1, "updatedNumberScheduled": 1});
+        let mut world = stale(&DAEMON_SET, &[], &status);
+        world.visit();
+        world.pods = Some(vec![pod("new", world.now, &json!({"status": "False", "reason": reason}))]);
+        for minutes in [0, 11, 0] {
+            world.now += SignedDuration::from_mins(minutes);
+            world.visit();
+        }
+        let reasons: Vec<_> = world.reports.iter().map(|report| report.notice.reason()).collect();
+        assert_eq!(reasons, ["Restarted", outcome]);
+    }
+}
+
+#[test]
+fn an_eviction_is_failing_only_until_it_gets_on() {
+    let mut world = stale(&STATEFUL_SET, &[("in-place", "true")], &Value::Null);
+    let (ready, long_ago) = (json!({"type": "Ready", "status": "True"}), world.now - SignedDuration::from_hours(1));
+    let old = ["web-0", "web-1"].map(|name| pod(name, long_ago, &ready));
+    world.pods = Some(old.to_vec());
+    for _ in 0..2 {
+        world.now += SignedDuration::from_secs(2);
+        world.visit();
+    }
+    let failure = (world.now, "refused".to_owned());
+    assert_eq!(world.standing(true, Some(&failure)).state, State::Failing);
+    world.now += SignedDuration::from_secs(2);
+    world.pods = Some(vec![old[0].clone(), pod("web-2", world.now, &ready)]);
+    assert_eq!(world.standing(true, Some(&failure)).state, State::Rolling);
 }

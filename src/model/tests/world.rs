@@ -6,12 +6,12 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::model::{
-    decide::{Admission, Fetched, Freshness, Reply, Wanted, Write, Writer},
+    decide::{Admission, Decision, Fetched, Freshness, Reading, Reply, Wanted, Write, Writer},
     group::{Group, Member},
     json::Lenient,
     policy::{Defaults, Dialect, Policy},
     record::Marks,
-    report::Report,
+    report::{Evidence, Report, Standing},
     schedule::RolloutCap,
     source::{HashingKey, Source, SourceRef, Visibility},
     visit::{Memory, WebhookMode},
@@ -149,6 +149,27 @@ impl World {
 
     pub fn listed_pods(&self) -> Option<Vec<Pod>> {
         Some(self.pods.as_ref()?.iter().map(|pod| Pod::of(pod, &ReplicaSets::default())).collect())
+    }
+
+    /// What a reader is told, who finds `failure` among the Events.
+    pub fn standing(&self, has_key: bool, failure: Option<&(Timestamp, String)>) -> Standing {
+        let (group, pods, now) = (self.group(), self.listed_pods(), self.now);
+        let policy = group.policy(&self.defaults).unwrap();
+        let reading =
+            Reading::new(&group, &policy, &self.fetch(&self.wanted(&group, &policy).sources, Freshness::Live));
+        let decision = has_key.then(|| Decision::new(&group, &policy, &reading, &self.key, None, now).unwrap());
+        let (decision, pods) = (decision.as_ref(), pods.as_deref());
+        let evidence = Evidence {
+            group: &group,
+            reading: &reading,
+            hidden: &[],
+            decision,
+            pods,
+            restamp_is_down: false,
+            failure,
+            now,
+        };
+        Standing::of(&evidence, &policy)
     }
 
     pub fn review(&self, id: &WorkloadId, object: &Value, writer: Writer) -> Reply {

@@ -12,7 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{
     annotate,
     context::{RECHECK, VisitState, WebhookMode},
-    evicting, outcome,
+    evicting, left_behind, outcome,
     plan::{Action, Assessment, Plan},
     pods, referrers, reports,
     step::{Lookup, Next},
@@ -103,9 +103,9 @@ impl FollowedGroup<'_> {
         self.track_last_restart(&mut assessment, state);
         state.cap.observe(group, now);
         evicting::advance(group, policy, self.wanted, &mut assessment, state)?;
-        pods::find_strays(group, &mut assessment, state)?;
+        left_behind::find_strays(group, &mut assessment, state)?;
         if policy.has_in_place() {
-            pods::find_stalling(group, &mut assessment, state)?;
+            left_behind::find_stalling(group, &mut assessment, state)?;
         }
         pods::dispel_doubt(group, &mut assessment, state)?;
         outcome::track(group, &mut assessment, state)?;
@@ -157,7 +157,7 @@ impl FollowedGroup<'_> {
         state: &mut VisitState,
     ) -> Result<Plan, Next> {
         let (Self { group, policy, .. }, decision, now) = (self, &assessment.decision, state.now);
-        let (method, has_strays) = (pods::method(group, policy, assessment), !assessment.strays.is_empty());
+        let (method, has_strays) = (left_behind::method(group, policy, assessment), !assessment.strays.is_empty());
         let (pods, unhindered) = (pods::census(group, assessment, state)?, Obstacles::default());
         let obstacles =
             if decision.is_behind() || has_strays { state.facts.obstacles.as_ref() } else { Some(&unhindered) };

@@ -10,6 +10,7 @@ mod context;
 mod evicting;
 mod followed;
 mod last_write;
+mod left_behind;
 mod memory;
 mod outcome;
 mod pace;

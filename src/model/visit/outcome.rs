@@ -10,7 +10,7 @@ use crate::model::{
     record::{Marks, Outcome, Phase},
     report::{Notice, Report, trouble},
     time::after,
-    workload::Progress,
+    workload::{Pod, Progress},
 };
 
 /// Just after a new template, a status may still tell of the failure before it.
@@ -80,19 +80,17 @@ pub(super) fn track(group: &Group, assessment: &mut Assessment, state: &mut Visi
     // The report names pods.
     if last.outcome.is_some() && last.outcome != before {
         let pods = pods::listed(group, state)?.unwrap_or_default();
-        // A DaemonSet has a pod for a node with no room too, and that is not the config's doing.
-        let lacks_only_room = pods.iter().any(|pod| pod.is_unschedulable)
-            && pods.iter().all(|pod| pod.is_ready() || pod.is_unschedulable);
-        if lacks_only_room
-            && last.outcome == Some(Outcome::Stuck)
-            && !is_evicting
-            && !is_in_place
-            && !group.has_old_pods()
-        {
+        let is_updated = last.method == Some(Method::Rollout) && !is_evicting && !group.has_old_pods();
+        if is_updated && last.outcome == Some(Outcome::Stuck) && lack_only_room(&pods) {
             (last.over, last.outcome) = (true, None);
         }
     }
     Ok(())
+}
+
+/// A DaemonSet has a pod for a node with no room too, and that is not the config's doing.
+fn lack_only_room(pods: &[Pod]) -> bool {
+    pods.iter().any(|pod| pod.is_unschedulable) && pods.iter().all(|pod| pod.is_ready() || pod.is_unschedulable)
 }
 
 /// The report of a bad outcome that `written` is the first to have.

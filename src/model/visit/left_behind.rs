@@ -1,0 +1,85 @@
+//! Pods that a revert or a restart has left behind, and that nothing but restamp is going to replace.
+
+use super::{context::VisitState, plan::Assessment, pods::listed, step::Next};
+use crate::model::{
+    decide::strays,
+    group::{Group, restart},
+    policy::{Method, Policy},
+    record::Phase,
+    report::{Doubt, Notice, Report, change},
+    workload::Pod,
+};
+
+/// Enters the strays in the assessment or, if there is none, that the pods have been checked.
+pub(super) fn find_strays(group: &Group, assessment: &mut Assessment, state: &mut VisitState) -> Result<(), Next> {
+    let decision = &mut assessment.decision;
+    let awaits_release = decision.rebased.timeline.as_ref().is_some_and(|it| strays::await_release(group, it));
+    let is_due = match decision.rebased.phase() {
+        _ if awaits_release => decision.rebased.evicting.is_none(),
+        Phase::Unchecked | Phase::Releasing => true,
+        Phase::Pending | Phase::Checked => false,
+    };
+    let (cause, is_settled) = (decision.cause(), !decision.is_behind() && decision.missing.is_empty());
+    let Some(timeline) = decision.rebased.timeline.as_mut().filter(|_| is_due && is_settled) else {
+        state.memory.cannot_list_pods = false;
+        return Ok(());
+    };
+    // Nothing had happened to the workload that was worth storing the change for.
+    let is_unstored = decision.recorded.phase() == Phase::Checked;
+    let pods = listed(group, state)?;
+    if pods.is_none() && timeline.has_returned() && !is_unstored {
+        if !std::mem::replace(&mut state.memory.cannot_list_pods, true) {
+            state.reports.push(Report::on_group(group, Notice::Doubt(Doubt::PodsUnchecked(cause))));
+        }
+        return Ok(());
+    }
+    assessment.strays = strays::among(pods.as_deref().unwrap_or_default(), group, timeline);
+    if !assessment.strays.is_empty() {
+        assessment.change = change::of_strays(&assessment.strays, &cause);
+        assessment.is_wedged = assessment.strays.iter().any(|pod| strays::wedges(pod, group, timeline));
+    } else if group.is_rolled_out() {
+        decision.rebased.timeline = decision.recorded.timeline.clone().filter(|_| is_unstored);
+    } else if !awaits_release {
+        timeline.phase = Phase::Checked;
+    }
+    Ok(())
+}
+
+/// Argo Rollouts evicts nothing for a `restartAt` while too many pods are unavailable, not even those. So old pods
+/// that are not ready, as on a revoked password, count as strays.
+pub(super) fn find_stalling(group: &Group, assessment: &mut Assessment, state: &mut VisitState) -> Result<(), Next> {
+    let (decision, version) = (&assessment.decision, Some(group.version()));
+    let statuses = group.rollouts().map(|rollout| rollout.status());
+    let stalled = statuses.filter(|status| status.stalls_restart_at).filter_map(|status| status.restarting).min();
+    let last = restart::rolling(group, state.now).filter(|last| last.method == Some(Method::RestartAt));
+    let is_busy = decision.is_behind() || decision.rebased.evicting.is_some() || !assessment.strays.is_empty();
+    let Some((restart_at, last)) = stalled.zip(last).filter(|_| !is_busy && state.memory.listed_at != version) else {
+        return Ok(());
+    };
+    // A replacement from before then would be due itself.
+    if state.now < restart_at {
+        assessment.look_again.push(restart_at);
+        return Ok(());
+    }
+    let stalls = |pod: &&Pod| pod.created < restart_at && !pod.is_ready() && !pod.terminating;
+    assessment.strays = listed(group, state)?.unwrap_or_default().iter().filter(stalls).cloned().collect();
+    if assessment.strays.is_empty() {
+        state.memory.listed_at = version;
+    } else {
+        (assessment.change, assessment.is_wedged) = (change::of_stalling(&assessment.strays, &last), true);
+    }
+    Ok(())
+}
+
+/// How the pods that are due get replaced. Evicting a lone ready replica would be an outage, and a rollout has surge.
+pub(super) fn method(group: &Group, policy: &Policy, assessment: &Assessment) -> Method {
+    let is_lone = |pod: &Pod| pod.is_ready() && group.count(|status| status.replicas) == 1;
+    let may_roll = policy.method == Method::Rollout
+        && !policy.has_in_place()
+        && group.members().all(|member| member.status().spared.is_none() && !member.workload.has_controller);
+    match &*assessment.strays {
+        [] => assessment.decision.method,
+        [pod] if is_lone(pod) && may_roll => Method::Rollout,
+        _ => Method::Evict,
+    }
+}
