@@ -254,13 +254,13 @@ fn an_owner_that_keeps_resetting_the_template_undoes_nothing() {
         lab.values(&web, "secret/db") == ["2", "2"]
     });
     lab.expect(&web, 1);
-    assert_eq!(
-        lab.requests()
-            .iter()
-            .filter(|request| request["verb"] == "patch" && request["responseStatus"]["code"] == 200)
-            .count(),
-        1
-    );
+    let is_stored = |request: &&Value| {
+        let is_dry_run = text(&request["requestURI"]).contains("dryRun");
+        request["verb"] == "patch" && request["responseStatus"]["code"] == 200 && !is_dry_run
+    };
+    // The bump and, if the workload moved while the change was settling, the timeline.
+    let writes = lab.requests().iter().filter(is_stored).count();
+    assert!((1..=2).contains(&writes), "{writes} writes");
 }
 
 fn reloaders_values_become_ours() {

@@ -251,9 +251,12 @@ fn undo(lab: &Lab, web: &str) -> Value {
 /// sight: there was a bypass, or pods were left waiting for a source.
 fn audit(story: &Story, history: &[Value]) -> (usize, bool) {
     let digests = |object: &Value| {
-        serde_json::from_str::<Value>(text(&object["metadata"]["annotations"]["restamp.dev/applied"]))
-            .unwrap_or_default()["sources"]
-            .to_string()
+        let record = text(&object["metadata"]["annotations"]["restamp.dev/applied"]);
+        let mut sources = serde_json::from_str::<Value>(record).unwrap_or_default()["sources"].take();
+        for entry in sources.as_object_mut().into_iter().flat_map(|sources| sources.values_mut()) {
+            entry.as_object_mut().unwrap().remove("witness");
+        }
+        sources.to_string()
     };
     let (mut seen, mut spent, mut restarts, mut last) = (BTreeSet::new(), 0, 0, 0);
     for (before, after) in history.iter().zip(&history[1..]) {

@@ -16,9 +16,11 @@ use crate::{
         manifests,
         output::{Format, print},
     },
-    cluster::client::{Api, Path, Query, Resource},
+    cluster::client::{Path, Query, Resource},
     model::{group::Member, json::Lenient, text::list},
 };
+
+const CONFLICT_RETRIES: usize = 3;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -57,11 +59,8 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
 
     let mut failures = Vec::new();
     for (member, finding) in &found {
-        let released = if arguments.apply && !finding.stuck.is_empty() {
-            release(&finder.api, member, finding).await
-        } else {
-            Ok(())
-        };
+        let released =
+            if arguments.apply && !finding.stuck.is_empty() { release(finder, member, finding).await } else { Ok(()) };
         if arguments.output.is_none() {
             print(format!(
                 "{} in {} ({})",
@@ -97,7 +96,8 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
 }
 
 /// Their markers stay: removing one is a rollout.
-async fn release(api: &Api, member: &Member, finding: &Finding) -> anyhow::Result<()> {
+async fn release(finder: &Finder, member: &Member, finding: &Finding) -> anyhow::Result<()> {
+    let (api, path) = (&finder.api, Path::of(member.id()));
     // Without this, deleting the workload would delete its sources with it.
     for resource in [Resource::CONFIG_MAPS, Resource::SECRETS].into_iter().filter(|_| finding.owns_sources) {
         let (namespace, mut tied) = (&*member.id().namespace, BTreeSet::new());
@@ -115,6 +115,18 @@ async fn release(api: &Api, member: &Member, finding: &Finding) -> anyhow::Resul
             api.patch(resource.object(namespace, &name), serde_json::from_value(removal)?).await?;
         }
     }
-    api.merge(Path::of(member.id()), &finding.release).await?;
+    // The patch fits one version of the workload, and its controller or restamp may have written another since.
+    let mut released = api.merge(path, &finding.release).await;
+    for _ in 0..CONFLICT_RETRIES {
+        if !released.as_ref().is_err_and(|error| error.code() == Some(409)) {
+            break;
+        }
+        let object: Option<Value> = api.get(path).await?;
+        let Some(latest) = object.and_then(|object| Finding::of(member, &object, &finder.dialect)) else {
+            return Ok(());
+        };
+        released = api.merge(path, &latest.release).await;
+    }
+    released?;
     Ok(())
 }
