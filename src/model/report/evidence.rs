@@ -85,7 +85,8 @@ impl Evidence<'_> {
             timeline.and_then(|timeline| timeline.latest.from).max(Some(next_whole_second(self.reading.written())));
         let is_older = Some(pod.created) < since && !timeline.is_some_and(|it| it.has_come_back_to(pod));
         let is_consumed = |source| self.group.usages().is_some_and(|usages| usages.get(source).is_some());
-        let lacks_a_source = record.sources.keys().any(|source| is_consumed(source) && !pod.sources.contains(source));
+        let lacks_a_source =
+            || record.sources.keys().any(|source| is_consumed(source) && !pod.sources.contains(source));
         let has_old_stamp = pod.stamp != self.group.holder.marks.stamp;
         let awaits_restart_at = |restart_at| pod.created < restart_at && !is_future(restart_at, self.now);
         let mut restart_ats = self.group.rollouts().filter_map(|it| it.marks.restart_at.as_ref()?.parse().ok());
@@ -94,7 +95,7 @@ impl Evidence<'_> {
         record.evicting.as_ref().is_some_and(|eviction| eviction.includes(pod))
             || timeline.is_some_and(|timeline| timeline.phase != Phase::Checked && !timeline.vouches_for(pod))
             || (is_older && (has_old_stamp || pod.terminating))
-            || (has_old_stamp && lacks_a_source)
+            || (has_old_stamp && lacks_a_source())
             || (is_older && was_in_place && restart_ats.any(awaits_restart_at))
     }
 }

@@ -51,9 +51,9 @@ pub(super) fn find_stalling(group: &Group, assessment: &mut Assessment, state: &
     let (decision, version) = (&assessment.decision, Some(group.version()));
     let statuses = group.rollouts().map(|rollout| rollout.status());
     let stalled = statuses.filter(|status| status.stalls_restart_at).filter_map(|status| status.restarting).min();
-    let last = restart::rolling(group, state.now).filter(|last| last.method == Some(Method::RestartAt));
     let is_busy = decision.is_behind() || decision.rebased.evicting.is_some() || !assessment.strays.is_empty();
-    let Some((restart_at, last)) = stalled.zip(last).filter(|_| !is_busy && state.memory.listed_at != version) else {
+    let Some(restart_at) = stalled.filter(|_| !is_busy && state.memory.listed_at != version) else { return Ok(()) };
+    let Some(last) = restart::rolling(group, state.now).filter(|last| last.method == Some(Method::RestartAt)) else {
         return Ok(());
     };
     // A replacement from before then would be due itself.

@@ -24,8 +24,8 @@ pub struct Memory {
     pub(super) settling: Option<Settling>,
     /// The sources as they were when they last agreed with the record.
     pub(super) baseline: Box<[Fetched]>,
-    /// Their last reading, with its latest resource version and the record that it was set against.
-    seen: Option<(Recollection, u64, Checksum)>,
+    /// Their last reading, with its latest resource version and, if it has a timeline, what that goes on from.
+    seen: Option<(Recollection, u64, Option<Checksum>)>,
     /// The group's version when no restart was last due.
     pub(super) quiet_at: Option<u64>,
     pub(super) completion: Completion,
@@ -85,7 +85,7 @@ impl Memory {
     /// A timeline counts only for as long as the record still has what it goes on from.
     pub(super) fn recollection(&self, group: &Group) -> Option<Recollection> {
         let (recollection, _, basis) = self.seen.as_ref()?;
-        let timeline = recollection.timeline.clone().filter(|_| *basis == basis_in(&group.holder.marks));
+        let timeline = recollection.timeline.clone().filter(|_| *basis == Some(basis_in(&group.holder.marks)));
         Some(Recollection { timeline, ..*recollection })
     }
 
@@ -99,8 +99,9 @@ impl Memory {
         let is_unstored = decision.rebased.timeline != decision.recorded.timeline
             && marks.stored().record().is_some_and(|record| record == decision.recorded);
         let timeline = decision.rebased.timeline.clone().filter(|_| is_unstored).map(Box::new);
+        let basis = timeline.is_some().then(|| basis_in(marks));
         let recollection = Recollection { hash: decision.hash, written: reading.written(), timeline };
-        self.seen = Some((recollection, reading.version(), basis_in(marks)));
+        self.seen = Some((recollection, reading.version(), basis));
     }
 
     /// For a workload that is not followed, or no longer.
