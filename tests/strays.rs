@@ -16,6 +16,7 @@ use crate::{
 scenarios![[
     a_pod_that_was_added_during_a_hold_is_evicted_once,
     a_revert_that_no_pod_saw_is_free,
+    it_is_free_too_while_the_status_lags,
     a_revert_halfway_through_a_rollout_leaves_no_pod_behind,
     the_revert_of_a_release_that_added_a_source_leaves_no_pod_behind,
     a_revert_while_restamp_is_down_is_caught_up,
@@ -74,12 +75,40 @@ fn a_revert_that_no_pod_saw_is_free() {
     let (pods, record) = (lab.pod_uids(&web), lab.record(&web));
     lab.set(APP, "bad");
     lab.await_mark(&web, "pending", "awaiting-approval");
+    // Writing the hold has raised the generation. The status has to follow, and restamp has to see that.
+    lab.expect_only(&web, 0);
+    lab.barrier();
     lab.set(APP, "good");
     lab.await_event(&web, "HoldEnded");
     lab.expect(&web, 0);
     let fields = |record: serde_json::Value| record.as_object().unwrap().keys().cloned().collect::<Vec<_>>();
     assert_eq!((lab.pod_uids(&web), fields(lab.record(&web))), (pods, fields(record)));
     lab.await_state(&web, "current");
+}
+
+fn it_is_free_too_while_the_status_lags() {
+    let lab = private();
+    let _restamp = lab.start(&[]);
+    let web = start(&lab, deployment("web").set("trigger", "manual"));
+    let before = (lab.pod_uids(&web), lab.stamp(&web));
+    lab.plane.restart_controllers(|| {
+        lab.set(APP, "bad");
+        lab.await_mark(&web, "pending", "awaiting-approval");
+        lab.set(APP, "good");
+        lab.await_event(&web, "HoldEnded");
+    });
+    lab.expect(&web, 0);
+    lab.await_state(&web, "current");
+    assert_eq!((lab.pod_uids(&web), lab.stamp(&web)), before);
+
+    // The status could not rule out old pods, so the timeline has stayed. It does the next change no harm.
+    assert!(lab.record(&web)["timeline"].is_object());
+    lab.set(APP, "better");
+    lab.await_mark(&web, "pending", "awaiting-approval");
+    lab.restamp(&["approve", &web]).ok();
+    lab.expect(&web, 1);
+    lab.await_state(&web, "current");
+    assert_eq!(lab.evicted(), Vec::<String>::new());
 }
 
 fn a_revert_halfway_through_a_rollout_leaves_no_pod_behind() {
