@@ -10,6 +10,7 @@ use crate::{
         lab::Lab,
         manifest::{Manifest, deployment, referrer, rollout, source},
         process::scratch,
+        proxy::{Fault, Proxy},
         restamp::Restamp,
         text, wait_until,
     },
@@ -24,6 +25,7 @@ scenarios![
         waves_annotations_work_and_other_namespaces_need_a_flag,
         a_dry_run_reports_and_writes_nothing,
         migrate_lists_differences_and_releases_what_is_stuck,
+        migrate_tries_again_after_a_conflict_but_not_for_good,
         an_owner_that_keeps_resetting_the_template_undoes_nothing,
     ],
     needs &["helm4"] => [reloaders_values_become_ours],
@@ -241,6 +243,25 @@ fn migrate_lists_differences_and_releases_what_is_stuck() {
     lab.expect_all(&[(&paused, 0), (&legacy, 0)]);
     assert_eq!(templates(), before);
     assert!(!lab.restamp(&["migrate"]).ok().contains("stuck"));
+}
+
+fn migrate_tries_again_after_a_conflict_but_not_for_good() {
+    let lab = lab();
+    let web = lab.deploy(&deployment("web").with(AUTO, "true"));
+    let paused_at = json!({"deployment.reloader.stakater.com/paused-at": "2020-01-01T00:00:00Z"});
+    lab.patch(&web, &json!({"metadata": {"annotations": paused_at}, "spec": {"paused": true}}));
+    let migrate = |conflicts| {
+        let proxy = Proxy::start(&lab.plane, Fault::Overtake(conflicts));
+        (lab.restamp_as(&proxy.kubeconfig, &["migrate", "--apply"]), lab.get(&web)["spec"]["paused"] == true)
+    };
+
+    let (output, is_paused) = migrate(u64::MAX);
+    output.fails_with(&["1 could not be released; run it again"]);
+    assert!(is_paused);
+    lab.expect_only(&web, 0);
+
+    let (output, is_paused) = migrate(1);
+    assert!(output.ok().contains("released: ") && !is_paused);
 }
 
 fn an_owner_that_keeps_resetting_the_template_undoes_nothing() {

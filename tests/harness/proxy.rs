@@ -12,13 +12,14 @@ use std::{
 use axum::{Router, body::Body, extract::Request, http::StatusCode, response::IntoResponse as _};
 use futures::StreamExt as _;
 use jiff::{Timestamp, ToSpan as _, fmt::rfc2822::DateTimePrinter};
+use serde_json::json;
 use tokio::sync::watch;
 
 use super::{
     RUNTIME,
-    api::Api,
+    api::{Api, MERGE},
     control_plane::{ControlPlane, write_kubeconfig},
-    process::{free_port, scratch},
+    process::{free_port, scratch, unique},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +43,8 @@ pub enum Fault {
     Refuse(&'static str, u16),
     /// The API server's clock seems to be so many minutes ahead.
     ClockAhead(i64),
+    /// Just before each of the first so many patches, somebody else writes the same object.
+    Overtake(u64),
 }
 
 pub struct Proxy {
@@ -64,7 +67,7 @@ impl Proxy {
         let (upstream, address) =
             (Api::from_kubeconfig(&plane.kubeconfig("restamp")).0, format!("127.0.0.1:{}", free_port()));
         let (fault, turns) = (watch::Sender::new(fault), Arc::new(AtomicU64::new(0)));
-        let faults = fault.subscribe();
+        let (faults, patches) = (fault.subscribe(), Arc::new(AtomicU64::new(0)));
         let forward = async move |request: Request| {
             let mut faults = faults.clone();
             let fault = if turns.fetch_add(1, Relaxed) % 2 == 0 { *faults.borrow() } else { Fault::None };
@@ -85,6 +88,14 @@ impl Proxy {
                 && (is_watch || code == 404)
             {
                 return StatusCode::from_u16(code).unwrap().into_response();
+            }
+            if let Fault::Overtake(count) = standing
+                && request.method() == "PATCH"
+                && patches.fetch_add(1, Relaxed) < count
+            {
+                let label = json!({"metadata": {"labels": {"overtaken": unique("by")}}}).to_string().into_bytes();
+                let write = http::Request::patch(request.uri().path()).header("content-type", MERGE);
+                assert!(upstream.send(write.body(label.into()).unwrap()).await.unwrap().status().is_success());
             }
             if is_list {
                 let _ = faults.wait_for(|fault| *fault != Fault::StallLists).await;
