@@ -31,7 +31,7 @@ scenarios![needs REAL => [
 const REPLICAS: u32 = 4;
 const WEB: &str = "rollout/web";
 
-static CLUSTER: LazyLock<(Arc<ControlPlane>, Process, Restamp)> = LazyLock::new(|| {
+pub static CLUSTER: LazyLock<(Arc<ControlPlane>, Process, Restamp)> = LazyLock::new(|| {
     let plane = Arc::new(ControlPlane::start());
     let (controller, restamp) = (rollouts::start_real(&plane), Restamp::start(&plane, &[]));
     (plane, controller, restamp)

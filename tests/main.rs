@@ -53,6 +53,9 @@ mod none_missed;
 mod notifications;
 mod other_webhooks;
 mod peers;
+mod pinned;
+mod pinned_canary;
+mod pinned_faults;
 mod reloader_annotations;
 mod scope;
 mod soak;
@@ -75,7 +78,10 @@ fn main() -> std::process::ExitCode {
         tenants,
         lost_records,
         argo_rollouts,
+        pinned_canary,
         argo_cd,
+        pinned_faults,
+        pinned,
         stories,
         in_place,
         strays,

@@ -99,6 +99,8 @@ spec:
             - --max-concurrent-rollouts=0
             - --admission-listen=:10250
             - --shutdown-delay=5s
+            - --pin-secrets=false
+            - --snapshot-grace=10m
           env:
             - name: RESTAMP_SYSTEM_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}

@@ -65,6 +65,17 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  # For restamp.dev/pin. RBAC cannot limit these to snapshots, so an admission policy does.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create, delete]
+  # To tell which snapshots are in use.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [watch]
+  - apiGroups: [apps]
+    resources: [replicasets, controllerrevisions]
+    verbs: [watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

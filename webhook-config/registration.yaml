@@ -11,18 +11,19 @@ webhooks:
     clientConfig:
       service: {namespace: restamp-system, name: restamp, path: /admit, port: 443}
       # No caBundle: restamp or cert-manager writes it, and a GitOps tool then has nothing to undo.
-    # With Ignore, a write goes through when there is no answer, and the controller catches up.
-    failurePolicy: Ignore
-    timeoutSeconds: 3
-    sideEffects: None
-    matchPolicy: Equivalent
-    # A later webhook may add to the template, or drop the stamp.
-    reinvocationPolicy: IfNeeded
     namespaceSelector:
       matchExpressions:
         - key: kubernetes.io/metadata.name
           operator: NotIn
           values: ["kube-system","restamp-system"]
+    # With Ignore, a write goes through when there is no answer, and the controller catches up.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    # It creates the snapshots that it pins.
+    sideEffects: NoneOnDryRun
+    matchPolicy: Equivalent
+    # A later webhook may add to the template, or drop the stamp.
+    reinvocationPolicy: IfNeeded
     rules:
       - apiGroups: [""]
         apiVersions: [v1]
@@ -63,3 +64,30 @@ webhooks:
           .exists(part, part.?metadata.?annotations.orValue({}).exists(key,
           key.startsWith('restamp.dev/') ||
           key.contains('reloader.stakater.com/') || key.startsWith('wave.pusher.com/'))))
+  - name: pin.restamp.dev
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: restamp-system, name: restamp, path: /admit, port: 443}
+      # No caBundle: restamp or cert-manager writes it, and a GitOps tool then has nothing to undo.
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","restamp-system"]
+    # With Ignore, a pod that gets no answer reads the sources themselves.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    # It makes a snapshot again that has been deleted.
+    sideEffects: NoneOnDryRun
+    matchPolicy: Equivalent
+    # A later webhook may add a container.
+    reinvocationPolicy: IfNeeded
+    objectSelector:
+      matchLabels:
+        restamp.dev/pinned: "true"
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [CREATE]
+        scope: Namespaced

@@ -42,6 +42,18 @@ follow:
 # Write nothing to any workload, and report each restart that would be made. There is no webhook then.
 dryRun: false
 
+pin:
+  # Obey restamp.dev/pin. With false there is no pod webhook, and restamp has no right to create or delete a snapshot.
+  enabled: true
+  # Also pin the Secrets that such an annotation names. restamp may then create and delete Secrets, under the policy below.
+  secrets: false
+  # How long to keep a snapshot that no template, revision or pod names.
+  snapshotGrace: 10m
+  # For the pods of pinned workloads alone. With Fail, none starts during an outage of restamp, and so none starts unpinned.
+  failurePolicy: Ignore
+  # A ValidatingAdmissionPolicy that confines those rights to snapshots.
+  policy: true
+
 notifications:
   # A Secret whose key "url" says where to send restarts and holds.
   secretName: ""

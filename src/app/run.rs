@@ -23,7 +23,7 @@ use crate::{
         own::{Election, Events, OwnSecret, random},
     },
     controller::{Controller, DryRun, Executor, Live, Queue, Reconciler},
-    model::{source::HashingKey, visit::WebhookMode},
+    model::{policy::Pinnable, source::HashingKey, visit::WebhookMode},
     observe::{endpoints, logs, metrics::Metrics, notifications::Notifier},
     tasks::Tasks,
     webhook::{Server, Trust, Webhook},
@@ -54,8 +54,9 @@ pub async fn run(mut flags: RunFlags, connection: &Connection, kind_flags: &Kind
         let queue = queue.clone();
         move |id| queue.push(id)
     });
-    let trust =
-        admission.webhook.then(|| Trust::start(&watcher, &admission.identity(system_namespace), &scope)).transpose()?;
+    let pinnable = flags.pins.pinnable(admission.webhook, &scope);
+    let trust = || Trust::start(&watcher, &admission.identity(system_namespace), &scope, pinnable != Pinnable::NOTHING);
+    let trust = admission.webhook.then(trust).transpose()?;
     let replica = Arc::new(Replica {
         key: if flags.dry_run {
             OwnSecret::in_memory(&watcher, HashingKey(random()?))
@@ -65,7 +66,7 @@ pub async fn run(mut flags: RunFlags, connection: &Connection, kind_flags: &Kind
         cluster: Cluster::watch(watcher, scope, system_namespace, &enqueue).into(),
         metrics: metrics.clone(),
         trust,
-        defaults: restarts.defaults(),
+        defaults: restarts.defaults(pinnable),
         stopping: CancellationToken::new(),
     });
     let Replica { cluster, key, defaults, .. } = &*replica;
@@ -85,10 +86,11 @@ pub async fn run(mut flags: RunFlags, connection: &Connection, kind_flags: &Kind
     let destination = flags.notifications.destination().or_else(|| flags.reloader.destination());
     let notifier = destination.map(|destination| Notifier::start(destination, metrics.clone())).transpose()?;
     let (events, publisher) = Events::start(api.clone(), metrics.clone(), notifier);
+    let live = || Box::new(Live { cluster: cluster.clone(), key: key.clone() });
     let (executor, webhook): (Box<dyn Executor>, _) = match (flags.dry_run, admission.webhook) {
         (true, _) => (Box::new(DryRun::new(cluster.clone(), queue.clone())), WebhookMode::Assumed),
-        (false, true) => (Box::new(Live(cluster.clone())), WebhookMode::On),
-        (false, false) => (Box::new(Live(cluster.clone())), WebhookMode::Off),
+        (false, true) => (live(), WebhookMode::On),
+        (false, false) => (live(), WebhookMode::Off),
     };
     let (cluster, key, defaults) = (cluster.clone(), key.clone(), defaults.clone());
     let reconciler = Reconciler {
@@ -101,7 +103,12 @@ pub async fn run(mut flags: RunFlags, connection: &Connection, kind_flags: &Kind
         webhook,
         warned_of_pods: Once::new(),
     };
-    let controller = Controller { reconciler, queue, max_concurrent_rollouts: restarts.cap() };
+    let controller = Controller {
+        reconciler,
+        queue,
+        max_concurrent_rollouts: restarts.cap(),
+        snapshot_grace: flags.pins.snapshot_grace,
+    };
     let identity = identity()?;
     let mut election = flags.leader_elect.then(|| Election::new(api, metrics.clone(), system_namespace, identity));
     info!(version = env!("CARGO_PKG_VERSION"), "restamp is starting");

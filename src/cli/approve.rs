@@ -138,7 +138,8 @@ async fn approve(
         Ok(None)
     };
     let Some(held) = group.holder.marks.held().filter(|_| standing.state != State::Settling) else {
-        return match group.record().and_then(|record| record.last?.hash).filter(|it| policy.approved.contains(it)) {
+        let last = group.record().and_then(|record| record.last).filter(|last| last.hash.is_some());
+        return match policy.approved.iter().copied().find(|hash| last.as_ref().is_some_and(|last| last.is_for(*hash))) {
             _ if matches!(standing.state, State::Settling | State::Stale) => {
                 skip(format!("{name} has nothing to approve yet: {}", standing.reason))
             }
@@ -203,7 +204,7 @@ async fn follow(surveyor: &mut Surveyor<'_>, approved: &mut HashMap<WorkloadId, 
 /// In words, and whether it is over.
 fn progress(name: &str, group: &Group, approved: ConfigHash, survey: &Survey) -> anyhow::Result<(String, bool)> {
     let last = group.record().and_then(|record| record.last);
-    let has_begun = last.is_some_and(|last| last.hash.is_none_or(|hash| hash == approved)) || group.is_evicting();
+    let has_begun = last.is_some_and(|last| last.is_for(approved)) || group.is_evicting();
     let (updated, wanted) = (group.count(|status| status.updated), group.count(|status| status.replicas));
     let state = State::of_unheld(group, survey.now);
     Ok(match (group.holder.marks.held(), state) {

@@ -1,8 +1,10 @@
-//! `restamp cleanup`: takes restamp's marks off. The stamps stay, since removing one is a rollout.
+//! `restamp cleanup`: takes restamp's marks off. The stamps and the pins stay, since removing one is a rollout.
+//! It also deletes the snapshots that no pod and no template needs.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::bail;
+use serde_json::Value;
 
 use super::{
     arguments::Namespaces,
@@ -11,8 +13,18 @@ use super::{
 };
 use crate::{
     app::flags::SystemNamespace,
-    cluster::{client::Path, own::lease},
-    model::{group::Member, record::Phase, report::change},
+    cluster::{
+        client::{Path, Query, Resource, snapshot_users},
+        own::lease,
+    },
+    model::{
+        annotation::SNAPSHOT,
+        group::Member,
+        json::Lenient,
+        record::{HoldKind, Phase},
+        report::change,
+        source::{SourceKind, SourceRef, is_snapshot_name},
+    },
 };
 
 /// A restamp that runs with no Lease and no webhook shows itself by adopting a workload again.
@@ -46,7 +58,12 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
 
     for workload in &marked {
         let (id, verb) = (workload.id(), if arguments.dry_run { "would discard" } else { "discarding" });
-        if let Some(change) = undelivered(workload) {
+        if let Some(held) = workload.marks.held().filter(|held| held.hold == HoldKind::RolledBack) {
+            eprintln!(
+                "warning: new pods of {id} in {} get what was rolled back ({}); revert that",
+                id.namespace, held.change
+            );
+        } else if let Some(change) = undelivered(workload) {
             eprintln!("warning: {verb} a restart of {id} in {} ({change}); restart it by hand", id.namespace);
         }
     }
@@ -63,8 +80,9 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         }
         print(format!("{} {id} in {}", if arguments.dry_run { "would clean" } else { "cleaned" }, id.namespace))?;
     }
+    let snapshots = clean_snapshots(finder, arguments, &mut forbidden).await?;
     forbidden.report();
-    if marked.is_empty() {
+    if marked.is_empty() && snapshots == 0 {
         finder.check_namespace(arguments.namespaces.resolve(&finder.api)).await?;
         eprintln!(
             "nothing has restamp's marks in {}",
@@ -72,6 +90,44 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         );
     }
     Ok(())
+}
+
+/// Returns how many there were. With no webhook, an old revision makes no use of its own.
+async fn clean_snapshots(finder: &Finder, arguments: &Arguments, forbidden: &mut Forbidden) -> anyhow::Result<usize> {
+    let (api, labels, mut found) = (&finder.api, format!("{SNAPSHOT}=true"), BTreeMap::<_, Vec<_>>::new());
+    for kind in SourceKind::CORE {
+        let add = |object: &Value| {
+            let snapshot = object
+                .text("metadata.name")
+                .filter(|name| is_snapshot_name(name))
+                .and_then(|name| SourceRef::new(kind, name));
+            found.entry(object.text("metadata.namespace").unwrap_or_default().to_owned()).or_default().extend(snapshot);
+        };
+        let (resource, query) = (Resource::source(kind), Query { labels: Some(&labels), ..Query::METADATA });
+        forbidden.allow(resource, api.list(resource.within(arguments.namespaces.resolve(api)), query, add).await)?;
+    }
+    for (namespace, snapshots) in &found {
+        let named = forbidden
+            .allow("all that may use a snapshot", snapshot_users::look(api, namespace, &finder.kinds).await)?;
+        for snapshot in snapshots {
+            let outcome = match &named {
+                None => format!("left {snapshot} in {namespace}: there is no telling what needs it"),
+                Some(named) if named.by_pods.contains(snapshot) => {
+                    format!("left {snapshot} in {namespace}: a pod needs it")
+                }
+                Some(named) if named.by_templates.contains(snapshot) => {
+                    format!("left {snapshot} in {namespace}: a template names it")
+                }
+                Some(_) if arguments.dry_run => format!("would delete {snapshot} in {namespace}"),
+                Some(_) => {
+                    api.delete(Resource::source(snapshot.kind).object(namespace, snapshot.name())).await?;
+                    format!("deleted {snapshot} in {namespace}")
+                }
+            };
+            print(outcome)?;
+        }
+    }
+    Ok(found.values().map(Vec::len).sum())
 }
 
 /// What some of its pods have yet to get, and now never will from restamp.

@@ -7,13 +7,13 @@ use serde_json::Value;
 
 use super::arguments::Named;
 use crate::{
-    cluster::client::{self, Api, Path, Query, Resource},
+    cluster::client::{self, Api, Path, Query, Resource, revisions},
     model::{
         group::{Group, Member},
         json::Lenient,
         policy::{Defaults, Dialect, Policy},
         workload::{
-            Kind, Role, Template, WorkloadId,
+            Kind, Revision, Role, Template, WorkloadId,
             kind::{self, DEPLOYMENT, ROLLOUT},
         },
     },
@@ -69,7 +69,8 @@ impl Finder {
         let view = |dialect| Member::of(kind, object.text("metadata.namespace").unwrap_or_default(), object, dialect);
         let workload = view(&self.dialect)?;
         let marks = &workload.marks;
-        let is_by_flag = marks.record.is_some() && marks.rollouts.is_none() && !workload.opts_in();
+        let is_by_flag =
+            marks.record.is_some() && marks.rollouts.is_none() && !marks.pins.are_there() && !workload.opts_in();
         if is_by_flag { view(&Dialect { auto_all: true, ..self.dialect }) } else { Some(workload) }.map(Arc::new)
     }
 
@@ -103,6 +104,14 @@ impl Finder {
             self.each(&ROLLOUT, Some(namespace), forbidden, |workload, _| rollouts.push(workload)).await?;
         }
         Ok((named, Group::new(holder, rollouts)))
+    }
+
+    /// Oldest first. Each owner of pods numbers its own, and the target of a `workloadRef` goes by its first Rollout's.
+    pub async fn revisions(&self, named: &Member, group: &Group) -> client::Result<Vec<Revision>> {
+        let owner = group.referrers.first().filter(|_| named.id() == group.id()).map_or(named, |rollout| rollout);
+        let mut revisions = revisions::retained(&self.api, group, None).await?;
+        revisions.retain(|revision| revision.owner.as_ref() == Some(&owner.workload.uid));
+        Ok(revisions)
     }
 
     /// For when nothing was found: a list in a namespace that does not exist is merely empty.

@@ -1,8 +1,9 @@
 //! `restamp history`: each restart, as far as the retained revisions tell.
 //!
 //! Kubernetes copies a workload's annotations to its revisions, and so the record with its last restart.
+//! For a pinned workload it also lists the revisions themselves, which is what an undo can go back to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -17,13 +18,14 @@ use crate::{
     cluster::client::{Query, Resource},
     model::{
         annotation::RECORD,
-        group::{Group, restart},
+        group::{Group, Member, restart},
         json::Lenient,
         policy::Method,
         record::{LastRestart, Outcome, Stored},
         report::State,
         source::SourceRef,
         text::list,
+        workload::Revision,
     },
 };
 
@@ -42,6 +44,17 @@ pub struct Arguments {
 #[derive(Serialize)]
 struct Report {
     items: Vec<Row>,
+    /// Empty unless it is pinned.
+    revisions: Vec<Retained>,
+}
+
+#[derive(Serialize)]
+struct Retained {
+    revision: i64,
+    created: Timestamp,
+    pins: BTreeMap<SourceRef, String>,
+    /// The pinned sources whose snapshot does not exist.
+    gone: Vec<SourceRef>,
 }
 
 #[derive(Serialize)]
@@ -50,6 +63,7 @@ struct Row {
     /// Empty if no revision has kept it.
     cause: Vec<SourceRef>,
     method: Option<Method>,
+    undo: bool,
     outcome: String,
 }
 
@@ -67,11 +81,13 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         let revisions = Resource::new("apps/v1", plural);
         forbidden.allow(revisions, finder.api.list(revisions.within(Some(namespace)), Query::METADATA, add).await)?;
     }
+    let revisions =
+        if group.holder.marks.pins.are_there() { retained(finder, &named, &group).await? } else { Vec::new() };
     forbidden.report();
 
     let items = rows(&group, kept, Timestamp::now());
     match arguments.output {
-        Some(format) => print(format.render(&Report { items })?)?,
+        Some(format) => return Ok(print(format.render(&Report { items, revisions })?)?),
         None if items.is_empty() => eprintln!("restamp has no record of restarting {} in {namespace}", named.id()),
         None => {
             let header = ["TIME", "AGE", "CAUSE", "METHOD", "OUTCOME"].map(str::to_owned).into();
@@ -79,7 +95,45 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
             output::table(&rows).iter().try_for_each(print)?;
         }
     }
+    if !revisions.is_empty() {
+        let header = ["REVISION", "AGE", "SNAPSHOTS"].map(str::to_owned).into();
+        let rows: Vec<_> = std::iter::once(header).chain(revisions.iter().map(Retained::cells)).collect();
+        (!items.is_empty()).then(String::new).into_iter().chain(output::table(&rows)).try_for_each(print)?;
+    }
     Ok(())
+}
+
+async fn retained(finder: &Finder, named: &Member, group: &Group) -> anyhow::Result<Vec<Retained>> {
+    let revisions = Forbidden::ignore(finder.revisions(named, group).await)?.unwrap_or_default();
+    let mut gone: BTreeSet<_> = revisions.iter().flat_map(|it| it.pins().snapshots().collect::<Vec<_>>()).collect();
+    for kind in gone.iter().map(|snapshot| snapshot.kind).collect::<BTreeSet<_>>() {
+        let found =
+            |object: &Value| gone.retain(|it| it.kind != kind || object.text("metadata.name") != Some(it.name()));
+        let listed =
+            finder.api.list(Resource::source(kind).within(Some(&group.id().namespace)), Query::METADATA, found);
+        if Forbidden::ignore(listed.await)?.is_none() {
+            gone.retain(|snapshot| snapshot.kind != kind);
+        }
+    }
+    let retained = |revision: &Revision| {
+        let pins = revision.pins();
+        let targets = || pins.iter().map(|(source, pin)| (source.clone(), pin.target(source)));
+        Retained {
+            revision: revision.number,
+            created: revision.created,
+            pins: targets().map(|(source, target)| (source, target.name().to_owned())).collect(),
+            gone: targets().filter(|(_, target)| gone.contains(target)).map(|(source, _)| source).collect(),
+        }
+    };
+    Ok(revisions.iter().map(retained).collect())
+}
+
+impl Retained {
+    fn cells(&self) -> Vec<String> {
+        let snapshot = |(source, name)| format!("{name}{}", if self.gone.contains(source) { " (gone)" } else { "" });
+        let snapshots = if self.pins.is_empty() { "<none>".to_owned() } else { list(self.pins.iter().map(snapshot)) };
+        vec![self.revision.to_string(), output::relative(self.created), snapshots]
+    }
 }
 
 /// Oldest first. Each restart knows the time and the outcome of the one before it, even where no revision has that.
@@ -91,7 +145,7 @@ fn rows(group: &Group, kept: Vec<LastRestart>, now: Timestamp) -> Vec<Row> {
     for restart in restarts.into_values() {
         if let Some(at) = restart.previous {
             if rows.last().is_none_or(|row| row.at < at) {
-                rows.push(Row { at, cause: Vec::new(), method: None, outcome: UNKNOWN.to_owned() });
+                rows.push(Row { at, cause: Vec::new(), method: None, undo: false, outcome: UNKNOWN.to_owned() });
             }
             // The first release has no method, and noted no outcomes. Nothing follows a rerun's Job.
             let is_noted = restart.method.is_some_and(|method| method != Method::Rerun);
@@ -105,7 +159,7 @@ fn rows(group: &Group, kept: Vec<LastRestart>, now: Timestamp) -> Vec<Row> {
             Some(outcome) => outcome.to_string(),
             None => (if restart.over { COMPLETED } else { UNKNOWN }).to_owned(),
         };
-        rows.push(Row { at: restart.at, cause: restart.cause, method: restart.method, outcome });
+        rows.push(Row { at: restart.at, cause: restart.cause, method: restart.method, undo: restart.undo, outcome });
     }
     rows
 }
@@ -128,7 +182,7 @@ impl Row {
             self.at.to_string(),
             output::relative(self.at),
             if self.cause.is_empty() { unknown() } else { list(&self.cause) },
-            self.method.map_or_else(unknown, |method| method.to_string()),
+            if self.undo { "undo".to_owned() } else { self.method.map_or_else(unknown, |method| method.to_string()) },
             self.outcome.clone(),
         ]
     }

@@ -7,6 +7,7 @@ mod approve;
 mod arguments;
 mod check;
 mod cleanup;
+mod diff;
 mod explain;
 mod finder;
 mod gitops;
@@ -18,6 +19,7 @@ mod selection;
 mod status;
 mod summary;
 mod survey;
+mod undo;
 mod wait;
 
 use std::{io, path::Path, process::ExitCode};
@@ -57,6 +59,10 @@ enum Command {
     Wait(wait::Arguments),
     /// Show a workload's restarts, and what became of each
     History(history::Arguments),
+    /// Show how today's config differs from what the pods run
+    Diff(diff::Arguments),
+    /// Take a pinned workload back to an earlier revision, config included
+    Undo(undo::Arguments),
     /// Let pending changes through
     Approve(approve::Arguments),
     /// Print what Argo CD or Flux must be told, if anything
@@ -112,6 +118,8 @@ fn execute(Cli { command, connection, kind_flags }: Cli) -> anyhow::Result<ExitC
             Command::Explain(arguments) => explain::run(&finder().await?, &arguments).await?,
             Command::Wait(arguments) => wait::run(&finder().await?, &arguments).await?,
             Command::History(arguments) => history::run(&finder().await?, &arguments).await?,
+            Command::Diff(arguments) => diff::run(&finder().await?, &arguments).await?,
+            Command::Undo(arguments) => undo::run(&finder().await?, &arguments).await?,
             Command::Approve(arguments) => approve::run(&finder().await?, &arguments).await?,
             Command::Gitops(arguments) => gitops::run(&finder().await?, &arguments).await?,
             Command::Check(arguments) => return check::run(&arguments, &kind_flags),

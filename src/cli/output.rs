@@ -38,17 +38,30 @@ pub fn table(rows: &[Vec<String>]) -> Vec<String> {
     rows.iter().map(line).collect()
 }
 
-/// Colours a line by the state that it is about, on a terminal and unless `NO_COLOR` is set.
+#[derive(Clone, Copy, Debug)]
+pub enum Colour {
+    Bold = 1,
+    Red = 31,
+    Green = 32,
+    Yellow = 33,
+    Cyan = 36,
+}
+
+impl Colour {
+    /// On a terminal, and unless `NO_COLOR` is set.
+    pub fn paint(self, line: &str) -> String {
+        let is_wanted =
+            std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        if is_wanted { format!("\x1b[{}m{line}\x1b[0m", self as u8) } else { line.to_owned() }
+    }
+}
+
+/// Colours a line by the state that it is about.
 pub fn paint(line: &str, state: State) -> String {
-    let is_wanted =
-        std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     match state {
         State::Current => line.to_owned(),
-        _ if !is_wanted => line.to_owned(),
-        State::Blocked | State::Failed | State::Failing | State::Stuck | State::Stale => {
-            format!("\x1b[31m{line}\x1b[0m")
-        }
-        _ => format!("\x1b[33m{line}\x1b[0m"),
+        State::Blocked | State::Failed | State::Failing | State::Stuck | State::Stale => Colour::Red.paint(line),
+        _ => Colour::Yellow.paint(line),
     }
 }
 

@@ -43,17 +43,22 @@ impl Pending {
 
 /// What an approval of the held change would let through besides, to follow "it".
 pub fn risk_of_approval(group: &Group) -> Option<String> {
-    use HoldKind::{Aborted, DuringRollout, Freeze, Misconfigured, Paused};
+    use HoldKind::{Aborted, DuringRollout, Freeze, Misconfigured, Paused, RolledBack};
     let held = group.holder.marks.held()?;
     let rolling = restart::rolling(group, Timestamp::now()).filter(|last| last.method == Some(Method::Rollout));
     let is_in_place = matches!(held.method, Some(Method::RestartAt | Method::Evict));
     match (held.hold, group.aborted(), rolling) {
-        (Aborted | DuringRollout | Freeze | Misconfigured | Paused, _, Some(last)) if is_in_place => Some(format!(
-            "would give every pod the change to {}, whose own rollout {}",
-            change::sources(last.sources()),
-            if group.aborted().is_some() { "was aborted" } else { "is unfinished" }
-        )),
+        (Aborted | DuringRollout | Freeze | Misconfigured | Paused, _, Some(last))
+            if is_in_place && last.unpinned().next().is_some() =>
+        {
+            Some(format!(
+                "would give every pod the change to {}, whose own rollout {}",
+                change::sources(last.unpinned()),
+                if group.aborted().is_some() { "was aborted" } else { "is unfinished" }
+            ))
+        }
         _ if is_in_place => None,
+        (RolledBack, ..) => Some("would deliver the config that was rolled back".to_owned()),
         (Aborted, Some(rollout), _) => Some(format!("would start the aborted release of {rollout} again")),
         // These come first, and so may hide that hold.
         (DuringRollout | Freeze | Misconfigured | Paused, Some(rollout), _) => {

@@ -2,22 +2,27 @@
 //!
 //! A [`Cluster`] is one replica's picture of the cluster. Every replica keeps the same one, and only
 //! the leader acts on it. [`client`] sends requests, [`cache`] is filled by watches, and [`own`] has
-//! the objects that belong to restamp itself.
+//! the objects that belong to restamp itself. [`snapshots`] copies sources.
 
 pub mod cache;
 pub mod client;
 pub mod own;
+pub mod snapshots;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+};
 
 use parking_lot::Mutex;
 
 use self::{
     cache::{
-        Enqueue, Namespaces, Sources, Workloads,
+        Enqueue, Namespaces, SnapshotUsers, Sources, Workloads,
         watch::{Change, Synced, Watch, Watcher},
     },
     client::{Api, Path, Resource},
+    snapshots::Snapshots,
 };
 use crate::model::{
     group::Member,
@@ -32,6 +37,8 @@ pub struct Cluster {
     pub workloads: Arc<Workloads>,
     pub sources: Arc<Sources>,
     pub namespaces: Arc<Namespaces>,
+    pub snapshots: Snapshots,
+    snapshot_users: OnceLock<SnapshotUsers>,
     watcher: Watcher,
     /// With the watch on Namespaces, these are what an admission needs before it may stamp.
     source_watches: Synced,
@@ -70,8 +77,20 @@ impl Cluster {
             move || sources.index().forget_unconfirmed()
         };
         watcher.tasks.spawn("the check of sources after a gap", source_watches.clone().on_catching_up(check_reads));
-        let cluster =
-            Self { api, scope, workloads, sources, namespaces, watcher, source_watches, kinds: Mutex::default() };
+        let (snapshots, snapshot_users) =
+            (Snapshots::new(api.clone(), scope.clone(), sources.clone()), OnceLock::new());
+        let cluster = Self {
+            api,
+            scope,
+            workloads,
+            sources,
+            namespaces,
+            snapshots,
+            snapshot_users,
+            watcher,
+            source_watches,
+            kinds: Mutex::default(),
+        };
         cluster.workload_watches();
         cluster
     }
@@ -111,6 +130,12 @@ impl Cluster {
             self.watcher.start_in(&self.scope, &watch, move |change: Change| workloads.apply(kind, change, &dialect))
         };
         self.kinds.lock().entry(kind).or_insert_with(start).clone()
+    }
+
+    /// Their watches start with the first call.
+    pub fn snapshot_users(&self) -> &SnapshotUsers {
+        let changed = self.sources.index().snapshot_changes.clone();
+        self.snapshot_users.get_or_init(|| SnapshotUsers::watch(&self.watcher, &self.scope, &changed))
     }
 
     fn workload_watches(&self) -> Synced {

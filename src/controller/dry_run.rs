@@ -11,6 +11,7 @@ use crate::{
     model::{
         delivery::Effect,
         group::{Group, Member},
+        pin::Taken,
         record::Marks,
         report::Notice,
         visit::Fact,
@@ -42,6 +43,7 @@ impl Executor for DryRun {
             }
             Effect::CreateJob { .. } => Fact::JobCreated,
             Effect::Evict { .. } => Fact::Evicted,
+            Effect::TakeSnapshots { .. } => Fact::Snapshots(Taken::default()),
         };
         future::ready(Ok(fact)).boxed_local()
     }

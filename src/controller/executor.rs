@@ -1,4 +1,4 @@
-//! Applying a visit's effects. Every write that the controller makes to a user's object is here.
+//! Applying a visit's effects. Every write that a visit makes to a user's object is here.
 
 use std::sync::Arc;
 
@@ -8,6 +8,8 @@ use crate::{
     cluster::{
         Cluster,
         client::{Error, Path, Result, jobs, pods},
+        own::OwnSecret,
+        snapshots::Mode,
     },
     model::{
         delivery::{Effect, rerun},
@@ -15,6 +17,7 @@ use crate::{
         record::Marks,
         report::Notice,
         schedule::Hold,
+        source::HashingKey,
         visit::Fact,
         workload::{Pod, WorkloadId},
     },
@@ -38,7 +41,10 @@ pub trait Executor {
 }
 
 /// Writes to the cluster.
-pub struct Live(pub Arc<Cluster>);
+pub struct Live {
+    pub cluster: Arc<Cluster>,
+    pub key: OwnSecret<HashingKey>,
+}
 
 impl Executor for Live {
     fn apply(&self, effect: Effect) -> LocalBoxFuture<'_, Result<Fact>> {
@@ -47,6 +53,10 @@ impl Executor for Live {
                 Effect::Mark { member, marks } => self.mark(member, &marks).await.map(Fact::Marked),
                 Effect::CreateJob { job, original, if_refused } => self.create_job(&job, original, &if_refused).await,
                 Effect::Evict { namespace, pod } => self.evict(&namespace, &pod).await,
+                Effect::TakeSnapshots { namespace, pins } => {
+                    let key = self.key.wait().await;
+                    self.cluster.snapshots.take(&namespace, &pins, &key, Mode::Create).await.map(Fact::Snapshots)
+                }
             }
         }
         .boxed_local()
@@ -54,29 +64,29 @@ impl Executor for Live {
 
     fn try_out(&self, member: Arc<Member>, marks: Marks) -> LocalBoxFuture<'_, Result<Arc<Member>>> {
         async move {
-            let reply = self.0.api.dry_run_patch(Path::of(member.id()), member.patch_to(&marks)).await?;
-            Ok(self.0.member(member.id(), &reply).unwrap_or(member))
+            let reply = self.cluster.api.dry_run_patch(Path::of(member.id()), member.patch_to(&marks)).await?;
+            Ok(self.cluster.member(member.id(), &reply).unwrap_or(member))
         }
         .boxed_local()
     }
 
     fn may_evict(&self, namespace: Arc<str>) -> LocalBoxFuture<'_, Result<bool>> {
-        async move { pods::may_evict(&self.0.api, &namespace).await }.boxed_local()
+        async move { pods::may_evict(&self.cluster.api, &namespace).await }.boxed_local()
     }
 
     fn group(&self, id: &WorkloadId) -> Option<Group> {
-        self.0.workloads.group(id)
+        self.cluster.workloads.group(id)
     }
 }
 
 impl Live {
     async fn mark(&self, member: Arc<Member>, marks: &Marks) -> Result<Arc<Member>> {
-        let reply = self.0.api.patch(Path::of(member.id()), member.patch_to(marks)).await?;
-        Ok(self.0.member(member.id(), &reply).map_or(member, |reply| self.0.workloads.share(reply)))
+        let reply = self.cluster.api.patch(Path::of(member.id()), member.patch_to(marks)).await?;
+        Ok(self.cluster.member(member.id(), &reply).map_or(member, |reply| self.cluster.workloads.share(reply)))
     }
 
     async fn evict(&self, namespace: &str, pod: &Pod) -> Result<Fact> {
-        match pods::evict(&self.0.api, namespace, pod).await {
+        match pods::evict(&self.cluster.api, namespace, pod).await {
             Err(error) if error.is_disruption_budget() => {
                 Ok(Fact::EvictionRefused("a PodDisruptionBudget allows no disruption just now".to_owned()))
             }
@@ -88,7 +98,7 @@ impl Live {
     }
 
     async fn create_job(&self, job: &WorkloadId, original: Arc<Member>, if_refused: &Marks) -> Result<Fact> {
-        let api = &self.0.api;
+        let api = &self.cluster.api;
         // If the original has been deleted, the next effect fails.
         let Some(object) = api.get(Path::of(original.id())).await.map_err(Error::with_nothing_done)? else {
             return Ok(Fact::JobCreated);

@@ -2,19 +2,21 @@
 
 use std::{collections::HashMap, num::NonZeroUsize, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use futures::{FutureExt as _, StreamExt as _, stream::FuturesUnordered};
-use jiff::Timestamp;
+use futures::{FutureExt as _, StreamExt as _, future::OptionFuture, stream::FuturesUnordered};
+use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::{debug, error, info};
 
 use super::{
+    keeper::Keeper,
     queue::{Queue, WORKERS},
     reconcile::Reconciler,
 };
 use crate::{
     cluster::{cache::Sources, client},
     model::{
+        policy::Pinnable,
         report::{Notice, Report, State},
         schedule::RolloutCap,
         visit::Memory,
@@ -33,6 +35,7 @@ pub struct Controller {
     pub reconciler: Reconciler,
     pub queue: Arc<Queue>,
     pub max_concurrent_rollouts: Option<NonZeroUsize>,
+    pub snapshot_grace: SignedDuration,
 }
 
 /// What is kept of a workload between visits, for as long as this replica leads.
@@ -56,6 +59,12 @@ impl Drop for Subscriptions<'_> {
 impl Controller {
     /// Runs until it is dropped. It spawns nothing, so no write is sent after that.
     pub async fn run(&self) {
+        let keeper = Keeper::new(&self.reconciler, self.snapshot_grace);
+        let keep = (self.reconciler.defaults.pinnable != Pinnable::NOTHING).then(|| keeper.run());
+        tokio::join!(self.visit_all(), OptionFuture::from(keep));
+    }
+
+    async fn visit_all(&self) {
         let Reconciler { cluster, events, key, .. } = &self.reconciler;
         key.wait().await;
         let _subscriptions = Subscriptions(&cluster.sources);

@@ -2,10 +2,11 @@
 //!
 //! Watches put workloads on the [`Queue`]. The [`Controller`] takes them off, a few at a time, and has
 //! the [`Reconciler`] drive a visit of the model to each. An [`Executor`] applies the visit's effects:
-//! [`Live`] to the cluster, or [`DryRun`] to a copy in memory.
+//! [`Live`] to the cluster, or [`DryRun`] to a copy in memory. Beside that, a keeper looks after the snapshots.
 
 mod dry_run;
 mod executor;
+mod keeper;
 mod leader;
 mod queue;
 mod reconcile;

@@ -15,6 +15,7 @@ use crate::{
         Cluster,
         client::{Error, Resource, Result, jobs, pods, revisions},
         own::{Events, OwnSecret},
+        snapshots::Mode,
     },
     model::{
         delivery::{Effect, Via},
@@ -130,6 +131,10 @@ impl Reconciler {
             Lookup::Job(id) => Fact::JobExists(jobs::exists(api, &id).await?),
             Lookup::DryRun { member, marks } => Fact::DryRun(self.executor.try_out(member, *marks).await?),
             Lookup::ServerTime => Fact::ServerTime(api.server_time().await?),
+            Lookup::Snapshots { namespace, pins } => {
+                let key = self.key.wait().await;
+                Fact::Snapshots(self.cluster.snapshots.take(&namespace, &pins, &key, Mode::DryRun).await?)
+            }
         })
     }
 
@@ -137,9 +142,10 @@ impl Reconciler {
         let (Cluster { api, namespaces, sources, .. }, holder) = (&*self.cluster, &group.holder.workload);
         let frozen = namespaces.frozen(&holder.id.namespace).await?;
         let missing = sources.missing(group).await?;
-        let aborts_are_config_only = revisions::aborts_are_config_only(api, group).await?;
+        let stable = revisions::stable_behind_aborts(api, group).await?;
+        let (aborts_are_config_only, stable) = (stable.is_some(), stable.unwrap_or_default());
         let has_running_job = holder.status.runs_alone && jobs::is_any_running(api, holder).await?;
-        Ok(Obstacles { frozen, missing, aborts_are_config_only, has_running_job })
+        Ok(Obstacles { frozen, missing, aborts_are_config_only, stable, has_running_job })
     }
 
     async fn target(&self, id: &WorkloadId) -> Result<TargetLookup> {

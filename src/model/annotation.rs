@@ -8,9 +8,14 @@ pub const SOURCES: &str = "restamp.dev/sources";
 pub const IGNORE: &str = "restamp.dev/ignore";
 pub const TRIGGER: &str = "restamp.dev/trigger";
 pub const IN_PLACE: &str = "restamp.dev/in-place";
+pub const PIN: &str = "restamp.dev/pin";
 pub const SETTLE: &str = "restamp.dev/settle";
 
 pub const STAMP: &str = "restamp.dev/config-hash";
+/// Beside the stamp: the snapshot that pods get in place of each pinned source.
+pub const PINS: &str = "restamp.dev/pins";
+/// A label on a template that has pins, and so on its revisions and pods.
+pub const PINNED: &str = "restamp.dev/pinned";
 pub const RECORD: &str = "restamp.dev/applied";
 /// The trigger field: a new value from restamp asks the webhook to stamp.
 pub const REQUESTED: &str = "restamp.dev/requested";
@@ -29,12 +34,30 @@ pub const FREEZE: &str = "restamp.dev/freeze";
 /// On a Job that restamp started: what it is a rerun of.
 pub const RERUN_OF: &str = "restamp.dev/rerun-of";
 
+/// The label that makes a ConfigMap or a Secret a snapshot.
+pub const SNAPSHOT: &str = "restamp.dev/snapshot";
+/// On a snapshot, for people: what it is a copy of.
+pub const SNAPSHOT_OF: &str = "restamp.dev/snapshot-of";
+
 /// What owners set on a workload.
-pub const SETTINGS: [&str; 12] =
-    [AUTO, ENABLED, SOURCES, IGNORE, TRIGGER, IN_PLACE, SETTLE, MIN_INTERVAL, WINDOW, DURING_ROLLOUT, APPROVED, RERUN];
+pub const SETTINGS: [&str; 13] = [
+    AUTO,
+    ENABLED,
+    SOURCES,
+    IGNORE,
+    TRIGGER,
+    IN_PLACE,
+    PIN,
+    SETTLE,
+    MIN_INTERVAL,
+    WINDOW,
+    DURING_ROLLOUT,
+    APPROVED,
+    RERUN,
+];
 
 /// What restamp writes.
-pub const MARKS: [&str; 7] = [STAMP, RECORD, REQUESTED, PENDING, WORKLOAD_REF, ROLLOUTS, REPLACING];
+pub const MARKS: [&str; 8] = [STAMP, PINS, RECORD, REQUESTED, PENDING, WORKLOAD_REF, ROLLOUTS, REPLACING];
 
 /// The field manager of every write that `restamp run` makes.
 pub const MANAGER: &str = "restamp";

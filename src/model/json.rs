@@ -54,6 +54,10 @@ pub trait Lenient {
         self.at("metadata.annotations").get(key)?.as_str()
     }
 
+    fn label(&self, key: &str) -> Option<&str> {
+        self.at("metadata.labels").get(key)?.as_str()
+    }
+
     fn time(&self, path: &str) -> Option<Timestamp> {
         self.text(path)?.parse().ok()
     }
@@ -75,8 +79,13 @@ pub trait Lenient {
         self.items("metadata.managedFields").iter().filter(owns)
     }
 
+    /// Its owner reference to the object that controls it.
+    fn controller(&self) -> Option<&Value> {
+        self.items("metadata.ownerReferences").iter().find(|owner| owner.flag("controller"))
+    }
+
     fn has_controller(&self) -> bool {
-        self.items("metadata.ownerReferences").iter().any(|owner| owner.flag("controller"))
+        self.controller().is_some()
     }
 
     /// The members of a map of strings.

@@ -12,6 +12,7 @@
 //! | [`decide`] | Are the pods stale, and what does a write come out of the webhook as? |
 //! | [`schedule`] | When may they restart? |
 //! | [`delivery`] | How do they restart? |
+//! | [`pin`] | Which snapshots does a pod get, and which can go? |
 //! | [`report`] | What are people told? |
 //! | [`visit`] | What does the controller do next? |
 
@@ -20,6 +21,7 @@ pub mod decide;
 pub mod delivery;
 pub mod group;
 pub mod json;
+pub mod pin;
 pub mod policy;
 pub mod record;
 pub mod report;

@@ -29,6 +29,10 @@ pub enum Outcome {
     /// Marks were put back or dropped, and the stamp did not move.
     Restored,
     Stamped,
+    /// A pod was pointed at all its snapshots.
+    Pinned,
+    /// A pod was left to read some pinned source as it is.
+    Unpinned,
     /// The sources could not be read in time.
     Failed,
     Unreadable,
@@ -176,6 +180,8 @@ impl Metrics {
             Outcome::Untouched => "untouched",
             Outcome::Restored => "restored",
             Outcome::Stamped => "stamped",
+            Outcome::Pinned => "pinned",
+            Outcome::Unpinned => "unpinned",
             Outcome::Failed => "failed",
             Outcome::Unreadable => "unreadable",
             Outcome::Refused => "refused",

@@ -1,10 +1,11 @@
 //! The admission webhook: an AdmissionReview in, a JSON Patch out.
 //!
-//! The [`Server`] takes reviews within bounds on memory and time, and hands those of workloads to the
-//! [`Webhook`]. That never denies and has no side effects, so a dry run comes out exactly as the real
-//! write would. [`Trust`] keeps the API server calling it.
+//! The [`Server`] takes reviews within bounds on memory and time, and hands those of workloads and pods to the
+//! [`Webhook`]. That never denies. Its one side effect is to create snapshots, and a dry run comes out as the real
+//! write would, with none. [`Trust`] keeps the API server calling it.
 
 mod load;
+mod pods;
 mod registration;
 mod review;
 mod server;

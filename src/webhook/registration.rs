@@ -31,6 +31,7 @@ use crate::{
 
 pub const NAME: &str = "restamp";
 
+const POD_WEBHOOK: &str = "pin.restamp.dev";
 const MANIFEST: &str = include_str!("../../webhook-config/registration.yaml");
 /// How often the leader looks whether the bundle has changed. It costs no request.
 const RECHECK: Duration = Duration::from_millis(250);
@@ -46,13 +47,22 @@ pub struct Registration {
 
 /// The shipped manifest, for a restamp that runs outside the cluster, fitted to its flags as the
 /// chart would fit it.
-pub fn at_url(base: &str, system_namespace: &str, scope: &Scope) -> anyhow::Result<MutatingWebhookConfiguration> {
+pub fn at_url(
+    base: &str,
+    system_namespace: &str,
+    scope: &Scope,
+    admits_pods: bool,
+) -> anyhow::Result<MutatingWebhookConfiguration> {
     let mut manifest =
         MutatingWebhookConfiguration::deserialize(&serde_saphyr::from_str::<serde_json::Value>(MANIFEST)?)?;
-    let webhook = manifest.webhooks.iter_mut().flatten().next().context("the manifest has no webhook")?;
-    let url = Some(format!("{}{PATH}", base.trim_end_matches('/')));
-    webhook.client_config = WebhookClientConfig { url, ..WebhookClientConfig::default() };
-    webhook.namespace_selector = Some(namespace_selector(system_namespace, scope));
+    let webhooks = manifest.webhooks.get_or_insert_default();
+    webhooks.retain(|webhook| admits_pods || webhook.name != POD_WEBHOOK);
+    for webhook in webhooks.iter_mut() {
+        let url = Some(format!("{}{PATH}", base.trim_end_matches('/')));
+        webhook.client_config = WebhookClientConfig { url, ..WebhookClientConfig::default() };
+        webhook.namespace_selector = Some(namespace_selector(system_namespace, scope));
+    }
+    let webhook = webhooks.first_mut().context("the manifest has no webhook")?;
     webhook.rules = Some(scope.kinds.iter().copied().map(rule).collect());
     let conditions = webhook.match_conditions.take().into_iter().flatten();
     webhook.match_conditions = Some(conditions.filter_map(|condition| fit(condition, scope)).collect());

@@ -4,7 +4,10 @@ use base64::prelude::*;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::model::{decide::Reply, json::Lenient, text::quote, workload::Kind};
+use crate::{
+    cluster::snapshots::Mode,
+    model::{decide::Reply, json::Lenient, text::quote, workload::Kind},
+};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -17,6 +20,7 @@ pub struct Request {
     pub object: Value,
     old_object: Value,
     options: Value,
+    dry_run: Value,
 }
 
 /// A review that cannot be read, with its uid if it has one.
@@ -46,6 +50,14 @@ impl Request {
 
     pub fn kind(&self, kinds: &[&'static Kind]) -> Option<&'static Kind> {
         Kind::find(kinds, self.kind.text("group").unwrap_or_default(), self.kind.text("kind")?)
+    }
+
+    pub fn is_for_a_pod(&self) -> bool {
+        self.kind.text("kind") == Some("Pod") && self.kind.text("group").is_none_or(str::is_empty)
+    }
+
+    pub fn mode(&self) -> Mode {
+        if self.dry_run == true { Mode::DryRun } else { Mode::Create }
     }
 
     pub fn kind_name(&self) -> String {
@@ -104,7 +116,7 @@ mod tests {
 
     use super::*;
     use crate::model::{
-        annotation::{MARKS, STAMP},
+        annotation::{MARKS, PINNED, STAMP},
         decide::{Admission, Write, Writer},
         policy::Dialect,
         tests::{fuzz::mutated, seeded},
@@ -138,7 +150,7 @@ mod tests {
     /// Every value that is neither a map nor one of restamp's marks, by its path.
     fn users_fields(path: &str, value: &Value) -> Vec<(String, Value)> {
         let Some(members) = value.as_object() else { return vec![(path.to_owned(), value.clone())] };
-        let members = members.iter().filter(|(name, _)| !MARKS.contains(&name.as_str()));
+        let members = members.iter().filter(|(name, _)| !MARKS.contains(&name.as_str()) && *name != PINNED);
         members.flat_map(|(name, value)| users_fields(&format!("{path}/{name}"), value)).collect()
     }
 

@@ -119,7 +119,11 @@ impl Server {
         };
         Ok(match request {
             Ok(request) => {
-                let (reply, outcome) = self.webhook.admit(&request, give_up).await;
+                let (reply, outcome) = if request.is_for_a_pod() {
+                    self.webhook.admit_pod(&request, give_up).await
+                } else {
+                    self.webhook.admit(&request, give_up).await
+                };
                 (request.uid, reply, outcome)
             }
             Err(Unreadable { uid, why }) => {

@@ -42,9 +42,12 @@ pub struct Trust {
 }
 
 impl Trust {
-    pub fn start(watcher: &Watcher, identity: &Identity, scope: &Scope) -> anyhow::Result<Self> {
+    pub fn start(watcher: &Watcher, identity: &Identity, scope: &Scope, admits_pods: bool) -> anyhow::Result<Self> {
         let Identity { namespace, url, further_names, mounted, ca_lifetime } = identity;
-        let own = url.as_ref().map(|url| registration::at_url(&url.to_string(), namespace, scope)).transpose()?;
+        let own = url
+            .as_ref()
+            .map(|url| registration::at_url(&url.to_string(), namespace, scope, admits_pods))
+            .transpose()?;
         let registration = (own.is_some() || mounted.is_none()).then(|| Registration::watch(watcher, own));
         let serving = Arc::new(Serving::default());
         let supplied = serving.clone();

@@ -12,11 +12,12 @@ use crate::{
         Cluster,
         client::{Path, revisions},
         own::OwnSecret,
+        snapshots::{Mode, Unavailable},
     },
     model::{
         decide::{Admission, Fetched, Freshness, Reply, Write, Writer},
         group::Group,
-        policy::{Defaults, Policy},
+        policy::{Defaults, Pinnable, Policy},
         source::HashingKey,
     },
     observe::metrics::Outcome,
@@ -39,8 +40,7 @@ impl Webhook {
                 Outcome::Unreadable,
             );
         };
-        let is_out = self.cluster.source_watches().is_done() && !self.cluster.namespaces.in_scope(&request.namespace);
-        if is_out || !scope.names(&request.namespace) || !request.is_write() {
+        if !self.looks_after(request) {
             return (Reply::default(), Outcome::Untouched);
         }
         let writer = Writer::of(request.field_manager(), &self.gitops_managers);
@@ -49,7 +49,7 @@ impl Webhook {
             return (Reply::default(), Outcome::Untouched);
         };
 
-        let stamped = self.decide(&mut admission, give_up).await;
+        let stamped = self.decide(&mut admission, request.mode(), give_up).await;
         if let Err(why) = &stamped {
             warn!(namespace = request.namespace, workload = %admission.id(), "left the stamp as it is: {why}");
             admission.warn(format!("left the stamp as it is, and will catch up: {why}"));
@@ -64,31 +64,58 @@ impl Webhook {
         (reply, outcome)
     }
 
+    pub(super) fn looks_after(&self, request: &Request) -> bool {
+        let is_out = self.cluster.source_watches().is_done() && !self.cluster.namespaces.in_scope(&request.namespace);
+        !is_out && self.cluster.scope.names(&request.namespace) && request.is_write()
+    }
+
     /// Returns whether the stamp or the record moved.
     async fn decide(
         &self,
         admission: &mut Admission<'_>,
+        mode: Mode,
         give_up: impl Future<Output = String>,
     ) -> anyhow::Result<bool> {
         let mut give_up = pin!(give_up);
-        let is_stamped = self.read_and_stamp(admission, &mut give_up).await?;
+        unless(&mut give_up, self.weigh_pins(admission, mode)).await?;
+        let is_stamped = self.read_and_stamp(admission, mode, &mut give_up).await?;
         let Some(template) = admission.template_to_confirm() else { return Ok(is_stamped) };
         let dry_run = self.cluster.api.dry_run_patch(Path::of(admission.id()), vec![template]);
         let stored =
             unless(&mut give_up, dry_run).await.map_err(|why| anyhow!("cannot tell if the pods roll: {why}"))?;
-        if admission.confirm(&stored) { Ok(is_stamped) } else { self.read_and_stamp(admission, give_up).await }
+        if admission.confirm(&stored) { Ok(is_stamped) } else { self.read_and_stamp(admission, mode, give_up).await }
+    }
+
+    /// Pins that the writer has sent stand only if their snapshots can be had.
+    async fn weigh_pins(&self, admission: &mut Admission<'_>, mode: Mode) -> anyhow::Result<()> {
+        let pinnable = self.defaults.pinnable;
+        let Some(pins) = admission.claimed_pins().filter(|_| pinnable != Pinnable::NOTHING) else { return Ok(()) };
+        let (pins, namespace) =
+            (pins.filter(|source| pinnable.includes(source.kind)), admission.id().namespace.clone());
+        let mut unavailable = self.cluster.snapshots.restore(&namespace, &pins, &self.key.wait().await, mode).await?;
+        if let Some(template) = admission.template_to_look_for() {
+            let group = admission.group(self.cluster.referrers(admission.referrers()).await?);
+            let revisions = revisions::retained(&self.cluster.api, &group, Some(template)).await?;
+            admission.honour(&group, &revisions, &Vec::from_iter(unavailable.into_iter().map(|(source, _)| source)));
+        } else {
+            // A restore that has yet to bring the source may bring the snapshot too.
+            unavailable.retain(|(_, why)| !matches!(why, Unavailable::NoSource));
+            admission.start_afresh(&Vec::from_iter(unavailable.into_iter().map(|(source, _)| source)));
+        }
+        Ok(())
     }
 
     async fn read_and_stamp(
         &self,
         admission: &mut Admission<'_>,
+        mode: Mode,
         give_up: impl Future<Output = String>,
     ) -> anyhow::Result<bool> {
         if !admission.may_stamp() {
             return Ok(false);
         }
         let mut give_up = pin!(give_up);
-        let Some((group, policy, fetched, key)) = unless(&mut give_up, self.read(admission)).await? else {
+        let Some((group, policy, fetched, key)) = unless(&mut give_up, self.read(admission, mode)).await? else {
             return Ok(false);
         };
         let is_stamped = admission.stamp(&group, &policy, &fetched, &key, Timestamp::now());
@@ -106,6 +133,7 @@ impl Webhook {
     async fn read(
         &self,
         admission: &mut Admission<'_>,
+        mode: Mode,
     ) -> anyhow::Result<Option<(Group, Policy, Vec<Fetched>, HashingKey)>> {
         let (sources, namespace) = (&self.cluster.sources, admission.id().namespace.clone());
         let source_watches = self.cluster.source_watches().within(&namespace);
@@ -126,16 +154,23 @@ impl Webhook {
             .unwrap_or_default();
         wanted.sources.retain(|source| !fetched.iter().any(|(reused, _)| reused == source));
         fetched.extend(sources.read(&namespace, wanted.sources, Freshness::Live).await?);
-        Ok(Some((group, policy, fetched, key)))
+
+        let pins = admission.snapshots_to_take(&group, &policy, &fetched, &key, Timestamp::now());
+        let taken = self.cluster.snapshots.take(&namespace, &pins, &key, mode).await?;
+        fetched.retain(|(source, _)| !taken.fetched.iter().any(|(read_again, _)| read_again == source));
+        fetched.extend(taken.fetched);
+        Ok(Some((group, policy.without_pins(&taken.refused), fetched, key)))
     }
 }
 
 /// The outcome of `work`, or the reason that `give_up` comes with first.
-async fn unless<T>(
+pub(super) async fn unless<T>(
     give_up: impl Future<Output = String>,
     work: impl Future<Output = Result<T, impl Into<anyhow::Error>>>,
 ) -> anyhow::Result<T> {
     tokio::select! {
+        // Work that takes no waiting is done, however little time there is.
+        biased;
         result = work => result.map_err(Into::into),
         why = give_up => Err(anyhow!(why)),
     }

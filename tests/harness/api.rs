@@ -13,7 +13,21 @@ pub const APPLY: &str = "application/apply-patch+yaml";
 
 /// The kinds that tests name as `kind/name`, with their API versions.
 const KINDS: [(&str, &[&str]); 10] = [
-    ("v1", &["configmap", "secret", "pod", "podtemplate", "event", "service", "serviceaccount", "namespace", "node"]),
+    (
+        "v1",
+        &[
+            "configmap",
+            "secret",
+            "pod",
+            "podtemplate",
+            "event",
+            "service",
+            "serviceaccount",
+            "namespace",
+            "node",
+            "resourcequota",
+        ],
+    ),
     ("apps/v1", &["deployment", "statefulset", "daemonset", "replicaset", "controllerrevision"]),
     ("apps.openshift.io/v1", &["deploymentconfig"]),
     ("example.com/v1", &["widget"]),

@@ -98,6 +98,7 @@ impl ControlPlane {
         self.api.create("", &node).ok();
         self.api.create("", &json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": SYSTEM}})).ok();
         self.apply_file(&project("webhook-config/rbac.yaml"));
+        self.apply_file(&project("webhook-config/policy.yaml"));
         let rule = json!({"apiGroups": ["admissionregistration.k8s.io"], "resources": ["mutatingwebhookconfigurations"], "verbs": ["create"]});
         self.grant(RESTAMP_USER, None, "self-registration", &json!([rule]));
     }

@@ -36,7 +36,7 @@ pub struct Started {
     pub namespace: String,
     pub app: String,
     pub image: String,
-    /// Everything in the namespace at that moment.
+    /// Everything in the namespace at that moment. A source that the pod has a snapshot of is as it is in there.
     pub config: Arc<Config>,
 }
 
@@ -98,8 +98,14 @@ impl Kubelet {
             let reply = api.merge(&path(namespace, &format!("pod/{}/status", text(&meta["name"]))), &status);
             return if reply.status == 0 || reply.status >= 429 { Phase::Starting(retry) } else { Phase::Settled };
         }
-        let Some(config) = config(api, namespace) else { return Phase::Waiting(retry) };
+        let Some(mut config) = config(api, namespace) else { return Phase::Waiting(retry) };
         let Some(read) = consumed(&pod["spec"], &config) else { return Phase::Waiting(retry) };
+        for (source, snapshot) in snapshots(&pod) {
+            match config.get(&snapshot).cloned() {
+                Some(data) => config.insert(source, data),
+                None => config.remove(&source),
+            };
+        }
         let started = Started {
             namespace: namespace.to_owned(),
             app: text(&meta["labels"]["app"]).to_owned(),
@@ -114,6 +120,21 @@ impl Kubelet {
             Instant::now() + Duration::from_secs(text(&meta["annotations"][READY_AFTER]).parse().unwrap_or(0)),
         )
     }
+}
+
+/// Each source that the pod's spec names a snapshot in place of, with that snapshot. Both are `kind/name`.
+pub fn snapshots(pod: &Value) -> Vec<(String, String)> {
+    let pins =
+        text(&pod["metadata"]["annotations"]["restamp.dev/pins"]).split(',').filter_map(|pin| pin.split_once('='));
+    let named = pins.filter(|(_, name)| pod["spec"].to_string().contains(&format!("\"{name}\"")));
+    named.map(|(source, name)| (source.to_owned(), format!("{}/{name}", source.split('/').next().unwrap()))).collect()
+}
+
+/// The pod's spec, with the sources' names in place of their snapshots'.
+pub fn unpinned_spec(pod: &Value) -> Value {
+    let name = |object: &str| object.split_once('/').unwrap().1.to_owned();
+    let rename = |spec: String, (source, snapshot): (String, String)| spec.replace(&name(&snapshot), &name(&source));
+    serde_json::from_str(&snapshots(pod).into_iter().fold(pod["spec"].to_string(), rename)).unwrap()
 }
 
 /// `None` if the API server did not answer.

@@ -19,6 +19,12 @@ use super::{
 
 pub const STAMP: &str = "restamp.dev/config-hash";
 
+pub fn pins_in(template: &Value) -> Vec<String> {
+    let pins =
+        text(&template["metadata"]["annotations"]["restamp.dev/pins"]).split(',').filter_map(|pin| pin.split_once('='));
+    pins.map(|(source, name)| format!("{}/{name}", source.split('/').next().unwrap())).collect()
+}
+
 pub struct Lab {
     pub plane: Arc<ControlPlane>,
     pub namespace: String,
@@ -212,6 +218,29 @@ impl Lab {
         Manifest(self.get(what)).template()["metadata"]["annotations"][STAMP].as_str().map(str::to_owned)
     }
 
+    /// The snapshots that a workload's template names, as `kind/name`.
+    pub fn pins(&self, what: &str) -> Vec<String> {
+        pins_in(Manifest(self.get(what)).template())
+    }
+
+    /// All that the namespace has, as `kind/name`.
+    pub fn snapshots(&self) -> Vec<String> {
+        let of = |kind| {
+            self.list(&format!("{kind}?labelSelector=restamp.dev/snapshot"))
+                .into_iter()
+                .map(move |it| format!("{kind}/{}", text(&it["metadata"]["name"])))
+        };
+        ["configmap", "secret"].into_iter().flat_map(of).collect()
+    }
+
+    /// Deletes a pod that has read `value`, and returns once it is gone.
+    pub fn delete_pod_on(&self, what: &str, source: &str, value: &str) {
+        let pod = self.pods_on(what, source, value).remove(0);
+        let uid = self.get(&format!("pod/{pod}"))["metadata"]["uid"].take();
+        self.delete(&format!("pod/{pod}?gracePeriodSeconds=0"));
+        wait_until("the pod to go", || !self.pod_uids(what).contains(&text(&uid).to_owned()));
+    }
+
     /// Creates a workload and waits until it runs.
     #[track_caller]
     pub fn deploy(&self, manifest: &Manifest) -> String {
@@ -339,8 +368,8 @@ impl Lab {
         let now = kubelet::config(&self.plane.api, &self.namespace).ok_or("no answer")?;
         for pod in self.running(what)? {
             let started = self.plane.kubelet.pod(text(&pod["metadata"]["uid"])).ok_or("not started")?;
-            let (has, would) =
-                (kubelet::consumed(&pod["spec"], &started.config), kubelet::consumed(&pod["spec"], &now));
+            let spec = kubelet::unpinned_spec(&pod);
+            let (has, would) = (kubelet::consumed(&spec, &started.config), kubelet::consumed(&spec, &now));
             if has != would {
                 return Err(format!("{} has read {has:?}, and the sources say {would:?}", pod["metadata"]["name"]));
             }

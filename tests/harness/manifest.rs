@@ -120,6 +120,10 @@ impl Manifest {
         self.set("auto", "true")
     }
 
+    pub fn pinned(self) -> Self {
+        self.set("pin", "true")
+    }
+
     pub fn on_template(mut self, annotation: &str, value: &str) -> Self {
         self.template()["metadata"]["annotations"][annotation] = value.into();
         self

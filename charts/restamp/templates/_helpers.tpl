@@ -37,6 +37,17 @@ metadata:
 {{ if and .Values.webhook.enabled (not .Values.dryRun) }}{{ .Values.certificate.mode }}{{ end }}
 {{- end }}
 
+{{/* The resources that restamp takes snapshots of, as a JSON list. Values that an upgrade reuses may lack `pin`. */}}
+{{- define "restamp.pinned" -}}
+{{- $pin := .Values.pin | default dict }}
+{{- $resources := list }}
+{{- if and $pin.enabled (include "restamp.mode" .) }}
+{{- if .Values.scope.configMaps }}{{ $resources = append $resources "configmaps" }}{{ end }}
+{{- if and .Values.scope.secrets $pin.secrets }}{{ $resources = append $resources "secrets" }}{{ end }}
+{{- end }}
+{{- toJson $resources }}
+{{- end }}
+
 {{/* The host in webhook.url, without its port. */}}
 {{- define "restamp.host" -}}
 {{ with .Values.webhook.url }}{{ regexReplaceAll ":[0-9]+$" (urlParse .).host "" | trimAll "[]" }}{{ end }}

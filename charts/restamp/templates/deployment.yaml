@@ -102,6 +102,12 @@ spec:
             {{- else }}
             - --webhook=false
             {{- end }}
+            {{- with include "restamp.pinned" . | fromJsonArray }}
+            - --pin-secrets={{ has "secrets" . }}
+            - --snapshot-grace={{ $.Values.pin.snapshotGrace }}
+            {{- else }}
+            - --pin=false
+            {{- end }}
             {{- if $mounted }}
             - --tls-dir=/tls
             {{- end }}

@@ -57,6 +57,19 @@
     resources: [pods/eviction]
     verbs: [create]
   {{- end }}
+  {{- with include "restamp.pinned" . | fromJsonArray }}
+  # For restamp.dev/pin. RBAC cannot limit these to snapshots, so an admission policy does.
+  - apiGroups: [""]
+    resources: {{ include "restamp.list" . }}
+    verbs: [create, delete]
+  # To tell which snapshots are in use.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [watch]
+  - apiGroups: [apps]
+    resources: [replicasets, controllerrevisions]
+    verbs: [watch]
+  {{- end }}
 {{- end }}
 
 {{- define "restamp.freezeRule" }}

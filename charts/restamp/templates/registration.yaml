@@ -1,3 +1,30 @@
+{{- /* Where the API server calls, and for which namespaces. */}}
+{{- define "restamp.reach" }}
+{{- $namespace := include "restamp.namespace" . }}
+    clientConfig:
+      {{- with .Values.webhook.url }}
+      url: {{ trimSuffix "/" . }}/admit
+      {{- else }}
+      service: {namespace: {{ $namespace }}, name: restamp, path: /admit, port: 443}
+      {{- end }}
+      {{- if and (eq .Values.certificate.mode "existing-secret") .Values.certificate.caBundle }}
+      caBundle: {{ b64enc .Values.certificate.caBundle }}
+      {{- else }}
+      # No caBundle: restamp or cert-manager writes it, and a GitOps tool then has nothing to undo.
+      {{- end }}
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: {{ concat (list "kube-system" $namespace) .Values.scope.ignoredNamespaces | uniq | toJson }}
+        {{- with .Values.scope.namespaces }}
+        - key: kubernetes.io/metadata.name
+          operator: In
+          values: {{ toJson . }}
+        {{- end }}
+        {{- with .Values.webhook.namespaceExpressions }}{{ toYaml . | nindent 8 }}{{ end }}
+{{- end }}
+
 {{- if include "restamp.mode" . }}
 {{- $namespace := include "restamp.namespace" . }}
 ---
@@ -14,35 +41,15 @@ metadata:
 webhooks:
   - name: stamp.restamp.dev
     admissionReviewVersions: [v1]
-    clientConfig:
-      {{- with .Values.webhook.url }}
-      url: {{ trimSuffix "/" . }}/admit
-      {{- else }}
-      service: {namespace: {{ $namespace }}, name: restamp, path: /admit, port: 443}
-      {{- end }}
-      {{- if and (eq .Values.certificate.mode "existing-secret") .Values.certificate.caBundle }}
-      caBundle: {{ b64enc .Values.certificate.caBundle }}
-      {{- else }}
-      # No caBundle: restamp or cert-manager writes it, and a GitOps tool then has nothing to undo.
-      {{- end }}
+    {{- include "restamp.reach" . }}
     # With Ignore, a write goes through when there is no answer, and the controller catches up.
     failurePolicy: {{ .Values.webhook.failurePolicy }}
     timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
-    sideEffects: None
+    # It creates the snapshots that it pins.
+    sideEffects: NoneOnDryRun
     matchPolicy: Equivalent
     # A later webhook may add to the template, or drop the stamp.
     reinvocationPolicy: IfNeeded
-    namespaceSelector:
-      matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values: {{ concat (list "kube-system" $namespace) .Values.scope.ignoredNamespaces | uniq | toJson }}
-        {{- with .Values.scope.namespaces }}
-        - key: kubernetes.io/metadata.name
-          operator: In
-          values: {{ toJson . }}
-        {{- end }}
-        {{- with .Values.webhook.namespaceExpressions }}{{ toYaml . | nindent 8 }}{{ end }}
     {{- with .Values.webhook.objectSelector }}
     objectSelector:
       {{- toYaml . | nindent 6 }}
@@ -72,4 +79,26 @@ webhooks:
           {{ range .Values.follow.reloaderAnnotations }}key == '{{ . }}' || {{ end }}key.startsWith('restamp.dev/') ||
           key.contains('reloader.stakater.com/') || key.startsWith('wave.pusher.com/'))))
       {{- end }}
+  {{- if include "restamp.pinned" . | fromJsonArray }}
+  - name: pin.restamp.dev
+    admissionReviewVersions: [v1]
+    {{- include "restamp.reach" . }}
+    # With Ignore, a pod that gets no answer reads the sources themselves.
+    failurePolicy: {{ .Values.pin.failurePolicy }}
+    timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
+    # It makes a snapshot again that has been deleted.
+    sideEffects: NoneOnDryRun
+    matchPolicy: Equivalent
+    # A later webhook may add a container.
+    reinvocationPolicy: IfNeeded
+    objectSelector:
+      matchLabels:
+        restamp.dev/pinned: "true"
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [CREATE]
+        scope: Namespaced
+  {{- end }}
 {{- end }}

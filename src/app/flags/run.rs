@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     model::{
-        policy::{Defaults, DuringRollout, LabelSelector, Scope, Trigger, Window, value},
+        policy::{Defaults, DuringRollout, LabelSelector, Pinnable, Scope, Trigger, Window, value},
         source::SourceKind,
         workload::{Kind, kind},
     },
@@ -50,6 +50,8 @@ pub struct RunFlags {
     pub admission: WebhookFlags,
     #[command(flatten)]
     pub restarts: RestartFlags,
+    #[command(flatten)]
+    pub pins: PinFlags,
     #[command(flatten)]
     pub scope: ScopeFlags,
     #[command(flatten)]
@@ -145,6 +147,22 @@ pub struct RestartFlags {
 }
 
 #[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Pinned config")]
+pub struct PinFlags {
+    /// Obey restamp.dev/pin. That takes the webhook
+    #[arg(long, env = "RESTAMP_PIN", default_value = "true", value_name = "BOOL", action = ArgAction::Set)]
+    #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = value::boolean)]
+    pub pin: bool,
+    /// Also pin the Secrets that such an annotation names
+    #[arg(long, env = "RESTAMP_PIN_SECRETS", default_value = "false", value_name = "BOOL", action = ArgAction::Set)]
+    #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = value::boolean)]
+    pub pin_secrets: bool,
+    /// How long to keep a snapshot that no template, revision or pod names
+    #[arg(long, env = "RESTAMP_SNAPSHOT_GRACE", default_value = "10m", value_name = "DURATION", value_parser = grace)]
+    pub snapshot_grace: SignedDuration,
+}
+
+#[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Scope")]
 pub struct ScopeFlags {
     /// Look after these namespaces alone, with no cluster-wide request [default: all]
@@ -184,8 +202,9 @@ impl WebhookFlags {
 }
 
 impl RestartFlags {
-    pub fn defaults(&self) -> Defaults {
+    pub fn defaults(&self, pinnable: Pinnable) -> Defaults {
         Defaults {
+            pinnable,
             trigger: self.default_trigger,
             settle: self.settle,
             min_interval: self.min_interval,
@@ -197,6 +216,17 @@ impl RestartFlags {
 
     pub fn cap(&self) -> Option<NonZeroUsize> {
         NonZeroUsize::new(self.max_concurrent_rollouts)
+    }
+}
+
+impl PinFlags {
+    /// restamp copies no kind of source that it may not read.
+    pub fn pinnable(&self, has_webhook: bool, scope: &Scope) -> Pinnable {
+        let takes = |kind, is_asked| has_webhook && self.pin && is_asked && scope.source_kinds.contains(&kind);
+        Pinnable::Known {
+            config_maps: takes(SourceKind::ConfigMap, true),
+            secrets: takes(SourceKind::Secret, self.pin_secrets),
+        }
     }
 }
 
@@ -228,4 +258,9 @@ fn url(text: &str) -> Result<Uri, &'static str> {
 
 fn lifetime(text: &str) -> Result<SignedDuration, &'static str> {
     Some(value::duration(text)?).filter(|lifetime| lifetime.as_secs() >= 15).ok_or("use 15s at least")
+}
+
+/// A snapshot is taken before the write that names it is stored.
+fn grace(text: &str) -> Result<SignedDuration, &'static str> {
+    Some(value::duration(text)?).filter(|grace| grace.as_secs() >= 1).ok_or("use 1s at least")
 }

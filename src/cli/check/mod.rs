@@ -19,7 +19,7 @@ use crate::{
         output::{self, Format, print},
     },
     model::{
-        annotation::{MARKS, PREFIX, TRIGGER},
+        annotation::{MARKS, PIN, PREFIX, TRIGGER},
         decide::Wanted,
         group::{Group, Member},
         json::Lenient,
@@ -65,6 +65,7 @@ struct Follows {
     source: String,
     keys: String,
     by: &'static str,
+    pinned: bool,
 }
 
 pub fn run(arguments: &Arguments, kind_flags: &KindFlags) -> anyhow::Result<ExitCode> {
@@ -148,7 +149,13 @@ impl Report {
         let mut problems: Vec<_> =
             holder.problems().filter(|p| lint::misspelling(&p.annotation, dialect).is_none()).collect();
         problems.extend(lint::values_that_read_as_off(&document.value, holder.id().kind, dialect));
-        let conflict = group.policy(&Defaults::default()).and_then(|policy| policy.fault);
+        let policy = group.policy(&Defaults::default());
+        // The workload runs all the same, and so does an unpinned source.
+        let idle_pins =
+            problems.extract_if(.., |p| p.annotation == PIN && !holder.id().kind.can_pin()).map(|p| p.message);
+        let unpinned = policy.iter().flat_map(|policy| policy.unpinned(group.usages())).map(|it| it.to_string());
+        self.warnings.extend(idle_pins.chain(unpinned).map(|message| Mistake { position: at(PIN), message }));
+        let conflict = policy.and_then(|policy| policy.fault);
         let conflict =
             conflict.filter(|fault| !group.members().flat_map(|member| member.problems()).any(|p| p.message == *fault));
         self.mistakes.extend(conflict.map(|message| Mistake { position: at(TRIGGER), message }));
@@ -171,9 +178,11 @@ impl Report {
         let (id, wanted) = (group.id(), Wanted::of(group, &policy, catalog));
         let row = |source: &SourceRef| {
             let followed = policy.follows(source, group.usages(), catalog.get(source).copied())?;
-            Some(Follows { source: source.to_string(), keys: followed.keys.to_string(), by: followed.by })
+            let pinned = policy.should_pin(source, group.usages()) == Some(Ok(()));
+            Some(Follows { source: source.to_string(), keys: followed.keys.to_string(), by: followed.by, pinned })
         };
-        let patterns = policy.patterns().map(|(by, source, keys)| Follows { source, keys: keys.to_string(), by });
+        let patterns =
+            policy.patterns().map(|(by, source, keys)| Follows { source, keys: keys.to_string(), by, pinned: false });
         let referrers = list(group.referrers.iter().map(|referrer| referrer.id()));
         self.workloads.push(Checked {
             position: document.position("kind").unwrap_or_else(|| document.start.clone()),
@@ -191,8 +200,16 @@ impl Report {
                 "{position}: {workload}{within}, trigger {trigger}, follows{}",
                 if follows.is_empty() { " nothing" } else { "" }
             ))?;
-            let rows: Vec<_> =
-                follows.iter().map(|f| vec![f.source.clone(), f.keys.clone(), format!("by {}", f.by)]).collect();
+            let rows: Vec<_> = follows
+                .iter()
+                .map(|f| {
+                    vec![
+                        f.source.clone(),
+                        f.keys.clone(),
+                        format!("by {}{}", f.by, if f.pinned { ", pinned" } else { "" }),
+                    ]
+                })
+                .collect();
             output::table(&rows).iter().try_for_each(|line| print(format!("  {line}")))?;
         }
         for (label, found) in [("warning", &self.warnings), ("error", &self.mistakes), ("error", &self.unreadable)] {

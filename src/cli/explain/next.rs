@@ -38,6 +38,7 @@ pub fn of(group: &Group, Followed { standing, .. }: &Followed) -> String {
             format!("the next GitOps sync restarts it, if the tool is set up as `restamp gitops` prints; {approval}")
         }
         (HoldKind::Aborted, _) => format!("it restarts once what was aborted is reverted or mended; {approval}"),
+        (HoldKind::RolledBack, _) => format!("the pods stay on their snapshot until the source changes; {approval}"),
         (_, Some(time)) => format!("restamp tries again at {time} ({}); {approval}", relative(time)),
         (_, None) => format!("it restarts when the hold lifts; {approval}"),
     }
@@ -48,8 +49,11 @@ pub fn after_a_change(Followed { policy, reading, .. }: &Followed, source: &Sour
     if let Some(fault) = &policy.fault {
         return format!("a change is held: {fault}");
     }
-    let is_in_place = reading.0.get(source).is_some_and(|it| policy.is_in_place(source, &it.followed.keys));
+    let is_pinned = policy.pins.has(source);
+    let is_in_place =
+        !is_pinned && reading.0.get(source).is_some_and(|it| policy.is_in_place(source, &it.followed.keys));
     let how = match if is_in_place { policy.in_place_method } else { policy.method } {
+        _ if is_pinned => "gives it a new revision",
         Method::Rollout => "rolls it",
         Method::RestartAt | Method::Evict => "replaces its pods in place",
         Method::Rerun => "starts a Job",

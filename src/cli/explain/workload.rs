@@ -36,6 +36,8 @@ pub struct Story {
     change: Option<String>,
     pending: Option<Pending>,
     old_pods: Vec<String>,
+    /// Those that read a source which their revision pins.
+    unpinned_pods: Vec<String>,
     next: String,
     problems: Vec<String>,
     warnings: Vec<String>,
@@ -49,6 +51,8 @@ struct Source {
     keys: KeySet,
     by: &'static str,
     in_place: bool,
+    /// The one that the template pins it to.
+    snapshot: Option<String>,
     condition: Option<&'static str>,
 }
 
@@ -89,7 +93,9 @@ impl Story {
             change: change.map(|(change, hash)| format!("{change} (hash {hash})")),
             pending,
             old_pods: standing.old_pods.clone(),
+            unpinned_pods: standing.unpinned_pods.clone(),
             next: next::of(group, followed),
+            problems: [story.problems, followed.not_pinned(group)].concat(),
             ..story
         }
     }
@@ -112,6 +118,7 @@ impl Story {
             lines.extend(self.change.map(|change| ("Change", change)));
             lines.extend(self.pending.map(|it| ("Held", format!("{}: {} (since {})", it.hold, it.reason, it.since))));
             lines.extend((!self.old_pods.is_empty()).then(|| ("Old config", text::pods(&self.old_pods))));
+            lines.extend((!self.unpinned_pods.is_empty()).then(|| ("Unpinned", text::pods(&self.unpinned_pods))));
             lines.push(("Next", self.next));
         } else {
             lines.push(("Follows", self.next));
@@ -125,7 +132,10 @@ impl Story {
 
 impl Source {
     fn cells(&self) -> Vec<String> {
-        let by = format!("by {}{}", self.by, if self.in_place { ", in place" } else { "" });
+        let by = match &self.snapshot {
+            Some(snapshot) => format!("by {}, pinned to {snapshot}", self.by),
+            None => format!("by {}{}", self.by, if self.in_place { ", in place" } else { "" }),
+        };
         vec![self.source.to_string(), self.keys.to_string(), by, self.condition.unwrap_or_default().to_owned()]
     }
 }
@@ -151,7 +161,8 @@ fn follows(group: &Group, Followed { policy, reading, hidden, standing, .. }: &F
     });
     let mut sources: Vec<_> = (read.chain(unread))
         .map(|(source, how, condition)| Source {
-            in_place: policy.is_in_place(source, &how.keys),
+            in_place: policy.is_in_place(source, &how.keys) && !policy.pins.has(source),
+            snapshot: policy.pins.get(source).map(|pin| pin.target(source).name().to_owned()),
             source: source.clone(),
             keys: how.keys,
             by: how.by,

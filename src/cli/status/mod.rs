@@ -110,7 +110,11 @@ fn print_table(rows: &[Row], namespace: Option<&str>, only: Option<&Vec<Row>>) -
             row.namespace.clone(),
             row.workload.clone(),
             row.trigger.to_owned(),
-            or_none(list(&row.sources)),
+            or_none(list(
+                row.sources
+                    .iter()
+                    .map(|it| if row.pins.contains_key(it) { format!("{it} (pinned)") } else { it.to_string() }),
+            )),
             format!("{}{}", row.state, hold.unwrap_or_default()),
             row.last_restart.as_ref().map_or_else(|| "<never>".to_owned(), |last| output::relative(last.at)),
             or_none(list(row.last_restart.iter().flat_map(|last| &last.cause))),

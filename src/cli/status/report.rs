@@ -1,6 +1,6 @@
 //! What `status` prints. It has fields of its own, so that it stays as it is when the record gains one.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
@@ -10,7 +10,12 @@ use crate::{
         summary::{LastRestart, Pending},
         survey::{Followed, Subject, Survey},
     },
-    model::{report::State, source::SourceRef, text::list, time::after},
+    model::{
+        report::State,
+        source::SourceRef,
+        text::{self, list},
+        time::after,
+    },
 };
 
 #[derive(Serialize)]
@@ -33,6 +38,12 @@ pub struct Row {
     pub state: State,
     reason: String,
     old_pods: Vec<String>,
+    /// The snapshot that the template has for each pinned source.
+    pub pins: BTreeMap<SourceRef, String>,
+    /// Those that read a source which their revision pins.
+    unpinned_pods: Vec<String>,
+    #[serde(skip)]
+    not_pinned: Vec<String>,
     pub pending: Option<Pending>,
     pub last_restart: Option<LastRestart>,
 }
@@ -68,6 +79,9 @@ impl Report {
                 needs_a_reason.then(|| format!("{name}: {}: {}", row.state, row.reason)),
                 (!row.absent.is_empty())
                     .then(|| format!("{name}: follows {}, which does not exist", list(&row.absent))),
+                (!row.unpinned_pods.is_empty())
+                    .then(|| format!("{name}: unpinned: {}", text::pods(&row.unpinned_pods))),
+                row.not_pinned.first().map(|why| format!("{name}: {why}")),
             ]
         };
         self.warnings.iter().cloned().chain(self.items.iter().flat_map(about).flatten())
@@ -81,7 +95,7 @@ impl Row {
 
     /// Less what changes with every pod.
     fn in_brief(&self) -> Self {
-        Self { reason: String::new(), old_pods: Vec::new(), ..self.clone() }
+        Self { reason: String::new(), old_pods: Vec::new(), unpinned_pods: Vec::new(), ..self.clone() }
     }
 }
 
@@ -105,6 +119,9 @@ fn rows(subject: &Subject, followed @ Followed { policy, standing, .. }: &Follow
         state: standing.state,
         reason: standing.reason.clone(),
         old_pods: standing.old_pods.clone(),
+        pins: policy.pins.iter().map(|(source, pin)| (source.clone(), pin.target(source).name().to_owned())).collect(),
+        unpinned_pods: standing.unpinned_pods.clone(),
+        not_pinned: followed.not_pinned(&subject.group),
         pending: Pending::of(&subject.group),
         last_restart: LastRestart::of(&subject.group),
     };

@@ -10,6 +10,7 @@ use crate::model::{
     group::restart,
     json::Lenient,
     record::Phase,
+    report::has_old_snapshot,
     source::{KeySet, Source, SourceRef},
     workload::{Owner, Pod, Usage, Usages},
 };
@@ -40,14 +41,17 @@ pub(super) struct User {
 
 impl User {
     pub fn of(source: &SourceRef, pod: &Pod, object: &Value) -> Option<Self> {
-        let usage = Usages::of(object).get(source)?.clone();
-        let controller = object.items("metadata.ownerReferences").iter().find(|owner| owner.flag("controller"));
-        let owner = controller.and_then(|owner| Some(format!("{}/{}", owner.text("kind")?, owner.text("name")?)));
+        let usage = Usages::of(object).before_pinning(&pod.pins).get(source)?.clone();
+        let owner =
+            object.controller().and_then(|owner| Some(format!("{}/{}", owner.text("kind")?, owner.text("name")?)));
         Some(Self { pod: pod.clone(), owner: owner.unwrap_or_else(|| format!("Pod/{}", pod.name)), usage })
     }
 
-    /// No record says what it has read, so times are all that there is to go by.
-    fn is_current(&self, source: &Source) -> bool {
+    /// No record says what it has read, so times are all that there is to go by. They say nothing of a snapshot.
+    fn is_current(&self, name: &SourceRef, source: &Source) -> bool {
+        if self.pod.pins.has(name) {
+            return false;
+        }
         let (pod, is_written_since) = (&self.pod, self.pod.version < source.version);
         // A patch that removes a key leaves no time, only a version that no write accounts for.
         let has_lost_a_key = is_written_since && source.touched <= Some(pod.created);
@@ -85,10 +89,10 @@ pub(super) fn of(
         followed.is_some_and(|followed| user.usage.keys.without(followed) == KeySet::NONE)
     };
     for user in users.iter().filter(|user| !is_covered(user)) {
-        let name = user.pod.owner.as_ref().and_then(|owner| names.get(owner)).unwrap_or(&user.owner);
-        let consumer = consumers.entry(name.clone()).or_insert_with(|| unfollowed(name.clone(), &user.usage));
+        let owner = user.pod.owner.as_ref().and_then(|owner| names.get(owner)).unwrap_or(&user.owner);
+        let consumer = consumers.entry(owner.clone()).or_insert_with(|| unfollowed(owner.clone(), &user.usage));
         consumer.keys = consumer.keys.union(&user.usage.keys);
-        if !source.is_some_and(|source| user.is_current(source)) && !consumer.old_pods.contains(&user.pod.name) {
+        if !source.is_some_and(|source| user.is_current(name, source)) && !consumer.old_pods.contains(&user.pod.name) {
             consumer.old_pods.push(user.pod.name.clone());
         }
     }
@@ -122,6 +126,10 @@ fn following(
     let is_old = |pod: &&Pod| {
         let is_older = source.is_none_or(|source| pod.created <= source.written);
         match finding {
+            _ if pod.pins.has(name) => {
+                finding.is_some() || (standing.old_pods.contains(&pod.name) && has_old_snapshot(pod, name, record))
+            }
+            None if record.is_pinned(name) => is_older && standing.old_pods.contains(&pod.name),
             Some(_) => is_older || is_undated || source.is_none_or(|source| source.touched.is_none()),
             None if !standing.old_pods.contains(&pod.name) => false,
             None if record.owed || record.unseen.is_some() => is_older || may_have_strays,

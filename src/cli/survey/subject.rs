@@ -9,11 +9,11 @@ use super::{
 use crate::{
     cli::selection::Selection,
     model::{
-        decide::{Basis, Decision, Reading},
+        decide::{Basis, Decision, Observed, Reading, Snapshot},
         group::{Group, Member},
-        policy::{Need, Policy},
+        policy::{Need, Policy, Unpinned, Why},
         report::{Evidence, Standing},
-        source::SourceRef,
+        source::{SourceRef, is_snapshot_name},
         workload::{Kind, Pod},
     },
 };
@@ -71,11 +71,27 @@ impl Followed {
         absent.filter(move |(source, observed)| is_named(*source, &observed.followed.need)).map(|(source, _)| source)
     }
 
+    /// Those that `pin` asks for, and that new pods read as they are. Only restamp knows some of the reasons.
+    pub fn not_pinned(&self, group: &Group) -> Vec<String> {
+        let (policy, usages) = (&self.policy, group.usages());
+        let lacking =
+            |source: &&SourceRef| policy.should_pin(source, usages) == Some(Ok(())) && !policy.pins.has(source);
+        let unexplained = self.reading.0.keys().filter(lacking);
+        let unexplained =
+            unexplained.map(|source| format!("{source} is not pinned so far; if that lasts, restamp's Events say why"));
+        let is_gone =
+            |observed: &Observed| observed.pinned.as_ref().is_some_and(|(_, snapshot)| *snapshot == Snapshot::Gone);
+        let gone = self.reading.0.iter().filter(|(_, observed)| is_gone(observed));
+        let gone = gone.map(|(source, _)| Unpinned { source: source.clone(), why: Why::SnapshotIsGone });
+        policy.unpinned(usages).into_iter().chain(gone).map(|it| it.to_string()).chain(unexplained).collect()
+    }
+
     /// Whether the change that is due, or else the last one, is to `source`.
     pub fn is_changing(&self, group: &Group, source: &SourceRef) -> bool {
         let (findings, record) = (&self.standing.findings, group.record());
         let may_differ = findings.iter().any(|(_, it)| it == source);
         match record.as_ref().and_then(|record| record.timeline.as_ref()) {
+            _ if may_differ && self.policy.pins.has(source) => true,
             Some(timeline) => timeline.cause.contains(source) && (may_differ || findings.is_empty()),
             None => may_differ || group.holder.marks.held().is_none(),
         }
@@ -92,6 +108,7 @@ impl Followed {
         for source in wanted {
             match sources.get(&sources::address(&group.id().namespace, &source)) {
                 Ok(found) => fetched.push((source, found)),
+                Err(Hidden) if is_snapshot_name(source.name()) => {}
                 Err(Hidden) => hidden.push(source),
             }
         }

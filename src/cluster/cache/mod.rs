@@ -4,10 +4,12 @@
 //! - [`Sources`] has the metadata of every source, and fingerprints of those that are followed.
 //! - [`Namespaces`] has which namespaces are in scope, and which are frozen.
 //!
-//! Each calls [`Enqueue`] with the workloads that a change concerns.
+//! Each calls [`Enqueue`] with the workloads that a change concerns. [`SnapshotUsers`] has the revisions
+//! and pods that have pins.
 
 mod namespaces;
 mod shared_read;
+mod snapshot_users;
 mod source_index;
 mod sources;
 pub mod watch;
@@ -18,6 +20,7 @@ mod tests;
 
 pub use self::{
     namespaces::Namespaces,
+    snapshot_users::{PINNED_ONLY, SnapshotUsers},
     sources::Sources,
     workloads::{Enqueue, Workloads},
 };

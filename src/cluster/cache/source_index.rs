@@ -6,14 +6,17 @@ use std::{
     sync::{Arc, Weak},
 };
 
+use tokio::sync::Notify;
+
 use super::{shared_read::SharedRead, watch::Change, workloads::Enqueue};
 use crate::{
     cluster::client::fetch::{Version, Versioned},
     model::{
         decide::{Catalog, Fetched, Freshness, Wanted},
         group::Group,
+        pin::Address,
         policy::{Policy, Scope},
-        source::{SourceKind, SourceRef, Visibility, csi::Mounts},
+        source::{SourceKind, SourceRef, Visibility, csi::Mounts, is_snapshot_name},
         workload::{Usages, WorkloadId},
     },
 };
@@ -27,6 +30,8 @@ pub struct SourceIndex {
     /// Each workload's sources, sorted.
     subscriptions: HashMap<WorkloadId, Box<[SourceRef]>>,
     pub mounts: Mounts,
+    /// Told when a snapshot comes or goes.
+    pub snapshot_changes: Arc<Notify>,
     /// Reads under way of sources with no subscriber. Only the leader subscribes to any.
     unsubscribed_reads: HashMap<(String, SourceRef), Weak<Read>>,
 }
@@ -48,8 +53,8 @@ struct Subscribed {
 
 impl SourceIndex {
     pub fn new(scope: Arc<Scope>, enqueue: Enqueue) -> Self {
-        let (namespaces, subscriptions, mounts, unsubscribed_reads) = Default::default();
-        Self { scope, enqueue, namespaces, subscriptions, mounts, unsubscribed_reads }
+        let (namespaces, subscriptions, mounts, snapshot_changes, unsubscribed_reads) = Default::default();
+        Self { scope, enqueue, namespaces, subscriptions, mounts, snapshot_changes, unsubscribed_reads }
     }
 
     pub fn wanted(&self, group: &Group, policy: &Policy) -> Wanted {
@@ -61,7 +66,14 @@ impl SourceIndex {
     pub fn subscribe(&mut self, group: &Group, policy: &Policy) -> Wanted {
         let wanted = self.wanted(group, policy);
         let consumed = group.usages().into_iter().flat_map(Usages::sources);
-        let mut sources: Vec<_> = wanted.sources.iter().chain(consumed).chain(policy.named()).cloned().collect();
+        let mut sources: Vec<_> = wanted
+            .sources
+            .iter()
+            .chain(consumed)
+            .chain(policy.named())
+            .cloned()
+            .chain(policy.pins.snapshots())
+            .collect();
         sources.sort_unstable();
         sources.dedup();
         self.set_subscriptions(group.id(), sources.into(), policy.has_patterns());
@@ -81,6 +93,28 @@ impl SourceIndex {
     pub fn absent(&self, group: &Group) -> Vec<SourceRef> {
         let required = group.usages().into_iter().flat_map(Usages::required).map(|(source, _)| source);
         required.filter(|source| self.catalog(group).visibility(source).is_none()).cloned().collect()
+    }
+
+    pub fn has_snapshot(&self, namespace: &str, snapshot: &SourceRef) -> bool {
+        self.listed(namespace, snapshot).is_some_and(|(_, visibility)| visibility == Visibility::Snapshot)
+    }
+
+    /// `None` if there is no such source.
+    pub fn version(&self, namespace: &str, source: &SourceRef) -> Option<Version> {
+        self.listed(namespace, source).map(|(version, _)| version)
+    }
+
+    pub fn snapshots(&self) -> Vec<Address> {
+        let of = |(name, namespace): (&Box<str>, &Namespace)| {
+            let (name, listed) = (Arc::<str>::from(&**name), namespace.listed.iter());
+            let snapshots = listed.filter(|(_, (_, visibility))| *visibility == Visibility::Snapshot);
+            snapshots.map(|(snapshot, _)| (name.clone(), snapshot.clone())).collect::<Vec<_>>()
+        };
+        self.namespaces.iter().flat_map(of).collect()
+    }
+
+    fn listed(&self, namespace: &str, source: &SourceRef) -> Option<(Version, Visibility)> {
+        self.namespaces.get(namespace)?.listed.get(source).copied()
     }
 
     /// The wanted sources as they were last read. `None` if one of them would take a request.
@@ -105,6 +139,9 @@ impl SourceIndex {
     pub fn apply(&mut self, kind: SourceKind, change: Change) {
         let Some(source) = SourceRef::new(kind, change.name) else { return };
         let now = change.object.map(|object| (Version::of(object), self.scope.visibility(object)));
+        if is_snapshot_name(change.name) {
+            self.snapshot_changes.notify_one();
+        }
         self.edit(change.namespace, |namespace, enqueue| {
             let before = match now {
                 Some(now) => namespace.listed.insert(source.clone(), now),

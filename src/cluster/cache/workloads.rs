@@ -59,6 +59,11 @@ impl Workloads {
         self.index.read().views.keys().cloned().collect()
     }
 
+    /// Those whose template has pins.
+    pub fn pinned(&self) -> Vec<Arc<Member>> {
+        self.index.read().views.values().filter(|member| member.marks.pins.are_there()).cloned().collect()
+    }
+
     pub fn groups(&self) -> impl Iterator<Item = Group> {
         self.ids().into_iter().filter_map(|id| self.group(&id))
     }

@@ -11,7 +11,7 @@ use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use json_patch::PatchOperation;
 use kube::{
     Client,
-    api::{GetParams, Patch, PatchParams, PostParams},
+    api::{DeleteParams, GetParams, Patch, PatchParams, PostParams},
     client::Body,
     core::request::Error as BuildError,
 };
@@ -125,6 +125,21 @@ impl Api {
     pub async fn create<T: Serialize + DeserializeOwned>(&self, collection: Path<'_>, object: &T) -> Result<T> {
         let request = encode(object).and_then(|body| collection.request().create(&self.post_params(), body));
         self.send("create", collection, request).await
+    }
+
+    /// Whether [`Self::create`] would succeed.
+    pub async fn dry_run_create(&self, collection: Path<'_>, object: &Value) -> Result<Value> {
+        let params = PostParams { dry_run: true, ..self.post_params() };
+        self.send("create", collection, encode(object).and_then(|body| collection.request().create(&params, body)))
+            .await
+    }
+
+    /// It is no error if the object is gone already.
+    pub async fn delete(&self, path: Path<'_>) -> Result<()> {
+        match self.send::<Value>("delete", path, path.request().delete(path.name(), &DeleteParams::default())).await {
+            Err(error) if !error.is_not_found() => Err(error),
+            _ => Ok(()),
+        }
     }
 
     pub(super) async fn post(&self, verb: &'static str, path: Path<'_>, subresource: &str, body: &Value) -> Result<()> {

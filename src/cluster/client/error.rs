@@ -64,6 +64,11 @@ impl Error {
         self.code == Some(403) && self.cause.contains(" cannot ")
     }
 
+    /// The same request may well succeed in a moment.
+    pub fn is_passing(&self) -> bool {
+        matches!(self.code, None | Some(429 | 500..))
+    }
+
     /// An eviction was refused for the sake of availability.
     pub fn is_disruption_budget(&self) -> bool {
         self.code == Some(429) && self.cause.contains("disruption budget")

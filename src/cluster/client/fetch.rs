@@ -79,11 +79,15 @@ pub async fn list(
     let fields = (kind == SourceKind::Secret).then_some("type!=helm.sh/release.v1");
     let read = |object: &Value| {
         if let Some(name) = object.text("metadata.name").and_then(|name| SourceRef::new(kind, name)) {
-            let source = data(kind, object).described(scope.visibility(object), object);
-            each(object.text("metadata.namespace").unwrap_or_default(), name, source);
+            each(object.text("metadata.namespace").unwrap_or_default(), name, reduce(scope, kind, object));
         }
     };
     api.list(Resource::source(kind).within(namespace), Query { fields, ..Query::default() }, read).await
+}
+
+/// Of a ConfigMap or a Secret.
+pub fn reduce(scope: &Scope, kind: SourceKind, object: &Value) -> Source {
+    data(kind, object).described(scope.visibility(object), object)
 }
 
 fn data(kind: SourceKind, object: &Value) -> Source {

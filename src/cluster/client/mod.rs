@@ -13,6 +13,7 @@ mod path;
 pub mod pods;
 mod raw;
 pub mod revisions;
+pub mod snapshot_users;
 
 pub use self::{
     api::Api,

@@ -35,6 +35,7 @@ impl Resource {
     pub const CSI_POD_STATUSES: Self = Self::new("secrets-store.csi.x-k8s.io/v1", "secretproviderclasspodstatuses");
     pub const NAMESPACES: Self = Self::of::<Namespace>();
     pub const PODS: Self = Self::of::<Pod>();
+    pub const CONTROLLER_REVISIONS: Self = Self::new("apps/v1", "controllerrevisions");
     pub const EVENTS: Self = Self::of::<Event>();
     pub const LEASES: Self = Self::of::<Lease>();
     pub const ACCESS_REVIEWS: Self = Self::of::<SelfSubjectAccessReview>();

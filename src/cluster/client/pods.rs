@@ -1,4 +1,4 @@
-//! Listing and evicting pods. No watch covers those.
+//! Listing and evicting pods.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,4 @@
-//! The questions that take a look at a workload's revisions. No watch covers those.
+//! The questions that take a look at a workload's revisions.
 
 use serde_json::Value;
 
@@ -13,8 +13,11 @@ use crate::model::{
     group::Group,
     json::Lenient,
     report::Revisions,
-    workload::{WorkloadId, kind::REPLICA_SET, template},
+    workload::{Revision, WorkloadId, kind::REPLICA_SET, template},
 };
+
+/// Of one group. It bounds what an admission holds.
+const MAX_RETAINED: usize = 100;
 
 pub async fn of(api: &Api, group: &Group) -> Result<Revisions> {
     let (id, mut revisions) = (group.id(), Revisions::default());
@@ -36,9 +39,21 @@ pub async fn orphan(api: &Api, id: &WorkloadId, template: &Value) -> Result<Opti
     Ok(in_use)
 }
 
+/// The group's own, oldest first. With `like`, only those that have the labels of that template.
+pub async fn retained(api: &Api, group: &Group, like: Option<&Value>) -> Result<Vec<Revision>> {
+    let (labels, mut revisions) = (like.map(labels), Vec::new());
+    let keep = |object: &Value| {
+        revisions.extend(Some(Revision::of(object)).filter(|revision| group.owns(revision)));
+        revisions.sort_by_key(|revision| revision.number);
+        revisions.drain(..revisions.len().saturating_sub(MAX_RETAINED));
+    };
+    each(api, group.id(), Query { labels: labels.as_deref(), ..Query::default() }, keep).await?;
+    Ok(revisions)
+}
+
 /// The selector for the revisions of a template.
 fn labels(template: &Value) -> String {
-    label_selector(template.pairs("metadata.labels"))
+    label_selector(template::own_labels(template))
 }
 
 async fn each(api: &Api, id: &WorkloadId, query: Query<'_>, each: impl FnMut(&Value)) -> Result<()> {
@@ -46,16 +61,18 @@ async fn each(api: &Api, id: &WorkloadId, query: Query<'_>, each: impl FnMut(&Va
     api.list(Resource::new("apps/v1", revisions).within(Some(&id.namespace)), query, each).await
 }
 
-/// Whether every aborted revision in the group differs from the stable one in the stamp alone.
-pub async fn aborts_are_config_only(api: &Api, group: &Group) -> Result<bool> {
+/// If every aborted revision in the group differs from the stable one in restamp's marks alone: those stable ones.
+pub async fn stable_behind_aborts(api: &Api, group: &Group) -> Result<Option<Vec<Revision>>> {
+    let mut found = Vec::new();
     for rollout in group.rollouts() {
         let Some(abort) = &rollout.status().abort else { continue };
         let [stable, aborted] = [&abort.stable, &abort.aborted]
             .map(|hash| rollout.id().sibling(&REPLICA_SET, &format!("{}-{hash}", rollout.id().name)));
-        match (api.get::<Value>(Path::of(&stable)).await?, api.get::<Value>(Path::of(&aborted)).await?) {
-            (Some(stable), Some(aborted)) if template::differ_in_stamp_alone(&stable, &aborted) => {}
-            _ => return Ok(false),
+        let read = async |id| Ok(api.get::<Value>(Path::of(id)).await?.as_ref().map(Revision::of));
+        match (read(&stable).await?, read(&aborted).await?) {
+            (Some(stable), Some(aborted)) if stable.is_like(&aborted.template) => found.push(stable),
+            _ => return Ok(None),
         }
     }
-    Ok(true)
+    Ok(Some(found))
 }

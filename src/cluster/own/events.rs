@@ -17,7 +17,7 @@ use tokio::{
 use tracing::{info, warn};
 
 use crate::{
-    cluster::client::{Api, Resource},
+    cluster::client::{Api, Error, Resource},
     model::{
         annotation::MANAGER,
         report::{Notice, Report, Severity},
@@ -131,7 +131,7 @@ impl Queued {
 async fn create(api: &Api, metrics: &Metrics, event: &Event) {
     let attempt = || api.create(Resource::EVENTS.within(event.metadata.namespace.as_deref()), event);
     let attempts = attempt.retry(retry::backoff(LONGEST_RETRY).with_max_times(RETRIES));
-    let Err(error) = attempts.when(|error| matches!(error.code(), None | Some(429 | 500..))).await else { return };
+    let Err(error) = attempts.when(Error::is_passing).await else { return };
     // The namespace is gone, or an earlier attempt got through.
     if !matches!(error.code(), Some(404 | 409)) {
         metrics.failure(error.is_forbidden());

@@ -5,6 +5,9 @@
 //! [`Admission::stamp`] the sources, and [`Admission::adopt`] the orphaned revision. Where it matters whether
 //! the template really changes, [`Admission::confirm`] takes a dry run. However far the caller gets in the
 //! time that it has, [`Admission::finish`] has a reply.
+//!
+//! Pins that the writer has sent come first: [`Admission::honour`] takes the revisions behind an undo, and
+//! [`Admission::start_afresh`] is for a copy whose snapshots are not there.
 
 use std::sync::Arc;
 
@@ -18,16 +21,18 @@ use super::{
     reading::{Fetched, Reading},
     reason::StampReason,
     restore,
+    undo::{self, Undo},
     write::{Write, Writer},
 };
 use crate::model::{
-    annotation::{RECORD, STAMP},
-    group::{Group, Member},
+    annotation::{PINS, RECORD, STAMP},
+    group::{Group, Member, restart},
     json::Lenient,
     policy::{Defaults, Dialect, Policy},
-    record::{Marks, patch},
-    source::HashingKey,
-    workload::{WorkloadId, template},
+    record::{Marks, NewerRecord, PinMarks, patch},
+    source::{HashingKey, Pins, SourceRef},
+    text::list,
+    workload::{Revision, WorkloadId, template},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -53,8 +58,9 @@ pub struct Admission<'a> {
     /// The member and the reason that apply if the new template turns out to be the old one. After
     /// admission the API server drops or resets the fields of features that are switched off.
     if_unchanged: Option<(Member, Option<StampReason>)>,
-    /// The write is restamp's own, and is not to replace any pod unless it is stamped here.
+    /// The stored template is to stay, but for its marks.
     keeps_template: bool,
+    may_be_undo: bool,
     /// What [`Self::stamp`] found.
     decided: Option<(Reading, Decision)>,
     warnings: Vec<String>,
@@ -70,6 +76,7 @@ impl<'a> Admission<'a> {
         let mut new = Member::of(kind, namespace, object, dialect)?;
         let can_stamp = new.workload.usages().is_some() && !kind.is_batch();
         let (sent, mut if_unchanged, mut keeps_template) = (new.marks.clone(), None, false);
+        let mut may_be_undo = false;
         let reason = match old.and_then(|old| Some((old, Member::of(kind, namespace, old, dialect)?))) {
             None if kind.is_batch() => None,
             None => restore::on_create(&mut new),
@@ -79,6 +86,7 @@ impl<'a> Admission<'a> {
                 reason
             }
             Some((old_object, old)) => {
+                may_be_undo = can_stamp && kind.can_pin() && undo::is_possible(write, &old.marks, &sent);
                 let is_same = template::same(kind, old_object, object);
                 if can_stamp && !is_same && !template::surely_differ(kind, old_object, object) {
                     let mut unchanged = new.clone();
@@ -90,7 +98,17 @@ impl<'a> Admission<'a> {
         };
         let (reason, decided) = (reason.filter(|_| can_stamp), None);
         let warnings = new.problems().filter(|_| writer != Writer::Restamp).map(|problem| problem.message).collect();
-        Some(Self { write, sent, member: new.into(), reason, if_unchanged, keeps_template, decided, warnings })
+        Some(Self {
+            write,
+            sent,
+            member: new.into(),
+            reason,
+            if_unchanged,
+            keeps_template,
+            may_be_undo,
+            decided,
+            warnings,
+        })
     }
 
     pub fn id(&self) -> &WorkloadId {
@@ -110,11 +128,57 @@ impl<'a> Admission<'a> {
         Group::listed_referrers(&self.member)
     }
 
+    /// The pins that the writer has sent, if they are to count: those of an undo, or of a new object that is a copy.
+    pub fn claimed_pins(&self) -> Option<Pins> {
+        let is_copy = self.write.old.is_none() && self.member.marks.pins.are_there() && !self.member.declared.disabled;
+        (is_copy || self.may_be_undo).then(|| self.sent.pins.read())
+    }
+
+    /// The template that the write may be an undo to.
+    pub fn template_to_look_for(&self) -> Option<&'a Value> {
+        self.may_be_undo.then(|| self.write.object.at(self.write.kind.template))
+    }
+
+    pub fn group(&self, referrers: Vec<Arc<Member>>) -> Group {
+        Group::new(self.member.clone(), referrers)
+    }
+
+    /// Lets the stamp and the pins of an undo stand, unless the snapshots of the `lost` sources cannot be had.
+    pub fn honour(&mut self, group: &Group, revisions: &[Revision], lost: &[SourceRef]) {
+        let Write { kind, object, old: Some(old), .. } = self.write else { return };
+        let Some(undo) = undo::of(group, revisions, old.at(kind.template), object.at(kind.template)) else { return };
+        if !lost.is_empty() {
+            return self.warn(format!(
+                "config does not go back: that revision's snapshot of {} is gone; revert the source",
+                list(lost)
+            ));
+        }
+        self.set_marks(self.member.marks.clone().with_template_of(&self.sent));
+        (self.reason, self.if_unchanged) = (Some(StampReason::Undo), None);
+        self.keeps_template = undo == Undo::OfConfigAlone;
+    }
+
+    /// Has a copy stamped as any new object, if its pins cannot be read or the snapshots of the `lost` sources cannot be had.
+    pub fn start_afresh(&mut self, lost: &[SourceRef]) {
+        let is_garbled = self.sent.pins != PinMarks::of(&self.sent.pins.read());
+        if self.write.old.is_none() && (is_garbled || !lost.is_empty()) {
+            self.warn(format!(
+                "{PINS} names no snapshot of this namespace, so today's config is pinned; leave it out of manifests"
+            ));
+            self.set_marks(Marks {
+                rollouts: self.member.marks.rollouts.clone(),
+                ..restore::unstamped(&self.member.marks)
+            });
+            self.reason = Some(StampReason::NewPods);
+        }
+    }
+
     /// The object's group and its policy. `None` if it turns out to follow nothing.
     pub fn join(&mut self, referrers: Vec<Arc<Member>>, defaults: &Defaults) -> Option<(Group, Policy)> {
-        let group = Group::new(self.member.clone(), referrers);
+        let group = self.group(referrers);
         let policy = group.policy(defaults);
-        if policy.is_none() && self.reason == Some(StampReason::NewPods) && self.member.marks.rollouts.is_some() {
+        let was_presumed = self.member.marks.rollouts.is_some() || self.member.marks.pins.are_there();
+        if policy.is_none() && self.reason == Some(StampReason::NewPods) && was_presumed {
             self.set_marks(restore::unstamped(&self.member.marks));
         }
         Some((group, policy?))
@@ -135,11 +199,29 @@ impl<'a> Admission<'a> {
             && !policy.approved.contains(&requested)
             && let Ok(decision) = Decision::new(group, policy, &Reading::new(group, policy, &cached), key, None, now)
             && decision.hash == requested
+            && !decision.is_approved
         {
             cached.retain(|(source, _)| !decision.changed.contains(source));
             return cached;
         }
         Vec::new()
+    }
+
+    /// The pins that [`Self::stamp`] would write, and whose snapshots may have yet to be taken.
+    pub fn snapshots_to_take(
+        &self,
+        group: &Group,
+        policy: &Policy,
+        fetched: &[Fetched],
+        key: &HashingKey,
+        now: Timestamp,
+    ) -> Pins {
+        let reason = self.reason.filter(|reason| policy.asks_for_pins() && *reason != StampReason::Undo);
+        let decided = reason.and_then(|reason| {
+            let (decision, _) = self.decide(group, policy, &Reading::new(group, policy, fetched), key, now).ok()?;
+            reason.marks(group, policy, &decision, now).map(|_| decision.pinning.to_take)
+        });
+        decided.unwrap_or_default()
     }
 
     /// Moves the stamp and the record if the reason and the sources call for it, and says whether it did.
@@ -152,23 +234,57 @@ impl<'a> Admission<'a> {
         now: Timestamp,
     ) -> bool {
         let reading = Reading::new(group, policy, fetched);
-        let decision = Decision::new(group, policy, &reading, key, None, now);
-        let Ok(decision) = decision.inspect_err(|newer| self.warn(newer.to_string())) else { return false };
+        let decided = self.decide(group, policy, &reading, key, now);
+        let Ok((decision, rejected)) = decided.inspect_err(|newer| self.warn(newer.to_string())) else { return false };
         let marks = self.reason.and_then(|reason| reason.marks(group, policy, &decision, now));
         let is_stamped = marks.is_some();
         if let Some(marks) = marks {
             self.warnings.extend(decision.missing.iter().map(|missing| format!("pods cannot start while {missing}")));
-            self.keeps_template = false;
+            self.warnings.extend(decision.pinning.spared.iter().map(|it| format!("{it}, so pods keep its snapshot")));
+            let unpinned = decision.pinning.unpinned(group, policy, &reading);
+            let pins = marks.pins.read();
+            self.warnings.extend(unpinned.iter().filter(|it| !pins.has(&it.source)).map(ToString::to_string));
+            if !rejected.is_empty() {
+                let sources = list(rejected);
+                self.warn(format!(
+                    "this release takes today's {sources}, which was rolled back or aborted; revert that first"
+                ));
+            }
+            self.keeps_template &= self.reason == Some(StampReason::Undo);
             self.set_marks(marks);
         }
         self.decided = Some((reading, decision));
         is_stamped
     }
 
+    /// A release takes today's config, as if that were approved. With the sources in which that has been rejected.
+    fn decide(
+        &self,
+        group: &Group,
+        policy: &Policy,
+        reading: &Reading,
+        key: &HashingKey,
+        now: Timestamp,
+    ) -> Result<(Decision, Vec<SourceRef>), NewerRecord> {
+        let decision = Decision::new(group, policy, reading, key, None, now)?;
+        if self.reason != Some(StampReason::NewPods) {
+            return Ok((decision, Vec::new()));
+        }
+        let Some(approval) = decision.pinning.approval else {
+            let aborted = restart::rolling(group, now).filter(|last| group.aborted().is_some() && !last.undo);
+            let aborted = aborted.into_iter().flat_map(|last| last.pinned);
+            let aborted = aborted.filter(|source| !decision.changed.contains(source)).collect();
+            return Ok((decision, aborted));
+        };
+        let mut approved = policy.clone();
+        approved.approved.push(approval);
+        Ok((Decision::new(group, &approved, reading, key, None, now)?, decision.pinning.rejected))
+    }
+
     /// A patch to dry-run, if the marks depend on whether the template really changes.
     pub fn template_to_confirm(&self) -> Option<PatchOperation> {
         let is_in_doubt = self.if_unchanged.as_ref().is_some_and(|(member, _)| member.marks != self.member.marks);
-        is_in_doubt.then(|| patch::template(self.write.kind, self.write.object))
+        is_in_doubt.then(|| patch::template(self.write.kind, self.write.object.at(self.write.kind.template)))
     }
 
     /// Takes what that patch would store, and says whether the template changes. If it does not, the write
@@ -201,22 +317,27 @@ impl<'a> Admission<'a> {
         // A change that nothing has confirmed moves no mark.
         let mut marks = self.if_unchanged.as_ref().map_or(&*self.member, |(unchanged, _)| unchanged).marks.clone();
         let altered = old.filter(|old| self.keeps_template && old.at(kind.template) != object.at(kind.template));
-        let mut patch = Vec::from_iter(altered.map(|old| patch::template(kind, old)));
-        if altered.is_some() {
-            marks.stamp.clone_from(&self.sent.stamp);
+        let (mut patch, mut from) = (Vec::new(), self.sent.clone());
+        if let Some(old) = altered {
+            // restamp's own write may have lost a mark to another webhook.
+            if self.reason != Some(StampReason::Undo) {
+                marks = marks.with_template_of(&Marks::of(kind, old));
+            }
+            let template = patch::with_marks(old.at(kind.template), &marks);
+            patch.extend((template != *object.at(kind.template)).then(|| patch::template(kind, &template)));
+            from = from.with_template_of(&marks);
         }
-        if marks == self.sent {
+        if marks == from {
             return Reply { patch, warnings: self.warnings };
         }
         // Marks that overflow the annotations would have the whole write refused.
         let (record_fits, stamp_fits) = (marks.fit_on(object), marks.stamp_fits_on(object.at(kind.template)));
         if !(record_fits && stamp_fits) {
             self.warnings.push("the annotations are too near their 256 KiB limit to take restamp's".to_owned());
-            marks =
-                Marks { stamp: marks.stamp.filter(|_| stamp_fits), restart_at: marks.restart_at, ..Marks::default() };
+            marks = if stamp_fits { marks.opted_out() } else { restore::unstamped(&marks) };
         }
         self.warnings.extend(self.overruled(&marks));
-        patch.extend(patch::between(&self.sent, &marks, kind, self.member.layout));
+        patch.extend(patch::between(&from, &marks, kind, self.member.layout));
         Reply { patch, warnings: self.warnings }
     }
 
@@ -229,8 +350,14 @@ impl<'a> Admission<'a> {
             let is_other = |sent| [&old, marks].iter().all(|other| mark(other).as_ref() != Some(&sent));
             mark(&self.sent).is_some_and(is_other) && self.write.may_have_set(&path)
         };
-        if is_overruled(|marks| marks.stamp.clone(), kind.template, STAMP) {
+        if undo::is_to_before_pinning(self.write, &old, &self.sent) {
+            Some("config does not go back, since that revision is from before pinning; revert the source".to_owned())
+        } else if is_overruled(|marks| marks.pins.map.clone(), kind.template, PINS) {
+            Some(format!("{PINS} is restamp's to set; to go back to old config, run `restamp undo`"))
+        } else if is_overruled(|marks| marks.stamp.clone(), kind.template, STAMP) {
             Some(format!("{STAMP} is restamp's to set; to go back to old config, revert the source"))
+        } else if self.reason == Some(StampReason::Undo) {
+            None
         } else {
             is_overruled(Marks::record_at_rest, "", RECORD)
                 .then(|| format!("{RECORD} is restamp's to set; leave it out of manifests"))

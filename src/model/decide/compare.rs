@@ -7,12 +7,12 @@ use std::{
 
 use super::{
     csi,
-    reading::{Observed, Reading},
+    reading::{Observed, Reading, Snapshot},
 };
 use crate::model::{
     policy::Need,
     record::{Entry, Record},
-    source::{HashingKey, KeySet, Source, SourceDigest, SourceRef, Witness},
+    source::{HashingKey, KeySet, Pin, Source, SourceDigest, SourceRef, Witness},
     text,
 };
 
@@ -61,6 +61,8 @@ pub(super) struct Comparison {
     /// source that has changed or is gone.
     pub running: BTreeMap<SourceRef, Entry>,
     pub departed: BTreeMap<SourceRef, Entry>,
+    /// The pinned sources whose snapshot a new pod would get, and could start on.
+    pub served: BTreeSet<SourceRef>,
 }
 
 enum Difference {
@@ -81,7 +83,19 @@ impl Comparison {
                 let was = was.filter(|was| was.digest.is_some() && csi::counts_once_gone(was));
                 departed.extend(was.map(|was| (source.clone(), was.clone())));
             } else {
-                comparison.add(source, was, observed, |data, keys| key.digest(namespace, source, data, keys));
+                let names_today = |pin| {
+                    observed
+                        .found
+                        .as_ref()
+                        .is_some_and(|data| pin == Pin::Snapshot(key.snapshot_id(namespace, source, data)))
+                };
+                comparison.add(
+                    source,
+                    was,
+                    observed,
+                    |data, keys| key.digest(namespace, source, data, keys),
+                    names_today,
+                );
             }
         }
         // Those that have only just gone are sorted last, so that they are the ones to stay.
@@ -96,8 +110,10 @@ impl Comparison {
         was: Option<&Entry>,
         observed: &Observed,
         digest: impl Fn(&Source, &KeySet) -> SourceDigest,
+        names_today: impl Fn(Pin) -> bool,
     ) {
-        let (data, missing) = (observed.found.as_deref(), missing(source, observed));
+        let (data, missing) =
+            (observed.found.as_deref(), missing(source, &observed.followed.need, observed.found.as_deref()));
         // Leaving out a required key that is missing makes its arrival a wider selection, not a change.
         let lacking = missing.as_ref().map(|missing| missing.keys.clone()).unwrap_or_default();
         let keys = observed.followed.keys.without(&KeySet::Only(lacking));
@@ -108,8 +124,14 @@ impl Comparison {
             names: data.filter(|_| matches!(keys, KeySet::Except(_))).map(|data| names(data, &keys)),
             reported: data.and_then(|data| data.reported),
             witness: data.and_then(|data| Witness::of(source, data, &keys)),
+            snapshot: None,
             keys,
         };
+        if let Some(pinned) = Pinned::of(source, was, observed, &digest, names_today) {
+            return self.add_pinned(source, pinned, now, digest(&Source::default(), &KeySet::NONE));
+        }
+        let was = was.map(|was| Entry { snapshot: None, ..was.clone() });
+        let was = was.as_ref();
         let today = csi::past_remounts(was.filter(|was| csi::is_no_rotation(was, &now)).unwrap_or(&now), data);
 
         let running = match was.filter(|was| !csi::is_no_rotation(was, &now)) {
@@ -133,11 +155,63 @@ impl Comparison {
         self.running.insert(source.clone(), running.clone());
         self.today.insert(source.clone(), today);
     }
+
+    /// The snapshot is what the pods run, so it is compared under today's keys. `empty` is the digest of none.
+    fn add_pinned(&mut self, source: &SourceRef, pinned: Pinned, now: Entry, empty: SourceDigest) {
+        let Pinned { mut entry, is_known, serves } = pinned;
+        let is_gone = now.digest.is_none() && self.missing.iter().any(|missing| missing.source == *source);
+        if is_known && entry.digest.unwrap_or(empty) == now.digest.unwrap_or(empty) {
+            entry.witness = entry.witness.or(now.witness);
+        } else if !is_gone {
+            self.changed.push(source.clone());
+        }
+        self.served.extend(serves.then(|| source.clone()));
+        self.today.insert(source.clone(), Entry { snapshot: entry.snapshot, ..now });
+        self.running.insert(source.clone(), entry);
+    }
 }
 
-fn missing(source: &SourceRef, observed: &Observed) -> Option<Missing> {
-    let Need::Required(required) = &observed.followed.need else { return None };
-    observed.found.as_ref().map_or_else(|| Some(Missing::source(source)), |data| Missing::keys(source, required, data))
+/// What the pods have of a pinned source.
+struct Pinned {
+    entry: Entry,
+    /// False if `entry` is that of another snapshot, and this one is gone.
+    is_known: bool,
+    serves: bool,
+}
+
+impl Pinned {
+    /// `None` if it is not pinned, or if nothing says what its snapshot held. New pods then read the source.
+    fn of(
+        source: &SourceRef,
+        was: Option<&Entry>,
+        observed: &Observed,
+        digest: impl Fn(&Source, &KeySet) -> SourceDigest,
+        names_today: impl Fn(Pin) -> bool,
+    ) -> Option<Self> {
+        let (&(pin, ref snapshot), keys) = (observed.pinned.as_ref()?, &observed.followed.keys);
+        let content = match snapshot {
+            Snapshot::Read(content) => Some(content.as_deref()),
+            // One that is gone can be made again.
+            Snapshot::Unread | Snapshot::Gone => names_today(pin).then_some(observed.found.as_deref()),
+        };
+        let serves = content
+            .map_or(*snapshot == Snapshot::Unread, |data| missing(source, &observed.followed.need, data).is_none());
+        let (entry, is_known) = match (was, content) {
+            (Some(was), _) if was.describes(pin, keys) => (was.clone(), true),
+            (_, Some(data)) => {
+                let (digest, (names, reported, witness)) = (data.map(|data| digest(data, keys)), Default::default());
+                (Entry { digest, keys: keys.clone(), names, reported, witness, snapshot: Some(pin) }, true)
+            }
+            (Some(was), None) if was.snapshot.is_some() => (was.clone(), false),
+            _ => return None,
+        };
+        Some(Self { entry, is_known, serves: serves && is_known })
+    }
+}
+
+fn missing(source: &SourceRef, need: &Need, data: Option<&Source>) -> Option<Missing> {
+    let Need::Required(required) = need else { return None };
+    data.map_or_else(|| Some(Missing::source(source)), |data| Missing::keys(source, required, data))
 }
 
 /// Whether the time of the source's last write covers its change. It does unless a key may have been removed.

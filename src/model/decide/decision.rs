@@ -8,12 +8,16 @@ use jiff::Timestamp;
 use super::{
     compare::{Comparison, Missing},
     dating::{Change, Recollection},
+    pinning::{Case, Pinning},
     reading::Reading,
 };
 use crate::model::{
     group::{Group, Member, restart},
     policy::{Method, Need, Policy},
-    record::{Entry, LastRestart, NewerRecord, Outcome, Phase, Record, Stored, Timeline, Unseen},
+    record::{
+        Entry, HoldKind, LastRestart, NewerRecord, Outcome, Phase, Record, Rejected, RolledBack, Stored, Timeline,
+        Unseen,
+    },
     source::{ConfigHash, HashingKey, Likeness, SourceRef},
     workload::{Written, kind::STATEFUL_SET},
 };
@@ -51,8 +55,14 @@ pub enum News {
 #[expect(clippy::struct_excessive_bools, reason = "they are independent findings")]
 pub struct Decision {
     pub basis: Basis,
-    /// The hash of today's sources.
+    /// The hash of today's sources, with each change that is withheld left out.
     pub hash: ConfigHash,
+    /// The same, less the pinned sources. The timeline goes by it.
+    pub unpinned_hash: ConfigHash,
+    pub is_approved: bool,
+    pub pinning: Pinning,
+    /// A pin has to move, which nothing but a new revision can do.
+    pub needs_revision: bool,
     pub changed: Vec<SourceRef>,
     pub missing: Vec<Missing>,
     /// Required sources that the record has as absent, and that exist now.
@@ -94,11 +104,17 @@ impl Decision {
     ) -> Result<Self, NewerRecord> {
         let holder = &*group.holder;
         let (basis, recorded) = comparable(holder, reading, key)?;
-        let Comparison { changed, missing, arrived, has_undated_change, today, running, departed } =
-            Comparison::of(&recorded, reading, key, &holder.id().namespace);
+        let mut comparison = Comparison::of(&recorded, reading, key, &holder.id().namespace);
+        let pinning = Pinning::of(Case { group, policy, reading, recorded: &recorded, key }, &mut comparison);
+        let Comparison { changed, missing, arrived, has_undated_change, today, running, departed, .. } = comparison;
         let hash = key.hash(today.values().filter_map(|entry| entry.digest));
+        let unpinned_hash = key.hash(today.values().filter(|it| it.snapshot.is_none()).filter_map(|it| it.digest));
+        // An approval of this hash may be from before the undo.
+        let lets_rejected_in = pinning.rejected.iter().any(|source| changed.contains(source));
+        let is_approved = pinning.lifted_by.is_some() || (policy.approved.contains(&hash) && !lets_rejected_in);
         let stamp = holder.marks.stamp.clone();
-        let changed_undated_in_hold = holder.marks.held().is_some_and(|held| match holder.workload.pending_written {
+        let held = holder.marks.held().filter(|held| held.hold != HoldKind::RolledBack);
+        let changed_undated_in_hold = held.is_some_and(|held| match holder.workload.pending_written {
             _ if held.hash == hash => held.undated,
             Some(Written::At(time)) => reading.written() <= time,
             Some(Written::Elsewhere) | None => true,
@@ -106,31 +122,36 @@ impl Decision {
 
         let mut rebased = recorded.with_sources(running);
         (rebased.departed, rebased.trigger) = (departed, policy.default_trigger);
+        (rebased.rolled_back, rebased.pins_dropped) = (pinning.rolled_back.clone(), pinning.dropped);
         let is_replaced = rebased.evicting.is_none() && group.is_rolled_out();
         let has_run_since = |unseen: &Unseen| holder.status().last_scheduled >= Some(unseen.before);
         rebased.unseen.take_if(|unseen| (unseen.replacing && is_replaced) || has_run_since(unseen));
         let rebased = rebased.with_stamp(stamp.as_deref(), key);
         let is_named = |source: &&SourceRef| today.get(source).is_some_and(|it| policy.is_in_place(source, &it.keys));
         let changed_in_place: Vec<_> = changed.iter().filter(is_named).cloned().collect();
-        let is_in_place =
-            policy.is_all_in_place() || (!changed.is_empty() && changed == changed_in_place && !rebased.owed);
-        let outcome =
-            |last: &LastRestart| restart::failure(group, last).or(last.outcome).unwrap_or(Outcome::Superseded);
-        let is_behind = !changed.is_empty() || rebased.owed;
+        let needs_revision = !pinning.repinned.is_empty() || changed.iter().any(|source| rebased.is_pinned(source));
+        let is_in_place = !needs_revision
+            && (policy.is_all_in_place() || (!changed.is_empty() && changed == changed_in_place && !rebased.owed));
+        let method = if needs_revision { Method::Rollout } else { policy.method };
+        let is_behind = !changed.is_empty() || rebased.owed || needs_revision;
         let unfinished = is_behind.then(|| restart::rolling(group, now)).flatten();
         let mut decision = Self {
             basis,
             hash,
+            unpinned_hash,
+            is_approved,
+            needs_revision,
             changed,
             missing,
             arrived,
             rebased,
-            method: if is_in_place { policy.in_place_method } else { policy.method },
+            method: if is_in_place { policy.in_place_method } else { method },
             is_in_place,
             changed_in_place,
-            keeps_template: policy.is_all_in_place(),
+            keeps_template: policy.is_all_in_place() && policy.pins.is_empty() && pinning.next.is_empty(),
+            pinning,
             news: None,
-            unfinished: unfinished.map(|last| (outcome(&last), last)),
+            unfinished: unfinished.map(|last| (restart::outcome_if_cut_short(group, &last), last)),
             has_undated_change: has_undated_change || changed_undated_in_hold,
             changed_undated_in_hold,
             recorded,
@@ -159,9 +180,19 @@ impl Decision {
         }
     }
 
-    /// Whether the pods run on old data, whether or not they can be replaced.
+    /// Whether the pods run on old data or old pins, whether or not they can be replaced.
     pub fn is_behind(&self) -> bool {
-        !self.changed.is_empty() || self.rebased.owed
+        !self.changed.is_empty() || self.rebased.owed || self.needs_revision
+    }
+
+    /// Whether the pods have other data of `source` than today's, whether or not that is withheld.
+    pub fn differs_on(&self, source: &SourceRef) -> bool {
+        self.changed.contains(source) || self.pinning.withheld.contains(source)
+    }
+
+    /// Whether new pods would read content that an undo has taken back, since no snapshot keeps it from them.
+    pub fn would_deliver_rejected(&self) -> bool {
+        self.pinning.rejected.iter().any(|source| self.changed.contains(source))
     }
 
     /// Whether the object has this record already.
@@ -173,7 +204,7 @@ impl Decision {
     pub fn agrees_on(&self, source: &SourceRef) -> bool {
         let [recorded, today] = [&self.recorded.sources, &self.today]
             .map(|entries| entries.get(source).map(|entry| (entry.digest, &entry.keys, entry.reported)));
-        recorded == today
+        recorded == today && !self.recorded.rolled_back.as_ref().is_some_and(|it| it.rejected.contains_key(source))
     }
 
     /// The sources that differ from some other record of this workload. None do if it is under another key.
@@ -196,13 +227,15 @@ impl Decision {
 
     /// Whether the data is back to what all the pods last ran.
     pub fn is_revert(&self) -> bool {
-        self.rebased.timeline.as_ref().is_some_and(|timeline| timeline.began_with(self.hash))
+        !self.needs_revision && self.rebased.timeline.as_ref().is_some_and(|it| it.began_with(self.unpinned_hash))
     }
 
     /// The sources that a restart is for.
     pub fn cause(&self) -> Vec<SourceRef> {
         let earlier = self.rebased.timeline.iter().flat_map(|timeline| &timeline.cause);
-        if self.changed.is_empty() { earlier.cloned().collect() } else { self.changed.clone() }
+        let repinned = self.pinning.repinned.iter().filter(|source| !self.changed.contains(source));
+        let due: Vec<_> = self.changed.iter().chain(repinned).cloned().collect();
+        if due.is_empty() { earlier.cloned().collect() } else { due }
     }
 
     /// Whether a reader without the key could not tell from the stored record that some source is unchanged.
@@ -224,18 +257,19 @@ impl Decision {
 
     /// Brings the timeline up to today. While a required source is missing no pod starts, so it stands still.
     fn date(&mut self, group: &Group, reading: &Reading, recollection: Option<&Recollection>, now: Timestamp) {
-        let (running, record) = (self.rebased.hash(&self.key), &mut self.rebased);
+        let (running, record) = (self.rebased.unpinned_hash(&self.key), &mut self.rebased);
+        let changed: Vec<_> = self.changed.iter().filter(|source| !record.is_pinned(source)).cloned().collect();
         if let Some(remembered) = recollection.and_then(|it| it.timeline.as_deref()) {
             record.timeline = Some(remembered.clone());
         }
-        let recorded = self.recorded.hash(&self.key);
+        let recorded = self.recorded.unpinned_hash(&self.key);
         record.timeline.iter_mut().for_each(|timeline| timeline.rename(recorded, running));
-        let is_unchanged = self.changed.is_empty();
+        let is_unchanged = changed.is_empty();
         if !self.missing.is_empty() || group.id().kind.is_batch() || (is_unchanged && record.timeline.is_none()) {
             return;
         }
 
-        let hash = if is_unchanged { running } else { self.hash };
+        let hash = if is_unchanged { running } else { self.unpinned_hash };
         let begin = || {
             let mut timeline = Timeline::new(recorded);
             timeline.rename(recorded, running);
@@ -250,12 +284,12 @@ impl Decision {
                 timeline = begin();
             }
             let watched_since = recollection.filter(|it| timeline.is_at(it.hash)).map(|it| it.written);
-            let from_record = is_at_record.then_some((&*self.changed, !self.has_undated_change));
-            Change { reading, hash, from_record, watched_since, now }.enter(&mut timeline);
+            let from_record = is_at_record.then_some((&*changed, !self.has_undated_change));
+            Change { reading: &reading.unpinned(record), hash, from_record, watched_since, now }.enter(&mut timeline);
             timeline.phase = Phase::Pending;
             self.news = Some(if watched_since.is_some() { News::Watched } else { News::Found });
         }
-        timeline.cause.extend(self.changed.iter().cloned());
+        timeline.cause.extend(changed);
         if is_unchanged && timeline.phase == Phase::Pending {
             timeline.phase = Phase::Unchecked;
         }
@@ -267,7 +301,8 @@ impl Decision {
 /// is then owed, since no digest shows it any more.
 fn comparable(holder: &Member, reading: &Reading, key: &HashingKey) -> Result<(Basis, Record), NewerRecord> {
     let mut blank = Record::empty(key.id(&holder.id().namespace));
-    let was_held = || holder.marks.held().is_some_and(|held| held.is_for_a_change());
+    let was_held =
+        || holder.marks.held().is_some_and(|held| held.is_for_a_change() && held.hold != HoldKind::RolledBack);
     match holder.marks.stored() {
         Stored::Newer(newer) => Err(newer),
         Stored::Nothing => Ok((Basis::NoRecord, blank)),
@@ -287,6 +322,15 @@ fn comparable(holder: &Member, reading: &Reading, key: &HashingKey) -> Result<(B
             blank.owed = record.owed || (was_held() && !never_started);
             (blank.last, blank.in_place, blank.unseen) = (record.last, record.in_place, record.unseen);
             blank.evicting = record.evicting;
+            // There is no telling whether a source has changed since the undo, so what it has now stays out.
+            let rejected = |(source, Rejected { keys, .. })| {
+                let digest =
+                    reading.found(&source).map(|data| key.digest(&holder.id().namespace, &source, data, &keys));
+                (source, Rejected { digest, keys })
+            };
+            blank.rolled_back = record
+                .rolled_back
+                .map(|it| RolledBack { rejected: it.rejected.into_iter().map(rejected).collect(), ..it });
             Ok((Basis::UnknownKey, blank))
         }
     }

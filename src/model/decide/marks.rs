@@ -6,14 +6,21 @@ use super::{decision::Decision, strays};
 use crate::model::{
     group::{Group, restart},
     policy::Method,
-    record::{Eviction, LastRestart, Marks, Outcome, Phase, Record},
-    source::Checksum,
+    record::{Eviction, LastRestart, Marks, Outcome, Phase, PinMarks, Record, Timeline},
+    source::{Checksum, SourceRef},
     workload::Pod,
 };
 
 impl Decision {
     /// The holder's marks for a template that is changing anyway.
     pub fn marks_for_new_template(&self, group: &Group, now: Timestamp) -> Marks {
+        // New pins alone are no restart when the pods are new anyway.
+        if !self.pinning.repinned.is_empty() {
+            let mut pinned_anyway = self.clone();
+            pinned_anyway.pinning.repinned.clear();
+            pinned_anyway.needs_revision = self.changed.iter().any(|source| self.rebased.is_pinned(source));
+            return pinned_anyway.marks_for_new_template(group, now);
+        }
         let marks = &group.holder.marks;
         // Its controller will leave pods as they are, so the eviction is still due.
         if self.is_behind() && self.is_in_place && group.holder.status().spared.is_some() {
@@ -44,13 +51,42 @@ impl Decision {
             timeline.phase = Phase::Releasing;
             record.retire_stamps();
         }
-        self.delivered(marks, self.stamp.clone(), record, Method::Rollout, now)
+        self.new_revision(marks, self.stamp.clone(), record, now)
+    }
+
+    /// The holder's marks for a template that has gone back to a retained revision, whose stamp and pins stay.
+    /// `may_have_old_pods` is false if no pod of that revision can be left.
+    pub fn marks_for_undo(&self, group: &Group, may_have_old_pods: bool, now: Timestamp) -> Marks {
+        let (marks, undone, mut record) = (&group.holder.marks, &self.pinning.undone, self.rebased.clone());
+        // Only pinned config goes back, so new pods do not get all that this stamp stood for.
+        if record.alias != self.recorded.alias {
+            record.retire_stamps();
+        }
+        // Those that are left have missed what the undone rollout brought besides.
+        let last = record.last.as_ref().filter(|last| !last.over && last.method == Some(Method::Rollout));
+        record.owed |= may_have_old_pods && last.is_some_and(|last| last.unpinned().next().is_some());
+        record.held = marks.held();
+        if !undone.is_empty() {
+            let mut last =
+                LastRestart::begin(record.last.as_ref(), Method::Rollout, record.hash(&self.key), undone.clone(), now);
+            (last.undo, last.pinned) = (true, undone.iter().cloned().collect());
+            if let Some(unfinished) = restart::rolling(group, now) {
+                last.supersede(&unfinished, restart::outcome_if_cut_short(group, &unfinished));
+            }
+            last.supersedes = last.supersedes.or(record.last.as_ref().and_then(|it| it.outcome));
+            record.last = Some(last);
+        }
+        self.look_for_wedges(&mut record, undone);
+        if let Some(timeline) = record.timeline.as_mut().filter(|it| it.has_returned() && it.phase == Phase::Checked) {
+            timeline.phase = Phase::Unchecked;
+        }
+        marks.with_record(&record.with_stamp(self.stamp.as_deref(), &self.key))
     }
 
     /// `marks` with a stamp that differs from the present one, so that the pods roll.
     pub fn marks_for_rollout(&self, marks: &Marks, now: Timestamp) -> Marks {
         if let Some(record) = self.record_for_rollback() {
-            return self.delivered(marks, record.stamp_for(record.hash(&self.key)), record, Method::Rollout, now);
+            return self.new_revision(marks, record.stamp_for(record.hash(&self.key)), record, now);
         }
         let mut record = self.todays_record();
         if record.owed {
@@ -113,19 +149,25 @@ impl Decision {
         // The timeline has stood still while a source was missing.
         if !self.missing.is_empty() {
             record.timeline.take_if(|_| self.is_behind());
-            record.timeline.iter_mut().for_each(|timeline| timeline.rename(self.rebased.hash(&self.key), self.hash));
+            let running = self.rebased.unpinned_hash(&self.key);
+            record.timeline.iter_mut().for_each(|timeline| timeline.rename(running, self.unpinned_hash));
         }
+        record.rolled_back.iter_mut().for_each(|it| it.rejected.retain(|source, _| !self.changed.contains(source)));
+        record.rolled_back.take_if(|it| it.rejected.is_empty());
         record
     }
 
     /// If a change has been taken back while one in place was waiting for it: the record of the revision to return
     /// to. The change in place stays due, and would otherwise have to go through a canary.
     fn record_for_rollback(&self) -> Option<Record> {
-        let waiting = self.rebased.sources.iter().filter(|(source, _)| self.changed_in_place.contains(source));
+        let waits = |source: &SourceRef| self.changed_in_place.contains(source) && !self.rebased.is_pinned(source);
+        let waiting = self.rebased.sources.iter().filter(|(source, _)| waits(source));
         let mut record = self.todays_record();
         record.sources.extend(waiting.map(|(source, entry)| (source.clone(), entry.clone())));
         let hash = record.hash(&self.key);
-        let is_return = record.timeline.as_ref()?.began_with(hash) && record.stamp_for(hash) != self.stamp;
+        let is_return = record.timeline.as_ref()?.began_with(record.unpinned_hash(&self.key))
+            && record.stamp_for(hash) != self.stamp
+            && !self.needs_revision;
         (hash != self.hash && is_return && self.unfinished.is_some() && !record.owed).then_some(record)
     }
 
@@ -138,7 +180,28 @@ impl Decision {
                 timeline.phase = if may_have_strays { Phase::Unchecked } else { Phase::Checked };
             }
         }
-        self.delivered(marks, self.next_stamp(&record), record, Method::Rollout, now)
+        self.look_for_wedges(&mut record, self.changed.iter().filter(|source| self.rebased.is_pinned(source)));
+        self.new_revision(marks, self.next_stamp(&record), record, now)
+    }
+
+    /// A change to `pinned` sources begins no timeline, and the check for a pod that wedges a StatefulSet takes one.
+    fn look_for_wedges<'a>(&self, record: &mut Record, pinned: impl IntoIterator<Item = &'a SourceRef>) {
+        let (mut pinned, hash) = (pinned.into_iter().cloned().peekable(), record.unpinned_hash(&self.key));
+        if self.may_be_wedged && pinned.peek().is_some() {
+            let timeline = record.timeline.get_or_insert_with(|| Timeline::new(hash));
+            timeline.cause.extend(pinned);
+            timeline.phase = if timeline.phase == Phase::Pending { Phase::Pending } else { Phase::Unchecked };
+        }
+    }
+
+    /// `marks` with `stamp`, and with the pins that go with it.
+    fn new_revision(&self, marks: &Marks, stamp: Option<String>, mut record: Record, now: Timestamp) -> Marks {
+        let (pins, before) = (&self.pinning.next, record.unpinned_hash(&self.key));
+        record.sources.iter_mut().for_each(|(source, entry)| entry.snapshot = pins.get(source));
+        let after = record.unpinned_hash(&self.key);
+        record.timeline.iter_mut().for_each(|timeline| timeline.rename(before, after));
+        record.pins_dropped = false;
+        Marks { pins: PinMarks::of(pins), ..self.delivered(marks, stamp, record, Method::Rollout, now) }
     }
 
     fn next_stamp(&self, record: &Record) -> Option<String> {
@@ -169,6 +232,8 @@ impl Decision {
         (record.owed, record.held) = (false, None);
         if self.is_behind() {
             let mut last = LastRestart::begin(record.last.as_ref(), method, record.hash(&self.key), self.cause(), now);
+            last.approval = self.pinning.lifted_by;
+            last.pinned = self.changed.iter().filter(|source| self.pinning.served.contains(source)).cloned().collect();
             if let Some((outcome, unfinished)) = &self.unfinished {
                 last.supersede(unfinished, *outcome);
             }

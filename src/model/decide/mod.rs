@@ -3,7 +3,7 @@
 //! A policy selects the [`Wanted`] sources, and fetching them gives a [`Reading`]. Set against the
 //! record, that gives a [`Decision`]: a [`Verdict`], and the marks for each way of acting on it. A
 //! [`Census`] tells whether the pods have been replaced already, and [`strays`] which of them a revert has
-//! left behind. An [`Admission`] takes one [`Write`] through the webhook.
+//! left behind. [`Pinning`] is what pins add. An [`Admission`] takes one [`Write`] through the webhook.
 //! It moves the stamp only for a [`StampReason`].
 
 mod admission;
@@ -13,11 +13,13 @@ mod dating;
 mod decision;
 mod marks;
 mod orphans;
+mod pinning;
 mod pods;
 mod reading;
 mod reason;
 mod restore;
 pub mod strays;
+mod undo;
 mod write;
 
 pub use self::{
@@ -26,8 +28,9 @@ pub use self::{
     dating::Recollection,
     decision::{Basis, Decision, News, Verdict},
     orphans::Orphan,
+    pinning::Pinning,
     pods::{Census, Pods},
-    reading::{Catalog, Fetched, Freshness, MAX_SOURCES, Reading, Wanted},
-    reason::{StampReason, request},
+    reading::{Catalog, Fetched, Freshness, MAX_SOURCES, Observed, Reading, Snapshot, Wanted},
+    reason::{PROBE, StampReason, request},
     write::{Write, Writer},
 };

@@ -13,15 +13,17 @@ use crate::model::{
     annotation::STAMP,
     json::Lenient,
     policy::Need,
-    record::Marks,
+    record::{Marks, PinMarks},
     source::{HashingKey, SourceRef},
     text::list,
+    workload::Revision,
 };
 
 /// A ReplicaSet or a ControllerRevision that nothing owns.
 #[derive(Clone, Debug)]
 pub struct Orphan {
     stamp: Option<String>,
+    pins: PinMarks,
     created: Timestamp,
     /// A ControllerRevision's number, or how many pods a ReplicaSet has.
     rank: i64,
@@ -30,13 +32,11 @@ pub struct Orphan {
 impl Orphan {
     /// Keeps in `in_use` the orphan that most likely has the pods, of all the revisions seen.
     pub fn consider(in_use: &mut Option<Self>, revision: &Value) {
-        let (rank, template) = match revision.number("revision") {
-            Some(number) => (number, revision.at("data.spec.template")),
-            None => (revision.number("spec.replicas").unwrap_or(0), revision.at("spec.template")),
-        };
+        let rank = revision.number("revision").or_else(|| revision.number("spec.replicas")).unwrap_or(0);
+        let template = Revision::template_in(revision);
         if rank > in_use.as_ref().map_or(0, |orphan| orphan.rank) && !revision.has_controller() {
             let stamp = template.annotation(STAMP).map(str::to_owned);
-            *in_use = revision.created().map(|created| Self { stamp, created, rank });
+            *in_use = revision.created().map(|created| Self { stamp, pins: PinMarks::on(template), created, rank });
         }
     }
 
@@ -49,18 +49,23 @@ impl Orphan {
         decision: &Decision,
         key: &HashingKey,
     ) -> Option<String> {
-        if self.stamp == marks.stamp {
+        if self.stamp == marks.stamp && self.pins == marks.pins {
             return None;
         }
+        if self.pins.are_there() != marks.pins.are_there() {
+            return Some("the orphaned pods will be replaced, since their pins change".to_owned());
+        }
+        // The controller compares their snapshots with the sources, so those need no guess.
+        let pins = self.pins.read();
         let is_blocked = !decision.missing.is_empty();
-        let suspects = list(self.suspects(reading));
+        let suspects = list(self.suspects(reading).filter(|source| !pins.has(source)));
         if !is_blocked && !suspects.is_empty() {
             return Some(format!("the orphaned pods will be replaced, since {suspects} may have changed"));
         }
         let mut record = decision.rebased.clone().with_stamp(self.stamp.as_deref(), key);
         // Pods that run while a required source is missing have read an earlier one.
         record.owed = is_blocked;
-        *marks = Marks { stamp: self.stamp, ..marks.with_record(&record) };
+        *marks = Marks { stamp: self.stamp, pins: self.pins, ..marks.with_record(&record) };
         let why = if is_blocked {
             "for now; they are replaced once new pods can start"
         } else {

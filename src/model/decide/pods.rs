@@ -53,7 +53,7 @@ impl Census {
     /// An empty one. `None` if there is no telling since when the sources have been as they are.
     pub fn begin(group: &Group, reading: &Reading, decision: &Decision, now: Timestamp) -> Option<Self> {
         let (holder, is_comparable) = (&group.holder, decision.basis == Basis::Record);
-        if group.id().kind.is_batch() || !decision.missing.is_empty() {
+        if group.id().kind.is_batch() || !decision.missing.is_empty() || decision.needs_revision {
             return None;
         }
         // A hold on this very config shows that the config was there when the hold was written.

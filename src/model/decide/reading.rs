@@ -9,8 +9,9 @@ use jiff::Timestamp;
 
 use crate::model::{
     group::Group,
-    policy::{Followed, Policy},
-    source::{Checksum, Source, SourceRef, Visibility},
+    policy::{Followed, Need, Policy},
+    record::Record,
+    source::{Checksum, Pin, Source, SourceRef, Visibility},
     workload::Usages,
 };
 
@@ -34,7 +35,7 @@ impl Catalog for BTreeMap<SourceRef, Visibility> {
     }
 }
 
-/// The sources to fetch. The catalog may lag: whatever the template, the policy or the record
+/// The sources to fetch, and the snapshots. The catalog may lag: whatever the template, the policy or the record
 /// names is fetched even so, and a pattern match that comes to light later restarts nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Wanted {
@@ -59,6 +60,16 @@ impl Wanted {
             .collect();
         let left_out = sources.len().saturating_sub(MAX_SOURCES);
         sources.truncate(MAX_SOURCES);
+        // The record usually says what is in a snapshot.
+        let is_known = |source: &SourceRef, pin: Pin| {
+            let entry = record.as_ref().and_then(|record| record.sources.get(source));
+            let followed = policy.follows(source, usages, catalog.visibility(source));
+            entry.zip(followed).is_some_and(|(entry, followed)| entry.describes(pin, &followed.keys))
+                && catalog.visibility(&pin.target(source)) == Some(Visibility::Snapshot)
+        };
+        let unknown = policy.pins.present().filter(|(source, pin)| sources.contains(source) && !is_known(source, *pin));
+        let snapshots: Vec<_> = unknown.map(|(source, pin)| pin.target(source)).collect();
+        sources.extend(snapshots);
         Self { sources, left_out }
     }
 }
@@ -79,6 +90,32 @@ pub struct Observed {
     pub followed: Followed,
     /// `None` if it does not exist.
     pub found: Option<Arc<Source>>,
+    /// If the template pins it.
+    pub pinned: Option<(Pin, Snapshot)>,
+}
+
+/// What a pin stands for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Snapshot {
+    /// It exists, and the record says what is in it.
+    Unread,
+    /// `None` for a source that is pinned as absent.
+    Read(Option<Arc<Source>>),
+    /// New pods cannot be pointed at it.
+    Gone,
+}
+
+impl Snapshot {
+    fn of(source: &SourceRef, pin: Pin, followed: &Followed, fetched: &[Fetched]) -> Self {
+        let target = pin.target(source);
+        match (pin, fetched.iter().find(|(name, _)| *name == target)) {
+            (Pin::Absent, _) if matches!(followed.need, Need::Required(_)) => Self::Gone,
+            (Pin::Absent, _) => Self::Read(None),
+            (_, None) => Self::Unread,
+            (_, Some((_, Some(found)))) if found.visibility == Visibility::Snapshot => Self::Read(Some(found.clone())),
+            (_, Some(_)) => Self::Gone,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -89,9 +126,17 @@ impl Reading {
     pub fn new(group: &Group, policy: &Policy, fetched: &[Fetched]) -> Self {
         let observe = |(source, found): &Fetched| {
             let followed = policy.follows(source, group.usages(), found.as_ref().map(|s| s.visibility))?;
-            Some((source.clone(), Observed { followed, found: found.clone() }))
+            let pinned = policy.pins.get(source).map(|pin| (pin, Snapshot::of(source, pin, &followed, fetched)));
+            Some((source.clone(), Observed { followed, found: found.clone(), pinned }))
         };
-        Self(fetched.iter().filter_map(observe).collect())
+        let snapshots: Vec<_> = policy.pins.snapshots().collect();
+        Self(fetched.iter().filter(|(source, _)| !snapshots.contains(source)).filter_map(observe).collect())
+    }
+
+    /// Less the sources that `record` has as pinned.
+    pub(super) fn unpinned(&self, record: &Record) -> Self {
+        let unpinned = self.0.iter().filter(|(source, _)| !record.is_pinned(source));
+        Self(unpinned.map(|(source, observed)| (source.clone(), observed.clone())).collect())
     }
 
     pub fn found(&self, source: &SourceRef) -> Option<&Arc<Source>> {
@@ -111,7 +156,7 @@ impl Reading {
     /// Stands for which of the followed sources and keys exist. `None` if some source keeps no times of writes.
     pub(super) fn key_names(&self) -> Option<u32> {
         let mut names = Vec::new();
-        for (source, Observed { followed, found }) in &self.0 {
+        for (source, Observed { followed, found, .. }) in &self.0 {
             if let Some(found) = found {
                 found.touched?;
                 names.push((source, found.entries(&followed.keys).map(|(key, _)| key).collect::<Vec<_>>()));

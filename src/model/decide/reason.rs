@@ -25,7 +25,12 @@ pub enum StampReason {
     Sync(ConfigHash),
     /// Somebody else sets a Rollout's `spec.restartAt` to this time, as Reloader does.
     RestartAt(Timestamp),
+    /// The write brings back a retained revision with its pins. The stamp is the writer's, and the record follows.
+    Undo,
 }
+
+/// A value for the trigger field that the webhook takes off again. A dry run of it shows whether that answers.
+pub const PROBE: &str = "probe";
 
 /// A value for the trigger field that no earlier bump has had.
 pub fn request(hash: ConfigHash, now: Timestamp) -> String {
@@ -55,18 +60,20 @@ impl StampReason {
         match self {
             // The controller must see this record first: it warns, and keeps a held change due.
             _ if decision.basis == Basis::UnknownKey => None,
+            Self::Undo => Some(decision.marks_for_undo(group, group.has_old_pods() || !group.is_observed(), now)),
             Self::NewPods => Some(decision.marks_for_new_template(group, now)),
-            _ if decision.verdict() != Verdict::Stale => None,
+            _ if decision.verdict() != Verdict::Stale || decision.would_deliver_rejected() => None,
             Self::RestartAt(at) => {
                 let is_now = at.duration_since(now).abs() <= SKEW;
-                is_now.then(|| decision.marks_for_same_template(marks, Method::RestartAt, now))
+                (is_now && !decision.needs_revision)
+                    .then(|| decision.marks_for_same_template(marks, Method::RestartAt, now))
             }
             _ if decision.is_in_place => None,
             Self::Requested(seen) => {
                 // If an approval let the bump through, the sources must still have the approved hash.
-                let is_approved = |hash| policy.approved.contains(&hash);
-                let rests_on_approval = policy.gate == Gate::Approval || seen.is_some_and(is_approved);
-                (!rests_on_approval || is_approved(decision.hash)).then(|| decision.marks_for_rollout(marks, now))
+                let was_approved = seen.is_some_and(|hash| policy.approved.contains(&hash));
+                let rests_on_approval = policy.gate == Gate::Approval || was_approved;
+                (!rests_on_approval || decision.is_approved).then(|| decision.marks_for_rollout(marks, now))
             }
             Self::Sync(awaited) => {
                 // The window may have closed since the controller last looked.

@@ -1,11 +1,14 @@
 //! The first step of an admission, which reads no source. It gives the object the marks that it should
 //! have whatever the writer sent, and finds out whether there is a reason to move the stamp.
 
-use super::{reason::StampReason, write::Writer};
+use super::{
+    reason::{PROBE, StampReason},
+    write::Writer,
+};
 use crate::model::{
     group::Member,
     policy::Method,
-    record::{Marks, Record},
+    record::{Marks, PinMarks, Record},
 };
 
 pub fn on_create(new: &mut Member) -> Option<StampReason> {
@@ -15,7 +18,9 @@ pub fn on_create(new: &mut Member) -> Option<StampReason> {
     // Marks that come with a new object, as from a backup, are for the controller to judge.
     let is_unmarked = new.marks.stamp.is_none() && (new.marks.record.is_none() || has_lost_its_stamp(new));
     let reason = (is_unmarked && may_be_followed(new)).then_some(StampReason::NewPods);
-    new.marks.record.take_if(|_| reason.is_some());
+    if reason.is_some() {
+        (new.marks.record, new.marks.pins) = (None, PinMarks::default());
+    }
     reason
 }
 
@@ -30,9 +35,12 @@ fn has_lost_its_stamp(new: &Member) -> bool {
 /// A second call for a bump finds what the first has stamped, less what a later webhook has dropped. So it
 /// starts again from the stored marks.
 pub fn on_own_write(old: &Member, new: &mut Member) -> Option<StampReason> {
+    if new.marks.requested.as_deref() == Some(PROBE) {
+        new.marks.requested.clone_from(&old.marks.requested);
+    }
     let reason = StampReason::of_bump(&old.marks, &new.marks)?;
-    let Marks { stamp, record, pending, .. } = old.marks.clone();
-    new.marks = Marks { stamp, record, pending, ..new.marks.clone() };
+    let Marks { record, pending, .. } = old.marks.clone();
+    new.marks = Marks { record, pending, ..new.marks.clone() }.with_template_of(&old.marks);
     Some(reason)
 }
 
@@ -69,12 +77,13 @@ pub fn on_update(old: &Member, new: &mut Member, same_template: bool, writer: Wr
 
 /// The marks of an object that nothing follows, once its pods are replaced anyway.
 pub fn unstamped(marks: &Marks) -> Marks {
-    Marks { stamp: None, ..marks.opted_out() }
+    marks.opted_out().with_template_of(&Marks::default())
 }
 
 fn put_back(old: &Member, new: &mut Member) {
     // The pods are still those of the old object, and a replace comes with no status.
     (new.workload.status, new.workload.generation) = (old.status().clone(), old.workload.generation);
+    (new.workload.uid, new.workload.version) = (old.workload.uid.clone(), old.workload.version);
     let sent = std::mem::replace(&mut new.marks, old.marks.clone());
     // Others write these two as well, so they are put back only when they are gone.
     new.marks.requested = sent.requested.or(new.marks.requested.take());
@@ -102,7 +111,7 @@ fn on_new_template(new: &mut Member) -> Option<StampReason> {
     None
 }
 
-/// As far as the object alone tells. A Rollout that refers to it may have opted it in.
+/// As far as the object alone tells. A Rollout that refers to it may have opted it in, and pins go only with a rollout.
 fn may_be_followed(member: &Member) -> bool {
-    !member.declared.disabled && (member.opts_in() || member.marks.rollouts.is_some())
+    !member.declared.disabled && (member.opts_in() || member.marks.rollouts.is_some() || member.marks.pins.are_there())
 }

@@ -30,13 +30,17 @@ pub fn wedges(pod: &Pod, group: &Group, timeline: &Timeline) -> bool {
         Some(Spared::BelowPartition(partition)) => pod.ordinal() >= Some(partition),
         Some(_) => false,
     };
+    let pins = group.holder.marks.pins.read();
+    let has_old_snapshot = pod.pins.iter().any(|(source, pin)| pins.get(source) != Some(pin));
+    let is_taken_back = || group.record().and_then(|it| it.last).is_some_and(|it| it.undo || it.supersedes.is_some());
     let is_broken = match pod.readiness {
         Readiness::NotYet => true,
-        Readiness::Lost => !timeline.predates_changes(pod),
+        Readiness::Lost => !timeline.predates_changes(pod) || (has_old_snapshot && is_taken_back()),
         Readiness::Since(_) => false,
     };
     // The timeline may give the second of the change to the new revision, which this pod is not of.
     let is_tie = Some(pod.created) == timeline.latest.from && pod.stamp != group.holder.marks.stamp;
-    let is_old = is_of_an_old_revision(pod, group, timeline) && (is_tie || !timeline.vouches_for(pod));
+    let is_old =
+        is_of_an_old_revision(pod, group, timeline) && (is_tie || has_old_snapshot || !timeline.vouches_for(pod));
     (*group.id().kind == STATEFUL_SET || await_release(group, timeline)) && is_old && is_due && is_broken
 }

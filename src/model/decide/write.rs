@@ -9,6 +9,8 @@ pub enum Writer {
     Restamp,
     GitOps,
     RolloutsController,
+    /// `kubectl rollout undo` is among the commands that go by these plain names.
+    Kubectl,
     Other,
 }
 
@@ -18,6 +20,7 @@ impl Writer {
             MANAGER => Self::Restamp,
             "rollouts-controller" => Self::RolloutsController,
             _ if gitops_managers.iter().any(|manager| manager == field_manager) => Self::GitOps,
+            "kubectl" | "kubectl-rollout" | "kubectl-argo-rollouts" => Self::Kubectl,
             _ => Self::Other,
         }
     }

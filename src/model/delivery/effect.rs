@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::model::{
     group::Member,
     record::Marks,
+    source::Pins,
     workload::{Pod, WorkloadId},
 };
 
@@ -15,6 +16,8 @@ pub enum Effect {
     /// Creates a Job from `original`, unless one of that name exists. If it is certain that there is
     /// none afterwards, `original` gets the marks `if_refused`, and the effect fails.
     CreateJob { job: WorkloadId, original: Arc<Member>, if_refused: Marks },
+    /// Makes sure of the snapshots for these pins. One that cannot be created is an answer, and no failure.
+    TakeSnapshots { namespace: Arc<str>, pins: Pins },
     /// Evicts a pod, unless it has changed since it was listed.
     Evict { namespace: Arc<str>, pod: Box<Pod> },
 }

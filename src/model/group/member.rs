@@ -4,6 +4,7 @@ use json_patch::PatchOperation;
 use serde_json::Value;
 
 use crate::model::{
+    annotation::ENABLED,
     policy::{self, Annotated, Declared, Dialect, Problem},
     record::{Layout, Marks, patch},
     workload::{Kind, Status, Template, Workload, WorkloadId},
@@ -65,7 +66,12 @@ impl Member {
             _ => None,
         };
         let unusable = unusable.map(|message| Problem { annotation: String::new(), message });
-        self.declared.problems.iter().cloned().chain(unusable)
+        let is_frozen = self.declared.disabled && self.marks.pins.are_there();
+        let frozen = is_frozen.then(|| Problem {
+            annotation: ENABLED.to_owned(),
+            message: format!("with {ENABLED}: false, pods keep their snapshots until the template next changes"),
+        });
+        self.declared.problems.iter().cloned().chain(unusable).chain(frozen)
     }
 
     pub(super) fn annotated(&self) -> Annotated<'_> {

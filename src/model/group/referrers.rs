@@ -6,7 +6,7 @@ use super::member::Member;
 use crate::model::{
     policy::{Defaults, Policy},
     record::{Receipt, Record},
-    workload::{Pod, Progress, Status, Usages, Workload, WorkloadId, kind::ROLLOUT},
+    workload::{Pod, Progress, Revision, Status, Usages, Workload, WorkloadId, kind::ROLLOUT},
 };
 
 /// Bounds the reads that one annotation can ask for.
@@ -63,7 +63,7 @@ impl Group {
     /// `None` unless restamp follows something for it.
     pub fn policy(&self, defaults: &Defaults) -> Option<Policy> {
         let referrers: Vec<_> = self.referrers.iter().map(|referrer| referrer.annotated()).collect();
-        Policy::new(self.holder.annotated(), &referrers, defaults)
+        Policy::new(self.holder.annotated(), &referrers, self.holder.marks.pins.read(), defaults)
     }
 
     pub fn record(&self) -> Option<Record> {
@@ -123,6 +123,10 @@ impl Group {
     pub fn accounts_for(&self, owned: &[Pod]) -> bool {
         let (kind, status) = (self.id().kind, self.holder.status());
         !owned.is_empty() || !kind.custom || *kind == ROLLOUT || status.replicas == 0
+    }
+
+    pub fn owns(&self, revision: &Revision) -> bool {
+        self.members().any(|member| revision.owner.as_ref() == Some(&member.workload.uid))
     }
 
     pub fn is_evicting(&self) -> bool {

@@ -89,6 +89,10 @@ pub fn failure(group: &Group, last: &LastRestart) -> Option<Outcome> {
     (progress(group, last) == Progress::Failed).then_some(outcome)
 }
 
+pub fn outcome_if_cut_short(group: &Group, last: &LastRestart) -> Outcome {
+    failure(group, last).or(last.outcome).unwrap_or(Outcome::Superseded)
+}
+
 /// The restart that the controller has seen finish.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Completion(Option<Checksum>);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 
 use super::{
-    in_place::InPlace,
+    choice::Choice,
     interest::Interest,
     pattern::{Budget, MAX_ITEMS, Selector},
     trigger::Trigger,
@@ -23,7 +23,7 @@ pub struct Declared {
     /// The value of `rerun`.
     pub(super) rerun: Option<bool>,
     pub interest: Interest,
-    pub(super) in_place: Option<Arc<InPlace>>,
+    pub(super) in_place: Option<Arc<Choice>>,
     /// Boxed, since most objects have none.
     pub(super) settings: Option<Box<Settings>>,
     pub problems: Vec<Problem>,

@@ -1,21 +1,22 @@
 //! The policy in effect for a template: its holder's annotations, those of the Rollouts that refer to
 //! it, and the cluster's defaults.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::SignedDuration;
 
 use super::{
+    choice::{Choice, is_cluster_ca},
     declared::{Declared, Settings},
-    in_place::InPlace,
     interest::{Followed, Interest},
+    pinning::{Pinnable, Unpinned, Why},
     trigger::{Gate, Method, Trigger},
     value::DuringRollout,
     window::Window,
 };
 use crate::model::{
     annotation::{ENABLED, TRIGGER},
-    source::{ConfigHash, KeySet, SourceRef, Visibility},
+    source::{ConfigHash, KeySet, Pins, SourceKind, SourceRef, Visibility},
     workload::{Kind, Role, Usages, Workload, kind::ROLLOUT},
 };
 
@@ -35,6 +36,7 @@ pub struct Defaults {
     pub window: Option<Arc<Window>>,
     pub during_rollout: DuringRollout,
     pub storm_brake: bool,
+    pub pinnable: Pinnable,
 }
 
 #[derive(Clone, Debug)]
@@ -47,7 +49,12 @@ pub struct Policy {
     /// For those that it does.
     pub in_place_method: Method,
     /// One for each owner of pods, and all must agree. Empty unless all have asked.
-    in_place: Vec<Arc<InPlace>>,
+    in_place: Vec<Arc<Choice>>,
+    pub pinnable: Pinnable,
+    /// Those of the template's pins that take effect.
+    pub pins: Pins,
+    /// The sources that have turned out not to be pinnable just now.
+    refused: Vec<Unpinned>,
     pub default_trigger: Trigger,
     pub settle: SignedDuration,
     pub min_interval: SignedDuration,
@@ -63,8 +70,8 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// `None` unless restamp follows something for the template.
-    pub fn new(holder: Annotated, referrers: &[Annotated], defaults: &Defaults) -> Option<Self> {
+    /// `None` unless restamp follows something for the template. `pins` are on that.
+    pub fn new(holder: Annotated, referrers: &[Annotated], pins: Pins, defaults: &Defaults) -> Option<Self> {
         let (kind, alone) = (holder.workload.id.kind, referrers.is_empty());
         if holder.declared.disabled || holder.workload.usages().is_none() || (alone && kind.role == Role::Target) {
             return None;
@@ -74,7 +81,11 @@ impl Policy {
         let owners: Vec<_> = owners.iter().map(|owner| owner.declared).filter(|owner| !owner.disabled).collect();
         let own = holder.declared;
         let interest = |owner: &&Declared| if alone { own.interest.clone() } else { owner.interest.and(&own.interest) };
-        let interests: Vec<_> = owners.iter().map(interest).filter(|interest| !interest.is_empty()).collect();
+        let mut interests: Vec<_> = owners.iter().map(interest).filter(|interest| !interest.is_empty()).collect();
+        let is_consumed = |source: &SourceRef| holder.workload.usages().is_some_and(|it| it.get(source).is_some());
+        let pins =
+            pins.filter(|source| kind.can_pin() && defaults.pinnable.includes(source.kind) && is_consumed(source));
+        interests.extend((!pins.is_empty() && !owners.is_empty()).then(|| Interest::in_pinned(&pins)));
         if interests.is_empty() {
             return None;
         }
@@ -96,6 +107,9 @@ impl Policy {
             method,
             in_place_method: if are_all_rollouts_pods { Method::RestartAt } else { Method::Evict },
             in_place: in_place.unwrap_or_default(),
+            pinnable: defaults.pinnable,
+            pins,
+            refused: Vec::new(),
             default_trigger: defaults.trigger,
             settle: strictest(each(&owners, own, |s| s.settle, Some(defaults.settle))),
             min_interval: strictest(each(&owners, own, |s| s.min_interval, Some(defaults.min_interval))),
@@ -118,13 +132,49 @@ impl Policy {
         !self.in_place.is_empty()
     }
 
-    /// Whether every source's do, so that the template is never written.
+    /// Whether every source's do, so that only pins are a reason to write the template.
     pub fn is_all_in_place(&self) -> bool {
-        self.has_in_place() && self.in_place.iter().all(|in_place| matches!(**in_place, InPlace::All))
+        self.has_in_place() && self.in_place.iter().all(|in_place| matches!(**in_place, Choice::All))
     }
 
     pub fn is_in_place(&self, source: &SourceRef, followed: &KeySet) -> bool {
         self.has_in_place() && self.in_place.iter().all(|in_place| in_place.covers(source, followed))
+    }
+
+    pub fn asks_for_pins(&self) -> bool {
+        self.interests.iter().flat_map(Interest::pin_choices).next().is_some()
+    }
+
+    /// Whether new revisions are to pin `source`. `None` if no annotation asks for that.
+    pub fn should_pin(&self, source: &SourceRef, usages: Option<&Usages>) -> Option<Result<(), Why>> {
+        let asks = |interest: &&Interest| interest.pin_choices().any(|choice| choice.pins(source));
+        let asking: Vec<_> = self.interests.iter().filter(asks).collect();
+        let refusal = self.refused.iter().find(|refusal| refusal.source == *source);
+        (!asking.is_empty()).then(|| match usages.and_then(|usages| usages.get(source)) {
+            None => Err(Why::NotConsumed),
+            Some(_) if source.kind == SourceKind::ProviderClass || is_cluster_ca(source) => Err(Why::Managed),
+            Some(_) if self.pinnable == Pinnable::NOTHING => Err(Why::Off),
+            Some(_) if !self.pinnable.includes(source.kind) => {
+                Err(if source.kind == SourceKind::Secret { Why::SecretsAreOff } else { Why::Ignored })
+            }
+            Some(usage) if asking.iter().any(|it| it.ignores_any(source, &usage.keys)) => Err(Why::Ignored),
+            Some(_) => refusal.map_or(Ok(()), |refusal| Err(refusal.why.clone())),
+        })
+    }
+
+    /// The sources that `pin` asks for in vain, as far as that shows without reading them.
+    pub fn unpinned(&self, usages: Option<&Usages>) -> Vec<Unpinned> {
+        let named = self.interests.iter().flat_map(Interest::pin_choices).flat_map(Choice::named);
+        let sources: BTreeSet<_> = named.chain(usages.into_iter().flat_map(Usages::sources)).collect();
+        let unpinned = |source: &SourceRef| {
+            Some(Unpinned { why: self.should_pin(source, usages)?.err()?, source: source.clone() })
+        };
+        sources.into_iter().filter_map(unpinned).collect()
+    }
+
+    #[must_use]
+    pub fn without_pins(&self, refused: &[Unpinned]) -> Self {
+        Self { refused: [&self.refused, refused].concat(), ..self.clone() }
     }
 
     /// How `source` is followed, if it is. `visibility` is `None` while it does not exist.

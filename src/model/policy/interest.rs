@@ -1,10 +1,11 @@
 //! Which sources a policy follows, and which of their keys.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
-use super::pattern::Selector;
+use super::{choice::Choice, pattern::Selector};
 use crate::model::{
-    source::{KeySet, SourceKind, SourceRef, Visibility},
+    annotation::{PIN, PINS},
+    source::{KeySet, Pins, SourceKind, SourceRef, Visibility},
     workload::Usage,
 };
 
@@ -37,6 +38,8 @@ pub(super) enum Selection {
     Listed(Box<Selector>),
     /// Consumed or not, and a pattern even where it has no wildcard.
     Matching(Box<Selector>),
+    /// Consumed, and chosen for pinning.
+    Pinned(Arc<Choice>),
 }
 
 /// What it means for a followed source to be absent, from the least to the most.
@@ -67,6 +70,12 @@ impl Followed {
 }
 
 impl Interest {
+    /// Pods stay on a snapshot until a rollout takes the pin off, so its source is followed until then.
+    pub(super) fn in_pinned(pins: &Pins) -> Self {
+        let pinned = Choice::Listed(pins.sources().cloned().map(Selector::name).collect());
+        Self { rules: vec![Rule { by: PINS, selection: Selection::Pinned(pinned.into()) }], ignored: Vec::new() }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.rules.is_empty()
     }
@@ -90,7 +99,7 @@ impl Interest {
         usage: Option<&Usage>,
         visibility: Option<Visibility>,
     ) -> Option<Followed> {
-        if visibility == Some(Visibility::Hidden) {
+        if matches!(visibility, Some(Visibility::Hidden | Visibility::Snapshot)) {
             return None;
         }
         let asked =
@@ -100,6 +109,18 @@ impl Interest {
         // A SecretProviderClass has versions only while pods mount it, so it comes and goes with them.
         let need = if source.kind == SourceKind::ProviderClass { Need::Incidental } else { asked.need };
         (keys != KeySet::NONE).then_some(Followed { keys, need, by: asked.by })
+    }
+
+    /// What its `pin` annotations say.
+    pub(super) fn pin_choices(&self) -> impl Iterator<Item = &Choice> {
+        self.rules.iter().filter_map(|rule| match &rule.selection {
+            Selection::Pinned(choice) if rule.by == PIN => Some(&**choice),
+            _ => None,
+        })
+    }
+
+    pub(super) fn ignores_any(&self, source: &SourceRef, keys: &KeySet) -> bool {
+        self.ignored.iter().any(|selector| selector.matches(source) && keys.without(&selector.keys) != *keys)
     }
 
     pub(super) fn named(&self) -> impl Iterator<Item = &SourceRef> {
@@ -128,6 +149,7 @@ impl Rule {
         let referenced = |kind| usage.filter(|usage| usage.mounted && source.kind == kind);
         let (keys, need) = match &self.selection {
             Selection::Consumed => (&usage?.keys, as_used?),
+            Selection::Pinned(choice) => (&usage.filter(|_| choice.pins(source))?.keys, as_used?),
             Selection::Referenced(kind) => (&referenced(*kind)?.keys, as_used?),
             Selection::Matched(kind) => match visibility {
                 Some(Visibility::Matched) => (&referenced(*kind)?.keys, as_used?),

@@ -3,18 +3,20 @@
 //! An object's annotations, in restamp's, Reloader's or Wave's [`Dialect`], are read into one
 //! [`Declared`]. Those of a template's holder and of its referrers, over the cluster's [`Defaults`],
 //! make a [`Policy`]. That says which sources are [`Followed`], when pods may restart (the [`Gate`] and
-//! each [`Window`]), and how (the [`Method`]). The [`Scope`] says where restamp looks at all.
+//! each [`Window`]), and how (the [`Method`]). It also says which sources are pinned, of those
+//! that are [`Pinnable`]. The [`Scope`] says where restamp looks at all.
 
 mod annotations;
+mod choice;
 mod declared;
 mod dialect;
 mod effective;
-mod in_place;
 mod interest;
 mod labels;
 mod matcher;
 mod native;
 mod pattern;
+mod pinning;
 mod reloader;
 mod reloader_keys;
 mod scope;
@@ -31,6 +33,7 @@ pub use self::{
     interest::{Followed, Need},
     labels::LabelSelector,
     native::freezes,
+    pinning::{Pinnable, Unpinned, Why},
     reloader::is_go_true,
     reloader_keys::ReloaderKeys,
     scope::Scope,

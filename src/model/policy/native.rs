@@ -5,15 +5,15 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{
+    choice::Choice,
     declared::{Declared, Settings},
-    in_place::InPlace,
     interest::{Rule, Selection},
     pattern::Selector,
     value,
 };
 use crate::model::{
     annotation::{
-        APPROVED, AUTO, DURING_ROLLOUT, ENABLED, FREEZE, IGNORE, IN_PLACE, MARKS, MIN_INTERVAL, PREFIX, RERUN,
+        APPROVED, AUTO, DURING_ROLLOUT, ENABLED, FREEZE, IGNORE, IN_PLACE, MARKS, MIN_INTERVAL, PIN, PREFIX, RERUN,
         RERUN_OF, SETTINGS, SETTLE, SOURCES, TRIGGER, WINDOW,
     },
     json::Lenient,
@@ -27,12 +27,13 @@ pub fn hides<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> bool {
 
 pub fn read(kind: &Kind, object: &Value) -> Declared {
     let mut reader = Reader { object, template: object.at(kind.template), declared: Declared::default() };
-    // If one of these four cannot be read, restarts are held: the owner meant it to hold them back.
+    // If one of these five cannot be read, restarts are held: the owner meant it to hold them back.
     // They are read first, since only so many problems are kept.
     let trigger = reader.value(TRIGGER, str::parse);
     let window = reader.value(WINDOW, str::parse).map(Arc::new);
     let min_interval = reader.value(MIN_INTERVAL, value::duration);
-    reader.declared.in_place = reader.in_place().map(Arc::new);
+    reader.declared.in_place = reader.choice(IN_PLACE).map(Arc::new);
+    let pin = reader.choice(PIN).filter(Choice::is_on);
     let unreadable = reader.declared.problems.first().map(|problem| problem.message.clone());
 
     reader.declared.disabled = reader.value(ENABLED, value::boolean) == Some(false);
@@ -47,6 +48,15 @@ pub fn read(kind: &Kind, object: &Value) -> Declared {
         .into_iter()
         .map(|selector| Rule { by: SOURCES, selection: Selection::Listed(selector.into()) });
     reader.declared.interest.rules.extend(listed);
+    match pin {
+        Some(pin) if kind.can_pin() => {
+            reader.declared.interest.rules.push(Rule { by: PIN, selection: Selection::Pinned(pin.into()) })
+        }
+        Some(_) => {
+            reader.declared.report(PIN, format!("{PIN} does nothing on a {kind}: each pod reads the config afresh"))
+        }
+        None => {}
+    }
     reader.declared.interest.ignored = reader.list(IGNORE);
 
     let settings = Settings {
@@ -90,12 +100,12 @@ impl<'a> Reader<'a> {
         self.declared.selectors(key, items, Selector::glob)
     }
 
-    fn in_place(&mut self) -> Option<InPlace> {
-        match self.text(IN_PLACE)? {
-            text if text.contains('/') || text.trim().is_empty() => Some(InPlace::Listed(self.list(IN_PLACE))),
+    fn choice(&mut self, key: &'static str) -> Option<Choice> {
+        match self.text(key)? {
+            text if text.contains('/') || text.trim().is_empty() => Some(Choice::Listed(self.list(key))),
             _ => {
                 let is_on = |text: &str| value::boolean(text).or(Err("use true, false, or a list such as secret/db"));
-                Some(if self.value(IN_PLACE, is_on)? { InPlace::All } else { InPlace::Listed(Vec::new()) })
+                Some(if self.value(key, is_on)? { Choice::All } else { Choice::Listed(Vec::new()) })
             }
         }
     }

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{annotations, dialect::Dialect, labels::LabelSelector};
 use crate::model::{
+    annotation::SNAPSHOT,
     json::Lenient,
     source::{SourceKind, Visibility},
     workload::{Kind, kind},
@@ -49,7 +50,9 @@ impl Scope {
 
     /// A source outside the scope is treated like one with `ignore: true`.
     pub fn visibility(&self, source: &Value) -> Visibility {
-        if self.source_selector.matches(source) {
+        if source.label(SNAPSHOT) == Some("true") {
+            Visibility::Snapshot
+        } else if self.source_selector.matches(source) {
             annotations::visibility(&self.dialect, |key| source.annotation(key))
         } else {
             Visibility::Hidden

@@ -23,6 +23,7 @@ pub enum HoldKind {
     Freeze,
     Paused,
     Aborted,
+    RolledBack,
     DuringRollout,
     MinInterval,
     PausePeriod,

@@ -45,6 +45,15 @@ pub struct LastRestart {
     /// What had become of the restart before it. `None` if that had completed.
     #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
     pub supersedes: Option<Outcome>,
+    /// Those of its sources that the old pods have snapshots of.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub pinned: BTreeSet<SourceRef>,
+    /// The hash of the `rolled-back` hold whose approval has let it through.
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
+    pub approval: Option<ConfigHash>,
+    /// It goes back to an earlier revision.
+    #[serde(default, skip_serializing_if = "field::is_default")]
+    pub undo: bool,
 }
 
 /// What has become of a restart that has not completed.
@@ -83,19 +92,36 @@ impl LastRestart {
             None => earlier.previous.is_some_and(|third| at <= after(third, STORM)).into(),
         });
         let previous = earlier.map(|earlier| earlier.at);
-        let (method, hash, carries) = (Some(method), Some(hash), BTreeSet::new());
-        Self { at, cause, previous, brake, over: false, method, hash, carries, outcome: None, supersedes: None }
+        let (method, hash) = (Some(method), Some(hash));
+        let (over, carries, outcome, supersedes, pinned, approval, undo) = Default::default();
+        Self { at, cause, previous, brake, over, method, hash, carries, outcome, supersedes, pinned, approval, undo }
     }
 
     /// Takes over from a restart that has not completed.
     pub fn supersede(&mut self, unfinished: &Self, outcome: Outcome) {
+        self.pinned.extend(unfinished.pinned.iter().cloned());
+        self.pinned.retain(|source| !unfinished.unpinned().any(|it| it == source));
         self.carries = unfinished.sources().filter(|source| !self.cause.contains(source)).cloned().collect();
+        // Each pod is replaced within its revision, and so keeps its snapshots.
+        if matches!(self.method, Some(Method::RestartAt | Method::Evict)) {
+            self.carries = &self.carries - &std::mem::take(&mut self.pinned);
+        }
         self.supersedes = Some(outcome);
+    }
+
+    /// Whether it delivers what was held as `hash`, as far as the record says.
+    pub fn is_for(&self, hash: ConfigHash) -> bool {
+        self.hash.is_none_or(|own| own == hash) || self.approval == Some(hash)
     }
 
     /// Every source that its old pods may have an older value of.
     pub fn sources(&self) -> impl Iterator<Item = &SourceRef> {
         self.cause.iter().chain(&self.carries)
+    }
+
+    /// Those of them that any pod would read as they are today, whatever its revision.
+    pub fn unpinned(&self) -> impl Iterator<Item = &SourceRef> {
+        self.sources().filter(|source| !self.pinned.contains(source))
     }
 
     /// Tells it from any other restart. It leaves out `over`, which changes, and the fields that a

@@ -7,9 +7,9 @@ use super::{
     stored::{Record, Stored},
 };
 use crate::model::{
-    annotation::{MARKS, PENDING, RECORD, REPLACING, REQUESTED, ROLLOUTS, STAMP, WORKLOAD_REF},
+    annotation::{MARKS, PENDING, PINNED, PINS, RECORD, REPLACING, REQUESTED, ROLLOUTS, STAMP, WORKLOAD_REF},
     json::Lenient,
-    source::{Checksum, is_object_name},
+    source::{Checksum, Pins, is_object_name},
     workload::{Kind, WorkloadId, kind::ROLLOUT},
 };
 
@@ -20,6 +20,7 @@ const ANNOTATION_BYTES: usize = 256 * 1024;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Marks {
     pub stamp: Option<String>,
+    pub pins: PinMarks,
     pub record: Option<String>,
     pub requested: Option<String>,
     pub pending: Option<String>,
@@ -30,11 +31,39 @@ pub struct Marks {
     pub restart_at: Option<String>,
 }
 
+/// The two marks that stand beside the stamp on a pinned template.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PinMarks {
+    pub map: Option<String>,
+    pub label: Option<String>,
+}
+
+impl PinMarks {
+    pub fn of(pins: &Pins) -> Self {
+        let unless_empty = |text: String| (!pins.is_empty()).then_some(text);
+        Self { map: unless_empty(pins.to_string()), label: unless_empty("true".to_owned()) }
+    }
+
+    pub fn on(template: &Value) -> Self {
+        Self { map: template.annotation(PINS).map(str::to_owned), label: template.label(PINNED).map(str::to_owned) }
+    }
+
+    pub fn are_there(&self) -> bool {
+        self.map.is_some()
+    }
+
+    /// None counts without the label, since no pod would reach the webhook.
+    pub fn read(&self) -> Pins {
+        self.map.as_deref().filter(|_| self.label.as_deref() == Some("true")).map(Pins::parse).unwrap_or_default()
+    }
+}
+
 impl Marks {
     pub fn of(kind: &Kind, object: &Value) -> Self {
         let mark = |key| object.annotation(key).map(str::to_owned);
         Self {
             stamp: object.at(kind.template).annotation(STAMP).map(str::to_owned),
+            pins: PinMarks::on(object.at(kind.template)),
             record: mark(RECORD),
             requested: mark(REQUESTED),
             pending: mark(PENDING),
@@ -45,13 +74,23 @@ impl Marks {
         }
     }
 
-    /// What is left after opting out: the stamp and `restartAt`, since removing either would disturb pods.
+    /// What is left after opting out: those on the template and `restartAt`, since removing any would disturb pods.
     #[must_use]
     pub fn opted_out(&self) -> Self {
-        Self { stamp: self.stamp.clone(), restart_at: self.restart_at.clone(), ..Self::default() }
+        Self { restart_at: self.restart_at.clone(), ..Self::default() }.with_template_of(self)
     }
 
-    /// Whether they differ in more than the stamp.
+    /// With the stamp and the pins of `other`.
+    #[must_use]
+    pub fn with_template_of(self, other: &Self) -> Self {
+        Self { stamp: other.stamp.clone(), pins: other.pins.clone(), ..self }
+    }
+
+    pub fn differ_in_template(&self, other: &Self) -> bool {
+        self.stamp != other.stamp || self.pins != other.pins
+    }
+
+    /// Whether they differ in more than the stamp and the pins.
     pub fn differ_outside_template(&self, other: &Self) -> bool {
         self.annotations() != other.annotations() || self.restart_at != other.restart_at
     }
@@ -59,7 +98,8 @@ impl Marks {
     /// The marks of a Rollout that holds no template of its own. A stamp would make it invalid.
     #[must_use]
     pub fn referring(&self, followed_target: Option<&WorkloadId>) -> Self {
-        Self { workload_ref: followed_target.map(ToString::to_string), stamp: None, ..self.opted_out() }
+        let workload_ref = followed_target.map(ToString::to_string);
+        Self { workload_ref, restart_at: self.restart_at.clone(), ..Self::default() }
     }
 
     /// With `record`, and with the `pending` line that goes with it.
@@ -128,14 +168,18 @@ impl Marks {
         .map(|(key, value)| (key, value.as_deref()))
     }
 
+    pub(super) fn template_annotations(&self) -> [(&'static str, Option<&str>); 2] {
+        [(STAMP, self.stamp.as_deref()), (PINS, self.pins.map.as_deref())]
+    }
+
     /// Whether the object's own annotations have room for these marks.
     pub fn fit_on(&self, object: &Value) -> bool {
         fit(object, self.annotations())
     }
 
-    /// Whether the template's annotations have room for the stamp.
+    /// Whether the template's annotations have room for the stamp and the pins.
     pub fn stamp_fits_on(&self, template: &Value) -> bool {
-        fit(template, [(STAMP, self.stamp.as_deref())])
+        fit(template, self.template_annotations())
     }
 }
 

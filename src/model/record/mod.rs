@@ -4,6 +4,7 @@
 //! the [`Record`]: an [`Entry`] for each source that the pods were started with, the [`LastRestart`],
 //! and the [`HeldRestart`] that waits behind it. Its [`Timeline`] tells what a pod has read from when it
 //! started, and its [`Eviction`] which pods are yet to go. A [`Receipt`] guards a restart that takes several writes.
+//! [`RolledBack`] keeps out what an undo has rejected.
 //!
 //! The record stays at version 1. A new field must be optional, and losing it must restart nothing:
 //! an older replica drops it when it writes. If the field can change while a restart is half done, the
@@ -16,6 +17,7 @@ mod last;
 mod marks;
 pub mod patch;
 mod receipt;
+mod rolled_back;
 mod stored;
 mod timeline;
 mod unseen;
@@ -24,9 +26,10 @@ pub use self::{
     eviction::Eviction,
     held::{HeldRestart, HoldKind},
     last::{LastRestart, Outcome},
-    marks::Marks,
+    marks::{Marks, PinMarks},
     patch::Layout,
     receipt::Receipt,
+    rolled_back::{Rejected, RolledBack},
     stored::{Alias, Entry, NewerRecord, Record, Stored},
     timeline::{End, Phase, Span, Timeline},
     unseen::Unseen,

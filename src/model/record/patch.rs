@@ -1,11 +1,11 @@
 //! The JSON Patch that moves an object's marks.
 
 use json_patch::{AddOperation, PatchOperation, RemoveOperation, TestOperation, jsonptr::PointerBuf};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::marks::Marks;
 use crate::model::{
-    annotation::{RECORD, STAMP},
+    annotation::{PINNED, RECORD},
     json::Lenient,
     workload::Kind,
 };
@@ -29,25 +29,54 @@ pub fn conditional(from: &Marks, to: &Marks, kind: &Kind, layout: Layout, uid: &
     conditions
 }
 
-/// The operation that gives an object the pod template of `from`.
-pub fn template(kind: &Kind, from: &Value) -> PatchOperation {
-    let path = PointerBuf::from_tokens(kind.template.split('.'));
-    PatchOperation::Add(AddOperation { path, value: from.at(kind.template).clone() })
+/// `template`, with the stamp and the pins of `marks`.
+pub fn with_marks(template: &Value, marks: &Marks) -> Value {
+    let mut template = template.clone();
+    let on_template = marks.template_annotations().map(|(key, value)| ("annotations", key, value));
+    for (map, key, value) in on_template.into_iter().chain([("labels", PINNED, marks.pins.label.as_deref())]) {
+        if template.at("metadata").at(map).get(key).and_then(Value::as_str) != value {
+            json_patch::merge(&mut template, &json!({"metadata": {map: {key: value}}}));
+        }
+    }
+    template
 }
 
-fn edits(from: &Marks, to: &Marks, kind: &Kind, layout: Layout) -> [Edit; 3] {
-    let annotations = from.annotations().into_iter().zip(to.annotations());
+/// The operation that gives an object this pod template.
+pub fn template(kind: &Kind, template: &Value) -> PatchOperation {
+    let path = PointerBuf::from_tokens(kind.template.split('.'));
+    PatchOperation::Add(AddOperation { path, value: template.clone() })
+}
+
+/// The same, provided that it still has the template `from`.
+pub fn swap_template(kind: &Kind, from: &Value, to: &Value) -> Vec<PatchOperation> {
+    let path = PointerBuf::from_tokens(kind.template.split('.'));
+    vec![PatchOperation::Test(TestOperation { path, value: from.clone() }), template(kind, to)]
+}
+
+fn edits(from: &Marks, to: &Marks, kind: &Kind, layout: Layout) -> [Edit; 4] {
+    let annotations = from.annotations().into_iter().zip(to.annotations()).map(change);
+    let on_template = from.template_annotations().into_iter().zip(to.template_annotations()).map(change);
+    let on_template = Edit::new(&in_template(kind, "annotations"), layout.template, on_template);
+    // The two maps have the same parents, which only one edit may create.
+    let labels = in_template(kind, "labels");
+    let created = if on_template.operations.is_empty() { 0 } else { labels.len() - 1 };
+    let label = [(PINNED, from.pins.label.as_deref(), to.pins.label.as_deref())];
     [
-        Edit::new(&ANNOTATIONS, layout.annotations, annotations.map(|((key, from), (_, to))| (key, from, to))),
-        Edit::new(&stamp_parents(kind), layout.template, [(STAMP, from.stamp.as_deref(), to.stamp.as_deref())]),
+        Edit::new(&ANNOTATIONS, layout.annotations, annotations),
+        on_template,
+        Edit::new(&labels, created.max(layout.template_labels), label),
         Edit::new(&["spec"], layout.spec, [("restartAt", from.restart_at.as_deref(), to.restart_at.as_deref())]),
     ]
 }
 
+fn change<K, V>(((key, from), (_, to)): ((K, V), (K, V))) -> (K, V, V) {
+    (key, from, to)
+}
+
 const ANNOTATIONS: [&str; 2] = ["metadata", "annotations"];
 
-fn stamp_parents(kind: &Kind) -> Vec<&'static str> {
-    kind.template.split('.').chain(ANNOTATIONS).collect()
+fn in_template(kind: &Kind, map: &'static str) -> Vec<&'static str> {
+    kind.template.split('.').chain(["metadata", map]).collect()
 }
 
 /// How many of the maps on the way to each mark exist. A patch must create the others, or it
@@ -56,6 +85,7 @@ fn stamp_parents(kind: &Kind) -> Vec<&'static str> {
 pub struct Layout {
     annotations: usize,
     template: usize,
+    template_labels: usize,
     spec: usize,
 }
 
@@ -65,7 +95,12 @@ impl Layout {
             let mut value = object;
             path.iter().map_while(|name| value.get(name).filter(|v| v.is_object()).map(|map| value = map)).count()
         };
-        Self { annotations: depth(&ANNOTATIONS), template: depth(&stamp_parents(kind)), spec: depth(&["spec"]) }
+        Self {
+            annotations: depth(&ANNOTATIONS),
+            template: depth(&in_template(kind, "annotations")),
+            template_labels: depth(&in_template(kind, "labels")),
+            spec: depth(&["spec"]),
+        }
     }
 }
 

@@ -10,12 +10,13 @@ use super::{
     field,
     held::HeldRestart,
     last::LastRestart,
+    rolled_back::RolledBack,
     timeline::{Phase, Timeline},
     unseen::Unseen,
 };
 use crate::model::{
     policy::Trigger,
-    source::{Checksum, ConfigHash, HashingKey, KeySet, Reported, SourceDigest, SourceRef, Witness},
+    source::{Checksum, ConfigHash, HashingKey, KeySet, Pin, Reported, SourceDigest, SourceRef, Witness},
 };
 
 const VERSION: u64 = 1;
@@ -53,6 +54,12 @@ pub struct Record {
     pub evicting: Option<Eviction>,
     #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
     pub unseen: Option<Unseen>,
+    #[serde(default, rename = "rolledBack", deserialize_with = "field::if_known")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rolled_back: Option<RolledBack>,
+    /// Something has taken pins off the template. Putting them back might start a fight, with a rollout each time.
+    #[serde(default, rename = "pinsDropped", skip_serializing_if = "field::is_default")]
+    pub pins_dropped: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,7 +67,7 @@ pub struct Entry {
     /// `None` if the source was absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<SourceDigest>,
-    #[serde(default = "all_keys", skip_serializing_if = "KeySet::is_all")]
+    #[serde(default = "KeySet::all", skip_serializing_if = "KeySet::is_all")]
     pub keys: KeySet,
     /// Stands for which keys the digest covers, unless `keys` names them. A removal leaves no time on the source,
     /// so only this shows whether the time of its last write can be trusted.
@@ -72,10 +79,16 @@ pub struct Entry {
     /// A newer one moves nothing else, so it is written in its own time.
     #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
     pub witness: Option<Witness>,
+    /// Pods read this snapshot, and `digest` is known to be of its content. Without it the snapshot is read again.
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<Pin>,
 }
 
-fn all_keys() -> KeySet {
-    KeySet::ALL
+impl Entry {
+    /// Whether it says what these keys of that snapshot hold.
+    pub fn describes(&self, pin: Pin, keys: &KeySet) -> bool {
+        self.snapshot == Some(pin) && self.keys == *keys
+    }
 }
 
 /// Pods that run the config of `hash` have this stamp, or none, in place of the hash itself. With an
@@ -147,6 +160,8 @@ impl Record {
             timeline: None,
             evicting: None,
             unseen: None,
+            rolled_back: None,
+            pins_dropped: false,
         }
     }
 
@@ -158,6 +173,15 @@ impl Record {
 
     pub fn hash(&self, key: &HashingKey) -> ConfigHash {
         key.hash(self.sources.values().filter_map(|entry| entry.digest))
+    }
+
+    /// The hash that the timeline goes by. What a pod has of a pinned source does not depend on when it started.
+    pub fn unpinned_hash(&self, key: &HashingKey) -> ConfigHash {
+        key.hash(self.sources.values().filter(|entry| entry.snapshot.is_none()).filter_map(|entry| entry.digest))
+    }
+
+    pub fn is_pinned(&self, source: &SourceRef) -> bool {
+        self.sources.get(source).is_some_and(|entry| entry.snapshot.is_some())
     }
 
     pub fn phase(&self) -> Phase {

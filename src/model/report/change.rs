@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::model::{
-    decide::{Decision, Fetched, Missing, Reading},
+    decide::{Decision, Fetched, Missing, Pinning, Reading},
     record::LastRestart,
     source::{KeySet, SourceRef},
     text::{self, list},
@@ -17,7 +17,17 @@ pub fn found_by(decision: &Decision, now: &Reading, before: &[Fetched]) -> Strin
         let covers = |missing: &Missing| missing.source == *source && keys.is_subset(&missing.keys);
         !keys.is_empty() && decision.missing.iter().any(covers)
     };
-    if decision.rebased.owed && decision.changed.is_empty() && !decision.cause().is_empty() {
+    let Pinning { next, repinned, rejected, spared, .. } = &decision.pinning;
+    if decision.changed.is_empty() && !repinned.is_empty() {
+        let turn = |source| {
+            format!("{source} is {}", if next.has(source) { "to be pinned" } else { "no longer to be pinned" })
+        };
+        list(repinned.iter().map(turn))
+    } else if !decision.is_behind() && decision.missing.is_empty() && !rejected.is_empty() {
+        of(rejected, now, before)
+    } else if !decision.is_behind() && decision.missing.is_empty() {
+        list(spared)
+    } else if decision.rebased.owed && decision.changed.is_empty() && !decision.cause().is_empty() {
         format!("a pod started on a value of {} that has since been reverted", list(decision.cause()))
     } else if decision.rebased.owed || !decision.changed.iter().all(is_only_missing) {
         of(&decision.changed, now, before)
@@ -27,11 +37,11 @@ pub fn found_by(decision: &Decision, now: &Reading, before: &[Fetched]) -> Strin
 }
 
 /// Says which pods are strays, and of what.
-pub fn of_strays(strays: &[Pod], cause: &[SourceRef]) -> String {
+pub fn of_strays<'a>(strays: impl IntoIterator<Item = &'a Pod>, cause: &[SourceRef]) -> String {
     format!(
         "{} started on a value of {} that has since been reverted",
-        text::pods(strays.iter().map(|pod| &pod.name)),
-        list(cause)
+        text::pods(strays.into_iter().map(|pod| &pod.name)),
+        sources(cause)
     )
 }
 

@@ -1,13 +1,15 @@
 //! What somebody has read for themselves about a group, and what that says of its sources and its pods.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
 use crate::model::{
-    decide::{Decision, Reading},
+    decide::{Decision, Reading, Snapshot},
     group::Group,
     policy::{Method, Need},
     record::{Entry, Phase, Record},
-    source::{Likeness, SourceRef},
+    source::{Likeness, Source, SourceRef},
     time::{is_future, next_whole_second},
     workload::Pod,
 };
@@ -55,8 +57,12 @@ impl Evidence<'_> {
         let Some(observed) = self.reading.0.get(source) else {
             return if self.hidden.contains(source) { Finding::Hidden } else { Finding::Unexplained };
         };
+        let is_of_another_snapshot = observed.pinned.as_ref().is_some_and(|(pin, snapshot)| {
+            !entry.describes(*pin, &observed.followed.keys) && (entry.snapshot.is_some() || *snapshot != Snapshot::Gone)
+        });
         let likeness = match (self.decision, &observed.found, entry.digest) {
-            (Some(decision), ..) if decision.changed.contains(source) => return Finding::Changed,
+            (Some(decision), ..) if decision.differs_on(source) => return Finding::Changed,
+            (None, ..) if is_of_another_snapshot => Likeness::Different,
             (Some(_), ..) | (_, None, None) => Likeness::SameData,
             (_, None, _) if observed.followed.need == Need::Incidental => Likeness::SameData,
             (_, None, _) | (_, _, None) => Likeness::Different,
@@ -75,7 +81,22 @@ impl Evidence<'_> {
 
     /// Whether the pod was created after the last write to the source's data, as far as its metadata shows.
     pub fn is_newer_than(&self, pod: &Pod, source: &SourceRef) -> bool {
-        self.reading.found(source).is_some_and(|found| found.touched.is_some() && pod.created > found.written)
+        let is_newer = |found: &Arc<Source>| found.touched.is_some() && pod.created > found.written;
+        !pod.pins.has(source) && self.reading.found(source).is_some_and(is_newer)
+    }
+
+    /// Whether the pod has got past the webhook, and a source that it reads has been written since it started.
+    pub fn may_have_strayed(&self, pod: &Pod) -> bool {
+        let came_together =
+            |source| self.reading.found(source).is_some_and(|it| it.written == it.created && it.created == pod.created);
+        let has_snapshot = |source| {
+            self.reading
+                .0
+                .get(source)
+                .is_some_and(|it| it.pinned.as_ref().is_some_and(|(_, snapshot)| *snapshot != Snapshot::Gone))
+        };
+        let mut pinned = pod.unpinned.iter().filter(|source| has_snapshot(*source));
+        pinned.any(|source| !self.is_newer_than(pod, source) && !came_together(source))
     }
 
     /// Whether the pod is left over from before the data that `record` has, or from a change that was taken back.
@@ -95,7 +116,14 @@ impl Evidence<'_> {
         record.evicting.as_ref().is_some_and(|eviction| eviction.includes(pod))
             || timeline.is_some_and(|timeline| timeline.phase != Phase::Checked && !timeline.vouches_for(pod))
             || (is_older && (has_old_stamp || pod.terminating))
-            || (has_old_stamp && lacks_a_source())
+            || (has_old_stamp
+                && (lacks_a_source() || pod.pins.sources().any(|source| has_old_snapshot(pod, source, record))))
             || (is_older && was_in_place && restart_ats.any(awaits_restart_at))
     }
+}
+
+/// Whether the pod reads another snapshot of `source` than the one that `record` has.
+pub fn has_old_snapshot(pod: &Pod, source: &SourceRef, record: &Record) -> bool {
+    let recorded = record.sources.get(source).map(|entry| entry.snapshot);
+    pod.pins.get(source).is_some_and(|pin| recorded.is_some_and(|recorded| recorded != Some(pin)))
 }

@@ -16,7 +16,7 @@ pub mod trouble;
 
 pub use self::{
     doubt::Doubt,
-    evidence::{Evidence, Finding},
+    evidence::{Evidence, Finding, has_old_snapshot},
     notice::{Notice, Report, Severity},
     revisions::Revisions,
     standing::Standing,

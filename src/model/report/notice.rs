@@ -8,6 +8,7 @@ use crate::model::{
     group::{Group, Member},
     record::{HeldRestart, HoldKind, Outcome},
     source::SourceRef,
+    text::list,
     workload::Spared,
 };
 
@@ -51,6 +52,12 @@ pub enum Notice {
         change: String,
         wedged: bool,
     },
+    /// The pods go back to earlier snapshots of these sources.
+    RolledBack(Vec<SourceRef>),
+    /// Pods read a source as it is, though `pin` asks for it.
+    Unpinned(String),
+    /// This pod was evicted, since it waited for a snapshot that is gone for good.
+    Unstuck(String),
     /// An eviction cannot go on just now, for this reason.
     Waiting(String),
     /// The restart for these sources has reached every pod.
@@ -84,6 +91,9 @@ impl Notice {
             Self::Restarted { .. } => "Restarted",
             Self::WouldRestart { .. } => "WouldRestart",
             Self::Strays { .. } => "StrayPods",
+            Self::RolledBack(_) => "RolledBack",
+            Self::Unpinned(_) => "NotPinned",
+            Self::Unstuck(_) => "SnapshotLost",
             Self::Waiting(_) => "RestartWaiting",
             Self::Completed(_) => "RestartCompleted",
             Self::WentWrong(Outcome::Failed, _) => "RestartFailed",
@@ -113,6 +123,7 @@ impl Notice {
             }
             Self::Restarted { .. }
             | Self::WouldRestart { .. }
+            | Self::RolledBack(_)
             | Self::Waiting(_)
             | Self::Completed(_)
             | Self::NotNeeded { .. }
@@ -123,7 +134,7 @@ impl Notice {
     }
 
     pub fn is_restart(&self) -> bool {
-        matches!(self, Self::Restarted { .. } | Self::WouldRestart { .. } | Self::Strays { .. })
+        matches!(self, Self::Restarted { .. } | Self::WouldRestart { .. } | Self::Strays { .. } | Self::RolledBack(_))
     }
 
     pub fn is_outcome(&self) -> bool {
@@ -151,6 +162,13 @@ impl fmt::Display for Notice {
                 write!(f, "{change}, and its controller would wait for good for it to get ready; evicting it")
             }
             Self::Strays { change, .. } => write!(f, "{change}; evicting no other pod"),
+            Self::RolledBack(sources) => write!(f, "the pods go back to an earlier snapshot of {}", list(sources)),
+            Self::Unstuck(pod) => {
+                write!(
+                    f,
+                    "evicted pod {pod}, which waited for a snapshot that is gone; its replacement reads the source"
+                )
+            }
             Self::Completed(cause) => write!(f, "the restart for {} has reached every pod", change::sources(cause)),
             Self::WouldRestart { change } => write!(f, "{change}; this is a dry run, so nothing was restarted"),
             Self::NotNeeded { change } => write!(f, "{change}; every pod has that data already, so none is restarted"),
@@ -175,7 +193,13 @@ impl fmt::Display for Notice {
             Self::SingleReplica => {
                 f.write_str("restart-at has no surge, so the single replica is down until its successor is ready")
             }
-            Self::Held(HeldRestart { hold: hold @ HoldKind::AwaitingApproval, change, hash, reason, .. }) => {
+            Self::Held(HeldRestart {
+                hold: hold @ (HoldKind::AwaitingApproval | HoldKind::RolledBack),
+                change,
+                hash,
+                reason,
+                ..
+            }) => {
                 write!(f, "{change}; held ({hold}) as {hash}: {reason}")
             }
             Self::Held(HeldRestart { hold, change, reason, next_attempt, .. }) => {
@@ -185,6 +209,7 @@ impl fmt::Display for Notice {
             Self::HoldEnded(hold) => write!(f, "no restart is due any more; it was held as {hold}"),
             Self::CannotStart(message)
             | Self::Misconfigured(message)
+            | Self::Unpinned(message)
             | Self::Waiting(message)
             | Self::WentWrong(_, message) => f.write_str(message),
             Self::Doubt(doubt) => doubt.fmt(f),

@@ -12,11 +12,8 @@ use crate::model::{
     json::Lenient,
     record::{Record, Stored},
     source::{Source, SourceRef},
-    workload::kind::DEPLOYMENT,
+    workload::{Revision, kind::DEPLOYMENT},
 };
-
-/// The annotations that number a ReplicaSet.
-const REVISION_NUMBERS: [&str; 2] = ["deployment.kubernetes.io/revision", "rollout.argoproj.io/revision"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Revisions {
@@ -53,7 +50,7 @@ impl Revisions {
             return;
         }
         self.newest = self.newest.max(revision.created());
-        match REVISION_NUMBERS.iter().find_map(|key| revision.annotation(key)?.parse().ok()) {
+        match Revision::annotated_number(revision) {
             None => self.newest_version = self.newest_version.max(Some(revision.version())),
             Some(number) if is_owned_by(&group.holder) && self.kept.as_ref().is_none_or(|(kept, _)| *kept < number) => {
                 self.kept = Some((number, Stored::parse(revision.annotation(RECORD)).record().map(Box::new)));

@@ -10,6 +10,7 @@ use super::{
     trouble,
 };
 use crate::model::{
+    decide::Decision,
     delivery::eviction::{self, Turn},
     group::restart,
     policy::Policy,
@@ -31,6 +32,8 @@ pub struct Standing {
     pub reason: String,
     /// The pods that are not known to run today's data.
     pub old_pods: Vec<String>,
+    /// The pods that read a source which their revision pins.
+    pub unpinned_pods: Vec<String>,
     /// The sources that are not known to be as the record has them.
     pub findings: Vec<(Finding, SourceRef)>,
 }
@@ -43,14 +46,16 @@ impl Standing {
                 Some(newer) => (State::Unknown, newer.to_string()),
                 None => (State::Unrecorded, format!("restamp has yet to adopt it; {IS_IT_RUNNING}")),
             };
-            return Self { state, reason, old_pods: Vec::new(), findings: Vec::new() };
+            return Self { state, reason, old_pods: Vec::new(), unpinned_pods: Vec::new(), findings: Vec::new() };
         };
         let findings = evidence.findings(&stored);
         let record = decision.map_or(stored, |decision| decision.rebased.clone());
         let case = Case { evidence, policy, record: &record, findings: &findings };
         let old_pods = case.old_pods();
         let (state, reason) = case.state(&old_pods);
-        Self { state, reason, old_pods: old_pods.iter().map(|pod| pod.name.clone()).collect(), findings }
+        let unpinned = evidence.pods.into_iter().flatten().filter(|pod| !pod.unpinned.is_empty());
+        let unpinned_pods = unpinned.map(|pod| pod.name.clone()).collect();
+        Self { state, reason, old_pods: old_pods.iter().map(|pod| pod.name.clone()).collect(), unpinned_pods, findings }
     }
 }
 
@@ -73,7 +78,8 @@ impl Case<'_> {
         let Self { evidence, record, .. } = *self;
         let is_old = |pod: &&Pod| {
             record.owed
-                || (record.timeline.is_none() && self.sources(Finding::Changed).next().is_some())
+                || self.sources(Finding::Changed).any(|source| record.timeline.is_none() || record.is_pinned(source))
+                || evidence.may_have_strayed(pod)
                 || self.sources(Finding::Rewritten).any(|source| !evidence.is_newer_than(pod, source))
                 || evidence.is_left_over(pod, record)
                 || record.unseen.as_ref().is_some_and(|unseen| pod.created < unseen.before)
@@ -85,13 +91,22 @@ impl Case<'_> {
         let Evidence { group, reading, decision, now, .. } = *self.evidence;
         let (recorded, _) = State::of_restart(group, now);
         let due = decision.filter(|decision| decision.is_behind() || !decision.missing.is_empty());
-        let is_held = |hash| group.holder.marks.held().is_some_and(|held| held.hash == hash);
+        let is_held = |due: &Decision| {
+            group.holder.marks.held().is_some_and(|held| {
+                held.hash == due.hash
+                    || Some(held.hash) == due.pinning.approval.filter(|_| due.would_deliver_rejected())
+            })
+        };
+        let has_hold = group.holder.marks.pending.is_some();
         let has_work = due.is_some() || !self.findings.is_empty() || self.record.phase() != Phase::Checked;
         if let Some(failure) = self.failure().filter(|(at, _)| has_work || self.has_not_evicted_since(*at)) {
             return (State::Failing, failure.1.clone());
         }
         match due {
-            Some(due) if !is_held(due.hash) => self.awaiting_restamp(&change::found_by(due, reading, &[])),
+            Some(due) if !is_held(due) => self.awaiting_restamp(&change::found_by(due, reading, &[])),
+            None if let Some(withheld) = decision.filter(|it| !it.pinning.withheld.is_empty() && !has_hold) => {
+                self.awaiting_restamp(&change::found_by(withheld, reading, &[]))
+            }
             _ if recorded != State::Current => (recorded, self.progress(recorded, old_pods)),
             _ => self.unconfirmed().map_or_else(|| self.by_pods(old_pods), |why| (State::Unknown, why)),
         }
@@ -160,11 +175,17 @@ impl Case<'_> {
                 "its pods could not be listed; that takes `list` on pods and replicasets.apps".to_owned(),
             ),
             _ if old_pods.is_empty() => (State::Current, String::new()),
+            _ if old_pods.iter().all(|pod| evidence.may_have_strayed(pod) && !is_left_over(pod)) => (
+                State::MayBeStale,
+                format!("{named} got no snapshot, and may have read an earlier value; use `kubectl delete pod`"),
+            ),
             Some(unseen) if !old_pods.iter().any(is_left_over) && (!unseen.replacing || group.is_rolled_out()) => {
                 (State::MayBeStale, format!("{named} may have missed a change: {}", unseen.why))
             }
             _ if record.phase() == Phase::Unchecked => {
-                let change = format!("{named} started on a value of {cause} that has since been reverted");
+                let cause: Vec<_> =
+                    record.timeline.iter().flat_map(|timeline| timeline.cause.iter().cloned()).collect();
+                let change = change::of_strays(old_pods.iter().copied(), &cause);
                 let advice =
                     "restamp sees to that if it is running and may list pods; if not, use `kubectl delete pod`";
                 (self.awaiting_restamp(&change).0, format!("{change}; {advice}"))

@@ -20,7 +20,13 @@ pub fn of(outcome: Outcome, last: &LastRestart, group: &Group, pods: &[Pod]) -> 
         None if unready.is_empty() => format!("see `kubectl describe {}`, or mend or revert {sources}", group.id()),
         None => format!("see why {} did not get ready, and mend or revert {sources}", text::pods(unready)),
     };
+    let is_pinned = !last.pinned.is_empty() && last.unpinned().next().is_none();
+    let look = if is_pinned && !last.undo { format!("{look}; `restamp undo` goes back at once") } else { look };
     match outcome {
+        Outcome::Aborted if is_pinned => format!(
+            "the canary for {sources} was aborted{said}, and the stable pods keep their own config; \
+             revert or mend {sources}, or retry the Rollout"
+        ),
         Outcome::Aborted => format!(
             "the canary for {sources} was aborted{said}, but any pod that starts still reads that config; \
              revert or mend {sources}, or retry the Rollout"

@@ -16,6 +16,10 @@ use crate::model::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Hold {
     Blocked(Vec<Missing>),
+    /// Pinned sources are missing, which keeps no pod from starting.
+    OnSnapshots(Vec<Missing>),
+    /// These sources still have what an undo has taken back.
+    RolledBack(Vec<SourceRef>),
     /// The annotations cannot be understood or cannot all be obeyed, for this reason.
     Misconfigured(String),
     Frozen {
@@ -72,7 +76,8 @@ pub enum Hold {
 impl Hold {
     pub fn kind(&self) -> HoldKind {
         match self {
-            Self::Blocked(_) => HoldKind::Blocked,
+            Self::Blocked(_) | Self::OnSnapshots(_) => HoldKind::Blocked,
+            Self::RolledBack(_) => HoldKind::RolledBack,
             Self::Misconfigured(_)
             | Self::StampDropped
             | Self::NoWebhook
@@ -112,6 +117,12 @@ impl fmt::Display for Hold {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Blocked(missing) => write!(f, "new pods cannot start while {}", list(missing)),
+            Self::OnSnapshots(missing) => write!(f, "pods keep their snapshot while {}", list(missing)),
+            Self::RolledBack(sources) => write!(
+                f,
+                "an undo has taken that back; revert or mend {}, or run `restamp approve` to deliver it after all",
+                list(sources)
+            ),
             Self::Misconfigured(reason) => f.write_str(reason),
             Self::Frozen { namespace } => write!(f, "Namespace {namespace} has {FREEZE}"),
             Self::PausePeriod { .. } => f.write_str("further changes are being gathered"),

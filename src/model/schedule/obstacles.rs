@@ -6,7 +6,7 @@ use super::hold::Hold;
 use crate::model::{
     decide::{Decision, Missing},
     group::Group,
-    policy::Policy,
+    workload::Revision,
 };
 
 /// What can hold a restart, and cannot be seen on the group or in its followed sources.
@@ -16,21 +16,26 @@ pub struct Obstacles {
     pub frozen: Option<Arc<str>>,
     /// The sources and keys that pods require and that do not exist, followed or not.
     pub missing: Vec<Missing>,
-    /// Whether every aborted revision differs from the stable one in the stamp alone.
+    /// Whether every aborted revision differs from the stable one in restamp's marks alone.
     pub aborts_are_config_only: bool,
+    /// If so, the stable revision of each aborted Rollout.
+    pub stable: Vec<Revision>,
     /// Of a CronJob that allows one run at a time: a Job of its is unfinished.
     pub has_running_job: bool,
 }
 
 /// What stops an eviction that has begun. The other holds bound only when a restart begins.
-pub fn interruption(group: &Group, policy: &Policy, decision: &Decision, obstacles: &Obstacles) -> Option<Hold> {
-    let is_approved = policy.approved.contains(&decision.hash);
-    blocked(decision, obstacles).or_else(|| frozen(obstacles).or_else(|| paused(group)).filter(|_| !is_approved))
+pub fn interruption(group: &Group, decision: &Decision, obstacles: &Obstacles) -> Option<Hold> {
+    blocked(decision, obstacles)
+        .or_else(|| frozen(obstacles).or_else(|| paused(group)).filter(|_| !decision.is_approved))
 }
 
 pub(super) fn blocked(decision: &Decision, obstacles: &Obstacles) -> Option<Hold> {
     let mut missing = decision.missing.clone();
-    let is_new = |other: &&Missing| !decision.missing.iter().any(|known| known.source == other.source);
+    let is_new = |other: &&Missing| {
+        !decision.missing.iter().any(|known| known.source == other.source)
+            && !decision.pinning.served.contains(&other.source)
+    };
     missing.extend(obstacles.missing.iter().filter(is_new).cloned());
     (!missing.is_empty()).then_some(Hold::Blocked(missing))
 }

@@ -8,10 +8,10 @@ use super::{
     obstacles::{self, Obstacles},
 };
 use crate::model::{
-    decide::{Decision, Pods},
+    decide::{Basis, Decision, Pods},
     group::{Group, restart},
     policy::{DuringRollout, Gate, Method, Policy},
-    record::{HeldRestart, HoldKind, LastRestart},
+    record::{HeldRestart, HoldKind, LastRestart, Marks, PinMarks},
     source::{SourceKind, SourceRef},
     time::{after, is_future, next_whole_second, whole_second},
     workload::{Progress, Spared},
@@ -26,6 +26,8 @@ pub enum Timing {
         until: Timestamp,
     },
     Held(Hold),
+    /// An aborted Rollout first gets these marks of its stable revision, so that the rejected config rides on nothing.
+    BackToStable(Box<Marks>),
     Now,
 }
 
@@ -59,17 +61,27 @@ pub struct Schedule<'a> {
 
 impl Schedule<'_> {
     pub fn timing(&self) -> Timing {
-        let Self { policy, decision, .. } = *self;
-        if !decision.is_behind() && !self.has_strays && decision.missing.is_empty() {
+        let Self { decision, .. } = *self;
+        let (pinning, is_approved) = (&decision.pinning, decision.is_approved);
+        let is_due = decision.is_behind() || self.has_strays || !decision.missing.is_empty();
+        if decision.would_deliver_rejected() || (!is_due && !pinning.rejected.is_empty()) {
+            return Timing::Held(Hold::RolledBack(pinning.rejected.clone()));
+        }
+        if !is_due && pinning.spared.is_empty() {
             return Timing::NotDue;
         }
         if self.pods == Pods::Fresh {
             return Timing::NotNeeded;
         }
-        let is_approved = policy.approved.contains(&decision.hash);
         let has_settled = self.now >= self.settled || self.held.is_some_and(|held| held.hash == decision.hash);
         if !has_settled && !is_approved {
             return Timing::Settling { until: self.settled };
+        }
+        if !is_due {
+            return Timing::Held(Hold::OnSnapshots(pinning.spared.clone()));
+        }
+        if let Some(marks) = self.stable_marks() {
+            return Timing::BackToStable(marks.into());
         }
         // A pod that is created in the very second of a change cannot be told from a stale one.
         let timeline = decision.rebased.timeline.as_ref();
@@ -88,8 +100,26 @@ impl Schedule<'_> {
 
     /// Since when the change has been held, or now.
     pub fn since(&self) -> Timestamp {
-        let since = self.held.map(|held| held.since).or(self.unwritten_since);
+        // An undo may be days old when another change comes due.
+        let held = self.held.filter(|held| {
+            held.hold != HoldKind::RolledBack || !self.decision.is_behind() || self.decision.would_deliver_rejected()
+        });
+        let since = held.map(|held| held.since).or(self.unwritten_since);
         since.filter(|since| !is_future(*since, self.now)).unwrap_or(whole_second(self.now))
+    }
+
+    /// Going back replaces no pod, so no hold applies.
+    fn stable_marks(&self) -> Option<Marks> {
+        let Self { group, decision, obstacles, .. } = *self;
+        let stable = obstacles.stable.first()?;
+        let (pins, now_pinned) = (stable.pins(), group.holder.marks.pins.read());
+        let is_shared =
+            obstacles.stable.iter().filter(|it| it.has_marks_of(&stable.template)).count() == group.rollouts().count();
+        let is_return = pins != now_pinned && pins.sources().eq(now_pinned.sources()) && !self.policy.pins.is_empty();
+        let needs_stamp = self.method == Method::Rollout && decision.is_behind() && decision.basis == Basis::Record;
+        let is_safe = is_shared && group.is_observed() && decision.missing.is_empty();
+        let (stamp, pins) = (stable.stamp().map(str::to_owned), PinMarks::on(&stable.template));
+        (is_return && needs_stamp && is_safe).then(|| Marks { stamp, pins, ..group.holder.marks.clone() })
     }
 
     fn being_replaced(&self) -> Option<Hold> {
@@ -187,7 +217,11 @@ impl Schedule<'_> {
     fn rolling_out(&self) -> Vec<SourceRef> {
         let last = restart::rolling(self.group, self.now).filter(|_| !self.decision.is_rolling_back());
         let last = last.filter(|last| last.method.is_none_or(|method| method == Method::Rollout));
-        last.iter().flat_map(LastRestart::sources).cloned().collect()
+        // A pod that is replaced in place keeps its revision's snapshots, and an undo is no change to keep out.
+        let counts = |last: &LastRestart, source| {
+            !last.pinned.contains(source) || (self.method == Method::Rollout && !last.undo)
+        };
+        last.iter().flat_map(|last| last.sources().filter(|source| counts(last, *source))).cloned().collect()
     }
 
     fn earlier_rollout(&self) -> Option<Hold> {

@@ -21,6 +21,8 @@ pub enum Visibility {
     /// It has the `match` annotation that Reloader's `search` looks for.
     Matched,
     Hidden,
+    /// restamp's own copy of a source, which nothing follows.
+    Snapshot,
 }
 
 /// Stands in for a value, which is dropped at once. It is not keyed, so it is never shown.
@@ -61,6 +63,10 @@ pub struct Source {
     pub reported: Option<Reported>,
     /// Of a SecretProviderClass: the latest report that looks like a rotation, and is a new pod's first.
     pub remounted: Option<Reported>,
+    /// A Secret that Kubernetes fills with a service account's token.
+    pub is_token: bool,
+    /// Stands for which keys are in `binaryData`, and so reach no variable. 0 for none.
+    pub(super) binary_keys: u32,
     /// Sorted by key.
     entries: Box<[(Box<str>, Fingerprint)]>,
 }
@@ -82,7 +88,10 @@ impl Source {
         let reported = self.reported.and_then(|Reported(second, _)| Timestamp::from_second(second).ok());
         let written = writes.chain(reported).fold(created, Timestamp::max);
         let uid = object.text("metadata.uid").map(|uid| Fingerprint::of(uid.as_bytes()));
-        Self { visibility, created, written, touched: latest(&[]), version: object.version(), uid, ..self }
+        let is_token = object.text("type") == Some("kubernetes.io/service-account-token");
+        let binary_keys = short_hash(object.pairs("binaryData").map(|(key, _)| key).collect());
+        let (touched, version) = (latest(&[]), object.version());
+        Self { visibility, created, written, touched, version, uid, is_token, binary_keys, ..self }
     }
 
     pub fn get(&self, key: &str) -> Option<Fingerprint> {
@@ -107,4 +116,9 @@ impl Source {
         let either = self.entries(keys).chain(earlier.entries(keys));
         either.filter(|(key, _)| self.get(key) != earlier.get(key)).map(|(key, _)| key.to_owned()).collect()
     }
+}
+
+fn short_hash(keys: BTreeSet<&str>) -> u32 {
+    let Fingerprint(hash) = Fingerprint::of(Vec::from_iter(keys.iter().copied()).join(",").as_bytes());
+    hash.first_chunk().filter(|_| !keys.is_empty()).map_or(0, |start| u32::from_be_bytes(*start))
 }

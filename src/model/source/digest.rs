@@ -67,6 +67,11 @@ hex_digest!(
 );
 
 hex_digest!(
+    /// Stands for all of a source's content. It ends the name of the snapshot of that.
+    SnapshotId
+);
+
+hex_digest!(
     /// Recognises a text again. It is not keyed, so it is only for text that is published anyway.
     Checksum
 );
@@ -94,13 +99,17 @@ impl HashingKey {
     }
 
     pub fn digest(&self, namespace: &str, name: &SourceRef, source: &Source, keys: &KeySet) -> SourceDigest {
-        let identity = self
-            .mac("source")
-            .field(name.namespace().unwrap_or(namespace))
-            .field(name.kind.as_str())
-            .field(name.name());
-        let whole = source.entries(keys).fold(identity, |mac, (key, fingerprint)| mac.field(key).field(fingerprint.0));
-        SourceDigest(whole.finish())
+        SourceDigest(self.mac("source").source(namespace, name, source, keys).finish())
+    }
+
+    pub fn snapshot_id(&self, namespace: &str, name: &SourceRef, source: &Source) -> SnapshotId {
+        let mac = self.mac("snapshot").field(source.binary_keys.to_be_bytes());
+        SnapshotId(mac.source(namespace, name, source, &KeySet::ALL).finish())
+    }
+
+    /// What approves `hash` after the undo with this number, and after no other.
+    pub fn approval_after_undo(&self, hash: ConfigHash, undo: u64) -> ConfigHash {
+        ConfigHash(self.mac("rolled-back").field(hash.0).field(undo.to_be_bytes()).finish())
     }
 
     /// The hash of a workload, from its digests in the order of their sources.
@@ -128,6 +137,11 @@ impl Fields {
     fn field(self, bytes: impl AsRef<[u8]>) -> Self {
         let bytes = bytes.as_ref();
         Self(self.0.chain_update((bytes.len() as u64).to_be_bytes()).chain_update(bytes))
+    }
+
+    fn source(self, namespace: &str, name: &SourceRef, source: &Source, keys: &KeySet) -> Self {
+        let identity = self.field(name.namespace().unwrap_or(namespace)).field(name.kind.as_str()).field(name.name());
+        source.entries(keys).fold(identity, |mac, (key, fingerprint)| mac.field(key).field(fingerprint.0))
     }
 
     fn finish(self) -> [u8; 16] {

@@ -18,6 +18,10 @@ impl KeySet {
     pub const ALL: Self = Self::Except(BTreeSet::new());
     pub const NONE: Self = Self::Only(BTreeSet::new());
 
+    pub fn all() -> Self {
+        Self::ALL
+    }
+
     pub fn one(key: &str) -> Self {
         Self::Only([key.to_owned()].into())
     }

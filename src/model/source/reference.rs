@@ -65,6 +65,11 @@ impl SourceRef {
         self.name.split_once('/').map(|(namespace, _)| namespace)
     }
 
+    /// Another object of its kind, in the workload's own namespace.
+    pub(super) fn renamed(&self, name: &str) -> Self {
+        Self { kind: self.kind, name: name.into() }
+    }
+
     /// As it is known inside its own namespace.
     #[must_use]
     pub fn at_home(&self) -> Self {

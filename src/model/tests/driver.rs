@@ -18,7 +18,7 @@ use crate::model::{
 };
 
 /// A visit that takes more steps than this is going in circles.
-const MAX_STEPS: usize = 20;
+const MAX_STEPS: usize = 24;
 
 /// What befalls one effect of a visit. Each ends the visit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,6 +110,7 @@ impl World {
                 Fact::DryRun(Member::of(id.kind, NAMESPACE, &object, &Dialect::default()).unwrap().into())
             }
             Lookup::ServerTime => Fact::ServerTime(None),
+            Lookup::Snapshots { pins, .. } => Fact::Snapshots(self.refusals(&pins)),
             Lookup::Target(id) => Fact::Target(self.group_of(&id).map_or(TargetLookup::Missing, TargetLookup::Found)),
             Lookup::Job(id) => Fact::JobExists(self.jobs.contains(&id)),
         }
@@ -117,7 +118,12 @@ impl World {
 
     fn apply(&mut self, effect: Effect, fault: Option<Fault>) -> Option<Fact> {
         match effect {
-            Effect::Mark { .. } | Effect::Evict { .. } if fault == Some(Fault::Refused) => {}
+            Effect::Mark { .. } | Effect::Evict { .. } | Effect::TakeSnapshots { .. }
+                if fault == Some(Fault::Refused) => {}
+            Effect::TakeSnapshots { pins, .. } => {
+                self.take_snapshots(&pins);
+                return fault.is_none().then(|| Fact::Snapshots(self.refusals(&pins)));
+            }
             Effect::Evict { .. } if self.budget_is_spent => {
                 return Some(Fact::EvictionRefused("the budget".to_owned()));
             }

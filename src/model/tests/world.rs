@@ -9,13 +9,14 @@ use crate::model::{
     decide::{Admission, Decision, Fetched, Freshness, Reading, Reply, Wanted, Write, Writer},
     group::{Group, Member},
     json::Lenient,
-    policy::{Defaults, Dialect, Policy},
+    pin::Taken,
+    policy::{Defaults, Dialect, Pinnable, Policy, Unpinned, Why},
     record::Marks,
     report::{Evidence, Report, Standing},
     schedule::RolloutCap,
-    source::{HashingKey, Source, SourceRef, Visibility},
+    source::{HashingKey, Pin, Pins, Source, SourceRef, Visibility, is_snapshot_name},
     visit::{Memory, WebhookMode},
-    workload::{Kind, Pod, ReplicaSets, WorkloadId},
+    workload::{Kind, Pod, ReplicaSets, Revision, WorkloadId},
 };
 
 pub const NAMESPACE: &str = "shop";
@@ -42,6 +43,9 @@ pub struct World {
     pub budget_is_spent: bool,
     pub jobs: Vec<WorkloadId>,
     pub is_frozen: bool,
+    /// No snapshot can be created.
+    pub quota_is_full: bool,
+    pub replica_sets: Vec<Value>,
     pub key: HashingKey,
     pub now: Timestamp,
     pub defaults: Defaults,
@@ -68,6 +72,10 @@ pub fn manifest(kind: &Kind, annotations: &Value, pod_spec: &Value) -> Value {
     object
 }
 
+fn visibility(source: &SourceRef) -> Visibility {
+    if is_snapshot_name(source.name()) { Visibility::Snapshot } else { Visibility::Plain }
+}
+
 impl World {
     pub fn new(kind: &'static Kind) -> Self {
         Self {
@@ -83,9 +91,14 @@ impl World {
             budget_is_spent: false,
             jobs: Vec::new(),
             is_frozen: false,
+            quota_is_full: false,
+            replica_sets: Vec::new(),
             key: HashingKey([7; 32]),
             now: "2027-01-04T12:00:00Z".parse().unwrap(),
-            defaults: Defaults::default(),
+            defaults: Defaults {
+                pinnable: Pinnable::Known { config_maps: true, secrets: false },
+                ..Defaults::default()
+            },
             webhook: WebhookMode::On,
             webhook_is_up: true,
             leader: Leader::default(),
@@ -132,7 +145,11 @@ impl World {
 
     pub fn wanted(&self, group: &Group, policy: &Policy) -> Wanted {
         let listed = self.lagging.as_ref().unwrap_or(&self.sources).keys();
-        Wanted::of(group, policy, &listed.map(|source| (source.clone(), Visibility::Plain)).collect::<BTreeMap<_, _>>())
+        Wanted::of(
+            group,
+            policy,
+            &listed.map(|source| (source.clone(), visibility(source))).collect::<BTreeMap<_, _>>(),
+        )
     }
 
     pub fn fetch(&self, wanted: &[SourceRef], freshness: Freshness) -> Vec<Fetched> {
@@ -142,7 +159,7 @@ impl World {
         };
         let read = |source: &SourceRef| {
             let data = Source::new(sources.get(source)?.iter().map(|(k, v)| (k.as_str(), v.as_bytes())));
-            Some(Arc::new(data.described(Visibility::Plain, metadata.get(source).unwrap_or(&Value::Null))))
+            Some(Arc::new(data.described(visibility(source), metadata.get(source).unwrap_or(&Value::Null))))
         };
         wanted.iter().map(|source| (source.clone(), read(source))).collect()
     }
@@ -177,6 +194,16 @@ impl World {
         let Some(mut admission) = Admission::begin(write, &Dialect::default()).filter(|_| self.webhook_is_up) else {
             return Reply::default();
         };
+        if let Some(pins) = admission.claimed_pins() {
+            let lost = pins.present().filter(|(source, pin)| !self.can_have(source, *pin));
+            let lost: Vec<_> = lost.map(|(source, _)| source.clone()).collect();
+            if admission.template_to_look_for().is_some() {
+                let group = admission.group(admission.referrers().iter().filter_map(|id| self.member(id)).collect());
+                admission.honour(&group, &Vec::from_iter(self.replica_sets.iter().map(Revision::of)), &lost);
+            } else {
+                admission.start_afresh(&lost);
+            }
+        }
         self.stamp(&mut admission);
         if admission.template_to_confirm().is_some() && !admission.confirm(object) {
             self.stamp(&mut admission);
@@ -190,7 +217,30 @@ impl World {
             && let Some((group, policy)) = admission.join(referrers, &self.defaults)
         {
             let fetched = self.fetch(&self.wanted(&group, &policy).sources, Freshness::Live);
-            admission.stamp(&group, &policy, &fetched, &self.key, self.now);
+            let refused =
+                self.refusals(&admission.snapshots_to_take(&group, &policy, &fetched, &self.key, self.now)).refused;
+            admission.stamp(&group, &policy.without_pins(&refused), &fetched, &self.key, self.now);
+        }
+    }
+
+    /// Whether the snapshot exists, or can be made.
+    pub fn can_have(&self, source: &SourceRef, pin: Pin) -> bool {
+        let today = self.fetch(std::slice::from_ref(source), Freshness::Live).remove(0).1;
+        let is_today = today.is_some_and(|data| pin == Pin::Snapshot(self.key.snapshot_id(NAMESPACE, source, &data)));
+        self.sources.contains_key(&pin.target(source)) || (is_today && !self.quota_is_full)
+    }
+
+    pub fn refusals(&self, pins: &Pins) -> Taken {
+        let refused = pins.present().filter(|(source, pin)| !self.can_have(source, *pin));
+        let refused = refused.map(|(source, _)| Unpinned { source: source.clone(), why: Why::Refused("quota".into()) });
+        Taken { fetched: Vec::new(), refused: refused.collect() }
+    }
+
+    pub fn take_snapshots(&mut self, pins: &Pins) {
+        for (source, pin) in pins.present() {
+            if self.can_have(source, pin) && !self.sources.contains_key(&pin.target(source)) {
+                self.sources.insert(pin.target(source), self.sources[source].clone());
+            }
         }
     }
 
@@ -210,6 +260,9 @@ impl World {
         let mut object = self.admit(id, object, writer);
         if self.objects.get(id) != Some(&object) {
             object["metadata"]["resourceVersion"] = (object.version() + 1).into();
+        }
+        if self.webhook_is_up {
+            self.take_snapshots(&Pins::on(object.at(id.kind.template)));
         }
         self.objects.insert(id.clone(), object);
     }

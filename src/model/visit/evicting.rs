@@ -15,7 +15,6 @@ use crate::model::{
         eviction::{self, Turn},
     },
     group::Group,
-    policy::Policy,
     report::{Notice, Report, change},
     schedule::{self, Hold},
     time::{after, is_within},
@@ -29,7 +28,6 @@ const PAUSE_FOR_EACH_POD: SignedDuration = SignedDuration::from_millis(5);
 
 pub(super) fn advance(
     group: &Group,
-    policy: &Policy,
     wanted: &Wanted,
     assessment: &mut Assessment,
     state: &mut VisitState,
@@ -66,7 +64,7 @@ pub(super) fn advance(
         Turn::Evict(pod) => {
             let obstacles =
                 state.facts.obstacles.as_ref().ok_or_else(|| Next::LookUp(Lookup::Obstacles(group.clone())))?;
-            let hold = schedule::interruption(group, policy, decision, obstacles);
+            let hold = schedule::interruption(group, decision, obstacles);
             is_held = hold.is_some();
             obstacle = match (hold, &state.facts.eviction) {
                 (Some(hold), _) => Some(format!("pod {} is next, but {hold}", pod.name)),

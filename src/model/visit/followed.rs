@@ -12,7 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{
     annotate,
     context::{RECHECK, VisitState, WebhookMode},
-    evicting, left_behind, outcome,
+    evicting, left_behind, outcome, pinning,
     plan::{Action, Assessment, Plan},
     pods, referrers, reports,
     step::{Lookup, Next},
@@ -21,7 +21,7 @@ use super::{
 };
 use crate::model::{
     decide::{Basis, Freshness, News, Wanted},
-    delivery::{Via, rollout},
+    delivery::{Effect, Via, rollout},
     group::{Group, Member},
     policy::{Method, Policy},
     record::{HeldRestart, HoldKind},
@@ -39,7 +39,7 @@ pub(super) enum Stage {
     #[default]
     /// Nothing is written yet. The visit stays here until it has every fact that it needs.
     Plan,
-    /// A record has been put back, and the next visit goes on from there.
+    /// Marks have been put back, and the next visit goes on from there.
     Mended,
     /// The marks of a plan with no restart are written.
     Marked(Box<Assessment>, Box<Plan>),
@@ -99,10 +99,13 @@ impl FollowedGroup<'_> {
     fn plan(&self, state: &mut VisitState) -> Result<(Stage, Next), Next> {
         let Self { group, policy, .. } = *self;
         let (holder, now) = (&group.holder, state.now);
-        let mut assessment = Assessment::of(group, policy, state).ok_or(Next::Done(None))?;
+        let mut assessment = pinning::assess(group, policy, state)?;
+        if !assessment.decision.pinning.undone.is_empty() {
+            return self.follow_undo(&assessment, state);
+        }
         self.track_last_restart(&mut assessment, state);
         state.cap.observe(group, now);
-        evicting::advance(group, policy, self.wanted, &mut assessment, state)?;
+        evicting::advance(group, self.wanted, &mut assessment, state)?;
         left_behind::find_strays(group, &mut assessment, state)?;
         if policy.has_in_place() {
             left_behind::find_stalling(group, &mut assessment, state)?;
@@ -127,6 +130,9 @@ impl FollowedGroup<'_> {
         }
 
         state.memory.settling = (!matches!(plan.action, Action::Rest | Action::Skip)).then_some(settling);
+        if plan.action == Action::BackToStable {
+            return Ok((Stage::Mended, Next::Apply(Effect::mark(holder, plan.marks).into_iter().collect())));
+        }
         if let Action::Restart(method) = plan.action {
             return self.start(assessment, plan.marks, method, state);
         }
@@ -147,6 +153,16 @@ impl FollowedGroup<'_> {
         witnessing::refresh(group, &mut assessment, &mut plan, state);
         let effects = annotate::effect(holder, &plan.marks, state)?.into_iter().collect();
         Ok((Stage::Marked(assessment, plan.into()), Next::Apply(effects)))
+    }
+
+    /// For pins that have gone back past the webhook, or by restamp's own return to a stable revision.
+    fn follow_undo(&self, assessment: &Assessment, state: &mut VisitState) -> Result<(Stage, Next), Next> {
+        if let Some(unread) = state.facts.not_live(&self.wanted.sources, |_| true) {
+            return Err(self.read(unread, Freshness::Live));
+        }
+        // The status may have moved on, and no longer show that old pods were left.
+        let marks = assessment.decision.marks_for_undo(self.group, true, state.now);
+        Ok((Stage::Mended, Next::Apply(annotate::effect(&self.group.holder, &marks, state)?.into_iter().collect())))
     }
 
     fn make_plan(
@@ -208,7 +224,7 @@ impl FollowedGroup<'_> {
     }
 
     /// Notes that the last restart is over. Also reports one that came with somebody else's write, which
-    /// the webhook cannot do: it has no side effects.
+    /// the webhook cannot do: it never learns whether a write is stored.
     fn track_last_restart(&self, assessment: &mut Assessment, state: &mut VisitState) {
         let is_revert = assessment.decision.is_revert();
         let record = &mut assessment.decision.rebased;
@@ -220,7 +236,11 @@ impl FollowedGroup<'_> {
         if is_new && last.method != Some(Method::Rerun) {
             let change = change::of(&last.cause, &assessment.reading, &state.memory.baseline);
             let via = if last.method == Some(Method::Evict) { Via::Eviction } else { Via::Write };
-            reports::restarted(self.group, &last.cause, change, &via, is_revert, state);
+            if last.undo {
+                state.reports.push(Report::on_group(self.group, Notice::RolledBack(last.cause.clone())));
+            } else {
+                reports::restarted(self.group, &last.cause, change, &via, is_revert, state);
+            }
             state.memory.vigil = Some(Vigil::begin(last.id(), state.now));
             state.cap.take(self.group, &last.cause, last.at);
         }
@@ -244,7 +264,7 @@ impl FollowedGroup<'_> {
             }
             // From here on the hold itself shows that this hash has settled.
             Action::Hold(_) => state.memory.settling = None,
-            Action::Wait { .. } | Action::Restart(_) => {}
+            Action::Wait { .. } | Action::Restart(_) | Action::BackToStable => {}
         }
         self.finish(look_again.into_iter().chain(self.next_look(&plan.action, state)).min(), state)
     }
@@ -270,7 +290,7 @@ impl FollowedGroup<'_> {
             Action::Hold(Hold::NoWebhook) if state.context.webhook == WebhookMode::On => recheck,
             Action::Hold(Hold::RunningJob | Hold::StampDropped | Hold::MayNotEvict | Hold::CannotListPods) => recheck,
             Action::Hold(hold) => hold.until(),
-            Action::Rest | Action::Skip | Action::Restart(_) => None,
+            Action::Rest | Action::Skip | Action::Restart(_) | Action::BackToStable => None,
         }
     }
 }

@@ -9,10 +9,10 @@ use super::{last_write::LastWrite, pace::Pace, vigil::Vigil};
 use crate::model::{
     decide::{Decision, Fetched, Reading, Recollection},
     group::{Group, Member, restart::Completion},
-    policy::Method,
+    policy::{Method, Unpinned},
     record::{LastRestart, Marks, Phase, Receipt},
     schedule::Settling,
-    source::Checksum,
+    source::{Checksum, SourceRef},
     time::{after, is_future, is_within},
 };
 
@@ -50,11 +50,21 @@ pub struct Memory {
     pub(super) failure: Option<Failure>,
     pub(super) unwritten_since: Option<Timestamp>,
     pub(super) reported_overflow: bool,
+    pub(super) pin_trial: Option<Box<Trial>>,
+    reported_unpinned: Option<Checksum>,
     pending_written: Timestamp,
     /// `None` until the first visit.
     reported_restart: Option<Noted>,
     reported_problems: Option<Checksum>,
     reported_unwritable: Option<Checksum>,
+}
+
+/// What came of trying whether some sources can be pinned.
+#[derive(Clone, Debug)]
+pub(super) struct Trial {
+    pub at: Timestamp,
+    pub sources: Vec<SourceRef>,
+    pub refused: Vec<Unpinned>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,7 +110,7 @@ impl Memory {
             && marks.stored().record().is_some_and(|record| record == decision.recorded);
         let timeline = decision.rebased.timeline.clone().filter(|_| is_unstored).map(Box::new);
         let basis = timeline.is_some().then(|| basis_in(marks));
-        let recollection = Recollection { hash: decision.hash, written: reading.written(), timeline };
+        let recollection = Recollection { hash: decision.unpinned_hash, written: reading.written(), timeline };
         self.seen = Some((recollection, reading.version(), basis));
     }
 
@@ -120,6 +130,13 @@ impl Memory {
     pub(super) fn note_problems(&mut self, problems: &[String]) -> bool {
         let now = (!problems.is_empty()).then(|| Checksum::of(&problems.join("\n")));
         std::mem::replace(&mut self.reported_problems, now) != now
+    }
+
+    /// The same for sources that go without a pin. A refusal's own words may differ each time, and do not count.
+    pub(super) fn note_unpinned(&mut self, unpinned: &[Unpinned]) -> bool {
+        let kinds: Vec<_> = unpinned.iter().map(|it| (&it.source, std::mem::discriminant(&it.why))).collect();
+        let now = (!kinds.is_empty()).then(|| Checksum::of(&format!("{kinds:?}")));
+        std::mem::replace(&mut self.reported_unpinned, now) != now
     }
 
     /// Notes the marks that cannot be written, and says whether that or the hold in them is news.
@@ -169,7 +186,9 @@ impl Memory {
             let is_new = |last: &LastRestart| before.last.as_ref().is_none_or(|earlier| is_after(last, earlier));
             // Under `in-place`, a release moves the record with no stamp.
             let was_stamped = after.sources != before.sources && after.phase() != Phase::Releasing;
-            after.last.filter(|last| last.method == Some(Method::Rollout) && is_new(last) && was_stamped)?;
+            after
+                .last
+                .filter(|last| last.method == Some(Method::Rollout) && !last.undo && is_new(last) && was_stamped)?;
             self.stamp_dropped = Some(now);
         }
         let Marks { requested, restart_at, .. } = holder.marks.clone();

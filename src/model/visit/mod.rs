@@ -14,6 +14,7 @@ mod left_behind;
 mod memory;
 mod outcome;
 mod pace;
+mod pinning;
 mod plan;
 mod pods;
 mod referrers;

@@ -78,6 +78,8 @@ pub(super) enum Action {
     Restart(Method),
     /// The record moves with no restart, since the pods are on today's data already.
     Skip,
+    /// The template gets the marks of the stable revision. The next visit finds that, as it would any undo.
+    BackToStable,
 }
 
 impl Plan {
@@ -117,6 +119,7 @@ impl Plan {
             Timing::Now if decision.basis == Basis::Record => return (marks, Action::Restart(schedule.method)),
             // It needs a record to move, so that is written first.
             Timing::Now => Action::Wait { until: now },
+            Timing::BackToStable(marks) => return (*marks, Action::BackToStable),
             Timing::NotNeeded => return (decision.marks_for_fresh_pods(&marks), Action::Skip),
             Timing::Settling { until } => {
                 let mut as_stored = record.clone();
@@ -151,7 +154,9 @@ impl Plan {
         let found = &group.holder.marks;
         let rests_on_all = || found.pending.is_some() != self.marks.pending.is_some() || group.receipt().is_some();
         match self.action {
-            Action::Restart(Method::RestartAt | Method::Evict | Method::Rerun) | Action::Skip => true,
+            Action::Restart(Method::RestartAt | Method::Evict | Method::Rerun)
+            | Action::Skip
+            | Action::BackToStable => true,
             Action::Rest | Action::Wait { .. } | Action::Hold(_) if may_be_lag => true,
             _ => self.marks != *found && (!decision.agrees_on(source) || rests_on_all()),
         }
@@ -159,17 +164,18 @@ impl Plan {
 }
 
 fn held_restart(schedule: &Schedule, hold: &Hold, change: &str) -> HeldRestart {
-    let hash = schedule.decision.hash;
+    let decision = schedule.decision;
+    let hash = decision.pinning.approval.filter(|_| matches!(hold, Hold::RolledBack(_))).unwrap_or(decision.hash);
     // An earlier leader may have known which keys changed, and new words alone are not worth a write.
     let change =
         schedule.held.filter(|held| held.hash == hash && !schedule.has_strays).map_or(change, |held| &held.change);
     HeldRestart {
-        method: Some(schedule.method),
+        method: Some(if matches!(hold, Hold::RolledBack(_)) { Method::Rollout } else { schedule.method }),
         hash,
         hold: hold.kind(),
         since: schedule.since(),
         next_attempt: hold.until(),
-        undated: schedule.decision.changed_undated_in_hold,
+        undated: decision.changed_undated_in_hold,
         change: change.to_owned(),
         reason: hold.to_string(),
     }

@@ -69,10 +69,11 @@ pub(super) fn news(before: &Marks, plan: &Plan, change: &str, has_strays: bool) 
         Action::Hold(_) => {
             let is = plan.marks.held()?;
             // Whoever is to approve or sync needs to hear of each new hash, and strays are news under any hold.
-            let hash_counts = has_strays || matches!(is.hold, HoldKind::AwaitingApproval | HoldKind::AwaitingSync);
+            let hash_counts = has_strays
+                || matches!(is.hold, HoldKind::AwaitingApproval | HoldKind::AwaitingSync | HoldKind::RolledBack);
             let is_known = was.is_some_and(|was| was.reason == is.reason && (was.hash == is.hash || !hash_counts));
             (!is_known).then(|| if is.is_for_a_change() { Notice::Held(is) } else { Notice::CannotStart(is.reason) })
         }
-        Action::Wait { .. } | Action::Restart(_) => None,
+        Action::Wait { .. } | Action::Restart(_) | Action::BackToStable => None,
     }
 }

@@ -5,6 +5,7 @@ use super::{
     context::{VisitState, WebhookMode},
     followed::{FollowedGroup, Stage},
     memory::Failure,
+    pinning,
     plan::Assessment,
     pods, reports,
     step::{Lookup, Next},
@@ -31,11 +32,11 @@ impl FollowedGroup<'_> {
         let (group, decision, now) = (self.group, &assessment.decision, state.now);
         match method {
             Method::Rollout => {
-                state.facts.slot = Some(state.cap.take(group, &decision.changed, now));
+                state.facts.slot = Some(state.cap.take(group, &decision.cause(), now));
                 let asks_webhook = state.context.webhook == WebhookMode::On && !spares_webhook(state);
                 let marks = if asks_webhook { rollout::bumped(marks, decision.hash, now) } else { marks };
                 // Should the controller have to stamp, it reads again after this write.
-                state.facts.sources = None;
+                (state.facts.sources, state.facts.refused) = (None, None);
                 Ok((Stage::Bumped(assessment), Next::Apply(Effect::mark(&group.holder, marks).into_iter().collect())))
             }
             Method::RestartAt => {
@@ -89,9 +90,15 @@ impl FollowedGroup<'_> {
             if state.facts.sources.is_none() {
                 return (Stage::Bumped(assessment), self.read(self.wanted.sources.clone(), Freshness::Live));
             }
-            effect = Assessment::of(&group, &policy, state).and_then(|live| {
-                rollout::fall_back(&group, &policy, &live.decision, assessment.decision.hash, state.now)
-            });
+            let refused = pinning::note_unanswered(self.policy, &assessment.decision, state);
+            let policy = policy.without_pins(&refused).without_pins(state.facts.refused.as_deref().unwrap_or_default());
+            if let Some(live) = Assessment::of(&group, &policy, state) {
+                effect = rollout::fall_back(&group, &policy, &live.decision, assessment.decision.hash, state.now);
+                let (namespace, pins) = (group.id().namespace.clone(), live.decision.pinning.to_take);
+                if effect.is_some() && !pins.is_empty() && state.facts.refused.is_none() {
+                    return (Stage::Bumped(assessment), Next::Apply(vec![Effect::TakeSnapshots { namespace, pins }]));
+                }
+            }
         }
         let via = if spares_webhook(state) { Via::Rollout } else { Via::Fallback };
         (Stage::Started(assessment, via), Next::Apply(effect.into_iter().collect()))

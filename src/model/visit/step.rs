@@ -11,10 +11,12 @@ use crate::model::{
     decide::{Fetched, Freshness},
     delivery::Effect,
     group::{Group, Member},
+    pin::Taken,
+    policy::Unpinned,
     record::Marks,
     report::{Report, Revisions},
     schedule::{Obstacles, Replaced},
-    source::SourceRef,
+    source::{Pins, SourceRef},
     workload::{Pod, WorkloadId},
 };
 
@@ -60,6 +62,11 @@ pub enum Lookup {
         marks: Box<Marks>,
     },
     ServerTime,
+    /// What taking the snapshots for these pins would come to.
+    Snapshots {
+        namespace: Arc<str>,
+        pins: Pins,
+    },
 }
 
 /// The answer to a lookup, or the result of an effect.
@@ -77,6 +84,7 @@ pub enum Fact {
     JobExists(bool),
     DryRun(Arc<Member>),
     ServerTime(Option<Timestamp>),
+    Snapshots(Taken),
     /// The object as the API server has stored it, after the webhook.
     Marked(Arc<Member>),
     JobCreated,
@@ -113,6 +121,8 @@ pub(super) struct Facts {
     /// Under `sync`: whether the webhook answered a dry run.
     pub webhook_answers: Option<bool>,
     pub server_time: Option<Option<Timestamp>>,
+    /// The sources whose snapshot could not be taken.
+    pub refused: Option<Vec<Unpinned>>,
     /// The object that was written last. A restart always ends with its holder.
     pub marked: Option<Arc<Member>>,
     /// What the restart that this visit has begun did to the cap.
@@ -134,6 +144,10 @@ impl Facts {
             Fact::JobExists(exists) => self.job_exists = Some(exists),
             Fact::DryRun(member) => self.dry_run = Some(member),
             Fact::ServerTime(time) => self.server_time = Some(time),
+            Fact::Snapshots(Taken { fetched, refused }) => {
+                self.add_sources(Freshness::Live, fetched);
+                self.refused = Some(refused);
+            }
             Fact::Marked(member) => self.marked = Some(member),
             Fact::JobCreated => {}
         }

@@ -178,6 +178,11 @@ impl Kind {
         self.role == Role::Rolls
     }
 
+    /// Whether restamp can find all its revisions, and so tell which snapshots they need.
+    pub fn can_pin(&self) -> bool {
+        self.revisions.is_some()
+    }
+
     pub fn is_batch(&self) -> bool {
         self.role == Role::Batch
     }

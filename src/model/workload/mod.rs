@@ -3,11 +3,12 @@
 //! A [`Kind`] says where an object keeps its pod template and how to read its status. Each object is
 //! reduced to a [`Workload`]: its [`WorkloadId`], the [`Usages`] of sources in its template or else the
 //! target of its `workloadRef`, and a [`Status`] with the [`Progress`] of its rollout. A [`Pod`] is reduced
-//! likewise.
+//! likewise, and so is a [`Revision`].
 
 mod id;
 pub mod kind;
 mod pod;
+mod revision;
 mod status;
 pub mod template;
 mod usage;
@@ -17,6 +18,7 @@ pub use self::{
     id::WorkloadId,
     kind::{Kind, Role},
     pod::{Owner, Pod, Readiness, ReplicaSets},
+    revision::Revision,
     status::{Progress, Spared, Status},
     usage::{Container, Site, Usage, Usages},
     view::{Template, Workload, Written},

@@ -13,7 +13,7 @@ use super::{
 use crate::model::{
     annotation::STAMP,
     json::Lenient,
-    source::{Checksum, SourceRef},
+    source::{Checksum, Pins, SourceRef},
     time::{after, is_future},
 };
 
@@ -26,8 +26,12 @@ pub struct Pod {
     /// The same for the pods of one revision.
     pub revision: Checksum,
     pub stamp: Option<String>,
-    /// The sources that its spec names.
+    /// The sources that its spec names, itself or by a snapshot.
     pub sources: Vec<SourceRef>,
+    /// The snapshots that it reads.
+    pub pins: Pins,
+    /// The sources that its revision pins, and that it reads all the same.
+    pub unpinned: Vec<SourceRef>,
     pub created: Timestamp,
     /// When each container last started, and so read its config.
     container_starts: Vec<Timestamp>,
@@ -66,7 +70,7 @@ impl Owner {
     }
 
     fn of(pod: &Value, replica_sets: &ReplicaSets) -> Option<Self> {
-        let controller = controller(pod)?;
+        let controller = pod.controller()?;
         let uid = controller.text("uid")?;
         let is_left_behind = controller.text("kind") == Some(REPLICA_SET.name) && is_terminating(pod);
         let former = controller.text("name").and_then(|name| name.rsplit_once('-')).filter(|_| is_left_behind);
@@ -91,12 +95,8 @@ impl ReplicaSets {
     }
 }
 
-fn controller(object: &Value) -> Option<&Value> {
-    object.items("metadata.ownerReferences").iter().find(|owner| owner.flag("controller"))
-}
-
 fn controller_uid(object: &Value) -> Option<&str> {
-    controller(object)?.text("uid")
+    object.controller()?.text("uid")
 }
 
 fn is_terminating(pod: &Value) -> bool {
@@ -106,6 +106,7 @@ fn is_terminating(pod: &Value) -> bool {
 impl Pod {
     pub fn of(pod: &Value, replica_sets: &ReplicaSets) -> Self {
         let (controller, created) = (controller_uid(pod), pod.created().unwrap_or_default());
+        let (usages, pins) = (Usages::of(pod), Pins::on(pod));
         let containers = pod.items("status.containerStatuses").iter().chain(pod.items("status.initContainerStatuses"));
         let start = |container: &Value| {
             container.time("state.running.startedAt").or_else(|| container.time("state.terminated.startedAt"))
@@ -117,7 +118,9 @@ impl Pod {
             owner: Owner::of(pod, replica_sets),
             revision: Checksum::of(&format!("{controller:?}{}", pod.at("metadata.labels.controller-revision-hash"))),
             stamp: pod.annotation(STAMP).map(str::to_owned),
-            sources: Usages::of(pod).sources().cloned().collect(),
+            unpinned: pins.sources().filter(|source| usages.get(source).is_some()).cloned().collect(),
+            pins: pins.clone().filter(|source| usages.get(source).is_none()),
+            sources: usages.before_pinning(&pins).sources().cloned().collect(),
             created,
             // These go by the node's clock, which may be behind.
             container_starts: containers.filter_map(start).map(|start| start.max(created)).collect(),

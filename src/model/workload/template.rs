@@ -1,11 +1,14 @@
-//! Comparing pod templates by meaning, and leaving the stamp aside.
+//! Comparing pod templates by meaning, and leaving restamp's marks aside.
 
 use std::hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher};
 
 use serde_json::{Map, Value};
 
 use super::{kind::Kind, usage::Usages};
-use crate::model::{annotation::STAMP, json::Lenient};
+use crate::model::{
+    annotation::{PINNED, PINS, STAMP},
+    json::Lenient,
+};
 
 /// Fields that Go keeps behind a pointer, so that zero is a setting and survives a rewrite.
 const MEANINGFUL_ZEROS: [&str; 19] = [
@@ -37,8 +40,6 @@ const QUANTITY_MAPS: [&str; 3] = ["limits", "overhead", "requests"];
 
 /// The field name under which an item of `volumes` is compared, since an item has no name of its own.
 const VOLUME: &str = "volumes[]";
-
-const ROLLOUT_HASH: &str = "rollouts-pod-template-hash";
 
 /// Whether going from `old` to `new` may leave the pods as they are, the stamp aside.
 pub fn same(kind: &Kind, old: &Value, new: &Value) -> bool {
@@ -72,7 +73,12 @@ pub(super) fn hash(kind: &Kind, object: &Value) -> u64 {
 pub fn surely_differ(kind: &Kind, old: &Value, new: &Value) -> bool {
     let (old, new) = (old.at(kind.template), new.at(kind.template));
     let images = |template| Lenient::items(template, "spec.containers").iter().map(|container| container.at("image"));
-    !images(old).eq(images(new)) || !old.pairs("metadata.labels").eq(new.pairs("metadata.labels"))
+    !images(old).eq(images(new)) || !own_labels(old).eq(own_labels(new))
+}
+
+/// Those that its owner has set.
+pub fn own_labels(template: &Value) -> impl Iterator<Item = (&str, &str)> {
+    template.pairs("metadata.labels").filter(|(key, _)| *key != PINNED)
 }
 
 /// Leaves out the fields of a map that the other template's map merely lacks.
@@ -97,37 +103,21 @@ fn drop_added_fields(one: &mut Value, other: &mut Value) {
     }
 }
 
-/// Whether two ReplicaSets of one Rollout differ in nothing but the stamp.
-pub fn differ_in_stamp_alone(one: &Value, other: &Value) -> bool {
-    meaning("", as_written(one)) == meaning("", as_written(other))
-}
-
-/// A ReplicaSet's template without what the Rollouts controller adds to each.
-fn as_written(replica_set: &Value) -> Value {
-    let mut template = unstamped(replica_set.at("spec.template"));
-    let ephemeral = replica_set.annotation("rollout.argoproj.io/ephemeral-metadata");
-    let ephemeral: Value = ephemeral.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
-    for map in ["labels", "annotations"] {
-        if let Some(Value::Object(members)) = template.pointer_mut(&format!("/metadata/{map}")) {
-            members.retain(|key, _| key != ROLLOUT_HASH && ephemeral.at(map).get(key).is_none());
-        }
-    }
-    if let Some(Value::Object(rules)) = template.pointer_mut("/spec/affinity/podAntiAffinity") {
-        for terms in rules.values_mut().filter_map(Value::as_array_mut) {
-            terms.retain(|term| !term.to_string().contains(ROLLOUT_HASH));
-        }
-    }
-    template
+/// Whether two templates of any origin differ in nothing but restamp's marks.
+pub fn differ_in_marks_alone(one: &Value, other: &Value) -> bool {
+    meaning("", unstamped(one)) == meaning("", unstamped(other))
 }
 
 fn unstamped(template: &Value) -> Value {
     let mut template = template.clone();
-    if let Some(Value::Object(metadata)) = template.get_mut("metadata")
-        && let Some(Value::Object(annotations)) = metadata.get_mut("annotations")
-    {
-        annotations.remove(STAMP);
-        if annotations.is_empty() {
-            metadata.remove("annotations");
+    for (map, marks) in [("annotations", &[STAMP, PINS][..]), ("labels", &[PINNED])] {
+        if let Some(Value::Object(metadata)) = template.get_mut("metadata")
+            && let Some(Value::Object(members)) = metadata.get_mut(map)
+        {
+            members.retain(|key, _| !marks.contains(&key.as_str()));
+            if members.is_empty() {
+                metadata.remove(map);
+            }
         }
     }
     template

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::model::{
     json::Lenient,
-    source::{KeySet, SourceKind, SourceRef},
+    source::{KeySet, Pins, SourceKind, SourceRef},
 };
 
 /// A container, by its position in the pod spec.
@@ -109,6 +109,14 @@ impl Usages {
             usage.may_be_synced = has_class && source.kind == SourceKind::Secret;
         }
         self
+    }
+
+    /// Those of a pod, each under the name of the source and not that of its snapshot.
+    #[must_use]
+    pub fn before_pinning(self, pins: &Pins) -> Self {
+        let sources: BTreeMap<_, _> = pins.iter().map(|(source, pin)| (pin.target(source), source)).collect();
+        let rename = |(name, usage)| (sources.get(&name).map_or(name, |source| (*source).clone()), usage);
+        Self(BTreeMap::from_iter(self.0.into_iter().map(rename)).into_iter().collect())
     }
 
     pub fn provider_classes(&self) -> impl Iterator<Item = &SourceRef> {

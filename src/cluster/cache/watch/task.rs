@@ -43,11 +43,20 @@ pub struct Watch {
     pub dispensable: bool,
     pub namespace: Option<String>,
     pub name: Option<String>,
+    pub labels: Option<&'static str>,
 }
 
 impl Watch {
     pub fn whole(resource: Resource) -> Self {
-        Self { resource, metadata_only: false, optional: false, dispensable: false, namespace: None, name: None }
+        Self {
+            resource,
+            metadata_only: false,
+            optional: false,
+            dispensable: false,
+            namespace: None,
+            name: None,
+            labels: None,
+        }
     }
 
     pub fn metadata(resource: Resource) -> Self {
@@ -119,7 +128,7 @@ impl WatchTask {
     async fn list_and_follow(&mut self) -> Result<()> {
         let (watch, by_name) =
             (self.watch.clone(), self.watch.name.as_ref().map(|name| format!("metadata.name={name}")));
-        let query = Query { metadata_only: watch.metadata_only, labels: None, fields: by_name.as_deref() };
+        let query = Query { metadata_only: watch.metadata_only, labels: watch.labels, fields: by_name.as_deref() };
         let is_resumed = self.position.is_some();
         let position = match self.position.clone() {
             Some(position) => position,

@@ -1,0 +1,156 @@
+//! `restamp undo`: takes a pinned workload back to a retained revision, and its config with it.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, bail, ensure};
+use jiff::SignedDuration;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{
+    arguments::{Named, Namespace},
+    finder::{Finder, Forbidden},
+    output::{Progress as ProgressLine, print},
+};
+use crate::{
+    cluster::client::{Path, pods},
+    model::{
+        annotation::PIN,
+        json::Lenient,
+        policy::value,
+        record::{Marks, PinMarks, patch},
+        source::Pins,
+        text::{self, list},
+        workload::{Pod, Progress, Revision},
+    },
+};
+
+const POLL: Duration = Duration::from_millis(500);
+/// Just after the undo, a status may still tell of the failure before it.
+const LINGERING: Duration = Duration::from_secs(3);
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    /// The workload, such as deploy/web
+    #[arg(value_name = "KIND/NAME")]
+    workload: Named,
+    #[command(flatten)]
+    namespace: Namespace,
+    /// The revision to go back to, as `restamp history` lists them [default: the one before]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(0..))]
+    to_revision: Option<i64>,
+    /// Only show what would go back
+    #[arg(long, conflicts_with = "wait")]
+    dry_run: bool,
+    /// Return once every pod is of that revision
+    #[arg(long)]
+    wait: bool,
+    /// How long to wait
+    #[arg(long, default_value = "15m", value_name = "DURATION", value_parser = value::duration, requires = "wait")]
+    timeout: SignedDuration,
+}
+
+pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
+    let (api, namespace) = (&finder.api, arguments.namespace.resolve(&finder.api));
+    let (named, group) = finder.find(&arguments.workload, namespace, &mut Forbidden::default()).await?;
+    let (name, holder) = (named.id(), &group.holder);
+    ensure!(
+        holder.marks.pins.are_there(),
+        "{name} has no pinned config, so an undo would not bring the old config back; revert the source, and see {PIN}"
+    );
+    if let Some(paused) = group.paused() {
+        bail!("{paused} is paused, so no pod would go back; resume it first");
+    }
+    let revisions = finder.revisions(&named, &group).await?;
+    let target = choose(&revisions, arguments.to_revision.filter(|number| *number > 0))
+        .with_context(|| format!("cannot undo {name}"))?;
+    let number = target.number;
+    ensure!(
+        !target.pins().is_empty(),
+        "revision {number} of {name} is from before pinning, so its config would not come back; revert the source"
+    );
+
+    let (kind, path) = (holder.id().kind, Path::of(holder.id()));
+    let object: serde_json::Value = api.get(path).await?.with_context(|| format!("{} is gone", holder.id()))?;
+    let template = object.at(kind.template);
+    if target.has_marks_of(template) && revisions.last().is_some_and(|latest| latest.number == number) {
+        print(format!("{name} is at revision {number} already"))?;
+    } else {
+        let operations = patch::swap_template(kind, template, &target.template);
+        let tried = api.dry_run_patch(path, operations.clone()).await?;
+        ensure!(
+            target.has_marks_of(tried.at(kind.template)),
+            "restamp would not bring back the config of revision {number}: one of its snapshots may be gone \
+             (`restamp history {name}` shows that), or pinning is off; revert the source"
+        );
+        if !arguments.dry_run {
+            let stored = api.patch(path, operations).await?;
+            ensure!(
+                target.has_marks_of(stored.at(kind.template)),
+                "the template of {name} has gone back, but not its config; try again with --to-revision {number}"
+            );
+        }
+        let verb = if arguments.dry_run { "would go back" } else { "going back" };
+        print(format!("{name}: {verb} to revision {number}{}", with_config(&target.pins(), &Pins::on(template))))?;
+    }
+    if arguments.wait {
+        let waited = timeout(arguments.timeout.unsigned_abs(), follow(finder, arguments, target)).await;
+        waited.ok().with_context(|| format!("gave up on {name} after {:#}; the undo stands", arguments.timeout))??;
+    }
+    Ok(())
+}
+
+fn choose(revisions: &[Revision], number: Option<i64>) -> anyhow::Result<&Revision> {
+    let retained = || list(revisions.iter().rev().map(|revision| revision.number));
+    match number {
+        None => revisions.iter().nth_back(1).context("it has no earlier revision"),
+        Some(number) => (revisions.iter().find(|revision| revision.number == number))
+            .with_context(|| format!("it has no revision {number}; it has {}", retained())),
+    }
+}
+
+fn with_config(then: &Pins, now: &Pins) -> String {
+    match list(then.iter().filter(|(source, pin)| now.get(source) != Some(*pin)).map(|(source, _)| source)) {
+        sources if sources.is_empty() => ", which has the same pinned config".to_owned(),
+        sources => format!(", with its {sources}"),
+    }
+}
+
+async fn follow(finder: &Finder, arguments: &Arguments, target: &Revision) -> anyhow::Result<()> {
+    let (namespace, began, mut line) =
+        (arguments.namespace.resolve(&finder.api), Instant::now(), ProgressLine::default());
+    let outcome = loop {
+        let (named, group) = finder.find(&arguments.workload, namespace, &mut Forbidden::default()).await?;
+        let (name, Marks { pins, stamp, .. }) = (named.id(), &group.holder.marks);
+        ensure!(
+            *pins == PinMarks::on(&target.template),
+            "{name} has moved on to other config; see `restamp explain {name}`"
+        );
+        let pods = pods::of(&finder.api, &group).await?.with_context(|| format!("cannot list the pods of {name}"))?;
+        let has_config = |pod: &&Pod| pod.stamp == *stamp && pod.unpinned.is_empty();
+        let others: Vec<_> = pods.iter().filter(|pod| !has_config(pod)).map(|pod| &pod.name).collect();
+        let unpinned: Vec<_> =
+            pods.iter().filter(|pod| !pod.unpinned.is_empty() && !pod.terminating).map(|pod| &pod.name).collect();
+        match group.progress() {
+            Progress::Complete if others.is_empty() && group.is_rolled_out() => {
+                break format!("{name}: every pod is back");
+            }
+            Progress::Complete if !unpinned.is_empty() => {
+                bail!(
+                    "{} of {name} got no snapshot, and may read today's config; use `kubectl delete pod`",
+                    text::pods(unpinned)
+                )
+            }
+            Progress::AwaitingPromotion => break format!("{name}: the old config is in a canary; promote it"),
+            Progress::AwaitingDeletion => {
+                break format!("{name}: its update strategy leaves pods as they are; delete them");
+            }
+            Progress::Failed if began.elapsed() > LINGERING => {
+                bail!("the undo of {name} has failed; see `restamp explain {name}`")
+            }
+            _ => line.show(&format!("waiting for {name} ({} to go)", others.len())),
+        }
+        sleep(POLL).await;
+    };
+    drop(line);
+    Ok(print(outcome)?)
+}

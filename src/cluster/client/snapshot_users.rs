@@ -1,0 +1,59 @@
+//! A live look for everything in a namespace that names a snapshot.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use super::{api::Api, collection::Query, error::Result, path::Resource};
+use crate::model::{
+    json::Lenient,
+    pin::User,
+    source::SourceRef,
+    workload::{
+        Kind, Revision,
+        kind::{DAEMON_SET, REPLICA_SET, STATEFUL_SET},
+    },
+};
+
+/// The snapshots that are named, by what names them.
+#[derive(Debug, Default)]
+pub struct Named {
+    pub by_templates: HashSet<SourceRef>,
+    /// By those that a controller owns.
+    pub by_revisions: HashSet<SourceRef>,
+    pub by_pods: HashSet<SourceRef>,
+}
+
+/// Where workloads of these kinds keep their revisions.
+pub fn revision_resources(kinds: &[&'static Kind]) -> Vec<Resource> {
+    let has_controller_revisions = [&STATEFUL_SET, &DAEMON_SET].iter().any(|kind| kinds.contains(kind));
+    [Resource::workload(&REPLICA_SET)]
+        .into_iter()
+        .chain(has_controller_revisions.then_some(Resource::CONTROLLER_REVISIONS))
+        .collect()
+}
+
+/// A name goes from a template to a revision to a pod, so lists in that order cannot miss one that is on its way.
+/// They go by no label, since a copy of a pod may have none.
+pub async fn look(api: &Api, namespace: &str, kinds: &[&'static Kind]) -> Result<Named> {
+    let (mut named, within) = (Named::default(), Some(namespace));
+    for kind in kinds.iter().filter(|kind| kind.can_pin() && ***kind != REPLICA_SET) {
+        let add = |object: &Value| named.by_templates.extend(User::of_template(object.at(kind.template)).snapshots());
+        match api.list(Resource::workload(kind).within(within), Query::default(), add).await {
+            Err(error) if kind.custom && error.is_not_found() => {}
+            // RBAC answers before the API server looks whether there is such a kind.
+            Err(error) if kind.custom && error.is_forbidden() && !api.serves(Resource::workload(kind)).await? => {}
+            listed => listed?,
+        }
+    }
+    for resource in revision_resources(kinds) {
+        let add = |object: &Value| {
+            let set = if object.has_controller() { &mut named.by_revisions } else { &mut named.by_templates };
+            set.extend(User::of_template(Revision::template_in(object)).snapshots());
+        };
+        api.list(resource.within(within), Query::default(), add).await?;
+    }
+    let add = |pod: &Value| named.by_pods.extend(User::of_pod(pod).snapshots());
+    api.list(Resource::PODS.within(within), Query::default(), add).await?;
+    Ok(named)
+}

@@ -1,0 +1,170 @@
+//! Creating snapshots. It is the one place where restamp holds a source's values for longer than it takes to hash them.
+
+use std::sync::Arc;
+
+use futures::{StreamExt as _, TryStreamExt as _, stream};
+use serde_json::Value;
+use tokio::sync::Semaphore;
+use tracing::info;
+
+use super::{
+    cache::Sources,
+    client::{Api, Error, Query, Resource, Result, fetch},
+};
+use crate::model::{
+    pin::{self, Taken},
+    policy::{Scope, Unpinned, Why},
+    source::{HashingKey, Pin, Pins, Source, SourceRef, Visibility},
+};
+
+/// For one workload or pod.
+const CONCURRENT: usize = 4;
+/// In all. Each may hold a few copies of a MiB.
+const CONCURRENT_COPIES: usize = 12;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Create,
+    /// Only asks whether the API server would take it.
+    DryRun,
+}
+
+/// Why a snapshot that does not exist cannot be made again.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Unavailable {
+    #[error("its snapshot is gone, and so is the source")]
+    NoSource,
+    #[error("its snapshot is gone, and the source has changed since")]
+    Changed,
+    #[error("its snapshot is gone, and restamp {0}")]
+    Refused(Error),
+}
+
+pub struct Snapshots {
+    api: Api,
+    scope: Arc<Scope>,
+    sources: Arc<Sources>,
+    copies: Semaphore,
+}
+
+impl Snapshots {
+    pub fn new(api: Api, scope: Arc<Scope>, sources: Arc<Sources>) -> Self {
+        Self { api, scope, sources, copies: Semaphore::new(CONCURRENT_COPIES) }
+    }
+
+    /// Those of `pins` whose snapshots the index lacks.
+    pub fn unlisted(&self, namespace: &str, pins: &Pins) -> Vec<(SourceRef, Pin)> {
+        let index = self.sources.index();
+        let unlisted = pins.present().filter(|(source, pin)| !index.has_snapshot(namespace, &pin.target(source)));
+        unlisted.map(|(source, pin)| (source.clone(), pin)).collect()
+    }
+
+    /// For a stamp. Where the index lacks a snapshot, it copies the source as it finds that now.
+    pub async fn take(&self, namespace: &str, pins: &Pins, key: &HashingKey, mode: Mode) -> Result<Taken> {
+        let take = |(source, _): (SourceRef, Pin)| async move {
+            let _permit = self.copies.acquire().await;
+            let Some((object, data)) = self.read(namespace, &source).await? else { return Ok((source, None, None)) };
+            let pin = Pin::Snapshot(key.snapshot_id(namespace, &source, &data));
+            let refusal = self.create(namespace, &source, pin, &object, mode).await?.err();
+            Ok((source, Some(data.into()), refusal))
+        };
+        let add = async |mut taken: Taken, (source, found, refusal): (SourceRef, _, Option<Error>)| {
+            let why = refusal.map(|error| Why::Refused(error.to_string()));
+            taken.refused.extend(why.map(|why| Unpinned { source: source.clone(), why }));
+            taken.fetched.push((source, found));
+            Ok(taken)
+        };
+        stream::iter(self.unlisted(namespace, pins))
+            .map(take)
+            .buffered(CONCURRENT)
+            .try_fold(Taken::default(), add)
+            .await
+    }
+
+    /// For pins that are given. Makes each snapshot that is gone again if it can, and returns the others.
+    pub async fn restore(
+        &self,
+        namespace: &str,
+        pins: &Pins,
+        key: &HashingKey,
+        mode: Mode,
+    ) -> Result<Vec<(SourceRef, Unavailable)>> {
+        let restore = |(source, pin): (SourceRef, Pin)| async move {
+            Ok(self.restore_one(namespace, &source, pin, key, mode).await?.err().map(|why| (source, why)))
+        };
+        let outcomes = stream::iter(self.unlisted(namespace, pins)).map(restore).buffered(CONCURRENT);
+        Ok(outcomes.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+    }
+
+    async fn restore_one(
+        &self,
+        namespace: &str,
+        source: &SourceRef,
+        pin: Pin,
+        key: &HashingKey,
+        mode: Mode,
+    ) -> Result<std::result::Result<(), Unavailable>> {
+        if self.exists(namespace, &pin.target(source)).await? {
+            return Ok(Ok(()));
+        }
+        let _permit = self.copies.acquire().await;
+        Ok(match self.read(namespace, source).await? {
+            None => Err(Unavailable::NoSource),
+            Some((_, data)) if pin != Pin::Snapshot(key.snapshot_id(namespace, source, &data)) => {
+                Err(Unavailable::Changed)
+            }
+            Some((object, _)) => {
+                self.create(namespace, source, pin, &object, mode).await?.map_err(Unavailable::Refused)
+            }
+        })
+    }
+
+    async fn read(&self, namespace: &str, source: &SourceRef) -> Result<Option<(Value, Source)>> {
+        let object = self.api.get(Resource::source(source.kind).object(namespace, source.name())).await?;
+        Ok(object.map(|object| {
+            let data = fetch::reduce(&self.scope, source.kind, &object);
+            (object, data)
+        }))
+    }
+
+    /// The inner error is a refusal that another try would meet too.
+    async fn create(
+        &self,
+        namespace: &str,
+        source: &SourceRef,
+        pin: Pin,
+        object: &Value,
+        mode: Mode,
+    ) -> Result<Result<()>> {
+        let (collection, snapshot) =
+            (Resource::source(source.kind).within(Some(namespace)), pin::snapshot(source, pin, object));
+        let created = match mode {
+            Mode::Create => self.api.create(collection, &snapshot).await,
+            Mode::DryRun => self.api.dry_run_create(collection, &snapshot).await,
+        };
+        match created {
+            Ok(_) if mode == Mode::Create => {
+                info!(namespace, snapshot = %pin.target(source), "took a snapshot of {source}")
+            }
+            Ok(_) => {}
+            // Somebody else was faster. A quota speaks before the API server looks for that.
+            Err(_) if self.exists(namespace, &pin.target(source)).await? => {}
+            Err(error) if error.is_passing() => return Err(error),
+            Err(error) => return Ok(Err(error)),
+        }
+        Ok(Ok(()))
+    }
+
+    /// A list by name brings no values.
+    async fn exists(&self, namespace: &str, snapshot: &SourceRef) -> Result<bool> {
+        let (by_name, mut exists) = (format!("metadata.name={}", snapshot.name()), false);
+        let (collection, query) = (
+            Resource::source(snapshot.kind).within(Some(namespace)),
+            Query { fields: Some(&by_name), ..Query::METADATA },
+        );
+        self.api
+            .list(collection, query, |object| exists = self.scope.visibility(object) == Visibility::Snapshot)
+            .await?;
+        Ok(exists)
+    }
+}

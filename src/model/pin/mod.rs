@@ -1,0 +1,19 @@
+//! Snapshots, from their making to their end.
+//!
+//! [`snapshot`] is the copy of a source, and [`Taken`] what has come of making some. [`PodPins`] points a new pod at the snapshots of its revision. A snapshot's
+//! [`User`]s are the templates, revisions and pods that name it, and the [`Collector`] says when it has had none for
+//! long enough. Which pins a template gets is part of the decision, in `decide/pinning.rs`.
+
+mod collector;
+mod pod;
+mod snapshot;
+mod taken;
+mod user;
+
+pub use self::{
+    collector::{Address, Collector},
+    pod::PodPins,
+    snapshot::snapshot,
+    taken::Taken,
+    user::User,
+};

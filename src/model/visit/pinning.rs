@@ -1,0 +1,95 @@
+//! What a visit does about pins, before it plans.
+//!
+//! Pinning a source takes a rollout, which must not be in vain. So the visit first tries whether the snapshot can
+//! be created, and whether the webhook answers. If not, the source stays unpinned, and it tries again later.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    context::VisitState,
+    memory::Trial,
+    plan::Assessment,
+    step::{Lookup, Next},
+};
+use crate::model::{
+    decide::{Decision, PROBE},
+    group::Group,
+    policy::{Policy, Unpinned, Why},
+    record::Marks,
+    report::{Notice, Report},
+    source::Pins,
+    time::{after, is_within},
+};
+
+const RETRY: SignedDuration = SignedDuration::from_secs(30);
+const MAX_REPORTS: usize = 16;
+const NO_WEBHOOK: &str = "restamp's webhook does not answer for this workload; see that it is up, and registered here";
+
+/// The assessment, less the new pins that cannot be had.
+pub(super) fn assess(group: &Group, policy: &Policy, state: &mut VisitState) -> Result<Box<Assessment>, Next> {
+    let mut assessment = Assessment::of(group, policy, state).ok_or(Next::Done(None))?;
+    let added = added(policy, &assessment.decision);
+    if added.is_empty() {
+        state.memory.pin_trial = None;
+        report(group, policy, &assessment, state);
+        return Ok(assessment);
+    }
+    let is_fresh = |trial: &&Trial| is_within(trial.at, RETRY, state.now) && trial.sources.iter().eq(added.sources());
+    let trial = match state.memory.pin_trial.as_deref().filter(is_fresh) {
+        Some(trial) => trial.clone(),
+        None => trial(&added, try_out(group, &added, state)?, state.now),
+    };
+    let policy = policy.without_pins(&trial.refused);
+    if !trial.refused.is_empty() {
+        assessment = Assessment::of(group, &policy, state).ok_or(Next::Done(None))?;
+        assessment.look_again.push(after(trial.at, RETRY));
+    }
+    state.memory.pin_trial = Some(trial.into());
+    report(group, &policy, &assessment, state);
+    Ok(assessment)
+}
+
+/// For a bump that the webhook has left unstamped. Until it answers, no pod would get a new pin.
+pub(super) fn note_unanswered(policy: &Policy, decision: &Decision, state: &mut VisitState) -> Vec<Unpinned> {
+    let added = added(policy, decision);
+    state.memory.pin_trial =
+        (!added.is_empty()).then(|| trial(&added, for_want_of_a_webhook(&added), state.now).into());
+    for_want_of_a_webhook(&added)
+}
+
+fn added(policy: &Policy, decision: &Decision) -> Pins {
+    decision.pinning.next.clone().filter(|source| !policy.pins.has(source))
+}
+
+fn trial(added: &Pins, refused: Vec<Unpinned>, at: Timestamp) -> Trial {
+    Trial { at, sources: added.sources().cloned().collect(), refused }
+}
+
+fn try_out(group: &Group, added: &Pins, state: &mut VisitState) -> Result<Vec<Unpinned>, Next> {
+    let holder = &group.holder;
+    if state.facts.refused.is_none() {
+        return Err(Next::LookUp(Lookup::Snapshots { namespace: holder.id().namespace.clone(), pins: added.clone() }));
+    }
+    let Some(probed) = state.facts.dry_run.take() else {
+        let marks = Marks { requested: Some(PROBE.to_owned()), ..holder.marks.clone() };
+        return Err(Next::LookUp(Lookup::DryRun { member: holder.clone(), marks: marks.into() }));
+    };
+    let refused = state.facts.refused.take().unwrap_or_default();
+    Ok(if probed.marks.requested.as_deref() == Some(PROBE) { for_want_of_a_webhook(added) } else { refused })
+}
+
+fn for_want_of_a_webhook(pins: &Pins) -> Vec<Unpinned> {
+    pins.sources().map(|source| Unpinned { source: source.clone(), why: Why::Refused(NO_WEBHOOK.to_owned()) }).collect()
+}
+
+fn report(group: &Group, policy: &Policy, assessment: &Assessment, state: &mut VisitState) {
+    let unpinned = assessment.decision.pinning.unpinned(group, policy, &assessment.reading);
+    // A dry run pins nothing, and stands in for an install that would.
+    if !state.context.is_dry_run() && state.memory.note_unpinned(&unpinned) {
+        let notice = |unpinned: &Unpinned| match unpinned.why {
+            Why::Off => Notice::Misconfigured(unpinned.to_string()),
+            _ => Notice::Unpinned(unpinned.to_string()),
+        };
+        state.reports.extend(unpinned.iter().take(MAX_REPORTS).map(|it| Report::on_group(group, notice(it))));
+    }
+}

@@ -1,0 +1,203 @@
+//! Pinned config under the real Argo Rollouts controller. Each scenario runs for an inline template and for a `workloadRef`.
+
+use std::thread;
+
+use serde_json::{Value, json};
+
+use crate::{
+    argo_rollouts::CLUSTER,
+    harness::{
+        lab::Lab,
+        manifest::{Manifest, deployment, referrer, rollout},
+        rollouts::REAL,
+        text, wait_for, wait_until,
+    },
+    pinned::APP,
+};
+
+scenarios![needs REAL => [
+    a_canary_alone_reads_the_new_config_through_a_scale_up_and_an_abort,
+    a_preview_alone_reads_the_new_config_through_a_scale_up_and_an_abort,
+    a_rotation_after_an_abort_leaves_the_aborted_config_out,
+    an_undo_of_a_promoted_config_goes_back_to_its_replica_set,
+]];
+
+const WEB: &str = "rollout/web";
+
+struct Case {
+    lab: Lab,
+    holder: &'static str,
+}
+
+fn each_case(scenario: impl Fn(&Case) + Sync) {
+    let scenario = &scenario;
+    thread::scope(|scope| {
+        for holder in [WEB, "deployment/web"] {
+            let run = move || scenario(&Case { lab: Lab::new(&CLUSTER.0), holder });
+            thread::Builder::new().name(holder.to_owned()).spawn_scoped(scope, run).unwrap();
+        }
+    });
+}
+
+impl Case {
+    fn deploy(&self, strategy: &Value, shape: impl Fn(Manifest) -> Manifest) {
+        let lab = &self.lab;
+        lab.set(APP, "good");
+        lab.put("secret/db", &[("value", "1")]);
+        let fill = |manifest: Manifest| shape(manifest.pinned().auto().reads(APP).reads("secret/db"));
+        let target = fill(deployment("web").replicas(0));
+        let mut manifest = if self.holder == WEB { fill(rollout("web")) } else { referrer("web", &target) };
+        if self.holder != WEB {
+            lab.create(&target);
+        }
+        manifest.0["spec"]["strategy"] = strategy.clone();
+        lab.deploy(&manifest);
+        lab.await_state(WEB, "current");
+    }
+
+    fn template(&self) -> Value {
+        self.lab.get(self.holder)["spec"]["template"].take()
+    }
+
+    fn stable_pods(&self) -> Vec<String> {
+        self.lab.pods_on(WEB, APP, "good")
+    }
+
+    fn scale_up_and_lose_pods(&self, replicas: u32, expected: &[&str]) {
+        self.lab.scale(WEB, replicas);
+        self.lab.await_values(WEB, APP, expected);
+        for value in ["good", "bad"].into_iter().filter(|value| expected.contains(value)) {
+            self.lab.delete_pod_on(WEB, APP, value);
+            self.lab.await_values(WEB, APP, expected);
+        }
+    }
+
+    fn abort_and_revert(&self, first_template: &Value) {
+        let (lab, aborted_template) = (&self.lab, self.template());
+        lab.abort(WEB);
+        lab.await_values(WEB, APP, &["good"; 4]);
+        self.scale_up_and_lose_pods(5, &["good"; 5]);
+        lab.await_event(WEB, "was aborted");
+        assert!(lab.await_state(WEB, "failed")["reason"].to_string().contains("the stable pods keep their own config"));
+        assert_eq!(self.template(), aborted_template, "nothing is written for an abort");
+
+        // A key that nothing reads makes no difference to which revision this is.
+        let pods = self.stable_pods();
+        lab.put(APP, &[("value", "good"), ("unread", "new")]);
+        lab.await_state(WEB, "current");
+        lab.await_running(WEB);
+        assert_eq!((&self.template(), self.stable_pods(), lab.evicted().len()), (first_template, pods, 0));
+    }
+}
+
+fn by_key(mut manifest: Manifest) -> Manifest {
+    manifest.template()["spec"]["containers"][0]["envFrom"].as_array_mut().unwrap().remove(0);
+    manifest.reads_key(APP, "value")
+}
+
+fn canary(steps: &Value) -> Value {
+    json!({"canary": {"maxUnavailable": 0, "steps": steps}})
+}
+
+fn a_canary_alone_reads_the_new_config_through_a_scale_up_and_an_abort() {
+    each_case(|case| {
+        let lab = &case.lab;
+        let templates = json!([{"name": "baseline", "specRef": "stable"}, {"name": "candidate", "specRef": "canary"}]);
+        case.deploy(
+            &canary(
+                &json!([{"experiment": {"duration": "3s", "templates": templates}}, {"setWeight": 50}, {"pause": {}}]),
+            ),
+            by_key,
+        );
+        let first = case.template();
+        lab.set(APP, "bad");
+        for (template, value) in [("baseline", "good"), ("candidate", "bad")] {
+            let read = wait_for(&format!("the pod of the {template}"), || {
+                let pod = lab.list("pod").into_iter().find(|pod| text(&pod["metadata"]["name"]).contains(template));
+                pod.and_then(|pod| lab.plane.kubelet.pod(text(&pod["metadata"]["uid"]))).ok_or_else(String::new)
+            });
+            assert_eq!(read.config[APP]["value"], value);
+        }
+        lab.await_pause(WEB, 1);
+        lab.await_values(WEB, APP, &["bad", "good"]);
+        case.scale_up_and_lose_pods(4, &["bad", "bad", "good", "good"]);
+        let mut old_pods: Vec<_> =
+            serde_json::from_value::<Vec<String>>(lab.await_state(WEB, "awaiting-promotion")["oldPods"].take())
+                .unwrap();
+        old_pods.sort();
+        assert_eq!(old_pods, case.stable_pods());
+        assert!(lab.restamp(&["diff", WEB]).ok().contains("-good\n+bad"));
+        case.abort_and_revert(&first);
+    });
+}
+
+fn a_preview_alone_reads_the_new_config_through_a_scale_up_and_an_abort() {
+    each_case(|case| {
+        let lab = &case.lab;
+        let spec = json!({"selector": {"app": "web"}, "ports": [{"port": 80}]});
+        lab.create(&Manifest(
+            json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": spec}),
+        ));
+        let strategy = json!({"activeService": "web", "autoPromotionEnabled": false, "abortScaleDownDelaySeconds": 1, "activeMetadata": {"labels": {"role": "active"}}});
+        case.deploy(&json!({"blueGreen": strategy}), by_key);
+        let first = case.template();
+        lab.set(APP, "bad");
+        lab.await_pause(WEB, 1);
+        case.scale_up_and_lose_pods(4, &[["bad"; 4], ["good"; 4]].concat());
+        case.abort_and_revert(&first);
+    });
+}
+
+fn a_rotation_after_an_abort_leaves_the_aborted_config_out() {
+    each_case(|case| {
+        let lab = &case.lab;
+        case.deploy(&canary(&json!([{"setWeight": 50}, {"pause": {}}])), |manifest| {
+            manifest.set("in-place", "secret/db")
+        });
+        lab.set(APP, "bad");
+        lab.await_pause(WEB, 1);
+        // In place it passes a canary, and an aborted one, since each pod keeps its own revision.
+        lab.set("secret/db", "2");
+        lab.await_values(WEB, "secret/db", &["2"; 2]);
+        assert_eq!(lab.values(WEB, APP), ["bad", "good"]);
+        lab.abort(WEB);
+        lab.await_values(WEB, APP, &["good"; 2]);
+        lab.set("secret/db", "3");
+        lab.restamp(&["wait", "secret/db", "--timeout=90s"]).ok();
+        assert_eq!([lab.values(WEB, "secret/db"), lab.values(WEB, APP)], [["3"; 2], ["good"; 2]]);
+        assert_eq!(lab.status(WEB)["state"], "failed");
+
+        // As a rollout, it is a canary of its own with the stable config. An approval gets it past the brake.
+        lab.annotate(case.holder, "in-place", None);
+        lab.set("secret/db", "4");
+        lab.await_mark(case.holder, "pending", "brake");
+        lab.restamp(&["approve", WEB]).ok();
+        lab.await_pause(WEB, 3);
+        lab.await_values(WEB, "secret/db", &["3", "4"]);
+        lab.promote(WEB);
+        lab.await_values(WEB, "secret/db", &["4"; 2]);
+        lab.await_all_on(WEB, "good");
+        lab.await_rolled_back(case.holder);
+    });
+}
+
+fn an_undo_of_a_promoted_config_goes_back_to_its_replica_set() {
+    each_case(|case| {
+        let lab = &case.lab;
+        let mut strategy = canary(&json!([{"setWeight": 50}, {"pause": {}}]));
+        strategy["canary"]["stableMetadata"] = json!({"labels": {"role": "stable"}});
+        case.deploy(&strategy, |manifest| manifest);
+        let first = case.template();
+        lab.set(APP, "bad");
+        lab.await_pause(WEB, 1);
+        lab.promote(WEB);
+        lab.await_all_on(WEB, "bad");
+
+        assert!(lab.restamp(&["undo", WEB, "--wait"]).ok().contains("the old config is in a canary; promote it"));
+        assert_eq!(case.template(), first, "it is spelled as it was, so a GitOps tool finds no diff");
+        lab.promote(WEB);
+        lab.await_all_on(WEB, "good");
+        wait_until("the hold", || lab.status(WEB)["pending"]["hold"] == "rolled-back");
+        assert_eq!(lab.revisions(WEB).len(), 2);
+    });
+}

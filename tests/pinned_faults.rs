@@ -1,0 +1,387 @@
+//! Pinned config under bad input and faults: no write and no pod is denied, and no pod is left waiting for a snapshot.
+
+use serde_json::{Value, json};
+
+use crate::{
+    harness::{
+        api::{Api, JSON, collection, path},
+        await_next_second,
+        control_plane::{RESTAMP_USER, SYSTEM},
+        kubelet,
+        lab::Lab,
+        manifest::{Manifest, deployment, source, stateful_set},
+        text, wait_for, wait_until,
+    },
+    pinned::{APP, WEB, lab, web},
+    stage::private,
+};
+
+scenarios![
+    needs &["helm4"] => [
+        a_quota_leaves_a_source_unpinned_until_there_is_room,
+        a_deleted_snapshot_is_made_again_or_done_without,
+        the_largest_source_with_the_longest_name_is_pinned,
+        pins_that_are_edited_or_copied_stop_nothing,
+        a_restored_backup_stays_rolled_back,
+        restamp_may_create_and_delete_nothing_but_snapshots,
+    ],
+    [
+        a_lost_key_restarts_nothing_and_lets_nothing_in,
+        with_no_replica_pods_start_unpinned_and_show_as_such,
+        a_kill_between_a_snapshot_and_its_stamp_loses_nothing,
+        without_the_webhook_or_the_rights_restarts_go_on_unpinned,
+        after_an_uninstall_new_pods_read_the_sources,
+    ],
+];
+
+const PINS: &str = "restamp.dev/pins";
+
+fn is_pinned(pod: &Value) -> bool {
+    !kubelet::snapshots(pod).is_empty()
+}
+
+/// As a backup has it.
+fn exported(object: &Value) -> Manifest {
+    let generated = json!({"namespace": null, "uid": null, "resourceVersion": null, "creationTimestamp": null});
+    Manifest(object.clone()).merged(&json!({"metadata": generated, "status": null}))
+}
+
+/// No controller counts for a quota here, so its status is set by hand.
+fn fill_quota(lab: &Lab) {
+    let full = json!({"count/configmaps": "1"});
+    lab.create(&Manifest(
+        json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "full"}, "spec": {"hard": full}}),
+    ));
+    lab.patch("resourcequota/full/status", &json!({"status": {"hard": full, "used": full}}));
+    let url = lab.path("configmap?dryRun=All");
+    wait_until("the quota to bite", || {
+        !lab.plane.api.send("POST", &url, JSON, &source("configmap/more", &[]).0).is_ok()
+    });
+}
+
+fn a_quota_leaves_a_source_unpinned_until_there_is_room() {
+    let lab = lab();
+    lab.deploy(&web());
+    fill_quota(&lab);
+    lab.set(APP, "new");
+    lab.await_event(WEB, "Warning NotPinned: configmap/app is not pinned: cannot create configmaps");
+    lab.create(&deployment("late").pinned().reads(APP)).warns("exceeded quota");
+    lab.expect_all(&[(WEB, 1), ("deployment/late", 0)]);
+    assert!(!lab.pods(WEB).iter().any(is_pinned));
+    assert!(lab.restamp(&["status", WEB]).stderr.contains("configmap/app is not pinned"));
+
+    lab.delete("resourcequota/full");
+    lab.expect_all(&[(WEB, 2), ("deployment/late", 1)]);
+    assert!(lab.pods(WEB).iter().all(is_pinned));
+    assert_eq!(lab.count_events(WEB, "NotPinned"), 1);
+}
+
+fn a_deleted_snapshot_is_made_again_or_done_without() {
+    let lab = lab();
+    lab.deploy(&web().set("trigger", "manual"));
+    let snapshots = lab.pins(WEB);
+    lab.delete(&snapshots[0]);
+    wait_until("the snapshot to be back", || lab.snapshots() == snapshots);
+    assert_eq!(lab.get(&snapshots[0])["data"], json!({"value": "good"}));
+
+    lab.set(APP, "new");
+    lab.await_mark(WEB, "pending", "awaiting-approval");
+    // A pod that has been admitted, and has yet to start when the snapshot goes.
+    let waiting = text(&lab.pods(WEB)[0]["metadata"]["name"]).to_owned();
+    lab.patch(&format!("pod/{waiting}/status"), &json!({"status": {"phase": "Pending", "conditions": []}}));
+    lab.delete(&snapshots[0]);
+    lab.await_event(WEB, &format!("Warning SnapshotLost: evicted pod {waiting}"));
+    lab.await_event(WEB, "configmap/app is not pinned: its snapshot is gone");
+    lab.await_values(WEB, APP, &["good", "new"]);
+    assert_eq!(lab.status(WEB)["unpinnedPods"], json!(lab.pods_on(WEB, APP, "new")));
+    assert_eq!(lab.evicted(), [waiting]);
+
+    lab.restamp(&["approve", WEB]).ok();
+    lab.expect(WEB, 1);
+    assert!(lab.pods(WEB).iter().all(is_pinned));
+    lab.restamp(&["undo", WEB]).fails_with(&["one of its snapshots may be gone"]);
+    assert!(lab.restamp(&["history", WEB]).ok().contains("(gone)"));
+    assert!(lab.kubectl(&["rollout", "undo", WEB]).stderr.contains("snapshot of configmap/app is gone"));
+    lab.expect(WEB, 1);
+}
+
+fn the_largest_source_with_the_longest_name_is_pinned() {
+    let lab = lab();
+    // The names are cut at a dot, and differ only after that.
+    let [one, other] = ["a", "b"].map(|end| format!("configmap/{}.{}{end}", "n".repeat(211), "n".repeat(40)));
+    let [first, second] = ["x", "y"].map(|letter| letter.repeat((1 << 20) - "value".len()));
+    lab.set(&one, &first);
+    lab.set(&other, "small");
+    assert_eq!(lab.create(&deployment("web").replicas(1).pinned().reads(&one).reads(&other)).warnings, [""; 0]);
+    lab.await_running(WEB);
+    lab.set(&one, &second);
+    wait_until("the new value", || lab.values(WEB, &one) == [second.as_str()]);
+    lab.restamp(&["undo", WEB, "--wait"]).ok();
+    assert!(lab.values(WEB, &one) == [first] && lab.values(WEB, &other) == ["small"]);
+}
+
+fn pins_that_are_edited_or_copied_stop_nothing() {
+    let lab = lab();
+    lab.deploy(&web());
+    let (live, id) = (lab.get(WEB), "0".repeat(32));
+    // It has the name of a snapshot, and is none.
+    lab.set(&format!("configmap/restamp-app-{id}"), "forged");
+    let pod = |pins: &str| {
+        let metadata =
+            json!({"generateName": "bare-", "labels": {"restamp.dev/pinned": "true"}, "annotations": {PINS: pins}});
+        Manifest(
+            json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": live["spec"]["template"]["spec"]}),
+        )
+    };
+    for pins in [
+        "nonsense",
+        "configmap/app=kube-root-ca.crt",
+        "configmap/app=../../x,=,",
+        &format!("configmap/app=restamp-app-{id}"),
+    ] {
+        let edit = json!({"spec": {"template": {"metadata": {"annotations": {PINS: pins}}}}});
+        lab.patch(WEB, &edit).warns("restamp.dev/pins is restamp's to set");
+        let created = lab.create(&pod(pins));
+        assert_eq!(created.body["spec"]["containers"][0]["envFrom"][0]["configMapRef"]["name"], "app");
+        created.warns("the pod reads");
+    }
+    lab.patch(WEB, &json!({"spec": {"template": {"metadata": {"labels": {"restamp.dev/pinned": null}}}}}));
+    lab.expect(WEB, 0);
+    assert_eq!(lab.get(WEB)["spec"]["template"], live["spec"]["template"]);
+
+    let elsewhere = self::lab();
+    elsewhere.set(APP, "theirs");
+    elsewhere.create(&exported(&live)).warns("names no snapshot of this namespace");
+    // A pod from a backup names its snapshot already.
+    let restored =
+        exported(&lab.pods(WEB)[0]).merged(&json!({"metadata": {"ownerReferences": null, "labels": {"app": null}}}));
+    assert!(!is_pinned(&elsewhere.create(&restored).body));
+    elsewhere.expect(WEB, 0);
+    assert!(elsewhere.pods(WEB).iter().all(is_pinned) && elsewhere.values(WEB, APP) == ["theirs"; 2]);
+}
+
+fn a_restored_backup_stays_rolled_back() {
+    let lab = lab();
+    lab.deploy(&web());
+    lab.roll(WEB, "bad");
+    lab.restamp(&["undo", WEB, "--wait"]).ok();
+    lab.await_rolled_back(WEB);
+    let backup: Vec<_> = lab
+        .list("configmap?labelSelector=restamp.dev/snapshot")
+        .iter()
+        .map(|it| exported(it).merged(&json!({"apiVersion": "v1", "kind": "ConfigMap"})))
+        .collect();
+
+    // Into another namespace, where the record and the snapshots' names are under another key.
+    let restored = self::lab();
+    restored.set(APP, "bad");
+    backup.iter().for_each(|snapshot| drop(restored.create(snapshot)));
+    restored.create(&exported(&lab.get(WEB)));
+    restored.await_all_on(WEB, "good");
+    restored.await_event(WEB, "Rebased");
+    restored.expect_only(WEB, 0);
+    restored.await_rolled_back(WEB);
+    restored.roll(WEB, "better");
+}
+
+fn restamp_may_create_and_delete_nothing_but_snapshots() {
+    let lab = lab();
+    lab.set("secret/db", "1");
+    let restamp = Api::from_kubeconfig(&lab.plane.kubeconfig("restamp"));
+    let name = format!("restamp-x-{}", "0".repeat(32));
+    let snapshot = |kind: &str| {
+        source(&format!("{kind}/{name}"), &[])
+            .merged(&json!({"immutable": true, "metadata": {"labels": {"restamp.dev/snapshot": "true"}}}))
+    };
+    let create = |namespace: &str, manifest: &Manifest| {
+        restamp.send("POST", &format!("{}?dryRun=All", collection(namespace, &manifest.0)), JSON, &manifest.0)
+    };
+    let token = json!({"type": "kubernetes.io/service-account-token", "metadata": {"annotations": {"kubernetes.io/service-account.name": "admin"}}});
+
+    let mut refused = vec![
+        create(&lab.namespace, &snapshot("secret").merged(&token)),
+        create(&lab.namespace, &source("secret/restamp-key", &[])),
+    ];
+    for kind in ["configmap", "secret"] {
+        create(&lab.namespace, &snapshot(kind)).ok();
+        for flaw in [
+            json!({"metadata": {"name": "ordinary"}}),
+            json!({"metadata": {"labels": null}}),
+            json!({"immutable": null}),
+        ] {
+            refused.push(create(&lab.namespace, &snapshot(kind).merged(&flaw)));
+        }
+        refused.push(create(SYSTEM, &source(&format!("{kind}/ordinary"), &[])));
+    }
+    refused.extend(
+        [lab.path(APP), lab.path("secret/db"), path(SYSTEM, "secret/restamp-key")].map(|url| restamp.delete(&url)),
+    );
+    for reply in refused {
+        assert!(reply.status == 403 && text(&reply.body["message"]).contains("only snapshots"), "{reply:?}");
+    }
+    assert_eq!(restamp.merge(&lab.path(APP), &json!({"data": {"value": "x"}})).status, 403);
+}
+
+fn a_lost_key_restarts_nothing_and_lets_nothing_in() {
+    let lab = private();
+    let mut restamp = lab.start(&["--storm-brake=false"]);
+    lab.set(APP, "good");
+    lab.set("configmap/other", "1");
+    lab.deploy(&web());
+    let other = lab.deploy(&deployment("other").pinned().reads("configmap/other"));
+    let steady = lab.deploy(&deployment("steady").pinned().reads(APP));
+    lab.roll(WEB, "bad");
+    lab.await_all_on(&steady, "bad");
+    lab.restamp(&["undo", WEB, "--wait"]).ok();
+    lab.await_rolled_back(WEB);
+
+    restamp.process.kill();
+    lab.plane.api.delete(&path(SYSTEM, "secret/restamp-key")).ok();
+    // Only a snapshot can show this change.
+    lab.set("configmap/other", "2");
+    let _restamp = lab.start(&["--storm-brake=false"]);
+    lab.expect_all(&[(&other, 1), (&steady, 1)]);
+    lab.await_rolled_back(WEB);
+    lab.scale(WEB, 3);
+    lab.await_values(WEB, APP, &["good"; 3]);
+    assert_eq!(lab.rollouts(WEB), 2);
+    lab.restamp(&["undo", &other, "--wait"]).ok();
+    assert_eq!(lab.values(&other, "configmap/other"), ["1"; 2]);
+}
+
+fn with_no_replica_pods_start_unpinned_and_show_as_such() {
+    let lab = private();
+    let mut restamp = lab.start(&[]);
+    lab.set(APP, "good");
+    lab.set("configmap/db", "good");
+    lab.deploy(&web());
+    let db = lab.deploy(&stateful_set("db").pinned().reads("configmap/db"));
+    lab.set("configmap/db", "bad");
+    lab.expect(&db, 1);
+
+    restamp.process.kill();
+    lab.set(APP, "passing");
+    lab.scale(WEB, 3);
+    lab.await_values(WEB, APP, &["good", "good", "passing"]);
+    await_next_second();
+    lab.set(APP, "good");
+    lab.kubectl(&["rollout", "undo", &db]).ok();
+    wait_until("the undo", || lab.rollouts(&db) == 2 && lab.running(&db).is_ok());
+
+    let _restamp = lab.start(&[]);
+    let (row, stray) = (lab.await_state(WEB, "may-be-stale"), json!(lab.pods_on(WEB, APP, "passing")));
+    assert_eq!([&row["unpinnedPods"], &row["oldPods"]], [&stray, &stray]);
+    lab.delete_pod_on(WEB, APP, "passing");
+    lab.await_state(WEB, "current");
+    lab.expect(WEB, 0);
+
+    // The undo stands, though no webhook saw it.
+    lab.await_rolled_back(&db);
+    lab.kubectl(&["delete", "pods", "-l", "app=db"]).ok();
+    lab.await_values(&db, "configmap/db", &["good"; 2]);
+    lab.expect_only(&db, 2);
+}
+
+fn a_kill_between_a_snapshot_and_its_stamp_loses_nothing() {
+    let lab = private();
+    let mut restamp = lab.start(&[]);
+    lab.set(APP, "good");
+    lab.deploy(&web().merged(&json!({"metadata": {"labels": {"guarded": lab.namespace}}})));
+    let first = lab.pins(WEB);
+    // The webhook takes the snapshot, and the write then goes no further.
+    let bump = json!({"metadata": {"annotations": {"restamp.dev/requested": "x"}}});
+    lab.refuse_updates("guarded", "apps", "deployments", "false", (WEB, &bump));
+    for (value, snapshots) in [("never", 2), ("new", 3)] {
+        lab.set(APP, value);
+        wait_until("the snapshot", || lab.snapshots().len() == snapshots);
+    }
+    restamp.process.kill();
+    assert_eq!(lab.pins(WEB), first);
+    lab.allow_updates();
+
+    let _restamp = lab.start(&["--snapshot-grace=2s"]);
+    lab.expect(WEB, 1);
+    let mut kept = [first, lab.pins(WEB)].concat();
+    kept.sort();
+    wait_for("the unused snapshot to go", || {
+        (lab.snapshots() == kept).then_some(()).ok_or(format!("{:?}", lab.snapshots()))
+    });
+}
+
+fn without_the_webhook_or_the_rights_restarts_go_on_unpinned() {
+    let lab = private();
+    lab.set("secret/db", "1");
+    let pod_watches = || {
+        lab.plane
+            .audit(RESTAMP_USER)
+            .iter()
+            .filter(|it| text(&it["requestURI"]).contains("restamp.dev%2Fpinned"))
+            .count()
+    };
+    let watches = pod_watches();
+    let goes_unpinned = |name: &str, flags: &[&str], why: &str| {
+        let _restamp = lab.start(flags);
+        let source = format!("configmap/{name}");
+        lab.set(&source, "1");
+        let what = lab.deploy(&deployment(name).replicas(1).pinned().reads(&source));
+        lab.await_event(&what, why);
+        lab.set(&source, "2");
+        lab.expect(&what, 1);
+        assert_eq!(lab.pins(&what), [""; 0]);
+        let webhooks = lab.plane.api.get(&path("", "mutatingwebhookconfiguration/restamp")).body["webhooks"].take();
+        lab.delete(&what);
+        lab.uninstall();
+        webhooks.as_array().map_or(0, Vec::len)
+    };
+    let off = "Warning Misconfigured: configmap/off is not pinned: restamp runs with --pin=false";
+    assert_eq!(goes_unpinned("off", &["RESTAMP_PIN=false"], off), 1, "no pod reaches the webhook");
+    goes_unpinned("alone", &["--webhook=false"], "or with no webhook");
+    // The first release's rules are the first of today's.
+    let rules = lab.get("clusterrole/restamp")["rules"].as_array().unwrap().clone();
+    let released: Vec<_> = rules.into_iter().take_while(|rule| rule["resources"] != json!(["pods"])).collect();
+    lab.without_rights(&[], || {
+        lab.patch("clusterrole/restamp", &json!({"rules": released}));
+        goes_unpinned("old-rbac", &[], "grant that in RBAC");
+    });
+
+    let _restamp = lab.start(&[]);
+    let secret = deployment("secret").replicas(0).set("pin", "secret/db").reads("secret/db");
+    lab.create(&secret).warns("secret/db is not pinned: that takes --pin-secrets");
+    // The webhook is not registered for this namespace.
+    let system = Lab::named(&lab.plane, "kube-system");
+    system.set(APP, "good");
+    system.deploy(&web());
+    system.await_event(WEB, "configmap/app is not pinned: restamp's webhook does not answer");
+    system.expect(WEB, 0);
+    system.delete(APP);
+    assert_eq!((lab.snapshots().len() + system.snapshots().len(), pod_watches()), (0, watches), "no pod is watched");
+}
+
+fn after_an_uninstall_new_pods_read_the_sources() {
+    let lab = private();
+    let mut restamp = lab.start(&["--storm-brake=false"]);
+    lab.set(APP, "first");
+    lab.deploy(&web());
+    let oldest = lab.pins(WEB).remove(0);
+    lab.roll(WEB, "good");
+    let good = lab.pins(WEB).remove(0);
+    lab.roll(WEB, "bad");
+    lab.restamp(&["undo", WEB, "--wait"]).ok();
+    lab.await_rolled_back(WEB);
+    let pods = lab.pod_uids(WEB);
+
+    restamp.process.kill();
+    lab.uninstall();
+    assert!(lab.restamp(&["cleanup", "--dry-run"]).ok().contains(&format!("would delete {oldest}")));
+    assert_eq!(lab.snapshots().len(), 3);
+    let cleanup = lab.restamp(&["cleanup"]);
+    assert!(cleanup.stderr.contains("get what was rolled back"), "{cleanup:?}");
+    assert!(cleanup.ok().contains(&format!("left {good} in {}: a pod needs it", lab.namespace)));
+    assert_eq!((lab.snapshots(), lab.pod_uids(WEB)), (vec![good.clone()], pods));
+
+    lab.scale(WEB, 3);
+    lab.await_values(WEB, APP, &["bad", "good", "good"]);
+    lab.scale(WEB, 0);
+    lab.await_values(WEB, APP, &[]);
+    assert!(lab.restamp(&["cleanup"]).ok().contains(&format!("left {good} in {}: a template names it", lab.namespace)));
+}
