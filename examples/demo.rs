@@ -1,4 +1,5 @@
-//! `make demo`: one Secret change, one rollout, and a replace that cannot undo it.
+//! `make demo`: one Secret change, one rollout, and a replace that cannot undo it. Then bad config, and an undo that
+//! takes it back.
 
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
@@ -10,12 +11,14 @@ use std::sync::Arc;
 
 use harness::{
     control_plane::ControlPlane,
+    kubelet::BROKEN,
     lab::Lab,
     manifest::{deployment, referrer},
     process,
     restamp::Restamp,
     rollouts,
 };
+use serde_json::json;
 
 const WORKLOADS: [&str; 2] = ["deployment/web", "rollout/api"];
 
@@ -59,6 +62,8 @@ fn main() {
         println!("  The manifests have no stamp, so the webhook put it back. The same pods are running.");
     });
 
+    pinned_config(&lab);
+
     if std::env::args().any(|argument| argument == "--keep") {
         println!("\nThe cluster stays up until you press Ctrl-C. In another terminal:");
         println!("  export KUBECONFIG={}", plane.kubeconfig("admin").display());
@@ -69,6 +74,28 @@ fn main() {
     }
     println!("\n`make demo KEEP=1` leaves the cluster up and prints its kubeconfig.");
     process::reap();
+}
+
+fn pinned_config(lab: &Lab) {
+    let (shop, config) = ("deployment/shop", "configmap/shop");
+    let show = |command: &str, expected: &[&str]| {
+        lab.await_values(shop, config, expected);
+        println!("  {command:<41}pods have read: {}", lab.values(shop, config).join(", "));
+    };
+    let kubectl = |arguments: &str| drop(lab.kubectl(&arguments.split(' ').collect::<Vec<_>>()).ok());
+    step("Bad config under restamp.dev/pin: \"true\"", || {
+        lab.set(config, "good");
+        let strategy = json!({"strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}});
+        lab.deploy(&deployment("shop").pinned().reads(config).spec(&strategy));
+        show("kubectl apply -f shop.yaml", &["good"; 2]);
+        lab.set(config, BROKEN);
+        show("kubectl edit configmap/shop", &[BROKEN, "good", "good"]);
+        kubectl("scale deploy/shop --replicas=3");
+        show("kubectl scale deploy/shop --replicas=3", &[BROKEN, "good", "good", "good"]);
+        kubectl("rollout undo deploy/shop");
+        show("kubectl rollout undo deploy/shop", &["good"; 3]);
+        println!("  Event on {shop}: {}", lab.await_event(shop, "rolled-back"));
+    });
 }
 
 fn step<T>(title: &str, act: impl FnOnce() -> T) -> T {

@@ -23,6 +23,9 @@ scenarios![needs PROGRAMS => [
     server_side_diff_with_webhooks_sees_nothing,
     under_sync_the_app_is_out_of_sync_until_a_sync_restarts_it,
     a_declared_restart_at_is_ignored_as_printed,
+    the_default_apply_leaves_an_undo_alone,
+    replace_leaves_an_undo_alone,
+    server_side_diff_leaves_an_undo_alone,
 ], needs &["argocd", "redis-server", "helm4"] => [restamps_own_app_stays_synced]];
 
 const WORKLOADS: [&str; 2] = ["deployment/web", "rollout/api"];
@@ -116,6 +119,53 @@ fn replace_sees_nothing() {
 fn server_side_diff_with_webhooks_sees_nothing() {
     let options = json!({"argocd.argoproj.io/compare-options": "ServerSideDiff=true,IncludeMutationWebhook=true"});
     sees_nothing(&json!({"metadata": {"annotations": options}}));
+}
+
+fn leaves_an_undo_alone(declared: &Value) {
+    let (app, all) = (App::new(declared), ["deployment/web", "rollout/inline", "rollout/api"]);
+    let lab = &app.lab;
+    let deliver = |config| {
+        let shape = |manifest: Manifest| manifest.pinned().reads("configmap/app");
+        let target = shape(deployment("api").replicas(0));
+        let workloads = [shape(deployment("web")), shape(rollout("inline")), referrer("api", &target), target];
+        app.deliver(&[&workloads[..], &[source("configmap/app", &[("value", config)])]].concat());
+    };
+    let await_all_on = |config| all.iter().for_each(|what| lab.await_all_on(what, config));
+    deliver("good");
+    await_all_on("good");
+    deliver("bad");
+    app.assert_untouched(|| await_all_on("bad"));
+
+    let snapshots = || lab.snapshots().iter().map(|it| lab.get(it)["metadata"]["uid"].take()).collect::<Vec<_>>();
+    let before = snapshots();
+    app.assert_untouched(|| {
+        lab.kubectl(&["rollout", "undo", all[0]]).ok();
+        all[1..].iter().for_each(|what| drop(lab.restamp(&["undo", what]).ok()));
+        await_all_on("good");
+    });
+    app.press_sync();
+    lab.barrier();
+    for what in all {
+        lab.await_state(what, "held");
+        assert_eq!((lab.rollouts(what), lab.values(what, "configmap/app")), (2, vec!["good".to_owned(); 2]), "{what}");
+    }
+    assert_eq!((before.len(), snapshots()), (2, before), "no snapshot is pruned");
+
+    deliver("better");
+    app.assert_untouched(|| await_all_on("better"));
+}
+
+fn the_default_apply_leaves_an_undo_alone() {
+    leaves_an_undo_alone(&json!({}));
+}
+
+fn replace_leaves_an_undo_alone() {
+    leaves_an_undo_alone(&sync_option("Replace=true"));
+}
+
+fn server_side_diff_leaves_an_undo_alone() {
+    let options = json!({"argocd.argoproj.io/compare-options": "ServerSideDiff=true,IncludeMutationWebhook=true"});
+    leaves_an_undo_alone(&json!({"metadata": {"annotations": options}}));
 }
 
 fn under_sync_the_app_is_out_of_sync_until_a_sync_restarts_it() {

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{
     documents,
+    manifest::{cron_job, deployment},
     process::{Output, project, run, scratch},
     restamp::binary,
 };
@@ -13,6 +14,7 @@ use crate::harness::{
 scenarios![[
     it_says_what_each_workload_will_follow,
     each_mistake_has_its_position,
+    it_says_what_is_pinned_and_what_cannot_be,
     every_way_of_saving_a_file_reads_the_same,
     a_directory_is_read_whole,
     what_is_too_large_or_broken_is_refused,
@@ -42,6 +44,22 @@ fn it_says_what_each_workload_will_follow() {
 workloads followed: 2, errors: 0
 ";
     assert_eq!(check(sample("good"), &[]).ok(), expected);
+}
+
+fn it_says_what_is_pinned_and_what_cannot_be() {
+    let web =
+        deployment("web").reads("configmap/app").reads("secret/db").auto().set("pin", "configmap/app, secret/pull");
+    let report = check(format!("{}\n---\n{}", web.0, cron_job("report").pinned().0), &[]).ok();
+    for part in [
+        "configmap/app   all keys   by restamp.dev/auto, pinned\n",
+        "secret/db       all keys   by restamp.dev/auto\n",
+        "warning: secret/pull is not pinned: no variable or volume reads it",
+        "warning: restamp.dev/pin does nothing on a CronJob",
+    ] {
+        assert!(report.contains(part), "no {part:?} in {report}");
+    }
+    let mistyped = check(deployment("web").set("pin", "ture").0.to_string(), &[]);
+    assert!(mistyped.code == Some(1) && mistyped.stdout.contains("restamp.dev/pin: cannot read"), "{mistyped:?}");
 }
 
 fn each_mistake_has_its_position() {

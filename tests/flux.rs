@@ -27,7 +27,7 @@ use crate::{
 };
 
 scenarios![
-    needs &["flux"] => [flux_diff_sees_nothing_under_rollout, flux_diff_shows_the_hash_under_sync],
+    needs &["flux"] => [flux_diff_sees_nothing_under_rollout, flux_diff_shows_the_hash_under_sync, flux_diff_shows_new_pins_under_sync_and_nothing_after_an_undo],
     needs &["flux", "FLUX_SOURCE_CONTROLLER_BIN", "FLUX_KUSTOMIZE_CONTROLLER_BIN", "FLUX_HELM_CONTROLLER_BIN"] => [
         a_kustomization_leaves_a_restart_alone_and_carries_one_out,
         a_helm_release_leaves_a_restart_alone_and_carries_one_out,
@@ -71,10 +71,15 @@ struct ByHand {
 }
 
 impl ByHand {
-    fn start(trigger: &str) -> Self {
+    fn empty() -> Self {
         let flux = Self { lab: lab(), repository: Repository::new() };
         flux.lab.plane.define("kustomize.toolkit.fluxcd.io/v1", "Kustomization", &json!({}));
         flux.lab.create(&kustomization(&flux.lab));
+        flux
+    }
+
+    fn start(trigger: &str) -> Self {
+        let flux = Self::empty();
         flux.lab.set("secret/db", "1");
         flux.apply(&manifests("1", "app:1", trigger));
         expect(&flux.lab, 0);
@@ -155,6 +160,34 @@ fn flux_diff_shows_the_hash_under_sync() {
         expect(lab, 1);
         flux.diff().ok();
     }
+}
+
+fn flux_diff_shows_new_pins_under_sync_and_nothing_after_an_undo() {
+    let flux = ByHand::empty();
+    let (lab, web) = (&flux.lab, "deployment/web");
+    let apply = |config| {
+        let manifest = deployment("web").pinned().reads("configmap/app").set("trigger", "sync");
+        flux.apply(&[source("configmap/app", &[("value", config)]), manifest]);
+    };
+    apply("good");
+    lab.await_all_on(web, "good");
+    flux.diff().ok();
+
+    apply("bad");
+    lab.await_mark(web, "pending", "awaiting-sync");
+    let diff = flux.diff();
+    assert_eq!(lab.snapshots(), lab.pins(web), "the dry run creates nothing");
+    apply("bad");
+    lab.await_all_on(web, "bad");
+    let pinned = lab.pins(web).remove(0).replace("configmap/", "configmap/app=");
+    assert!(diff.code == Some(1) && diff.stdout.contains(&pinned), "{diff:?}");
+
+    lab.kubectl(&["rollout", "undo", web]).ok();
+    lab.await_rolled_back(web);
+    flux.diff().ok();
+    apply("bad");
+    lab.expect_only(web, 2);
+    lab.await_all_on(web, "good");
 }
 
 static CONTROLLERS: LazyLock<(Arc<ControlPlane>, Restamp, [Process; 3])> = LazyLock::new(|| {

@@ -9,7 +9,7 @@ use crate::{
     stage::lab,
 };
 
-scenarios![needs &["helm3"] => [helm_3_causes_no_rollout_beyond_its_own], needs &["helm4"] => [helm_4_causes_no_rollout_beyond_its_own]];
+scenarios![needs &["helm3"] => [helm_3_causes_no_rollout_beyond_its_own, helm_3_leaves_an_undo_alone], needs &["helm4"] => [helm_4_causes_no_rollout_beyond_its_own, helm_4_leaves_an_undo_alone]];
 
 fn helm_3_causes_no_rollout_beyond_its_own() {
     life_of_a_release("helm3", &["--force"]);
@@ -17,6 +17,38 @@ fn helm_3_causes_no_rollout_beyond_its_own() {
 
 fn helm_4_causes_no_rollout_beyond_its_own() {
     life_of_a_release("helm4", &["--force-replace", "--server-side=false"]);
+}
+
+fn helm_3_leaves_an_undo_alone() {
+    leaves_an_undo_alone("helm3", &["--force"]);
+}
+
+fn helm_4_leaves_an_undo_alone() {
+    leaves_an_undo_alone("helm4", &["--force-replace", "--server-side=false"]);
+}
+
+fn leaves_an_undo_alone(program: &str, forced: &[&str]) {
+    let (lab, chart, web) = (lab(), Repository::new(), "deployment/web");
+    let upgrade = |config: &str, flags: &[&str]| {
+        chart.commit(&[
+            deployment("web").pinned().reads("configmap/app"),
+            source("configmap/app", &[("value", config)]),
+        ]);
+        let mut helm = tool(program);
+        lab.plane.aim(&mut helm).args(["-n", &lab.namespace, "upgrade", "--install", "app"]);
+        run(helm.arg(&chart.0).args(flags)).ok();
+    };
+    for config in ["good", "bad"] {
+        upgrade(config, &[]);
+        lab.await_all_on(web, config);
+    }
+    lab.kubectl(&["rollout", "undo", web]).ok();
+    lab.await_all_on(web, "good");
+    lab.await_rolled_back(web);
+    upgrade("bad", &[]);
+    upgrade("bad", forced);
+    lab.expect_only(web, 2);
+    assert_eq!((lab.values(web, "configmap/app"), lab.snapshots().len()), (vec!["good".to_owned(); 2], 2));
 }
 
 fn life_of_a_release(program: &str, forced: &[&str]) {

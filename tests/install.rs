@@ -22,6 +22,7 @@ scenarios![
     needs &["helm4"] => [
         the_plain_manifests_equal_the_chart,
         the_chart_refuses_what_it_does_not_understand,
+        pinning_is_switched_off_with_its_rights,
         every_option_gives_valid_objects_that_meet_the_restricted_level,
         alerts_and_the_dashboard_use_metrics_that_exist,
     ],
@@ -67,6 +68,32 @@ fn the_chart_refuses_what_it_does_not_understand() {
     }
 }
 
+fn pinning_is_switched_off_with_its_rights() {
+    let copies = |values: Value| {
+        let rendered = render(&values);
+        let rules = crate::harness::items(&find(&rendered, "ClusterRole")["rules"]).to_vec();
+        let resources =
+            rules.iter().find(|rule| rule["verbs"] == json!(["create", "delete"])).map(|it| it["resources"].clone());
+        let all = json!(rendered).to_string();
+        for part in ["pin.restamp.dev", "ValidatingAdmissionPolicyBinding", "--snapshot-grace"] {
+            assert_eq!(all.contains(part), resources.is_some(), "{part} with {values}");
+        }
+        assert_eq!(all.contains("--pin=false"), resources.is_none());
+        resources
+    };
+    assert_eq!(copies(json!({})), Some(json!(["configmaps"])));
+    assert_eq!(copies(json!({"pin": {"secrets": true}})), Some(json!(["configmaps", "secrets"])));
+    // The last is what an upgrade that reuses the first release's values has.
+    for off in [
+        json!({"pin": {"enabled": false}}),
+        json!({"webhook": {"enabled": false}}),
+        json!({"dryRun": true}),
+        json!({"pin": null}),
+    ] {
+        assert_eq!(copies(off), None);
+    }
+}
+
 fn every_option_gives_valid_objects_that_meet_the_restricted_level() {
     let lab = lab();
     lab.patch(
@@ -75,6 +102,7 @@ fn every_option_gives_valid_objects_that_meet_the_restricted_level() {
     );
     let everything = json!({
         "image": {"digest": format!("sha256:{}", "0".repeat(64))}, "imagePullSecrets": [{"name": "pull"}],
+        "pin": {"secrets": true, "snapshotGrace": "1h", "failurePolicy": "Fail"},
         "restarts": {"window": "Sat,Sun; 02:00-03:00 Europe/Berlin", "maxConcurrentRollouts": 5},
         "scope": {"namespaceSelector": "team in (a, b)", "sourceSelector": "!skip", "ignoredNamespaces": ["x"], "ignoredKinds": ["podtemplates"]},
         "webhook": {"objectSelector": {"matchLabels": {"a": "b"}}, "namespaceExpressions": [{"key": "team", "operator": "Exists"}]},

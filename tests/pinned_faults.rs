@@ -66,7 +66,7 @@ fn a_quota_leaves_a_source_unpinned_until_there_is_room() {
     lab.set(APP, "new");
     lab.await_event(WEB, "Warning NotPinned: configmap/app is not pinned: cannot create configmaps");
     lab.create(&deployment("late").pinned().reads(APP)).warns("exceeded quota");
-    lab.expect_all(&[(WEB, 1), ("deployment/late", 0)]);
+    [WEB, "deployment/late"].iter().for_each(|what| lab.await_all_on(what, "new"));
     assert!(!lab.pods(WEB).iter().any(is_pinned));
     assert!(lab.restamp(&["status", WEB]).stderr.contains("configmap/app is not pinned"));
 
@@ -139,6 +139,8 @@ fn pins_that_are_edited_or_copied_stop_nothing() {
         "configmap/app=../../x,=,",
         &format!("configmap/app=restamp-app-{id}"),
     ] {
+        // The API server's note of who set a field is what shows an edit, and that has whole seconds.
+        await_next_second();
         let edit = json!({"spec": {"template": {"metadata": {"annotations": {PINS: pins}}}}});
         lab.patch(WEB, &edit).warns("restamp.dev/pins is restamp's to set");
         let created = lab.create(&pod(pins));

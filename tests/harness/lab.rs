@@ -531,5 +531,6 @@ impl Drop for Lab {
         {
             self.plane.api.delete(&self.path(kind));
         }
+        self.plane.api.delete(&self.path("configmap?labelSelector=restamp.dev/snapshot"));
     }
 }

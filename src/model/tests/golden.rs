@@ -59,6 +59,50 @@ fn a_record_with_every_field_about_pods() {
 }
 
 #[test]
+fn the_pins_and_the_names_of_snapshots() {
+    let mut world = World::new(&DEPLOYMENT);
+    world.put("configmap/app", &[("b", "2"), ("a", "1")]);
+    let container =
+        json!({"envFrom": [{"configMapRef": {"name": "app"}}, {"configMapRef": {"name": "extra", "optional": true}}]});
+    world.write(
+        manifest(&DEPLOYMENT, &json!({"restamp.dev/pin": "true"}), &json!({"containers": [container]})),
+        Writer::Other,
+    );
+
+    let metadata = &world.object()["spec"]["template"]["metadata"];
+    let pins = "configmap/app=restamp-app-d9220d2f452d6a6cae42ba42fa7fadb4,configmap/extra=restamp-extra-absent";
+    assert_eq!(
+        [&metadata["annotations"]["restamp.dev/pins"], &metadata["labels"]["restamp.dev/pinned"]],
+        [pins, "true"]
+    );
+    let record = concat!(
+        r#"{"v":1,"key":"06bad9df","sources":{"configmap/app":{"digest":"e3cf3bf6a6db0f521a69081c950b5766","names":228792884,"#,
+        r#""snapshot":"d9220d2f452d6a6cae42ba42fa7fadb4"},"configmap/extra":{"snapshot":"absent"}}}"#,
+    );
+    assert_eq!(world.marks().record.unwrap(), record);
+    assert_eq!(world.visit().effects, 0);
+
+    let binary = json!({"binaryData": {"b": "Mg==", "a": "MQ=="}});
+    let binary = Source::new([("a", &b"1"[..]), ("b", b"2")]).described(Visibility::Plain, &binary);
+    let id = world.key.snapshot_id("shop", &"configmap/app".parse().unwrap(), &binary);
+    assert_eq!(id.to_string(), "ef76bf492d5a1b7f9fafdd6163f310dc");
+    let approval = world.key.approval_after_undo("0".repeat(32).parse().unwrap(), 17);
+    assert_eq!(approval.to_string(), "8489e2c2f065f5b5ce5173a2e14d9b93");
+}
+
+#[test]
+fn a_record_with_every_field_about_pins() {
+    let text = concat!(
+        r#"{"v":1,"key":"0a0b0c0d","sources":{"configmap/a":{"snapshot":"00112233445566778899aabbccddeeff"}},"#,
+        r#""last":{"at":"2027-01-04T12:00:00Z","cause":["configmap/a"],"pinned":["configmap/a"],"#,
+        r#""approval":"00112233445566778899aabbccddeeff","undo":true},"#,
+        r#""rolledBack":{"undo":17,"rejected":{"configmap/a":{"digest":"ffeeddccbbaa99887766554433221100","keys":{"only":["k"]}},"#,
+        r#""configmap/b":{}}},"pinsDropped":true}"#,
+    );
+    assert_eq!(Stored::parse(Some(text)).record().unwrap().to_json(), text);
+}
+
+#[test]
 fn a_witness_says_nothing_of_a_secrets_values() {
     let witness = |name: &str, value: &[u8]| {
         let object = json!({"metadata": {"uid": "abc", "resourceVersion": "17"}});
@@ -161,7 +205,7 @@ fn a_held_restart_and_then_a_rolling_one() {
 
 #[test]
 fn the_name_of_every_hold() {
-    let names = "blocked misconfigured freeze paused aborted during-rollout min-interval pause-period concurrency-policy \
+    let names = "blocked misconfigured freeze paused aborted rolled-back during-rollout min-interval pause-period concurrency-policy \
         brake window unobserved max-concurrent-rollouts stuck-rollouts awaiting-approval awaiting-sync";
     for name in names.split(' ') {
         assert_eq!(serde_json::from_value::<HoldKind>(name.into()).unwrap().to_string(), name);

@@ -3,11 +3,13 @@
 
 mod cap;
 mod census;
+mod collection;
 mod driver;
 mod fleet;
 pub mod fuzz;
 mod golden;
 mod owner;
+mod pins;
 mod pods;
 mod policy;
 mod properties;
