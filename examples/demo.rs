@@ -78,7 +78,7 @@ fn main() {
 
 fn pinned_config(lab: &Lab) {
     let (shop, config) = ("deployment/shop", "configmap/shop");
-    let show = |command: &str, expected: &[&str]| {
+    let after = |command: &str, expected: &[&str]| {
         lab.await_values(shop, config, expected);
         println!("  {command:<41}pods have read: {}", lab.values(shop, config).join(", "));
     };
@@ -87,13 +87,13 @@ fn pinned_config(lab: &Lab) {
         lab.set(config, "good");
         let strategy = json!({"strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}});
         lab.deploy(&deployment("shop").pinned().reads(config).spec(&strategy));
-        show("kubectl apply -f shop.yaml", &["good"; 2]);
+        after("kubectl apply -f shop.yaml", &["good"; 2]);
         lab.set(config, BROKEN);
-        show("kubectl edit configmap/shop", &[BROKEN, "good", "good"]);
+        after("kubectl edit configmap/shop", &[BROKEN, "good", "good"]);
         kubectl("scale deploy/shop --replicas=3");
-        show("kubectl scale deploy/shop --replicas=3", &[BROKEN, "good", "good", "good"]);
+        after("kubectl scale deploy/shop --replicas=3", &[BROKEN, "good", "good", "good"]);
         kubectl("rollout undo deploy/shop");
-        show("kubectl rollout undo deploy/shop", &["good"; 3]);
+        after("kubectl rollout undo deploy/shop", &["good"; 3]);
         println!("  Event on {shop}: {}", lab.await_event(shop, "rolled-back"));
     });
 }

@@ -83,6 +83,8 @@ fn pinning_is_switched_off_with_its_rights() {
     };
     assert_eq!(copies(json!({})), Some(json!(["configmaps"])));
     assert_eq!(copies(json!({"pin": {"secrets": true}})), Some(json!(["configmaps", "secrets"])));
+    let unset = json!({"snapshotGrace": null, "failurePolicy": null, "policy": null});
+    assert_eq!(render(&json!({"pin": unset})), render(&json!({})), "reused values lack these");
     // The last is what an upgrade that reuses the first release's values has.
     for off in [
         json!({"pin": {"enabled": false}}),

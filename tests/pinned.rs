@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{
     api::{JSON, collection},
-    chart,
+    await_next_second, chart,
     control_plane::ControlPlane,
     kubelet::{self, BROKEN},
     lab::{Lab, pins_in},
@@ -222,6 +222,17 @@ fn a_rotation_is_delivered_without_the_rejected_config() {
     lab.annotate(&rolls, "pin", None);
     lab.expect_only(&rolls, 3);
     assert_eq!(lab.values(&rolls, APP), ["good"; 2]);
+
+    // The pods of an undo read a password that was held, which then needs no restart of its own.
+    lab.freeze("true");
+    lab.set("secret/db", "3");
+    lab.await_mark(&rolls, "pending", "freeze");
+    await_next_second();
+    lab.restamp(&["undo", &rolls, "--wait"]).ok();
+    lab.await_event(&rolls, "RestartNotNeeded");
+    lab.freeze(None);
+    lab.expect_only(&rolls, 4);
+    assert_eq!([lab.values(&rolls, "secret/db"), lab.values(&rolls, APP)], [["3"; 2], ["good"; 2]]);
 }
 
 fn rejected_config_comes_in_only_by_a_new_approval_or_a_release() {

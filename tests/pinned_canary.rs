@@ -19,6 +19,8 @@ scenarios![needs REAL => [
     a_canary_alone_reads_the_new_config_through_a_scale_up_and_an_abort,
     a_preview_alone_reads_the_new_config_through_a_scale_up_and_an_abort,
     a_rotation_after_an_abort_leaves_the_aborted_config_out,
+    a_revert_finds_the_stable_revision_after_a_rotation_in_place,
+    an_aborted_source_that_is_not_pinned_still_holds_a_rotation,
     an_undo_of_a_promoted_config_goes_back_to_its_replica_set,
 ]];
 
@@ -166,18 +168,58 @@ fn a_rotation_after_an_abort_leaves_the_aborted_config_out() {
         lab.restamp(&["wait", "secret/db", "--timeout=90s"]).ok();
         assert_eq!([lab.values(WEB, "secret/db"), lab.values(WEB, APP)], [["3"; 2], ["good"; 2]]);
         assert_eq!(lab.status(WEB)["state"], "failed");
+        let release = json!({"spec": {"template": {"metadata": {"labels": {"release": "next"}}}}});
+        let url = lab.path(&format!("{}?dryRun=All", case.holder));
+        lab.plane.api.merge(&url, &release).warns("today's configmap/app, which was rolled back or aborted");
 
-        // As a rollout, it is a canary of its own with the stable config. An approval gets it past the brake.
+        // As a rollout, it is a canary of its own with the stable config.
         lab.annotate(case.holder, "in-place", None);
         lab.set("secret/db", "4");
-        lab.await_mark(case.holder, "pending", "brake");
-        lab.restamp(&["approve", WEB]).ok();
         lab.await_pause(WEB, 3);
         lab.await_values(WEB, "secret/db", &["3", "4"]);
         lab.promote(WEB);
         lab.await_values(WEB, "secret/db", &["4"; 2]);
         lab.await_all_on(WEB, "good");
         lab.await_rolled_back(case.holder);
+    });
+}
+
+fn a_revert_finds_the_stable_revision_after_a_rotation_in_place() {
+    each_case(|case| {
+        let lab = &case.lab;
+        case.deploy(&canary(&json!([{"setWeight": 50}, {"pause": {}}])), |it| it.set("in-place", "secret/db"));
+        let first = case.template();
+        lab.set(APP, "bad");
+        lab.await_pause(WEB, 1);
+        lab.set("secret/db", "2");
+        lab.restamp(&["wait", "secret/db", "--timeout=90s"]).ok();
+        let stable = case.stable_pods();
+
+        lab.roll(WEB, "good");
+        lab.await_state(WEB, "current");
+        assert_eq!((case.template(), lab.values(WEB, "secret/db")), (first, vec!["2".to_owned(); 2]));
+        assert!(case.stable_pods().contains(&stable[0]));
+    });
+}
+
+fn an_aborted_source_that_is_not_pinned_still_holds_a_rotation() {
+    each_case(|case| {
+        let lab = &case.lab;
+        lab.set("configmap/other", "good");
+        let shape = |it: Manifest| it.reads("configmap/other").set("pin", APP).set("settle", "2s");
+        case.deploy(&canary(&json!([{"setWeight": 50}, {"pause": {}}])), shape);
+        let first = case.template();
+        [APP, "configmap/other"].iter().for_each(|source| lab.set(source, "bad"));
+        lab.await_pause(WEB, 1);
+        lab.abort(WEB);
+        lab.set("secret/db", "2");
+        lab.await_mark(case.holder, "pending", "aborted: new pods would also get the value of");
+
+        // With all of it reverted, the stable revision has what it takes, but for any stray.
+        lab.set("secret/db", "1");
+        [APP, "configmap/other"].iter().for_each(|source| lab.set(source, "good"));
+        lab.restamp(&["wait", WEB, "--timeout=90s"]).ok();
+        assert_eq!((case.template(), lab.values(WEB, "configmap/other")), (first, vec!["good".to_owned(); 2]));
     });
 }
 

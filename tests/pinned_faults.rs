@@ -19,6 +19,8 @@ use crate::{
 scenarios![
     needs &["helm4"] => [
         a_quota_leaves_a_source_unpinned_until_there_is_room,
+        config_that_went_out_unpinned_can_be_taken_back,
+        a_source_that_was_restored_from_a_snapshot_is_a_source,
         a_deleted_snapshot_is_made_again_or_done_without,
         the_largest_source_with_the_longest_name_is_pinned,
         pins_that_are_edited_or_copied_stop_nothing,
@@ -74,6 +76,33 @@ fn a_quota_leaves_a_source_unpinned_until_there_is_room() {
     lab.expect_all(&[(WEB, 2), ("deployment/late", 1)]);
     assert!(lab.pods(WEB).iter().all(is_pinned));
     assert_eq!(lab.count_events(WEB, "NotPinned"), 1);
+}
+
+fn config_that_went_out_unpinned_can_be_taken_back() {
+    let lab = lab();
+    lab.deploy(&web());
+    fill_quota(&lab);
+    lab.roll(WEB, "bad");
+    assert!(lab.restamp(&["history", WEB]).ok().contains("restamp-app-"));
+    lab.restamp(&["undo", WEB, "--wait"]).ok();
+    lab.await_rolled_back(WEB);
+    assert_eq!((lab.values(WEB, APP), lab.rollouts(WEB)), (vec!["good".to_owned(); 2], 2));
+}
+
+fn a_source_that_was_restored_from_a_snapshot_is_a_source() {
+    let lab = lab();
+    lab.deploy(&web());
+    let first = lab.pins(WEB).remove(0);
+    lab.roll(WEB, "bad");
+    lab.delete(APP);
+    lab.create(&exported(&lab.get(&first)).merged(&json!({"metadata": {"name": "app"}})));
+    lab.await_all_on(WEB, "good");
+    assert_eq!(lab.pins(WEB), [first]);
+
+    lab.delete(WEB);
+    lab.kubectl(&["delete", "replicasets,pods", "-l", "app=web"]).ok();
+    wait_until("the snapshots to be collected", || lab.snapshots() == [APP]);
+    assert!(lab.restamp(&["cleanup", "--snapshots-only"]).stderr.contains("there is no snapshot"));
 }
 
 fn a_deleted_snapshot_is_made_again_or_done_without() {
@@ -258,8 +287,10 @@ fn with_no_replica_pods_start_unpinned_and_show_as_such() {
     lab.set("configmap/db", "good");
     lab.deploy(&web());
     let db = lab.deploy(&stateful_set("db").pinned().reads("configmap/db"));
+    // An undo of a Deployment brings its old record back too.
+    let api = lab.deploy(&deployment("api").pinned().reads("configmap/db"));
     lab.set("configmap/db", "bad");
-    lab.expect(&db, 1);
+    lab.expect_all(&[(&db, 1), (&api, 1)]);
 
     restamp.process.kill();
     lab.set(APP, "passing");
@@ -267,8 +298,11 @@ fn with_no_replica_pods_start_unpinned_and_show_as_such() {
     lab.await_values(WEB, APP, &["good", "good", "passing"]);
     await_next_second();
     lab.set(APP, "good");
-    lab.kubectl(&["rollout", "undo", &db]).ok();
-    wait_until("the undo", || lab.rollouts(&db) == 2 && lab.running(&db).is_ok());
+    lab.restamp(&["undo", &db]).fails_with(&["restamp's webhook does not answer"]);
+    for what in [&db, &api] {
+        lab.kubectl(&["rollout", "undo", what]).ok();
+        wait_until("the undo", || lab.rollouts(what) == 2 && lab.running(what).is_ok());
+    }
 
     let _restamp = lab.start(&[]);
     let (row, stray) = (lab.await_state(WEB, "may-be-stale"), json!(lab.pods_on(WEB, APP, "passing")));
@@ -278,10 +312,12 @@ fn with_no_replica_pods_start_unpinned_and_show_as_such() {
     lab.expect(WEB, 0);
 
     // The undo stands, though no webhook saw it.
-    lab.await_rolled_back(&db);
-    lab.kubectl(&["delete", "pods", "-l", "app=db"]).ok();
-    lab.await_values(&db, "configmap/db", &["good"; 2]);
-    lab.expect_only(&db, 2);
+    lab.kubectl(&["delete", "pods", "-l", "app in (db, api)"]).ok();
+    for what in [&db, &api] {
+        lab.await_rolled_back(what);
+        lab.await_values(what, "configmap/db", &["good"; 2]);
+        lab.expect_only(what, 2);
+    }
 }
 
 fn a_kill_between_a_snapshot_and_its_stamp_loses_nothing() {

@@ -86,23 +86,7 @@ pub async fn run(mut flags: RunFlags, connection: &Connection, kind_flags: &Kind
     let destination = flags.notifications.destination().or_else(|| flags.reloader.destination());
     let notifier = destination.map(|destination| Notifier::start(destination, metrics.clone())).transpose()?;
     let (events, publisher) = Events::start(api.clone(), metrics.clone(), notifier);
-    let live = || Box::new(Live { cluster: cluster.clone(), key: key.clone() });
-    let (executor, webhook): (Box<dyn Executor>, _) = match (flags.dry_run, admission.webhook) {
-        (true, _) => (Box::new(DryRun::new(cluster.clone(), queue.clone())), WebhookMode::Assumed),
-        (false, true) => (live(), WebhookMode::On),
-        (false, false) => (live(), WebhookMode::Off),
-    };
-    let (cluster, key, defaults) = (cluster.clone(), key.clone(), defaults.clone());
-    let reconciler = Reconciler {
-        cluster,
-        executor,
-        events,
-        metrics: metrics.clone(),
-        key,
-        defaults,
-        webhook,
-        warned_of_pods: Once::new(),
-    };
+    let reconciler = reconciler(&replica, &flags, &queue, events);
     let controller = Controller {
         reconciler,
         queue,
@@ -141,6 +125,18 @@ pub async fn run(mut flags: RunFlags, connection: &Connection, kind_flags: &Kind
     };
     tokio::join!(hand_over, drain);
     outcome
+}
+
+fn reconciler(replica: &Replica, flags: &RunFlags, queue: &Arc<Queue>, events: Events) -> Reconciler {
+    let (cluster, key) = (replica.cluster.clone(), replica.key.clone());
+    let live = || Box::new(Live { cluster: cluster.clone(), key: key.clone() });
+    let (executor, webhook): (Box<dyn Executor>, _) = match (flags.dry_run, flags.admission.webhook) {
+        (true, _) => (Box::new(DryRun::new(cluster.clone(), queue.clone())), WebhookMode::Assumed),
+        (false, true) => (live(), WebhookMode::On),
+        (false, false) => (live(), WebhookMode::Off),
+    };
+    let (metrics, defaults) = (replica.metrics.clone(), replica.defaults.clone());
+    Reconciler { cluster, executor, events, metrics, key, defaults, webhook, warned_of_pods: Once::new() }
 }
 
 fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {

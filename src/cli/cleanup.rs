@@ -39,11 +39,24 @@ pub struct Arguments {
     /// Only list what would be cleaned
     #[arg(long)]
     dry_run: bool,
+    /// Leave the marks, as for a restamp that runs on with pinning off. No undo brings back a deleted snapshot
+    #[arg(long)]
+    snapshots_only: bool,
 }
 
 pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     const ADVICE: &str = "and would adopt everything again; uninstall it first";
     let mut forbidden = Forbidden::default();
+    if arguments.snapshots_only {
+        if clean_snapshots(finder, arguments, &mut forbidden).await? == 0 {
+            eprintln!(
+                "there is no snapshot in {}",
+                arguments.namespaces.resolve(&finder.api).unwrap_or("any namespace")
+            );
+        }
+        forbidden.report();
+        return Ok(());
+    }
     if !arguments.dry_run
         && let Some(holder) =
             forbidden.allow("restamp's Lease", lease::holder(&finder.api, &arguments.system.name).await)?.flatten()
@@ -92,7 +105,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Returns how many there were. With no webhook, an old revision makes no use of its own.
+/// Returns how many there were. One that only an old revision names goes, since no pod would be pointed at it.
 async fn clean_snapshots(finder: &Finder, arguments: &Arguments, forbidden: &mut Forbidden) -> anyhow::Result<usize> {
     let (api, labels, mut found) = (&finder.api, format!("{SNAPSHOT}=true"), BTreeMap::<_, Vec<_>>::new());
     for kind in SourceKind::CORE {

@@ -44,7 +44,7 @@ pub struct Arguments {
 #[derive(Serialize)]
 struct Report {
     items: Vec<Row>,
-    /// Empty unless it is pinned.
+    /// Empty unless one is pinned.
     revisions: Vec<Retained>,
 }
 
@@ -81,8 +81,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         let revisions = Resource::new("apps/v1", plural);
         forbidden.allow(revisions, finder.api.list(revisions.within(Some(namespace)), Query::METADATA, add).await)?;
     }
-    let revisions =
-        if group.holder.marks.pins.are_there() { retained(finder, &named, &group).await? } else { Vec::new() };
+    let revisions = retained(finder, &named, &group).await?;
     forbidden.report();
 
     let items = rows(&group, kept, Timestamp::now());
@@ -105,6 +104,9 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
 
 async fn retained(finder: &Finder, named: &Member, group: &Group) -> anyhow::Result<Vec<Retained>> {
     let revisions = Forbidden::ignore(finder.revisions(named, group).await)?.unwrap_or_default();
+    if revisions.iter().all(|revision| revision.pins().is_empty()) {
+        return Ok(Vec::new());
+    }
     let mut gone: BTreeSet<_> = revisions.iter().flat_map(|it| it.pins().snapshots().collect::<Vec<_>>()).collect();
     for kind in gone.iter().map(|snapshot| snapshot.kind).collect::<BTreeSet<_>>() {
         let found =
@@ -117,13 +119,9 @@ async fn retained(finder: &Finder, named: &Member, group: &Group) -> anyhow::Res
     }
     let retained = |revision: &Revision| {
         let pins = revision.pins();
-        let targets = || pins.iter().map(|(source, pin)| (source.clone(), pin.target(source)));
-        Retained {
-            revision: revision.number,
-            created: revision.created,
-            pins: targets().map(|(source, target)| (source, target.name().to_owned())).collect(),
-            gone: targets().filter(|(_, target)| gone.contains(target)).map(|(source, _)| source).collect(),
-        }
+        let is_gone = |source: &&SourceRef| pins.get(source).is_some_and(|pin| gone.contains(&pin.target(source)));
+        let gone = pins.sources().filter(is_gone).cloned().collect();
+        Retained { revision: revision.number, created: revision.created, pins: pins.names(), gone }
     };
     Ok(revisions.iter().map(retained).collect())
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, bail, ensure};
 use jiff::SignedDuration;
+use json_patch::PatchOperation;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
@@ -12,9 +13,11 @@ use super::{
     output::{Progress as ProgressLine, print},
 };
 use crate::{
-    cluster::client::{Path, pods},
+    cluster::client::{Error, Path, pods},
     model::{
-        annotation::PIN,
+        annotation::{PIN, REQUESTED},
+        decide::PROBE,
+        group::Group,
         json::Lenient,
         policy::value,
         record::{Marks, PinMarks, patch},
@@ -53,14 +56,14 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     let (api, namespace) = (&finder.api, arguments.namespace.resolve(&finder.api));
     let (named, group) = finder.find(&arguments.workload, namespace, &mut Forbidden::default()).await?;
     let (name, holder) = (named.id(), &group.holder);
-    ensure!(
-        holder.marks.pins.are_there(),
-        "{name} has no pinned config, so an undo would not bring the old config back; revert the source, and see {PIN}"
-    );
     if let Some(paused) = group.paused() {
         bail!("{paused} is paused, so no pod would go back; resume it first");
     }
     let revisions = finder.revisions(&named, &group).await?;
+    ensure!(
+        revisions.iter().any(|revision| !revision.pins().is_empty()),
+        "{name} has no pinned config, so an undo would not bring the old config back; revert the source, and see {PIN}"
+    );
     let target = choose(&revisions, arguments.to_revision.filter(|number| *number > 0))
         .with_context(|| format!("cannot undo {name}"))?;
     let number = target.number;
@@ -76,7 +79,13 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         print(format!("{name} is at revision {number} already"))?;
     } else {
         let operations = patch::swap_template(kind, template, &target.template);
-        let tried = api.dry_run_patch(path, operations.clone()).await?;
+        let probe = holder.patch_to(&Marks { requested: Some(PROBE.to_owned()), ..holder.marks.clone() });
+        let probe = probe.into_iter().filter(|operation| !matches!(operation, PatchOperation::Test(_)));
+        let tried = api.dry_run_patch(path, probe.chain(operations.clone()).collect()).await?;
+        ensure!(
+            tried.annotation(REQUESTED) != Some(PROBE),
+            "restamp's webhook does not answer for {name}, so new pods would read today's config; revert the source"
+        );
         ensure!(
             target.has_marks_of(tried.at(kind.template)),
             "restamp would not bring back the config of revision {number}: one of its snapshots may be gone \
@@ -110,7 +119,7 @@ fn choose(revisions: &[Revision], number: Option<i64>) -> anyhow::Result<&Revisi
 
 fn with_config(then: &Pins, now: &Pins) -> String {
     match list(then.iter().filter(|(source, pin)| now.get(source) != Some(*pin)).map(|(source, _)| source)) {
-        sources if sources.is_empty() => ", which has the same pinned config".to_owned(),
+        sources if sources.is_empty() => ", whose snapshots are in use already".to_owned(),
         sources => format!(", with its {sources}"),
     }
 }
@@ -118,39 +127,47 @@ fn with_config(then: &Pins, now: &Pins) -> String {
 async fn follow(finder: &Finder, arguments: &Arguments, target: &Revision) -> anyhow::Result<()> {
     let (namespace, began, mut line) =
         (arguments.namespace.resolve(&finder.api), Instant::now(), ProgressLine::default());
-    let outcome = loop {
+    let look = async || {
         let (named, group) = finder.find(&arguments.workload, namespace, &mut Forbidden::default()).await?;
-        let (name, Marks { pins, stamp, .. }) = (named.id(), &group.holder.marks);
-        ensure!(
-            *pins == PinMarks::on(&target.template),
-            "{name} has moved on to other config; see `restamp explain {name}`"
-        );
-        let pods = pods::of(&finder.api, &group).await?.with_context(|| format!("cannot list the pods of {name}"))?;
-        let has_config = |pod: &&Pod| pod.stamp == *stamp && pod.unpinned.is_empty();
-        let others: Vec<_> = pods.iter().filter(|pod| !has_config(pod)).map(|pod| &pod.name).collect();
-        let unpinned: Vec<_> =
-            pods.iter().filter(|pod| !pod.unpinned.is_empty() && !pod.terminating).map(|pod| &pod.name).collect();
-        match group.progress() {
-            Progress::Complete if others.is_empty() && group.is_rolled_out() => {
-                break format!("{name}: every pod is back");
+        let pods = pods::of(&finder.api, &group).await?.context("there are too many pods to list")?;
+        anyhow::Ok((named, group, pods))
+    };
+    let outcome = loop {
+        match look().await {
+            Err(error) if error.downcast_ref().is_some_and(Error::is_passing) => line.show(&error.to_string()),
+            Err(error) => return Err(error),
+            Ok((named, group, pods)) => {
+                let has_failed = group.progress() == Progress::Failed && began.elapsed() > LINGERING;
+                ensure!(!has_failed, "the undo of {0} has failed; see `restamp explain {0}`", named.id());
+                match outcome(&group, &pods, target)? {
+                    Some(outcome) => break format!("{}: {outcome}", named.id()),
+                    None => line.show(&format!("waiting for the pods of {}", named.id())),
+                }
             }
-            Progress::Complete if !unpinned.is_empty() => {
-                bail!(
-                    "{} of {name} got no snapshot, and may read today's config; use `kubectl delete pod`",
-                    text::pods(unpinned)
-                )
-            }
-            Progress::AwaitingPromotion => break format!("{name}: the old config is in a canary; promote it"),
-            Progress::AwaitingDeletion => {
-                break format!("{name}: its update strategy leaves pods as they are; delete them");
-            }
-            Progress::Failed if began.elapsed() > LINGERING => {
-                bail!("the undo of {name} has failed; see `restamp explain {name}`")
-            }
-            _ => line.show(&format!("waiting for {name} ({} to go)", others.len())),
         }
         sleep(POLL).await;
     };
     drop(line);
     Ok(print(outcome)?)
+}
+
+/// `None` until the undo has gone as far as it goes by itself.
+fn outcome(group: &Group, pods: &[Pod], target: &Revision) -> anyhow::Result<Option<&'static str>> {
+    let (id, Marks { pins, stamp, .. }) = (group.id(), &group.holder.marks);
+    ensure!(*pins == PinMarks::on(&target.template), "{id} has moved on to other config; see `restamp explain {id}`");
+    let unpinned: Vec<_> = pods.iter().filter(|pod| !pod.unpinned.is_empty()).map(|pod| &pod.name).collect();
+    Ok(match group.progress() {
+        Progress::Complete
+            if !group.is_rolled_out() || pods.iter().any(|pod| pod.stamp != *stamp || pod.terminating) =>
+        {
+            None
+        }
+        Progress::Complete if unpinned.is_empty() => Some("every pod is back"),
+        Progress::Complete => {
+            bail!("{} got no snapshot, and may read today's config; use `kubectl delete pod`", text::pods(unpinned))
+        }
+        Progress::AwaitingPromotion => Some("the old config is in a canary; promote it"),
+        Progress::AwaitingDeletion => Some("its update strategy leaves pods as they are; delete them"),
+        Progress::Rolling | Progress::Failed => None,
+    })
 }

@@ -78,7 +78,7 @@ impl Cluster {
         };
         watcher.tasks.spawn("the check of sources after a gap", source_watches.clone().on_catching_up(check_reads));
         let (snapshots, snapshot_users) =
-            (Snapshots::new(api.clone(), scope.clone(), sources.clone()), OnceLock::new());
+            (Snapshots::new(api.clone(), scope.clone(), sources.clone(), source_watches.clone()), OnceLock::new());
         let cluster = Self {
             api,
             scope,
@@ -132,10 +132,12 @@ impl Cluster {
         self.kinds.lock().entry(kind).or_insert_with(start).clone()
     }
 
-    /// Their watches start with the first call.
-    pub fn snapshot_users(&self) -> &SnapshotUsers {
+    /// `None` until there is a pin or a snapshot, when their watches start.
+    pub fn snapshot_users(&self) -> Option<&SnapshotUsers> {
+        let has_any = || !self.workloads.pinned().is_empty() || !self.sources.index().snapshots().is_empty();
         let changed = self.sources.index().snapshot_changes.clone();
-        self.snapshot_users.get_or_init(|| SnapshotUsers::watch(&self.watcher, &self.scope, &changed))
+        let start = || self.snapshot_users.get_or_init(|| SnapshotUsers::watch(&self.watcher, &self.scope, &changed));
+        self.snapshot_users.get().or_else(|| has_any().then(start))
     }
 
     fn workload_watches(&self) -> Synced {

@@ -1,26 +1,35 @@
 //! Creating snapshots. It is the one place where restamp holds a source's values for longer than it takes to hash them.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use backon::Retryable as _;
 use futures::{StreamExt as _, TryStreamExt as _, stream};
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 use tracing::info;
 
 use super::{
-    cache::Sources,
-    client::{Api, Error, Query, Resource, Result, fetch},
+    cache::{Sources, watch::Synced},
+    client::{
+        Api, Error, Query, Resource, Result,
+        fetch::{self, Version},
+    },
 };
 use crate::model::{
-    pin::{self, Taken},
+    pin::{self, Address, Taken},
     policy::{Scope, Unpinned, Why},
     source::{HashingKey, Pin, Pins, Source, SourceRef, Visibility},
 };
+use crate::retry;
 
 /// For one workload or pod.
-const CONCURRENT: usize = 4;
+const CONCURRENT: usize = 2;
 /// In all. Each may hold a few copies of a MiB.
-const CONCURRENT_COPIES: usize = 12;
+const CONCURRENT_COPIES: usize = 6;
+const MAX_LOST: usize = 4096;
+const QUOTA_CONFLICTS: usize = 3;
+const LONGEST_RETRY: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -44,12 +53,30 @@ pub struct Snapshots {
     api: Api,
     scope: Arc<Scope>,
     sources: Arc<Sources>,
+    source_watches: Synced,
     copies: Semaphore,
+    /// The snapshots that are gone for good, each with the version of its source that could not bring it back.
+    lost: Mutex<HashMap<Address, (Option<Version>, Unavailable)>>,
 }
 
 impl Snapshots {
-    pub fn new(api: Api, scope: Arc<Scope>, sources: Arc<Sources>) -> Self {
-        Self { api, scope, sources, copies: Semaphore::new(CONCURRENT_COPIES) }
+    pub fn new(api: Api, scope: Arc<Scope>, sources: Arc<Sources>, source_watches: Synced) -> Self {
+        Self { api, scope, sources, source_watches, copies: Semaphore::new(CONCURRENT_COPIES), lost: Mutex::default() }
+    }
+
+    /// Why the snapshot could not be made again, if its source has not been written since.
+    pub fn known_loss(&self, namespace: &str, source: &SourceRef, pin: Pin) -> Option<Unavailable> {
+        let version = self.sources.index().version(namespace, source);
+        let (then, why) = self.lost.lock().get(&(namespace.into(), pin.target(source))).cloned()?;
+        (then == version && self.source_watches.within(namespace).is_current()).then_some(why)
+    }
+
+    /// The index is no help while a watch is known to be behind.
+    fn in_doubt(&self, namespace: &str, pins: &Pins) -> Vec<(SourceRef, Pin)> {
+        if self.source_watches.within(namespace).is_current() {
+            return self.unlisted(namespace, pins);
+        }
+        pins.present().map(|(source, pin)| (source.clone(), pin)).collect()
     }
 
     /// Those of `pins` whose snapshots the index lacks.
@@ -65,7 +92,7 @@ impl Snapshots {
             let _permit = self.copies.acquire().await;
             let Some((object, data)) = self.read(namespace, &source).await? else { return Ok((source, None, None)) };
             let pin = Pin::Snapshot(key.snapshot_id(namespace, &source, &data));
-            let refusal = self.create(namespace, &source, pin, &object, mode).await?.err();
+            let refusal = self.create(namespace, &source, pin, &object, mode).await?;
             Ok((source, Some(data.into()), refusal))
         };
         let add = async |mut taken: Taken, (source, found, refusal): (SourceRef, _, Option<Error>)| {
@@ -74,7 +101,7 @@ impl Snapshots {
             taken.fetched.push((source, found));
             Ok(taken)
         };
-        stream::iter(self.unlisted(namespace, pins))
+        stream::iter(self.in_doubt(namespace, pins))
             .map(take)
             .buffered(CONCURRENT)
             .try_fold(Taken::default(), add)
@@ -90,12 +117,13 @@ impl Snapshots {
         mode: Mode,
     ) -> Result<Vec<(SourceRef, Unavailable)>> {
         let restore = |(source, pin): (SourceRef, Pin)| async move {
-            Ok(self.restore_one(namespace, &source, pin, key, mode).await?.err().map(|why| (source, why)))
+            Ok(self.restore_one(namespace, &source, pin, key, mode).await?.map(|why| (source, why)))
         };
-        let outcomes = stream::iter(self.unlisted(namespace, pins)).map(restore).buffered(CONCURRENT);
+        let outcomes = stream::iter(self.in_doubt(namespace, pins)).map(restore).buffered(CONCURRENT);
         Ok(outcomes.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
     }
 
+    /// `None` once the snapshot is there.
     async fn restore_one(
         &self,
         namespace: &str,
@@ -103,20 +131,27 @@ impl Snapshots {
         pin: Pin,
         key: &HashingKey,
         mode: Mode,
-    ) -> Result<std::result::Result<(), Unavailable>> {
+    ) -> Result<Option<Unavailable>> {
         if self.exists(namespace, &pin.target(source)).await? {
-            return Ok(Ok(()));
+            return Ok(None);
+        }
+        if let Some(why) = self.known_loss(namespace, source, pin) {
+            return Ok(Some(why));
         }
         let _permit = self.copies.acquire().await;
-        Ok(match self.read(namespace, source).await? {
-            None => Err(Unavailable::NoSource),
-            Some((_, data)) if pin != Pin::Snapshot(key.snapshot_id(namespace, source, &data)) => {
-                Err(Unavailable::Changed)
+        let (version, why) = match self.read(namespace, source).await? {
+            None => (None, Unavailable::NoSource),
+            Some((object, data)) if pin == Pin::Snapshot(key.snapshot_id(namespace, source, &data)) => {
+                return Ok(self.create(namespace, source, pin, &object, mode).await?.map(Unavailable::Refused));
             }
-            Some((object, _)) => {
-                self.create(namespace, source, pin, &object, mode).await?.map_err(Unavailable::Refused)
-            }
-        })
+            Some((object, _)) => (Some(Version::of(&object)), Unavailable::Changed),
+        };
+        let mut lost = self.lost.lock();
+        if lost.len() >= MAX_LOST {
+            lost.clear();
+        }
+        lost.insert((namespace.into(), pin.target(source)), (version, why.clone()));
+        Ok(Some(why))
     }
 
     async fn read(&self, namespace: &str, source: &SourceRef) -> Result<Option<(Value, Source)>> {
@@ -127,7 +162,7 @@ impl Snapshots {
         }))
     }
 
-    /// The inner error is a refusal that another try would meet too.
+    /// Returns the refusal, if there is one that another try would meet too.
     async fn create(
         &self,
         namespace: &str,
@@ -135,24 +170,25 @@ impl Snapshots {
         pin: Pin,
         object: &Value,
         mode: Mode,
-    ) -> Result<Result<()>> {
+    ) -> Result<Option<Error>> {
         let (collection, snapshot) =
             (Resource::source(source.kind).within(Some(namespace)), pin::snapshot(source, pin, object));
-        let created = match mode {
+        let create = async || match mode {
             Mode::Create => self.api.create(collection, &snapshot).await,
             Mode::DryRun => self.api.dry_run_create(collection, &snapshot).await,
         };
-        match created {
+        let retries = retry::backoff(LONGEST_RETRY).with_max_times(QUOTA_CONFLICTS);
+        match create.retry(retries).when(Error::is_quota_conflict).await {
             Ok(_) if mode == Mode::Create => {
                 info!(namespace, snapshot = %pin.target(source), "took a snapshot of {source}")
             }
             Ok(_) => {}
             // Somebody else was faster. A quota speaks before the API server looks for that.
             Err(_) if self.exists(namespace, &pin.target(source)).await? => {}
-            Err(error) if error.is_passing() => return Err(error),
-            Err(error) => return Ok(Err(error)),
+            Err(error) if error.is_passing() || error.is_quota_conflict() => return Err(error),
+            Err(error) => return Ok(Some(error)),
         }
-        Ok(Ok(()))
+        Ok(None)
     }
 
     /// A list by name brings no values.

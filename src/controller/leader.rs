@@ -2,21 +2,20 @@
 
 use std::{collections::HashMap, num::NonZeroUsize, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use futures::{FutureExt as _, StreamExt as _, future::OptionFuture, stream::FuturesUnordered};
+use futures::{FutureExt as _, StreamExt as _, stream::FuturesUnordered};
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::{debug, error, info};
 
 use super::{
-    keeper::Keeper,
     queue::{Queue, WORKERS},
     reconcile::Reconciler,
+    snapshots,
 };
 use crate::{
     cluster::{cache::Sources, client},
     model::{
-        policy::Pinnable,
         report::{Notice, Report, State},
         schedule::RolloutCap,
         visit::Memory,
@@ -59,9 +58,7 @@ impl Drop for Subscriptions<'_> {
 impl Controller {
     /// Runs until it is dropped. It spawns nothing, so no write is sent after that.
     pub async fn run(&self) {
-        let keeper = Keeper::new(&self.reconciler, self.snapshot_grace);
-        let keep = (self.reconciler.defaults.pinnable != Pinnable::NOTHING).then(|| keeper.run());
-        tokio::join!(self.visit_all(), OptionFuture::from(keep));
+        tokio::join!(self.visit_all(), snapshots::keep(&self.reconciler, self.snapshot_grace));
     }
 
     async fn visit_all(&self) {

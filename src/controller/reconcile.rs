@@ -36,6 +36,9 @@ const FIRST_LIST: Duration = Duration::from_secs(10);
 /// How often to look whether a namespace that RBAC refused at first has been listed.
 const LIST_POLL: SignedDuration = SignedDuration::from_secs(2);
 
+/// Enough to tell which one a workload has left, even if its controller has yet to renumber them.
+const LATEST_REVISIONS: usize = 3;
+
 pub struct Reconciler {
     pub cluster: Arc<Cluster>,
     pub executor: Box<dyn Executor>,
@@ -126,6 +129,9 @@ impl Reconciler {
             Lookup::Revisions(group) => Fact::Revisions(
                 revisions::of(api, &group).await.inspect_err(|error| warn!("{error}")).unwrap_or_default(),
             ),
+            Lookup::LatestRevisions(group) => {
+                Fact::LatestRevisions(revisions::latest(api, &group, LATEST_REVISIONS).await?)
+            }
             Lookup::Target(id) => Fact::Target(self.target(&id).await?),
             Lookup::Referrers(ids) => Fact::Referrers(self.cluster.referrers(ids).await?),
             Lookup::Job(id) => Fact::JobExists(jobs::exists(api, &id).await?),
@@ -142,8 +148,12 @@ impl Reconciler {
         let (Cluster { api, namespaces, sources, .. }, holder) = (&*self.cluster, &group.holder.workload);
         let frozen = namespaces.frozen(&holder.id.namespace).await?;
         let missing = sources.missing(group).await?;
-        let stable = revisions::stable_behind_aborts(api, group).await?;
-        let (aborts_are_config_only, stable) = (stable.is_some(), stable.unwrap_or_default());
+        let (mut aborts_are_config_only, mut stable) = (true, Vec::new());
+        for rollout in group.rollouts().filter(|it| it.status().is_aborted || group.holder.marks.pins.are_there()) {
+            let found = revisions::stable_behind_config_canary(api, rollout).await?;
+            aborts_are_config_only &= found.is_some() || !rollout.status().is_aborted;
+            stable.extend(found);
+        }
         let has_running_job = holder.status.runs_alone && jobs::is_any_running(api, holder).await?;
         Ok(Obstacles { frozen, missing, aborts_are_config_only, stable, has_running_job })
     }

@@ -52,7 +52,7 @@ impl Webhook {
         let stamped = self.decide(&mut admission, request.mode(), give_up).await;
         if let Err(why) = &stamped {
             warn!(namespace = request.namespace, workload = %admission.id(), "left the stamp as it is: {why}");
-            admission.warn(format!("left the stamp as it is, and will catch up: {why}"));
+            admission.warn(format!("{}: {why}", admission.advice_on_failure()));
         }
         let reply = admission.finish();
         let outcome = match stamped {
@@ -92,15 +92,18 @@ impl Webhook {
         let Some(pins) = admission.claimed_pins().filter(|_| pinnable != Pinnable::NOTHING) else { return Ok(()) };
         let (pins, namespace) =
             (pins.filter(|source| pinnable.includes(source.kind)), admission.id().namespace.clone());
-        let mut unavailable = self.cluster.snapshots.restore(&namespace, &pins, &self.key.wait().await, mode).await?;
-        if let Some(template) = admission.template_to_look_for() {
+        let unavailable = self.cluster.snapshots.restore(&namespace, &pins, &self.key.wait().await, mode).await?;
+        let template = admission.template_to_look_for();
+        // A restore that has yet to bring the source of a copy may bring the snapshot too.
+        let lost =
+            unavailable.into_iter().filter(|(_, why)| template.is_some() || !matches!(why, Unavailable::NoSource));
+        let lost: Vec<_> = lost.map(|(source, _)| source).collect();
+        if let Some(template) = template {
             let group = admission.group(self.cluster.referrers(admission.referrers()).await?);
-            let revisions = revisions::retained(&self.cluster.api, &group, Some(template)).await?;
-            admission.honour(&group, &revisions, &Vec::from_iter(unavailable.into_iter().map(|(source, _)| source)));
+            let revisions = revisions::like(&self.cluster.api, &group, template).await?;
+            admission.honour(&group, &revisions, &lost);
         } else {
-            // A restore that has yet to bring the source may bring the snapshot too.
-            unavailable.retain(|(_, why)| !matches!(why, Unavailable::NoSource));
-            admission.start_afresh(&Vec::from_iter(unavailable.into_iter().map(|(source, _)| source)));
+            admission.start_afresh(&lost);
         }
         Ok(())
     }

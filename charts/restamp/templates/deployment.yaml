@@ -104,7 +104,7 @@ spec:
             {{- end }}
             {{- with include "restamp.pinned" . | fromJsonArray }}
             - --pin-secrets={{ has "secrets" . }}
-            - --snapshot-grace={{ $.Values.pin.snapshotGrace }}
+            - --snapshot-grace={{ $.Values.pin.snapshotGrace | default "10m" }}
             {{- else }}
             - --pin=false
             {{- end }}

@@ -1,4 +1,4 @@
-{{- if and (include "restamp.pinned" . | fromJsonArray) .Values.pin.policy }}
+{{- if and (include "restamp.pinned" . | fromJsonArray) (ne (toString .Values.pin.policy) "false") }}
 {{- $name := printf "%s-snapshots-only" (include "restamp.name" .) }}
 {{- $namespace := include "restamp.namespace" . }}
 ---

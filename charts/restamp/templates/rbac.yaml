@@ -67,7 +67,8 @@
     resources: [pods]
     verbs: [watch]
   - apiGroups: [apps]
-    resources: [replicasets, controllerrevisions]
+    {{- $apps := get (include "restamp.kinds" $ | fromJson) "apps/v1" | default list }}
+    resources: [replicasets{{ if or (has "statefulsets" $apps) (has "daemonsets" $apps) }}, controllerrevisions{{ end }}]
     verbs: [watch]
   {{- end }}
 {{- end }}

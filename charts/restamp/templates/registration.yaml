@@ -84,7 +84,7 @@ webhooks:
     admissionReviewVersions: [v1]
     {{- include "restamp.reach" . }}
     # With Ignore, a pod that gets no answer reads the sources themselves.
-    failurePolicy: {{ .Values.pin.failurePolicy }}
+    failurePolicy: {{ .Values.pin.failurePolicy | default "Ignore" }}
     timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
     # It makes a snapshot again that has been deleted.
     sideEffects: NoneOnDryRun

@@ -72,10 +72,17 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     if !standing.unpinned_pods.is_empty() {
         remarks.push(format!("{} got no snapshot, so that is left out", text::pods(&standing.unpinned_pods)));
     }
-    if lines.is_empty() && remarks.is_empty() {
-        let state = standing.state;
-        remarks.push(format!("{}: no followed data differs from today's; its state is {state}", subject.name()));
+    if subject.pods.is_none() {
+        remarks
+            .push("its pods could not be listed, so this is what new pods get, and older ones are left out".to_owned());
     }
+    if lines.is_empty() && remarks.is_empty() {
+        remarks.push(match &*standing.old_pods {
+            [] => format!("{}: no followed data differs from today's", subject.name()),
+            old => format!("no snapshot shows the older data in {}; that takes {PIN}", text::pods(old)),
+        });
+    }
+    remarks.extend(subject.group.holder.marks.held().map(|held| format!("held ({}) as {}", held.hold, held.hash)));
     lines.iter().try_for_each(print)?;
     remarks.iter().for_each(|remark| eprintln!("{remark}"));
     Ok(())

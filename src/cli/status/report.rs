@@ -119,7 +119,7 @@ fn rows(subject: &Subject, followed @ Followed { policy, standing, .. }: &Follow
         state: standing.state,
         reason: standing.reason.clone(),
         old_pods: standing.old_pods.clone(),
-        pins: policy.pins.iter().map(|(source, pin)| (source.clone(), pin.target(source).name().to_owned())).collect(),
+        pins: policy.pins.names(),
         unpinned_pods: standing.unpinned_pods.clone(),
         not_pinned: followed.not_pinned(&subject.group),
         pending: Pending::of(&subject.group),

@@ -10,7 +10,6 @@ use crate::model::{
     group::restart,
     json::Lenient,
     record::Phase,
-    report::has_old_snapshot,
     source::{KeySet, Source, SourceRef},
     workload::{Owner, Pod, Usage, Usages},
 };
@@ -127,7 +126,7 @@ fn following(
         let is_older = source.is_none_or(|source| pod.created <= source.written);
         match finding {
             _ if pod.pins.has(name) => {
-                finding.is_some() || (standing.old_pods.contains(&pod.name) && has_old_snapshot(pod, name, record))
+                finding.is_some() || (standing.old_pods.contains(&pod.name) && record.has_moved_on_from(pod, name))
             }
             None if record.is_pinned(name) => is_older && standing.old_pods.contains(&pod.name),
             Some(_) => is_older || is_undated || source.is_none_or(|source| source.touched.is_none()),

@@ -62,13 +62,15 @@ impl SnapshotUsers {
         Self { index, synced }
     }
 
-    /// Hands over each user. Returns the snapshots that have lost one since the last call.
-    pub fn each(&self, mut each: impl FnMut(&Arc<str>, &User)) -> HashSet<Address> {
-        let mut index = self.index.lock();
-        for (namespace, users) in &index.users {
+    pub fn each(&self, mut each: impl FnMut(&Arc<str>, &User)) {
+        for (namespace, users) in &self.index.lock().users {
             users.values().for_each(|user| each(namespace, user));
         }
-        std::mem::take(&mut index.released)
+    }
+
+    /// The snapshots that have lost a user since the last call.
+    pub fn take_released(&self) -> HashSet<Address> {
+        std::mem::take(&mut self.index.lock().released)
     }
 }
 

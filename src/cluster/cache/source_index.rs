@@ -105,12 +105,13 @@ impl SourceIndex {
     }
 
     pub fn snapshots(&self) -> Vec<Address> {
-        let of = |(name, namespace): (&Box<str>, &Namespace)| {
-            let (name, listed) = (Arc::<str>::from(&**name), namespace.listed.iter());
-            let snapshots = listed.filter(|(_, (_, visibility))| *visibility == Visibility::Snapshot);
-            snapshots.map(|(snapshot, _)| (name.clone(), snapshot.clone())).collect::<Vec<_>>()
-        };
-        self.namespaces.iter().flat_map(of).collect()
+        let mut snapshots = Vec::new();
+        for (name, Namespace { listed, .. }) in &self.namespaces {
+            let name = Arc::<str>::from(&**name);
+            let listed = listed.iter().filter(|(_, (_, visibility))| *visibility == Visibility::Snapshot);
+            snapshots.extend(listed.map(|(snapshot, _)| (name.clone(), snapshot.clone())));
+        }
+        snapshots
     }
 
     fn listed(&self, namespace: &str, source: &SourceRef) -> Option<(Version, Visibility)> {

@@ -69,6 +69,11 @@ impl Error {
         matches!(self.code, None | Some(429 | 500..))
     }
 
+    /// Of a create: another write to the namespace's quota came between.
+    pub fn is_quota_conflict(&self) -> bool {
+        self.code == Some(409) && self.cause.contains("resourcequotas")
+    }
+
     /// An eviction was refused for the sake of availability.
     pub fn is_disruption_budget(&self) -> bool {
         self.code == Some(429) && self.cause.contains("disruption budget")

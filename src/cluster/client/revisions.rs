@@ -10,14 +10,13 @@ use super::{
 };
 use crate::model::{
     decide::Orphan,
-    group::Group,
+    group::{Group, Member},
     json::Lenient,
     report::Revisions,
     workload::{Revision, WorkloadId, kind::REPLICA_SET, template},
 };
 
-/// Of one group. It bounds what an admission holds.
-const MAX_RETAINED: usize = 100;
+const MAX_CANDIDATES: usize = 2;
 
 pub async fn of(api: &Api, group: &Group) -> Result<Revisions> {
     let (id, mut revisions) = (group.id(), Revisions::default());
@@ -39,15 +38,38 @@ pub async fn orphan(api: &Api, id: &WorkloadId, template: &Value) -> Result<Opti
     Ok(in_use)
 }
 
-/// The group's own, oldest first. With `like`, only those that have the labels of that template.
-pub async fn retained(api: &Api, group: &Group, like: Option<&Value>) -> Result<Vec<Revision>> {
-    let (labels, mut revisions) = (like.map(labels), Vec::new());
-    let keep = |object: &Value| {
-        revisions.extend(Some(Revision::of(object)).filter(|revision| group.owns(revision)));
-        revisions.sort_by_key(|revision| revision.number);
-        revisions.drain(..revisions.len().saturating_sub(MAX_RETAINED));
+/// So many of the group's own, oldest first.
+pub async fn latest(api: &Api, group: &Group, count: usize) -> Result<Vec<Revision>> {
+    gather(api, group, None, |revisions| drop(revisions.drain(..revisions.len().saturating_sub(count)))).await
+}
+
+/// The newest of them, and a few that `template` may be an undo to. Each is a whole template, so no more are held.
+pub async fn like(api: &Api, group: &Group, template: &Value) -> Result<Vec<Revision>> {
+    let trim = |revisions: &mut Vec<Revision>| {
+        let newest = revisions.pop();
+        revisions.retain(|revision| revision.has_marks_of(template));
+        revisions.sort_by_cached_key(|revision| (revision.is_like(template), revision.number));
+        revisions.drain(..revisions.len().saturating_sub(MAX_CANDIDATES));
+        revisions.extend(newest);
     };
-    each(api, group.id(), Query { labels: labels.as_deref(), ..Query::default() }, keep).await?;
+    gather(api, group, Some(&labels(template)), trim).await
+}
+
+async fn gather(
+    api: &Api,
+    group: &Group,
+    labels: Option<&str>,
+    trim: impl Fn(&mut Vec<Revision>),
+) -> Result<Vec<Revision>> {
+    let mut revisions = Vec::new();
+    let add = |object: &Value| {
+        if let Some(revision) = Some(Revision::of(object)).filter(|revision| group.owns(revision)) {
+            revisions.push(revision);
+            revisions.sort_by_key(|revision| revision.number);
+            trim(&mut revisions);
+        }
+    };
+    each(api, group.id(), Query { labels, ..Query::default() }, add).await?;
     Ok(revisions)
 }
 
@@ -61,18 +83,13 @@ async fn each(api: &Api, id: &WorkloadId, query: Query<'_>, each: impl FnMut(&Va
     api.list(Resource::new("apps/v1", revisions).within(Some(&id.namespace)), query, each).await
 }
 
-/// If every aborted revision in the group differs from the stable one in restamp's marks alone: those stable ones.
-pub async fn stable_behind_aborts(api: &Api, group: &Group) -> Result<Option<Vec<Revision>>> {
-    let mut found = Vec::new();
-    for rollout in group.rollouts() {
-        let Some(abort) = &rollout.status().abort else { continue };
-        let [stable, aborted] = [&abort.stable, &abort.aborted]
-            .map(|hash| rollout.id().sibling(&REPLICA_SET, &format!("{}-{hash}", rollout.id().name)));
-        let read = async |id| Ok(api.get::<Value>(Path::of(id)).await?.as_ref().map(Revision::of));
-        match (read(&stable).await?, read(&aborted).await?) {
-            (Some(stable), Some(aborted)) if stable.is_like(&aborted.template) => found.push(stable),
-            _ => return Ok(None),
-        }
-    }
-    Ok(Some(found))
+/// The stable revision of a Rollout, if its canary differs from that in restamp's marks alone.
+pub async fn stable_behind_config_canary(api: &Api, rollout: &Member) -> Result<Option<Revision>> {
+    let Some(canary) = &rollout.status().canary else { return Ok(None) };
+    let read = async |hash| {
+        let id = rollout.id().sibling(&REPLICA_SET, &format!("{}-{hash}", rollout.id().name));
+        Ok(api.get::<Value>(Path::of(&id)).await?.as_ref().map(Revision::of))
+    };
+    let (stable, newest) = (read(&canary.stable).await?, read(&canary.newest).await?);
+    Ok(stable.filter(|stable| newest.is_some_and(|newest| stable.is_like(&newest.template))))
 }

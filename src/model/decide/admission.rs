@@ -29,7 +29,7 @@ use crate::model::{
     group::{Group, Member, restart},
     json::Lenient,
     policy::{Defaults, Dialect, Policy},
-    record::{Marks, NewerRecord, PinMarks, patch},
+    record::{LastRestart, Marks, NewerRecord, patch},
     source::{HashingKey, Pins, SourceRef},
     text::list,
     workload::{Revision, WorkloadId, template},
@@ -143,6 +143,16 @@ impl<'a> Admission<'a> {
         Group::new(self.member.clone(), referrers)
     }
 
+    /// What to tell the writer if [`Self::honour`] cannot be got to.
+    pub fn advice_on_failure(&self) -> &'static str {
+        let is_undo = self.may_be_undo && self.sent.pins != self.member.marks.pins;
+        if is_undo {
+            "config has not gone back; undo again, with --to-revision"
+        } else {
+            "left the stamp as it is, and will catch up"
+        }
+    }
+
     /// Lets the stamp and the pins of an undo stand, unless the snapshots of the `lost` sources cannot be had.
     pub fn honour(&mut self, group: &Group, revisions: &[Revision], lost: &[SourceRef]) {
         let Write { kind, object, old: Some(old), .. } = self.write else { return };
@@ -153,15 +163,14 @@ impl<'a> Admission<'a> {
                 list(lost)
             ));
         }
-        self.set_marks(self.member.marks.clone().with_template_of(&self.sent));
+        self.set_marks(undo::marks(&self.member, &self.sent));
         (self.reason, self.if_unchanged) = (Some(StampReason::Undo), None);
         self.keeps_template = undo == Undo::OfConfigAlone;
     }
 
     /// Has a copy stamped as any new object, if its pins cannot be read or the snapshots of the `lost` sources cannot be had.
     pub fn start_afresh(&mut self, lost: &[SourceRef]) {
-        let is_garbled = self.sent.pins != PinMarks::of(&self.sent.pins.read());
-        if self.write.old.is_none() && (is_garbled || !lost.is_empty()) {
+        if self.write.old.is_none() && (!self.sent.pins.are_intact() || !lost.is_empty()) {
             self.warn(format!(
                 "{PINS} names no snapshot of this namespace, so today's config is pinned; leave it out of manifests"
             ));
@@ -198,8 +207,7 @@ impl<'a> Admission<'a> {
         if let Some(StampReason::Requested(Some(requested))) = self.reason
             && !policy.approved.contains(&requested)
             && let Ok(decision) = Decision::new(group, policy, &Reading::new(group, policy, &cached), key, None, now)
-            && decision.hash == requested
-            && !decision.is_approved
+            && decision.held_as == requested
         {
             cached.retain(|(source, _)| !decision.changed.contains(source));
             return cached;
@@ -271,7 +279,9 @@ impl<'a> Admission<'a> {
             return Ok((decision, Vec::new()));
         }
         let Some(approval) = decision.pinning.approval else {
-            let aborted = restart::rolling(group, now).filter(|last| group.aborted().is_some() && !last.undo);
+            let passed = || decision.recorded.last.clone().filter(LastRestart::is_in_place);
+            let aborted =
+                restart::rolling(group, now).or_else(passed).filter(|it| group.aborted().is_some() && !it.undo);
             let aborted = aborted.into_iter().flat_map(|last| last.pinned);
             let aborted = aborted.filter(|source| !decision.changed.contains(source)).collect();
             return Ok((decision, aborted));
@@ -346,9 +356,8 @@ impl<'a> Admission<'a> {
         let Write { kind, old, .. } = self.write;
         let old = Marks::of(kind, old?);
         let is_overruled = |mark: fn(&Marks) -> Option<String>, parent: &str, key: &str| {
-            let path: Vec<_> = parent.split_terminator('.').chain(["metadata", "annotations", key]).collect();
             let is_other = |sent| [&old, marks].iter().all(|other| mark(other).as_ref() != Some(&sent));
-            mark(&self.sent).is_some_and(is_other) && self.write.may_have_set(&path)
+            mark(&self.sent).is_some_and(is_other) && self.write.may_have_set(parent, key)
         };
         if undo::is_to_before_pinning(self.write, &old, &self.sent) {
             Some("config does not go back, since that revision is from before pinning; revert the source".to_owned())

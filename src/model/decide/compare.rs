@@ -166,6 +166,7 @@ impl Comparison {
             self.changed.push(source.clone());
         }
         self.served.extend(serves.then(|| source.clone()));
+        // A changed one is stored only with a new revision, which gives it its new snapshot.
         self.today.insert(source.clone(), Entry { snapshot: entry.snapshot, ..now });
         self.running.insert(source.clone(), entry);
     }

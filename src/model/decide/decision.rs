@@ -19,7 +19,7 @@ use crate::model::{
         Unseen,
     },
     source::{ConfigHash, HashingKey, Likeness, SourceRef},
-    workload::{Written, kind::STATEFUL_SET},
+    workload::{Revision, Written, kind::STATEFUL_SET},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +59,8 @@ pub struct Decision {
     pub hash: ConfigHash,
     /// The same, less the pinned sources. The timeline goes by it.
     pub unpinned_hash: ConfigHash,
+    /// The hash that a hold publishes for what is due, and that an approval names. It is usually `hash`.
+    pub held_as: ConfigHash,
     pub is_approved: bool,
     pub pinning: Pinning,
     /// A pin has to move, which nothing but a new revision can do.
@@ -91,6 +93,7 @@ pub struct Decision {
     pub(super) key: HashingKey,
     /// A StatefulSet with an unready pod, which may keep it from rolling.
     pub(super) may_be_wedged: bool,
+    pub(super) has_old_pods: bool,
 }
 
 impl Decision {
@@ -109,9 +112,7 @@ impl Decision {
         let Comparison { changed, missing, arrived, has_undated_change, today, running, departed, .. } = comparison;
         let hash = key.hash(today.values().filter_map(|entry| entry.digest));
         let unpinned_hash = key.hash(today.values().filter(|it| it.snapshot.is_none()).filter_map(|it| it.digest));
-        // An approval of this hash may be from before the undo.
-        let lets_rejected_in = pinning.rejected.iter().any(|source| changed.contains(source));
-        let is_approved = pinning.lifted_by.is_some() || (policy.approved.contains(&hash) && !lets_rejected_in);
+        let held_as = pinning.held_as(hash, &changed, key);
         let stamp = holder.marks.stamp.clone();
         let held = holder.marks.held().filter(|held| held.hold != HoldKind::RolledBack);
         let changed_undated_in_hold = held.is_some_and(|held| match holder.workload.pending_written {
@@ -139,7 +140,8 @@ impl Decision {
             basis,
             hash,
             unpinned_hash,
-            is_approved,
+            held_as,
+            is_approved: policy.approved.contains(&held_as),
             needs_revision,
             changed,
             missing,
@@ -158,6 +160,7 @@ impl Decision {
             today,
             stamp,
             key: key.clone(),
+            has_old_pods: group.has_old_pods(),
             may_be_wedged: *group.id().kind == STATEFUL_SET && holder.status().ready < holder.status().replicas,
         };
         decision.date(group, reading, recollection, now);
@@ -192,7 +195,31 @@ impl Decision {
 
     /// Whether new pods would read content that an undo has taken back, since no snapshot keeps it from them.
     pub fn would_deliver_rejected(&self) -> bool {
-        self.pinning.rejected.iter().any(|source| self.changed.contains(source))
+        self.pinning.lets_rejected_in(&self.changed)
+    }
+
+    /// Whether only pod admission keeps config that was rolled back or aborted from new pods.
+    pub fn rests_on_pins(&self, group: &Group) -> bool {
+        let is_in_place_after_abort = self.method != Method::Rollout && group.aborted().is_some();
+        !self.pinning.rejected.is_empty() || (is_in_place_after_abort && !self.pinning.served.is_empty())
+    }
+
+    /// For an undo that has brought an old record back too, so that only the `revisions` show it. Returns whether
+    /// they do: the workload has left a newer revision that pinned what the changed sources have today.
+    pub fn find_undo(&mut self, group: &Group, revisions: &[Revision]) -> bool {
+        let pins = group.holder.marks.pins.read();
+        let [present, left] = [true, false].map(|is_present| {
+            revisions.iter().rev().find(|it| (it.stamp() == self.stamp.as_deref() && it.pins() == pins) == is_present)
+        });
+        let left = left.filter(|left| present.is_some_and(|present| present.created <= left.created));
+        let left = left.map(Revision::pins).unwrap_or_default();
+        let was_left = |source: &&SourceRef| left.has(source) && left.get(source) == self.pinning.next.get(source);
+        self.pinning.undone = self.changed.iter().filter(was_left).cloned().collect();
+        let undone = self.today.iter().filter(|(source, _)| self.pinning.undone.contains(source));
+        let rejected = undone.map(|(source, entry)| (source.clone(), Rejected::of(entry))).collect();
+        let rolled_back = RolledBack { undo: group.holder.workload.version, rejected };
+        self.rebased.rolled_back = Some(rolled_back).filter(|it| !it.rejected.is_empty());
+        self.rebased.rolled_back.is_some()
     }
 
     /// Whether the object has this record already.

@@ -64,7 +64,8 @@ impl Decision {
         }
         // Those that are left have missed what the undone rollout brought besides.
         let last = record.last.as_ref().filter(|last| !last.over && last.method == Some(Method::Rollout));
-        record.owed |= may_have_old_pods && last.is_some_and(|last| last.unpinned().next().is_some());
+        record.owed |=
+            may_have_old_pods && last.is_some_and(|last| last.unpinned().any(|it| !self.rebased.is_pinned(it)));
         record.held = marks.held();
         if !undone.is_empty() {
             let mut last =
@@ -74,6 +75,9 @@ impl Decision {
                 last.supersede(&unfinished, restart::outcome_if_cut_short(group, &unfinished));
             }
             last.supersedes = last.supersedes.or(record.last.as_ref().and_then(|it| it.outcome));
+            if last.replaces_no_pod() {
+                last.brake = record.last.as_ref().map_or(0, |earlier| earlier.brake);
+            }
             record.last = Some(last);
         }
         self.look_for_wedges(&mut record, undone);
@@ -232,10 +236,16 @@ impl Decision {
         (record.owed, record.held) = (false, None);
         if self.is_behind() {
             let mut last = LastRestart::begin(record.last.as_ref(), method, record.hash(&self.key), self.cause(), now);
-            last.approval = self.pinning.lifted_by;
+            last.approval = Some(self.held_as).filter(|hash| self.is_approved && *hash != self.hash);
             last.pinned = self.changed.iter().filter(|source| self.pinning.served.contains(source)).cloned().collect();
             if let Some((outcome, unfinished)) = &self.unfinished {
                 last.supersede(unfinished, *outcome);
+            }
+            // A canary of pinned config outlasts any number of restarts in place.
+            if let Some(earlier) =
+                record.last.as_ref().filter(|it| it.is_in_place() && last.is_in_place() && self.has_old_pods)
+            {
+                last.pinned.extend(earlier.pinned.iter().cloned());
             }
             // A release may have ended one that had gone wrong.
             last.supersedes = last.supersedes.or(record.last.as_ref().filter(|it| it.over).and_then(|it| it.outcome));

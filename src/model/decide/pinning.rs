@@ -22,6 +22,8 @@ pub struct Pinning {
     pub next: Pins,
     /// Those of them that are of today's content, and whose snapshots may have yet to be taken.
     pub to_take: Pins,
+    /// Those of them for sources that the template does not pin so far.
+    pub added: Pins,
     /// The sources that are to be pinned, or to be no longer. That takes a rollout.
     pub repinned: Vec<SourceRef>,
     /// The sources whose pin has moved, and not by a stamp of restamp's.
@@ -31,7 +33,7 @@ pub struct Pinning {
     /// The hash that lets that content in again.
     pub approval: Option<ConfigHash>,
     /// The same, once somebody has approved it. Nothing counts as rejected then.
-    pub(super) lifted_by: Option<ConfigHash>,
+    lifted_by: Option<ConfigHash>,
     /// The sources that count as what their snapshots have: those that are rejected, missing, or have to wait.
     pub withheld: BTreeSet<SourceRef>,
     /// What pods would miss, if they had no snapshot.
@@ -93,9 +95,7 @@ impl Pinning {
             rolled_back.undo = case.group.holder.workload.version;
             // A second undo goes further back, and what the first has rejected is still in the source.
             if !rolled_back.rejected.get(source).is_some_and(|earlier| case.is_today(source, earlier)) {
-                rolled_back
-                    .rejected
-                    .insert(source.clone(), Rejected { digest: entry.digest, keys: entry.keys.clone() });
+                rolled_back.rejected.insert(source.clone(), Rejected::of(entry));
             }
         }
         // It stays rejected while its source is gone or has other content on the way, since it may come back.
@@ -133,14 +133,25 @@ impl Pinning {
         }
         (self.next, self.to_take) = (next.into_iter().collect(), to_take.into_iter().collect());
 
-        let mut added = self.next.sources().filter(|source| !policy.pins.has(source)).peekable();
-        self.dropped =
-            added.peek().is_some() && (recorded.pins_dropped || added.any(|source| recorded.is_pinned(source)));
+        self.added = self.next.clone().filter(|source| !policy.pins.has(source));
+        self.dropped = self.added.sources().any(|source| recorded.pins_dropped || recorded.is_pinned(source));
         if policy.pinnable != Pinnable::Unknown {
-            let added = self.next.sources().filter(|source| !policy.pins.has(source) && !self.dropped);
+            let added = self.added.sources().filter(|_| !self.dropped);
             let removed = policy.pins.sources().filter(|source| !self.next.has(source) && !is_missing(source));
             self.repinned = added.chain(removed).cloned().collect();
         }
+    }
+
+    pub(super) fn lets_rejected_in(&self, changed: &[SourceRef]) -> bool {
+        self.rejected.iter().any(|source| changed.contains(source))
+    }
+
+    /// Where an earlier approval of `hash` must not count, a hold has a hash of its own.
+    pub(super) fn held_as(&self, hash: ConfigHash, changed: &[SourceRef], key: &HashingKey) -> ConfigHash {
+        let of_pins = || key.approval_of_pins(hash, &self.next.to_string());
+        (self.lifted_by.or(self.approval.filter(|_| self.lets_rejected_in(changed))))
+            .or_else(|| (changed.is_empty() && !self.repinned.is_empty()).then(of_pins))
+            .unwrap_or(hash)
     }
 
     /// The sources that `pin` asks for, and that new pods read as they are.

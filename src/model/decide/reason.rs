@@ -78,7 +78,7 @@ impl StampReason {
             Self::Sync(awaited) => {
                 // The window may have closed since the controller last looked.
                 let is_open = policy.windows.iter().all(|window| window.opens(now) == now);
-                let is_awaited = policy.gate == Gate::Sync && decision.hash == awaited;
+                let is_awaited = policy.gate == Gate::Sync && decision.held_as == awaited;
                 (is_awaited && is_open).then(|| decision.marks_for_rollout(marks, now))
             }
         }

@@ -35,9 +35,7 @@ fn has_lost_its_stamp(new: &Member) -> bool {
 /// A second call for a bump finds what the first has stamped, less what a later webhook has dropped. So it
 /// starts again from the stored marks.
 pub fn on_own_write(old: &Member, new: &mut Member) -> Option<StampReason> {
-    if new.marks.requested.as_deref() == Some(PROBE) {
-        new.marks.requested.clone_from(&old.marks.requested);
-    }
+    answer_probe(old, new);
     let reason = StampReason::of_bump(&old.marks, &new.marks)?;
     let Marks { record, pending, .. } = old.marks.clone();
     new.marks = Marks { record, pending, ..new.marks.clone() }.with_template_of(&old.marks);
@@ -61,6 +59,7 @@ pub fn must_keep_template(old: &Member, new: &Member) -> bool {
 /// Marks change here only because of this write. Those that were wrong before it are left for the
 /// controller to mend, so that a write that changes nothing comes out unchanged.
 pub fn on_update(old: &Member, new: &mut Member, same_template: bool, writer: Writer) -> Option<StampReason> {
+    answer_probe(old, new);
     put_back(old, new);
     if opts_out(old, new) {
         new.marks = new.marks.opted_out();
@@ -78,6 +77,12 @@ pub fn on_update(old: &Member, new: &mut Member, same_template: bool, writer: Wr
 /// The marks of an object that nothing follows, once its pods are replaced anyway.
 pub fn unstamped(marks: &Marks) -> Marks {
     marks.opted_out().with_template_of(&Marks::default())
+}
+
+fn answer_probe(old: &Member, new: &mut Member) {
+    if new.marks.requested.as_deref() == Some(PROBE) {
+        new.marks.requested = old.marks.requested.clone().filter(|stored| stored != PROBE);
+    }
 }
 
 fn put_back(old: &Member, new: &mut Member) {

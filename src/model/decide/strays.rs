@@ -30,9 +30,9 @@ pub fn wedges(pod: &Pod, group: &Group, timeline: &Timeline) -> bool {
         Some(Spared::BelowPartition(partition)) => pod.ordinal() >= Some(partition),
         Some(_) => false,
     };
-    let pins = group.holder.marks.pins.read();
-    let has_old_snapshot = pod.pins.iter().any(|(source, pin)| pins.get(source) != Some(pin));
-    let is_taken_back = || group.record().and_then(|it| it.last).is_some_and(|it| it.undo || it.supersedes.is_some());
+    let record = (!pod.pins.is_empty()).then(|| group.record()).flatten();
+    let has_old_snapshot = record.iter().any(|it| pod.pins.sources().any(|source| it.has_moved_on_from(pod, source)));
+    let is_taken_back = || record.iter().flat_map(|it| &it.last).any(|it| it.undo || it.supersedes.is_some());
     let is_broken = match pod.readiness {
         Readiness::NotYet => true,
         Readiness::Lost => !timeline.predates_changes(pod) || (has_old_snapshot && is_taken_back()),

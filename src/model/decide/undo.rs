@@ -5,8 +5,8 @@ use serde_json::Value;
 use super::write::{Write, Writer};
 use crate::model::{
     annotation::{PINS, STAMP},
-    group::Group,
-    record::Marks,
+    group::{Group, Member},
+    record::{Marks, Rejected},
     workload::{Revision, template},
 };
 
@@ -22,15 +22,12 @@ pub(super) enum Undo {
 /// Whether the revisions are worth a look.
 pub(super) fn is_possible(write: Write, old: &Marks, sent: &Marks) -> bool {
     let Write { kind, writer, object, .. } = write;
-    if !matches!(writer, Writer::Kubectl | Writer::Other) || !sent.pins.are_there() {
+    if !matches!(writer, Writer::Kubectl | Writer::Other) || !sent.pins.are_intact() {
         return false;
     }
     if old.differ_in_template(sent) {
         // An earlier call of this webhook may have moved them, and the record with them.
-        let is_the_writers = |key| {
-            write.may_have_set(&kind.template.split('.').chain(["metadata", "annotations", key]).collect::<Vec<_>>())
-        };
-        return sent.record == old.record || [STAMP, PINS].into_iter().any(is_the_writers);
+        return sent.record == old.record || [STAMP, PINS].iter().any(|key| write.may_have_set(kind.template, key));
     }
     // Any patch leaves the marks as they are. With nothing kept out, a release comes to the same as an undo, and it
     // takes along a change that came with it.
@@ -41,8 +38,9 @@ pub(super) fn is_possible(write: Write, old: &Marks, sent: &Marks) -> bool {
 /// `None` if `sent` is not the template of one of the group's `revisions`.
 pub(super) fn of(group: &Group, revisions: &[Revision], old: &Value, sent: &Value) -> Option<Undo> {
     let owned = || revisions.iter().filter(|revision| group.owns(revision));
-    let present =
-        owned().max_by_key(|revision| revision.number).filter(|it| it.has_marks_of(old) && group.is_observed());
+    let is_respelled = group.id().kind.custom && group.is_observed() && group.paused().is_none();
+    let present = owned().max_by_key(|revision| revision.number);
+    let present = present.filter(|present| is_respelled && present.has_marks_of(old) && !present.has_marks_of(sent));
     let is_marks_alone = template::differ_in_marks_alone(old, sent);
     let undo = |target: &Revision| match present {
         Some(present) if present.is_like(&target.template) && (is_marks_alone || target.is_like(sent)) => {
@@ -51,6 +49,19 @@ pub(super) fn of(group: &Group, revisions: &[Revision], old: &Value, sent: &Valu
         _ => target.is_like(sent).then_some(Undo::OfTheTemplate),
     };
     owned().filter(|revision| revision.has_marks_of(sent)).find_map(undo)
+}
+
+/// The marks of `stored` with the template's as they were sent. The decision finds what a pin that moves takes back,
+/// so only what a pin that comes back does is noted here.
+pub(super) fn marks(stored: &Member, sent: &Marks) -> Marks {
+    let (before, after) = (stored.marks.pins.read(), sent.pins.read());
+    stored.marks.clone().with_template_of(sent).with_edited_record(|record| {
+        for (source, entry) in record.sources.iter().filter(|(source, _)| after.has(source) && !before.has(source)) {
+            let rolled_back = record.rolled_back.get_or_insert_default();
+            rolled_back.undo = stored.workload.version;
+            rolled_back.rejected.insert(source.clone(), Rejected::of(entry));
+        }
+    })
 }
 
 /// Whether it may be an undo to a revision that has no pins. Nothing tells that from a bare manifest but the writer,

@@ -37,12 +37,16 @@ pub struct Write<'a> {
 }
 
 impl Write<'_> {
-    /// False for a field that only a webhook has set, such as an earlier call of this one. The API server
+    /// False for an annotation under `parent` that only a webhook has set, such as an earlier call of this one. The API server
     /// enters the writer's own fields in `managedFields` before any webhook is called.
-    pub(super) fn may_have_set(&self, path: &[&str]) -> bool {
+    pub(super) fn may_have_set(&self, parent: &str, key: &str) -> bool {
+        let path: Vec<_> = parent.split_terminator('.').chain(["metadata", "annotations", key]).collect();
         let before = self.old.map_or(&[][..], |old| old.items("metadata.managedFields"));
         let is_untracked = self.object.items("metadata.managedFields").is_empty();
         is_untracked
-            || self.object.managers(path).any(|entry| entry.text("manager") != Some(MANAGER) && !before.contains(entry))
+            || self
+                .object
+                .managers(&path)
+                .any(|entry| entry.text("manager") != Some(MANAGER) && !before.contains(entry))
     }
 }

@@ -140,7 +140,7 @@ impl Group {
     }
 
     pub fn aborted(&self) -> Option<&WorkloadId> {
-        self.rollouts().find(|rollout| rollout.status().abort.is_some()).map(|rollout| rollout.id())
+        self.rollouts().find(|rollout| rollout.status().is_aborted).map(|rollout| rollout.id())
     }
 
     /// That of its slowest member.

@@ -61,8 +61,8 @@ impl Collector {
         due
     }
 
-    /// When the next grace period ends.
-    pub fn next_due(&self, now: Timestamp) -> Option<Timestamp> {
-        self.unused_since.values().map(|since| after(*since, self.grace)).filter(|due| *due > now).min()
+    /// Its name may be taken again before the next round, and then has a grace period of its own.
+    pub fn note_deleted(&mut self, address: &Address) {
+        self.unused_since.remove(address);
     }
 }

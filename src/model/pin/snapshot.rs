@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::model::{
-    annotation::{IGNORE, SNAPSHOT, SNAPSHOT_OF},
+    annotation::{SNAPSHOT, SNAPSHOT_OF},
     json::Lenient,
     source::{Pin, SourceKind, SourceRef},
 };
@@ -17,8 +17,7 @@ pub fn snapshot(source: &SourceRef, pin: Pin, object: &Value) -> Value {
         "metadata": {
             "name": pin.target(source).name(),
             "labels": {SNAPSHOT: "true"},
-            // A release that knows no snapshots must not follow one by a pattern either.
-            "annotations": {SNAPSHOT_OF: source, IGNORE: "true"},
+            "annotations": {SNAPSHOT_OF: source},
         },
         "immutable": true,
     });

@@ -30,10 +30,13 @@ impl User {
     }
 
     pub fn of_pod(pod: &Value) -> Self {
-        let mut containers =
-            pod.items("status.containerStatuses").iter().chain(pod.items("status.initContainerStatuses"));
-        let is_waiting = pod.text("status.phase") == Some("Pending")
-            || containers.any(|container| container.text("state.waiting.reason") == Some("CreateContainerConfigError"));
+        let containers =
+            || pod.items("status.containerStatuses").iter().chain(pod.items("status.initContainerStatuses"));
+        // One that runs an init container has its volumes, and may be halfway through a migration.
+        let has_begun = containers().any(|container| container.at("state.running").is_object());
+        let is_waiting = (pod.text("status.phase") == Some("Pending") && !has_begun)
+            || containers()
+                .any(|container| container.text("state.waiting.reason") == Some("CreateContainerConfigError"));
         let is_replaceable = pod.has_controller() && pod.at("metadata.deletionTimestamp").is_null();
         let usages = if is_waiting && is_replaceable { Usages::of(pod) } else { Usages::default() };
         let required = usages.required().map(|(source, _)| source).filter(|source| is_snapshot_name(source.name()));

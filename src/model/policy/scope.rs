@@ -8,7 +8,7 @@ use super::{annotations, dialect::Dialect, labels::LabelSelector};
 use crate::model::{
     annotation::SNAPSHOT,
     json::Lenient,
-    source::{SourceKind, Visibility},
+    source::{SourceKind, Visibility, is_snapshot_name},
     workload::{Kind, kind},
 };
 
@@ -50,7 +50,8 @@ impl Scope {
 
     /// A source outside the scope is treated like one with `ignore: true`.
     pub fn visibility(&self, source: &Value) -> Visibility {
-        if source.label(SNAPSHOT) == Some("true") {
+        // A copy of a snapshot under its source's name has the label too.
+        if source.label(SNAPSHOT) == Some("true") && source.text("metadata.name").is_some_and(is_snapshot_name) {
             Visibility::Snapshot
         } else if self.source_selector.matches(source) {
             annotations::visibility(&self.dialect, |key| source.annotation(key))

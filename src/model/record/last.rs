@@ -45,10 +45,10 @@ pub struct LastRestart {
     /// What had become of the restart before it. `None` if that had completed.
     #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
     pub supersedes: Option<Outcome>,
-    /// Those of its sources that the old pods have snapshots of.
+    /// The sources that it, or a rollout that it has passed, has changed, and that the old pods have snapshots of.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub pinned: BTreeSet<SourceRef>,
-    /// The hash of the `rolled-back` hold whose approval has let it through.
+    /// The hash that was approved for it, if that is not `hash`.
     #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
     pub approval: Option<ConfigHash>,
     /// It goes back to an earlier revision.
@@ -103,10 +103,19 @@ impl LastRestart {
         self.pinned.retain(|source| !unfinished.unpinned().any(|it| it == source));
         self.carries = unfinished.sources().filter(|source| !self.cause.contains(source)).cloned().collect();
         // Each pod is replaced within its revision, and so keeps its snapshots.
-        if matches!(self.method, Some(Method::RestartAt | Method::Evict)) {
-            self.carries = &self.carries - &std::mem::take(&mut self.pinned);
+        if self.is_in_place() {
+            self.carries = &self.carries - &self.pinned;
         }
         self.supersedes = Some(outcome);
+    }
+
+    pub fn is_in_place(&self) -> bool {
+        matches!(self.method, Some(Method::RestartAt | Method::Evict))
+    }
+
+    /// After an abort, the stable revision has all the pods already.
+    pub fn replaces_no_pod(&self) -> bool {
+        self.undo && self.supersedes == Some(Outcome::Aborted)
     }
 
     /// Whether it delivers what was held as `hash`, as far as the record says.

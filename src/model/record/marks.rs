@@ -52,6 +52,11 @@ impl PinMarks {
         self.map.is_some()
     }
 
+    /// Whether there are pins, just as restamp would write them.
+    pub fn are_intact(&self) -> bool {
+        self.are_there() && *self == Self::of(&self.read())
+    }
+
     /// None counts without the label, since no pod would reach the webhook.
     pub fn read(&self) -> Pins {
         self.map.as_deref().filter(|_| self.label.as_deref() == Some("true")).map(Pins::parse).unwrap_or_default()

@@ -10,6 +10,7 @@
 //! an older replica drops it when it writes. If the field can change while a restart is half done, the
 //! receipt must allow for that, as it does for `held` and `timeline`.
 
+mod entry;
 mod eviction;
 mod field;
 mod held;
@@ -23,6 +24,7 @@ mod timeline;
 mod unseen;
 
 pub use self::{
+    entry::Entry,
     eviction::Eviction,
     held::{HeldRestart, HoldKind},
     last::{LastRestart, Outcome},
@@ -30,7 +32,7 @@ pub use self::{
     patch::Layout,
     receipt::Receipt,
     rolled_back::{Rejected, RolledBack},
-    stored::{Alias, Entry, NewerRecord, Record, Stored},
+    stored::{Alias, NewerRecord, Record, Stored},
     timeline::{End, Phase, Span, Timeline},
     unseen::Unseen,
 };

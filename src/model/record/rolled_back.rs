@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::entry::Entry;
 use crate::model::source::{KeySet, SourceDigest, SourceRef};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,4 +21,10 @@ pub struct Rejected {
     pub digest: Option<SourceDigest>,
     #[serde(default = "KeySet::all", skip_serializing_if = "KeySet::is_all")]
     pub keys: KeySet,
+}
+
+impl Rejected {
+    pub fn of(entry: &Entry) -> Self {
+        Self { digest: entry.digest, keys: entry.keys.clone() }
+    }
 }

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    entry::Entry,
     eviction::Eviction,
     field,
     held::HeldRestart,
@@ -16,7 +17,8 @@ use super::{
 };
 use crate::model::{
     policy::Trigger,
-    source::{Checksum, ConfigHash, HashingKey, KeySet, Pin, Reported, SourceDigest, SourceRef, Witness},
+    source::{Checksum, ConfigHash, HashingKey, SourceRef},
+    workload::Pod,
 };
 
 const VERSION: u64 = 1;
@@ -60,35 +62,6 @@ pub struct Record {
     /// Something has taken pins off the template. Putting them back might start a fight, with a rollout each time.
     #[serde(default, rename = "pinsDropped", skip_serializing_if = "field::is_default")]
     pub pins_dropped: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
-    /// `None` if the source was absent.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub digest: Option<SourceDigest>,
-    #[serde(default = "KeySet::all", skip_serializing_if = "KeySet::is_all")]
-    pub keys: KeySet,
-    /// Stands for which keys the digest covers, unless `keys` names them. A removal leaves no time on the source,
-    /// so only this shows whether the time of its last write can be trusted.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub names: Option<u32>,
-    /// Of a SecretProviderClass: how new the versions behind the digest are.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reported: Option<Reported>,
-    /// A newer one moves nothing else, so it is written in its own time.
-    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
-    pub witness: Option<Witness>,
-    /// Pods read this snapshot, and `digest` is known to be of its content. Without it the snapshot is read again.
-    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
-    pub snapshot: Option<Pin>,
-}
-
-impl Entry {
-    /// Whether it says what these keys of that snapshot hold.
-    pub fn describes(&self, pin: Pin, keys: &KeySet) -> bool {
-        self.snapshot == Some(pin) && self.keys == *keys
-    }
 }
 
 /// Pods that run the config of `hash` have this stamp, or none, in place of the hash itself. With an
@@ -182,6 +155,11 @@ impl Record {
 
     pub fn is_pinned(&self, source: &SourceRef) -> bool {
         self.sources.get(source).is_some_and(|entry| entry.snapshot.is_some())
+    }
+
+    /// Whether the pod reads another snapshot of `source` than new pods get.
+    pub fn has_moved_on_from(&self, pod: &Pod, source: &SourceRef) -> bool {
+        pod.pins.get(source).zip(self.sources.get(source)).is_some_and(|(pin, entry)| entry.snapshot != Some(pin))
     }
 
     pub fn phase(&self) -> Phase {

@@ -89,14 +89,8 @@ impl Evidence<'_> {
     pub fn may_have_strayed(&self, pod: &Pod) -> bool {
         let came_together =
             |source| self.reading.found(source).is_some_and(|it| it.written == it.created && it.created == pod.created);
-        let has_snapshot = |source| {
-            self.reading
-                .0
-                .get(source)
-                .is_some_and(|it| it.pinned.as_ref().is_some_and(|(_, snapshot)| *snapshot != Snapshot::Gone))
-        };
-        let mut pinned = pod.unpinned.iter().filter(|source| has_snapshot(*source));
-        pinned.any(|source| !self.is_newer_than(pod, source) && !came_together(source))
+        let mut followed = pod.unpinned.iter().filter(|source| self.reading.found(source).is_some());
+        followed.any(|source| !self.is_newer_than(pod, source) && !came_together(source))
     }
 
     /// Whether the pod is left over from before the data that `record` has, or from a change that was taken back.
@@ -117,13 +111,7 @@ impl Evidence<'_> {
             || timeline.is_some_and(|timeline| timeline.phase != Phase::Checked && !timeline.vouches_for(pod))
             || (is_older && (has_old_stamp || pod.terminating))
             || (has_old_stamp
-                && (lacks_a_source() || pod.pins.sources().any(|source| has_old_snapshot(pod, source, record))))
+                && (lacks_a_source() || pod.pins.sources().any(|source| record.has_moved_on_from(pod, source))))
             || (is_older && was_in_place && restart_ats.any(awaits_restart_at))
     }
-}
-
-/// Whether the pod reads another snapshot of `source` than the one that `record` has.
-pub fn has_old_snapshot(pod: &Pod, source: &SourceRef, record: &Record) -> bool {
-    let recorded = record.sources.get(source).map(|entry| entry.snapshot);
-    pod.pins.get(source).is_some_and(|pin| recorded.is_some_and(|recorded| recorded != Some(pin)))
 }

@@ -16,7 +16,7 @@ pub mod trouble;
 
 pub use self::{
     doubt::Doubt,
-    evidence::{Evidence, Finding, has_old_snapshot},
+    evidence::{Evidence, Finding},
     notice::{Notice, Report, Severity},
     revisions::Revisions,
     standing::Standing,

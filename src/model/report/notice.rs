@@ -56,8 +56,11 @@ pub enum Notice {
     RolledBack(Vec<SourceRef>),
     /// Pods read a source as it is, though `pin` asks for it.
     Unpinned(String),
-    /// This pod was evicted, since it waited for a snapshot that is gone for good.
-    Unstuck(String),
+    /// A pod waits for a snapshot that is gone for good. It has been evicted, unless that was refused.
+    SnapshotLost {
+        pod: String,
+        refusal: Option<String>,
+    },
     /// An eviction cannot go on just now, for this reason.
     Waiting(String),
     /// The restart for these sources has reached every pod.
@@ -93,7 +96,7 @@ impl Notice {
             Self::Strays { .. } => "StrayPods",
             Self::RolledBack(_) => "RolledBack",
             Self::Unpinned(_) => "NotPinned",
-            Self::Unstuck(_) => "SnapshotLost",
+            Self::SnapshotLost { .. } => "SnapshotLost",
             Self::Waiting(_) => "RestartWaiting",
             Self::Completed(_) => "RestartCompleted",
             Self::WentWrong(Outcome::Failed, _) => "RestartFailed",
@@ -163,7 +166,10 @@ impl fmt::Display for Notice {
             }
             Self::Strays { change, .. } => write!(f, "{change}; evicting no other pod"),
             Self::RolledBack(sources) => write!(f, "the pods go back to an earlier snapshot of {}", list(sources)),
-            Self::Unstuck(pod) => {
+            Self::SnapshotLost { pod, refusal: Some(refusal) } => {
+                write!(f, "pod {pod} waits for a snapshot that is gone, so delete the pod: {refusal}")
+            }
+            Self::SnapshotLost { pod, refusal: None } => {
                 write!(
                     f,
                     "evicted pod {pod}, which waited for a snapshot that is gone; its replacement reads the source"

@@ -91,12 +91,7 @@ impl Case<'_> {
         let Evidence { group, reading, decision, now, .. } = *self.evidence;
         let (recorded, _) = State::of_restart(group, now);
         let due = decision.filter(|decision| decision.is_behind() || !decision.missing.is_empty());
-        let is_held = |due: &Decision| {
-            group.holder.marks.held().is_some_and(|held| {
-                held.hash == due.hash
-                    || Some(held.hash) == due.pinning.approval.filter(|_| due.would_deliver_rejected())
-            })
-        };
+        let is_held = |due: &Decision| group.holder.marks.held().is_some_and(|held| held.hash == due.held_as);
         let has_hold = group.holder.marks.pending.is_some();
         let has_work = due.is_some() || !self.findings.is_empty() || self.record.phase() != Phase::Checked;
         if let Some(failure) = self.failure().filter(|(at, _)| has_work || self.has_not_evicted_since(*at)) {

@@ -63,14 +63,13 @@ impl State {
         let Some(record) = group.record().filter(|_| of_restart.0 == Self::Current) else { return of_restart };
         let changed = record.timeline.as_ref().and_then(|timeline| Some(timeline.last_change()?.0));
         // A change in place may have passed a canary of pinned config.
-        let passed =
-            record.last.as_ref().filter(|last| last.supersedes.is_some() && last.method == Some(Method::RestartAt));
+        let passed = record.last.as_ref().filter(|last| last.is_in_place() && !last.pinned.is_empty());
         match (record.phase(), record.unseen) {
             _ if record.rolled_back.is_some() => (Self::Held, record.last.as_ref().map(|last| last.at)),
             (phase, _) if phase == Phase::Pending || record.owed => (Self::Settling, changed),
             (Phase::Unchecked | Phase::Releasing, _) => (Self::MayBeStale, changed),
             (_, Some(unseen)) => (Self::MayBeStale, Some(unseen.before)),
-            (_, None) => match passed.filter(|_| group.holder.marks.pins.are_there() && group.has_old_pods()) {
+            (_, None) => match passed.filter(|_| group.has_old_pods()) {
                 Some(last) => (Self::of_progress(group.progress()), Some(last.at)),
                 None => of_restart,
             },

@@ -45,6 +45,8 @@ pub enum Hold {
     StampDropped,
     /// Under `sync`: the webhook is off, unreachable, or not registered here.
     NoWebhook,
+    /// The same, while only pins keep rejected config from new pods.
+    PodsWouldBeUnpinned,
     MinInterval {
         interval: SignedDuration,
         until: Timestamp,
@@ -81,6 +83,7 @@ impl Hold {
             Self::Misconfigured(_)
             | Self::StampDropped
             | Self::NoWebhook
+            | Self::PodsWouldBeUnpinned
             | Self::MayNotEvict
             | Self::CannotListPods => HoldKind::Misconfigured,
             Self::Frozen { .. } => HoldKind::Freeze,
@@ -159,6 +162,9 @@ impl fmt::Display for Hold {
             ),
             Self::NoWebhook => {
                 f.write_str("the trigger sync needs the webhook, which does not answer for this workload")
+            }
+            Self::PodsWouldBeUnpinned => {
+                f.write_str("restamp's webhook does not answer, so new pods would read the config that was taken back")
             }
             Self::MinInterval { interval, .. } => write!(f, "the last restart was less than {interval:#} ago"),
             Self::Brake { .. } => f.write_str("it is restarting too often; look for what keeps rewriting the source"),

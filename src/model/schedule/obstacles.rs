@@ -18,7 +18,7 @@ pub struct Obstacles {
     pub missing: Vec<Missing>,
     /// Whether every aborted revision differs from the stable one in restamp's marks alone.
     pub aborts_are_config_only: bool,
-    /// If so, the stable revision of each aborted Rollout.
+    /// The stable revision of each Rollout that has such a canary, if that is aborted or the template has pins.
     pub stable: Vec<Revision>,
     /// Of a CronJob that allows one run at a time: a Job of its is unfinished.
     pub has_running_job: bool,

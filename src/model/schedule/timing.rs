@@ -14,7 +14,7 @@ use crate::model::{
     record::{HeldRestart, HoldKind, LastRestart, Marks, PinMarks},
     source::{SourceKind, SourceRef},
     time::{after, is_future, next_whole_second, whole_second},
-    workload::{Progress, Spared},
+    workload::{Progress, Revision, Spared},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub enum Timing {
         until: Timestamp,
     },
     Held(Hold),
-    /// An aborted Rollout first gets these marks of its stable revision, so that the rejected config rides on nothing.
+    /// A Rollout first gets these marks of its stable revision, so that the config of its canary rides on nothing.
     BackToStable(Box<Marks>),
     Now,
 }
@@ -50,8 +50,8 @@ pub struct Schedule<'a> {
     pub held: Option<&'a HeldRestart>,
     /// Since when there has been a hold that could not be written.
     pub unwritten_since: Option<Timestamp>,
-    /// Whether a webhook is there to let a sync through.
-    pub can_sync: bool,
+    /// As far as the visit has asked.
+    pub webhook_answers: bool,
     /// Whether a stamp was dropped too recently to try another.
     pub stamp_is_dropped: bool,
     /// When the present run of changes has settled.
@@ -73,15 +73,17 @@ impl Schedule<'_> {
         if self.pods == Pods::Fresh {
             return Timing::NotNeeded;
         }
-        let has_settled = self.now >= self.settled || self.held.is_some_and(|held| held.hash == decision.hash);
+        let has_settled = self.now >= self.settled || self.held.is_some_and(|held| held.hash == decision.held_as);
         if !has_settled && !is_approved {
             return Timing::Settling { until: self.settled };
         }
         if !is_due {
             return Timing::Held(Hold::OnSnapshots(pinning.spared.clone()));
         }
-        if let Some(marks) = self.stable_marks() {
-            return Timing::BackToStable(marks.into());
+        // After an abort that replaces no pod, so no hold applies.
+        let back_to_stable = self.stable_marks().map(|marks| Timing::BackToStable(marks.into()));
+        if let Some(back_to_stable) = back_to_stable.clone().filter(|_| self.group.aborted().is_some()) {
+            return back_to_stable;
         }
         // A pod that is created in the very second of a change cannot be told from a stale one.
         let timeline = decision.rebased.timeline.as_ref();
@@ -95,7 +97,7 @@ impl Schedule<'_> {
             .or(self.stamp_is_dropped.then_some(Hold::StampDropped)))
         .or_else(|| self.liftable_hold().filter(|_| !is_approved))
         .or_else(|| self.method_hold());
-        hold.map_or(Timing::Now, Timing::Held)
+        hold.map(Timing::Held).or(back_to_stable).unwrap_or(Timing::Now)
     }
 
     /// Since when the change has been held, or now.
@@ -108,18 +110,30 @@ impl Schedule<'_> {
         since.filter(|since| !is_future(*since, self.now)).unwrap_or(whole_second(self.now))
     }
 
-    /// Going back replaces no pod, so no hold applies.
+    /// Those to go back to: before any rollout after an abort, and for a revert that a new stamp would not find them by.
     fn stable_marks(&self) -> Option<Marks> {
         let Self { group, decision, obstacles, .. } = *self;
-        let stable = obstacles.stable.first()?;
-        let (pins, now_pinned) = (stable.pins(), group.holder.marks.pins.read());
+        let (stable, marks) = (obstacles.stable.first()?, &group.holder.marks);
         let is_shared =
             obstacles.stable.iter().filter(|it| it.has_marks_of(&stable.template)).count() == group.rollouts().count();
-        let is_return = pins != now_pinned && pins.sources().eq(now_pinned.sources()) && !self.policy.pins.is_empty();
+        let (pins, present) = (stable.pins(), &self.policy.pins);
+        let is_return = pins != *present && pins.sources().eq(present.sources());
         let needs_stamp = self.method == Method::Rollout && decision.is_behind() && decision.basis == Basis::Record;
-        let is_safe = is_shared && group.is_observed() && decision.missing.is_empty();
-        let (stamp, pins) = (stable.stamp().map(str::to_owned), PinMarks::on(&stable.template));
-        (is_return && needs_stamp && is_safe).then(|| Marks { stamp, pins, ..group.holder.marks.clone() })
+        if !(is_shared && is_return && needs_stamp && group.is_observed() && decision.missing.is_empty()) {
+            return None;
+        }
+        let (stamp, pin_marks) = (stable.stamp().map(str::to_owned), PinMarks::on(&stable.template));
+        let back = Marks { stamp, pins: pin_marks, ..marks.clone() };
+        let is_found_anyway = !decision.marks_for_rollout(marks, self.now).differ_in_template(&back);
+        let unpinned: Vec<_> = self.rolling_out().into_iter().filter(|source| !pins.has(source)).collect();
+        let is_due = if group.aborted().is_some() {
+            // Going back ends the abort, which alone keeps an unpinned ConfigMap from new pods.
+            let is_rejected = |it: &SourceRef| it.kind == SourceKind::ConfigMap && !decision.changed.contains(it);
+            unpinned.is_empty() || !(is_found_anyway || unpinned.iter().any(is_rejected))
+        } else {
+            pins == decision.pinning.next && unpinned.is_empty() && !is_found_anyway
+        };
+        is_due.then_some(back)
     }
 
     fn being_replaced(&self) -> Option<Hold> {
@@ -174,6 +188,7 @@ impl Schedule<'_> {
     fn method_hold(&self) -> Option<Hold> {
         let Self { group, obstacles, .. } = *self;
         match self.method {
+            _ if !self.webhook_answers && self.decision.rests_on_pins(group) => Some(Hold::PodsWouldBeUnpinned),
             Method::Rollout => None,
             Method::Evict => self.cannot_evict.clone(),
             Method::RestartAt => group.unobserved_rollout().map(|rollout| Hold::Unobserved(rollout.id.clone())),
@@ -183,7 +198,7 @@ impl Schedule<'_> {
     }
 
     fn misconfigured(&self) -> Option<Hold> {
-        let cannot_sync = self.awaits_sync() && !self.can_sync;
+        let cannot_sync = self.awaits_sync() && !self.webhook_answers;
         self.policy.fault.clone().map(Hold::Misconfigured).or(cannot_sync.then_some(Hold::NoWebhook))
     }
 
@@ -196,6 +211,12 @@ impl Schedule<'_> {
         }
         // Where a Secret was rotated during a ConfigMap's canary, its next rotation mends nothing.
         let mut rejected = self.rolling_out();
+        for stable in self.obstacles.stable.iter().map(Revision::pins).filter(|_| self.method == Method::Rollout) {
+            let moved = self.policy.pins.iter().filter(|(source, pin)| stable.get(source).is_some_and(|it| it != *pin));
+            rejected.extend(moved.map(|(source, _)| source.clone()));
+        }
+        rejected.sort();
+        rejected.dedup();
         if rejected.iter().any(|source| source.kind == SourceKind::ConfigMap) {
             rejected.retain(|source| source.kind == SourceKind::ConfigMap);
         }
@@ -246,7 +267,12 @@ impl Schedule<'_> {
         let Self { policy, now, .. } = *self;
         // The strays of a revert belong to the restart that has just delivered it.
         let last = self.last.as_ref().filter(|_| !(self.has_strays && self.decision.has_restarted_for_today()));
-        let interval = policy.min_interval;
+        let counted = |last: &LastRestart| match last.previous.filter(|_| last.replaces_no_pod()) {
+            Some(at) => LastRestart { at, ..last.clone() },
+            None => last.clone(),
+        };
+        let (last, interval) = (last.map(counted), policy.min_interval);
+        let last = last.as_ref();
         // The record has the time in whole seconds, and the interval must not fall short.
         let min_interval = last
             .filter(|_| !interval.is_zero())

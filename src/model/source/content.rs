@@ -89,7 +89,7 @@ impl Source {
         let written = writes.chain(reported).fold(created, Timestamp::max);
         let uid = object.text("metadata.uid").map(|uid| Fingerprint::of(uid.as_bytes()));
         let is_token = object.text("type") == Some("kubernetes.io/service-account-token");
-        let binary_keys = short_hash(object.pairs("binaryData").map(|(key, _)| key).collect());
+        let binary_keys = short_hash(object.pairs("binaryData").map(|(key, _)| key));
         let (touched, version) = (latest(&[]), object.version());
         Self { visibility, created, written, touched, version, uid, is_token, binary_keys, ..self }
     }
@@ -118,7 +118,9 @@ impl Source {
     }
 }
 
-fn short_hash(keys: BTreeSet<&str>) -> u32 {
-    let Fingerprint(hash) = Fingerprint::of(Vec::from_iter(keys.iter().copied()).join(",").as_bytes());
+fn short_hash<'a>(keys: impl Iterator<Item = &'a str>) -> u32 {
+    let mut keys: Vec<_> = keys.collect();
+    keys.sort_unstable();
+    let Fingerprint(hash) = Fingerprint::of(keys.join(",").as_bytes());
     hash.first_chunk().filter(|_| !keys.is_empty()).map_or(0, |start| u32::from_be_bytes(*start))
 }

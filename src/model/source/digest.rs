@@ -112,6 +112,11 @@ impl HashingKey {
         ConfigHash(self.mac("rolled-back").field(hash.0).field(undo.to_be_bytes()).finish())
     }
 
+    /// What approves giving pods that run `hash` these pins. That hash itself may have been approved long ago.
+    pub fn approval_of_pins(&self, hash: ConfigHash, pins: &str) -> ConfigHash {
+        ConfigHash(self.mac("pins").field(hash.0).field(pins).finish())
+    }
+
     /// The hash of a workload, from its digests in the order of their sources.
     pub fn hash(&self, digests: impl IntoIterator<Item = SourceDigest>) -> ConfigHash {
         ConfigHash(digests.into_iter().fold(self.mac("workload"), |mac, digest| mac.field(digest.0)).finish())

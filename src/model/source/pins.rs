@@ -33,7 +33,7 @@ impl Pin {
     }
 }
 
-/// Whether it has the form of a snapshot's name. Only its label says that it is one.
+/// Whether it has the form of a snapshot's name. It takes the label too to be one.
 pub fn is_snapshot_name(name: &str) -> bool {
     name.starts_with(PREFIX) && name.rsplit('-').next().is_some_and(|id| id.parse::<SnapshotId>().is_ok())
 }
@@ -113,6 +113,11 @@ impl Pins {
 
     pub fn sources(&self) -> impl Iterator<Item = &SourceRef> {
         self.0.keys()
+    }
+
+    /// What pods name in place of each source.
+    pub fn names(&self) -> BTreeMap<SourceRef, String> {
+        self.iter().map(|(source, pin)| (source.clone(), pin.target(source).name().to_owned())).collect()
     }
 
     /// Those that name a snapshot.

@@ -98,7 +98,7 @@ struct Namespace {
     lagging: Option<Objects>,
     snapshots: BTreeSet<SourceRef>,
     collector: Collector,
-    /// How many rounds' worth of time had passed when a round last saw each snapshot new or in use.
+    /// How much time had passed when a round last saw each snapshot new or in use.
     last_needed: HashMap<SourceRef, SignedDuration>,
     passed: SignedDuration,
     now: Timestamp,
@@ -117,6 +117,7 @@ impl Namespace {
             assert!(!self.objects.values().any(|content| snapshot(*content) == garbage), "{garbage} is in use");
             assert!(self.passed - self.last_needed[&garbage] >= GRACE, "{garbage} has not had its grace");
             self.snapshots.remove(&garbage);
+            self.collector.note_deleted(&(name.clone(), garbage));
         }
     }
 

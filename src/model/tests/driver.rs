@@ -14,7 +14,7 @@ use crate::model::{
     report::Revisions,
     schedule::Obstacles,
     visit::{Context, Fact, Lookup, Next, Step, TargetLookup, View, Visit},
-    workload::WorkloadId,
+    workload::{Revision, WorkloadId},
 };
 
 /// A visit that takes more steps than this is going in circles.
@@ -103,6 +103,7 @@ impl World {
             Lookup::Pods(_) => Fact::Pods(self.listed_pods().map(Into::into)),
             Lookup::MayEvict(_) => Fact::MayEvict(self.may_evict),
             Lookup::Revisions(_) => Fact::Revisions(Revisions::default()),
+            Lookup::LatestRevisions(_) => Fact::LatestRevisions(self.replica_sets.iter().map(Revision::of).collect()),
             Lookup::Referrers(ids) => Fact::Referrers(ids.iter().filter_map(|id| self.member(id)).collect()),
             Lookup::DryRun { member, marks } => {
                 let (id, object) =

@@ -131,7 +131,7 @@ impl Story {
         else {
             return;
         };
-        if Pins::on(&target).is_empty() || Pins::on(&self.template).is_empty() {
+        if Pins::on(&target).is_empty() {
             return;
         }
         let (before, mut object) = (self.running.0.clone(), self.world.object().clone());
@@ -226,7 +226,9 @@ impl Story {
         let (before, today) = (self.running.clone(), self.today());
         let is_kept_out = self.rejected.as_ref() == Some(&today.0) && before.0 != today.0;
         let is_to_repin = Pins::on(&self.template).is_empty() == self.is_pinned && !is_kept_out;
-        let is_due = before.1 != today.1 || (before.0 != today.0 && !is_kept_out) || is_to_repin;
+        // Nothing here has a time, so restamp cannot see that an undo has replaced the pods during a hold.
+        let was_frozen = self.world.marks().held().is_some_and(|held| held.hold == HoldKind::Freeze);
+        let is_due = was_frozen || before.1 != today.1 || (before.0 != today.0 && !is_kept_out) || is_to_repin;
         self.world.now = after(self.world.now, SignedDuration::from_secs(40));
         self.world.visit_to(&self.world.web.clone(), crash);
         let rollouts = usize::from(self.roll_out()) + self.settle();
@@ -294,4 +296,39 @@ fn an_undo_of_a_rollout_that_brought_a_rotation_too_still_delivers_that() {
     story.undo(1);
     assert_eq!((story.settle(), story.running.0.as_str()), (1, "0"));
     assert_eq!(story.world.marks().held().unwrap().hold, HoldKind::RolledBack);
+}
+
+#[test]
+fn an_old_approval_does_not_let_a_change_of_pins_past_a_freeze() {
+    let mut story = Story::begin();
+    let hash = story.world.group().record().unwrap().hash(&story.world.key);
+    story.world.object_mut()["metadata"]["annotations"]["restamp.dev/approved"] = hash.to_string().into();
+    [Step::Freeze(true), Step::Pin(false)].iter().for_each(|step| story.take(step));
+    let held = story.world.marks().held().unwrap();
+    assert_eq!((held.hold, story.world.marks().pins.are_there()), (HoldKind::Freeze, true));
+
+    story.world.object_mut()["metadata"]["annotations"]["restamp.dev/approved"] = held.hash.to_string().into();
+    assert_eq!((story.settle(), story.world.marks().pins.are_there()), (1, false));
+}
+
+#[test]
+fn a_rotation_waits_for_the_webhook_while_only_pins_keep_rejected_config_out() {
+    let mut story = Story::begin();
+    [Step::Config(1), Step::Undo(1)].iter().for_each(|step| story.take(step));
+    story.world.webhook_is_up = false;
+    story.world.put("secret/db", &[("password", "new")]);
+    assert_eq!((story.settle(), story.world.marks().held().unwrap().hold), (0, HoldKind::Misconfigured));
+    story.world.webhook_is_up = true;
+    assert_eq!((story.settle(), &story.running), (1, &("0".to_owned(), "new".to_owned())));
+}
+
+/// A paused Deployment makes no ReplicaSet, so its newest one need not be like its template.
+#[test]
+fn an_edit_that_comes_back_to_the_newest_revision_is_kept() {
+    let mut story = Story::begin();
+    [Step::Freeze(true), Step::Config(1)].iter().for_each(|step| story.take(step));
+    let original = story.world.object().clone();
+    story.world.object_mut()["spec"]["template"]["spec"]["containers"][0]["image"] = "other".into();
+    story.world.write(original.clone(), Writer::Kubectl);
+    assert_eq!(story.world.object()["spec"], original["spec"]);
 }

@@ -199,7 +199,7 @@ impl World {
             let lost: Vec<_> = lost.map(|(source, _)| source.clone()).collect();
             if admission.template_to_look_for().is_some() {
                 let group = admission.group(admission.referrers().iter().filter_map(|id| self.member(id)).collect());
-                admission.honour(&group, &Vec::from_iter(self.replica_sets.iter().map(Revision::of)), &lost);
+                admission.honour(&group, &self.replica_sets.iter().map(Revision::of).collect::<Vec<_>>(), &lost);
             } else {
                 admission.start_afresh(&lost);
             }

@@ -100,7 +100,7 @@ impl FollowedGroup<'_> {
         let Self { group, policy, .. } = *self;
         let (holder, now) = (&group.holder, state.now);
         let mut assessment = pinning::assess(group, policy, state)?;
-        if !assessment.decision.pinning.undone.is_empty() {
+        if pinning::finds_undo(group, &mut assessment.decision, state)? {
             return self.follow_undo(&assessment, state);
         }
         self.track_last_restart(&mut assessment, state);
@@ -125,7 +125,12 @@ impl FollowedGroup<'_> {
         if plan.action == Action::Restart(Method::Evict) {
             pods::ask_for_eviction(group, state)?;
         }
-        if plan.action == Action::Hold(Hold::AwaitingSync) && !self.can_sync(&assessment, held.as_ref(), state)? {
+        let lacks_webhook = match plan.action {
+            Action::Hold(Hold::AwaitingSync) => !self.can_sync(&assessment, held.as_ref(), state)?,
+            Action::Restart(_) if decision.rests_on_pins(group) => !pinning::webhook_answers(group, state)?,
+            _ => false,
+        };
+        if lacks_webhook {
             plan = self.make_plan(&assessment, held.as_ref(), settling, state)?;
         }
 
@@ -155,7 +160,7 @@ impl FollowedGroup<'_> {
         Ok((Stage::Marked(assessment, plan.into()), Next::Apply(effects)))
     }
 
-    /// For pins that have gone back past the webhook, or by restamp's own return to a stable revision.
+    /// Brings the record into line with pins that have gone back.
     fn follow_undo(&self, assessment: &Assessment, state: &mut VisitState) -> Result<(Stage, Next), Next> {
         if let Some(unread) = state.facts.not_live(&self.wanted.sources, |_| true) {
             return Err(self.read(unread, Freshness::Live));
@@ -191,7 +196,7 @@ impl FollowedGroup<'_> {
             last: decision.rebased.last.as_ref().map(|last| memory.redated(last, now)),
             held,
             unwritten_since: memory.unwritten_since,
-            can_sync: state.context.webhook != WebhookMode::Off && state.facts.webhook_answers != Some(false),
+            webhook_answers: state.context.webhook != WebhookMode::Off && state.facts.webhook_answers != Some(false),
             stamp_is_dropped: memory.stamp_dropped.is_some_and(|at| is_within(at, stamp_retry(held, at), now)),
             settled: settling.ends(policy.settle).max(if held.is_some() { memory.quiet_until(now) } else { now }),
             now,
@@ -207,13 +212,13 @@ impl FollowedGroup<'_> {
         state: &mut VisitState,
     ) -> Result<bool, Next> {
         let (holder, decision) = (&self.group.holder, &assessment.decision);
-        let is_promised = held.is_some_and(|held| held.hold == HoldKind::AwaitingSync && held.hash == decision.hash);
+        let is_promised = held.is_some_and(|held| held.hold == HoldKind::AwaitingSync && held.hash == decision.held_as);
         let is_settled = is_promised || state.facts.webhook_answers.is_some();
         if is_settled || state.context.webhook != WebhookMode::On || decision.basis != Basis::Record {
             return Ok(true);
         }
         let Some(bumped) = state.facts.dry_run.take() else {
-            let marks = rollout::bumped(holder.marks.clone(), decision.hash, state.now);
+            let marks = rollout::bumped(holder.marks.clone(), decision.held_as, state.now);
             return Err(Next::LookUp(Lookup::DryRun { member: holder.clone(), marks: marks.into() }));
         };
         Ok(*state.facts.webhook_answers.insert(bumped.marks.record != holder.marks.record))
@@ -287,7 +292,9 @@ impl FollowedGroup<'_> {
             Action::Wait { until } => Some(*until),
             Action::Hold(Hold::Frozen { .. } | Hold::AwaitingSync) if polls_freeze => recheck,
             Action::Hold(Hold::AwaitingSync) if !self.policy.windows.is_empty() => recheck,
-            Action::Hold(Hold::NoWebhook) if state.context.webhook == WebhookMode::On => recheck,
+            Action::Hold(Hold::NoWebhook | Hold::PodsWouldBeUnpinned) if state.context.webhook == WebhookMode::On => {
+                recheck
+            }
             Action::Hold(Hold::RunningJob | Hold::StampDropped | Hold::MayNotEvict | Hold::CannotListPods) => recheck,
             Action::Hold(hold) => hold.until(),
             Action::Rest | Action::Skip | Action::Restart(_) | Action::BackToStable => None,

@@ -19,6 +19,7 @@ use crate::model::{
     report::{Notice, Report},
     source::Pins,
     time::{after, is_within},
+    workload::kind::DEPLOYMENT,
 };
 
 const RETRY: SignedDuration = SignedDuration::from_secs(30);
@@ -28,7 +29,7 @@ const NO_WEBHOOK: &str = "restamp's webhook does not answer for this workload; s
 /// The assessment, less the new pins that cannot be had.
 pub(super) fn assess(group: &Group, policy: &Policy, state: &mut VisitState) -> Result<Box<Assessment>, Next> {
     let mut assessment = Assessment::of(group, policy, state).ok_or(Next::Done(None))?;
-    let added = added(policy, &assessment.decision);
+    let added = assessment.decision.pinning.added.clone();
     if added.is_empty() {
         state.memory.pin_trial = None;
         report(group, policy, &assessment, state);
@@ -50,15 +51,33 @@ pub(super) fn assess(group: &Group, policy: &Policy, state: &mut VisitState) -> 
 }
 
 /// For a bump that the webhook has left unstamped. Until it answers, no pod would get a new pin.
-pub(super) fn note_unanswered(policy: &Policy, decision: &Decision, state: &mut VisitState) -> Vec<Unpinned> {
-    let added = added(policy, decision);
-    state.memory.pin_trial =
-        (!added.is_empty()).then(|| trial(&added, for_want_of_a_webhook(&added), state.now).into());
-    for_want_of_a_webhook(&added)
+pub(super) fn note_unanswered(decision: &Decision, state: &mut VisitState) -> Vec<Unpinned> {
+    let added = &decision.pinning.added;
+    state.memory.pin_trial = (!added.is_empty()).then(|| trial(added, for_want_of_a_webhook(added), state.now).into());
+    for_want_of_a_webhook(added)
 }
 
-fn added(policy: &Policy, decision: &Decision) -> Pins {
-    decision.pinning.next.clone().filter(|source| !policy.pins.has(source))
+/// Whether the pins have gone back past the webhook, or by restamp's own return to a stable revision.
+pub(super) fn finds_undo(group: &Group, decision: &mut Decision, state: &VisitState) -> Result<bool, Next> {
+    let has_pinned_change = decision.changed.iter().any(|source| decision.pinning.served.contains(source));
+    let may_hide_it = *group.id().kind == DEPLOYMENT && group.holder.workload.has_borrowed_record;
+    if !(may_hide_it && has_pinned_change && decision.rebased.rolled_back.is_none()) {
+        return Ok(!decision.pinning.undone.is_empty());
+    }
+    let revisions =
+        state.facts.latest_revisions.as_ref().ok_or_else(|| Next::LookUp(Lookup::LatestRevisions(group.clone())))?;
+    Ok(decision.find_undo(group, revisions))
+}
+
+pub(super) fn webhook_answers(group: &Group, state: &mut VisitState) -> Result<bool, Next> {
+    if let Some(answers) = state.facts.webhook_answers {
+        return Ok(answers);
+    }
+    let Some(probed) = state.facts.dry_run.take() else {
+        let marks = Marks { requested: Some(PROBE.to_owned()), ..group.holder.marks.clone() };
+        return Err(Next::LookUp(Lookup::DryRun { member: group.holder.clone(), marks: marks.into() }));
+    };
+    Ok(*state.facts.webhook_answers.insert(probed.marks.requested.as_deref() != Some(PROBE)))
 }
 
 fn trial(added: &Pins, refused: Vec<Unpinned>, at: Timestamp) -> Trial {
@@ -66,16 +85,11 @@ fn trial(added: &Pins, refused: Vec<Unpinned>, at: Timestamp) -> Trial {
 }
 
 fn try_out(group: &Group, added: &Pins, state: &mut VisitState) -> Result<Vec<Unpinned>, Next> {
-    let holder = &group.holder;
-    if state.facts.refused.is_none() {
-        return Err(Next::LookUp(Lookup::Snapshots { namespace: holder.id().namespace.clone(), pins: added.clone() }));
+    if !webhook_answers(group, state)? {
+        return Ok(for_want_of_a_webhook(added));
     }
-    let Some(probed) = state.facts.dry_run.take() else {
-        let marks = Marks { requested: Some(PROBE.to_owned()), ..holder.marks.clone() };
-        return Err(Next::LookUp(Lookup::DryRun { member: holder.clone(), marks: marks.into() }));
-    };
-    let refused = state.facts.refused.take().unwrap_or_default();
-    Ok(if probed.marks.requested.as_deref() == Some(PROBE) { for_want_of_a_webhook(added) } else { refused })
+    let lookup = || Next::LookUp(Lookup::Snapshots { namespace: group.id().namespace.clone(), pins: added.clone() });
+    state.facts.refused.take().ok_or_else(lookup)
 }
 
 fn for_want_of_a_webhook(pins: &Pins) -> Vec<Unpinned> {

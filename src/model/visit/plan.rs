@@ -165,7 +165,7 @@ impl Plan {
 
 fn held_restart(schedule: &Schedule, hold: &Hold, change: &str) -> HeldRestart {
     let decision = schedule.decision;
-    let hash = decision.pinning.approval.filter(|_| matches!(hold, Hold::RolledBack(_))).unwrap_or(decision.hash);
+    let hash = decision.pinning.approval.filter(|_| matches!(hold, Hold::RolledBack(_))).unwrap_or(decision.held_as);
     // An earlier leader may have known which keys changed, and new words alone are not worth a write.
     let change =
         schedule.held.filter(|held| held.hash == hash && !schedule.has_strays).map_or(change, |held| &held.change);

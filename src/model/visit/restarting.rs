@@ -34,7 +34,7 @@ impl FollowedGroup<'_> {
             Method::Rollout => {
                 state.facts.slot = Some(state.cap.take(group, &decision.cause(), now));
                 let asks_webhook = state.context.webhook == WebhookMode::On && !spares_webhook(state);
-                let marks = if asks_webhook { rollout::bumped(marks, decision.hash, now) } else { marks };
+                let marks = if asks_webhook { rollout::bumped(marks, decision.held_as, now) } else { marks };
                 // Should the controller have to stamp, it reads again after this write.
                 (state.facts.sources, state.facts.refused) = (None, None);
                 Ok((Stage::Bumped(assessment), Next::Apply(Effect::mark(&group.holder, marks).into_iter().collect())))
@@ -90,10 +90,10 @@ impl FollowedGroup<'_> {
             if state.facts.sources.is_none() {
                 return (Stage::Bumped(assessment), self.read(self.wanted.sources.clone(), Freshness::Live));
             }
-            let refused = pinning::note_unanswered(self.policy, &assessment.decision, state);
+            let refused = pinning::note_unanswered(&assessment.decision, state);
             let policy = policy.without_pins(&refused).without_pins(state.facts.refused.as_deref().unwrap_or_default());
             if let Some(live) = Assessment::of(&group, &policy, state) {
-                effect = rollout::fall_back(&group, &policy, &live.decision, assessment.decision.hash, state.now);
+                effect = rollout::fall_back(&group, &policy, &live.decision, assessment.decision.held_as, state.now);
                 let (namespace, pins) = (group.id().namespace.clone(), live.decision.pinning.to_take);
                 if effect.is_some() && !pins.is_empty() && state.facts.refused.is_none() {
                     return (Stage::Bumped(assessment), Next::Apply(vec![Effect::TakeSnapshots { namespace, pins }]));

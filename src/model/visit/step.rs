@@ -17,7 +17,7 @@ use crate::model::{
     report::{Report, Revisions},
     schedule::{Obstacles, Replaced},
     source::{Pins, SourceRef},
-    workload::{Pod, WorkloadId},
+    workload::{Pod, Revision, WorkloadId},
 };
 
 #[derive(Debug)]
@@ -51,6 +51,7 @@ pub enum Lookup {
     /// Whether restamp has the right, in this namespace.
     MayEvict(Arc<str>),
     Revisions(Group),
+    LatestRevisions(Group),
     /// What a `workloadRef` names.
     Target(WorkloadId),
     /// Rollouts, read live.
@@ -78,6 +79,8 @@ pub enum Fact {
     Pods(Option<Arc<[Pod]>>),
     MayEvict(bool),
     Revisions(Revisions),
+    /// Oldest first.
+    LatestRevisions(Vec<Revision>),
     Target(TargetLookup),
     /// Those that exist.
     Referrers(Vec<Arc<Member>>),
@@ -114,11 +117,12 @@ pub(super) struct Facts {
     /// A visit evicts one pod at most.
     pub eviction: Option<Result<(), String>>,
     pub revisions: Option<Revisions>,
+    pub latest_revisions: Option<Vec<Revision>>,
     pub target: Option<TargetLookup>,
     pub referrers: Option<Vec<Arc<Member>>>,
     pub job_exists: Option<bool>,
     pub dry_run: Option<Arc<Member>>,
-    /// Under `sync`: whether the webhook answered a dry run.
+    /// Whether the webhook answered a dry run.
     pub webhook_answers: Option<bool>,
     pub server_time: Option<Option<Timestamp>>,
     /// The sources whose snapshot could not be taken.
@@ -139,6 +143,7 @@ impl Facts {
             Fact::Evicted => self.eviction = Some(Ok(())),
             Fact::EvictionRefused(why) => self.eviction = Some(Err(why)),
             Fact::Revisions(revisions) => self.revisions = Some(revisions),
+            Fact::LatestRevisions(revisions) => self.latest_revisions = Some(revisions),
             Fact::Target(target) => self.target = Some(target),
             Fact::Referrers(referrers) => self.referrers = Some(referrers),
             Fact::JobExists(exists) => self.job_exists = Some(exists),

@@ -1,4 +1,4 @@
-//! The little that restamp takes from a pod. Pods are listed on demand, and none is kept.
+//! The little that restamp takes from a pod. These are listed on demand, and none is kept.
 
 use std::collections::HashMap;
 

@@ -76,8 +76,17 @@ fn undecorated(mut template: Value, replica_set: &Value) -> Value {
         remove(&mut template, map, |key| ephemeral.at(map).get(key).is_some());
     }
     if let Some(Value::Object(rules)) = template.pointer_mut("/spec/affinity/podAntiAffinity") {
-        for terms in rules.values_mut().filter_map(Value::as_array_mut) {
-            terms.retain(|term| !term.to_string().contains(ROLLOUT_HASH));
+        let is_injected = |term: &Value| {
+            let expressions = term.get("podAffinityTerm").unwrap_or(term).items("labelSelector.matchExpressions");
+            expressions.iter().any(|expression| expression.text("key") == Some(ROLLOUT_HASH))
+        };
+        rules.values_mut().filter_map(Value::as_array_mut).for_each(|terms| terms.retain(|term| !is_injected(term)));
+        rules.retain(|_, terms| terms.as_array().is_none_or(|terms| !terms.is_empty()));
+        // Argo Rollouts tells an empty map from none.
+        for (parent, field) in [("/spec/affinity", "podAntiAffinity"), ("/spec", "affinity")] {
+            if let Some(Value::Object(members)) = template.pointer_mut(parent) {
+                members.retain(|key, value| key != field || value.as_object().is_none_or(|map| !map.is_empty()));
+            }
         }
     }
     template
@@ -86,5 +95,22 @@ fn undecorated(mut template: Value, replica_set: &Value) -> Value {
 fn remove(template: &mut Value, map: &str, is_added: impl Fn(&str) -> bool) {
     if let Some(Value::Object(members)) = template.pointer_mut(&format!("/metadata/{map}")) {
         members.retain(|key, _| !is_added(key));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_the_anti_affinity_that_argo_rollouts_adds_is_taken_out() {
+        let injected = json!({"labelSelector": {"matchExpressions": [{"key": ROLLOUT_HASH, "operator": "In"}]}});
+        let own = json!({"matchLabelKeys": [ROLLOUT_HASH]});
+        let spec = |terms: Value| json!({"affinity": {"podAntiAffinity": {"required": terms}}});
+        let undecorated = |spec| Revision::of(&json!({"spec": {"template": {"spec": spec}}})).template["spec"].take();
+        assert_eq!(undecorated(spec(json!([own, injected]))), spec(json!([own])));
+        assert_eq!(undecorated(spec(json!([{"podAffinityTerm": injected}]))), json!({}));
     }
 }

@@ -31,11 +31,11 @@ pub enum Spared {
     NoConfigChangeTrigger,
 }
 
-/// The pod-template hashes of an aborted Rollout.
+/// The pod-template hashes of a Rollout whose newest revision is not the stable one.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Abort {
+pub struct Canary {
     pub stable: String,
-    pub aborted: String,
+    pub newest: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -68,7 +68,8 @@ pub struct Status {
     pub undated: bool,
     /// Of a Rollout: the generation of its target that its controller has seen.
     pub observed_target: Option<i64>,
-    pub abort: Option<Box<Abort>>,
+    pub canary: Option<Box<Canary>>,
+    pub is_aborted: bool,
     /// What its controller says of a rollout that has failed.
     pub failure: Option<Box<str>>,
 }
@@ -170,9 +171,9 @@ fn pod_by_pod(status: Status) -> Status {
 pub fn of_rollout(object: &Value) -> Status {
     let status = common(object);
     let hash = |path| object.text(path).unwrap_or_default().to_owned();
-    let abort = object
-        .flag("status.abort")
-        .then(|| Box::new(Abort { stable: hash("status.stableRS"), aborted: hash("status.currentPodHash") }));
+    let (stable, newest, is_aborted) =
+        (hash("status.stableRS"), hash("status.currentPodHash"), object.flag("status.abort"));
+    let canary = (is_aborted || stable != newest).then(|| Box::new(Canary { stable, newest }));
     let moment = |path| object.time(path).map(whole_second);
     let restarting = moment("spec.restartAt").filter(|at| moment("status.restartedAt") != Some(*at));
     let progress = match object.text("status.phase") {
@@ -188,7 +189,8 @@ pub fn of_rollout(object: &Value) -> Status {
         progress,
         restarting,
         stalls_restart_at: stalls_restart_at(object, status.replicas),
-        abort,
+        canary,
+        is_aborted,
         failure: failure(progress, object.text("status.message")),
         observed_target: object.number("status.workloadObservedGeneration"),
         ..status

@@ -116,7 +116,7 @@ impl Usages {
     pub fn before_pinning(self, pins: &Pins) -> Self {
         let sources: BTreeMap<_, _> = pins.iter().map(|(source, pin)| (pin.target(source), source)).collect();
         let rename = |(name, usage)| (sources.get(&name).map_or(name, |source| (*source).clone()), usage);
-        Self(BTreeMap::from_iter(self.0.into_iter().map(rename)).into_iter().collect())
+        Self(self.0.into_iter().map(rename).collect::<BTreeMap<_, _>>().into_iter().collect())
     }
 
     pub fn provider_classes(&self) -> impl Iterator<Item = &SourceRef> {

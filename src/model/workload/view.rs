@@ -11,7 +11,7 @@ use super::{
     usage::Usages,
 };
 use crate::model::{
-    annotation::{MANAGER, PENDING},
+    annotation::{MANAGER, PENDING, RECORD},
     json::Lenient,
     source::is_object_name,
     text::quote,
@@ -55,6 +55,8 @@ pub struct Workload {
     pub status: Status,
     /// When `pending` was written, if it is there and the API server has noted that.
     pub pending_written: Option<Written>,
+    /// Somebody else than restamp has written the record last, as an undo of a Deployment does.
+    pub has_borrowed_record: bool,
 }
 
 impl Workload {
@@ -76,6 +78,8 @@ impl Workload {
             template_id: TemplateId(template::hash(kind, object)),
             status: (kind.status)(object),
             pending_written: object.annotation(PENDING).and_then(|_| pending_written(object)),
+            has_borrowed_record: (object.managers(&["metadata", "annotations", RECORD]))
+                .any(|entry| entry.text("manager") != Some(MANAGER)),
             id,
         })
     }

@@ -1,0 +1,98 @@
+//! Deleting the snapshots that have had no user for the grace period.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
+use tokio::time::sleep;
+use tracing::{info, warn};
+
+use super::turns::Turns;
+use crate::{
+    cluster::{
+        cache::SnapshotUsers,
+        client::{Resource, Result, snapshot_users},
+    },
+    controller::reconcile::Reconciler,
+    model::{
+        pin::{Address, Collector},
+        source::SourceRef,
+        visit::WebhookMode,
+    },
+};
+
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+/// One round sees that a snapshot is unused, and a later one that its time is up. Both fit in a minute.
+const LONGEST_PAUSE: Duration = Duration::from_secs(20);
+const LONGEST_TURN: Duration = Duration::from_mins(2);
+
+pub struct Collection<'a> {
+    reconciler: &'a Reconciler,
+    collector: Mutex<Collector>,
+    pause: Duration,
+}
+
+/// restamp has no right to delete a kind that it does not pin, and such a snapshot may hold an old password.
+pub fn warn_of_leftovers(Reconciler { cluster, defaults, webhook, .. }: &Reconciler) {
+    let snapshots = cluster.sources.index().snapshots();
+    let left = snapshots.iter().filter(|(_, snapshot)| !defaults.pinnable.includes(snapshot.kind)).count();
+    if left > 0 && *webhook != WebhookMode::Assumed {
+        warn!(
+            "{left} snapshots are of a kind that is no longer pinned, and stay; run `restamp cleanup -A --snapshots-only`"
+        );
+    }
+}
+
+impl<'a> Collection<'a> {
+    pub fn new(reconciler: &'a Reconciler, grace: SignedDuration) -> Self {
+        let pause = (grace.unsigned_abs() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        Self { reconciler, collector: Collector::new(grace).into(), pause }
+    }
+
+    pub async fn run(&self) {
+        let (cluster, pinnable) = (&self.reconciler.cluster, self.reconciler.defaults.pinnable);
+        let turns = Turns::new(self.reconciler, "collect", LONGEST_TURN);
+        loop {
+            if let Some(users) = cluster.snapshot_users() {
+                // With a watch that is behind, no grace period begins or goes on.
+                let mut existing = cluster.sources.index().snapshots();
+                existing.retain(|(namespace, it)| {
+                    pinnable.includes(it.kind) && users.synced.within(namespace).is_current()
+                });
+                let due = self.collector.lock().mark(existing, &self.used(users), Timestamp::now());
+                turns.take(due, async |namespace, due| self.collect(namespace, due).await).await;
+            }
+            sleep(self.pause).await;
+        }
+    }
+
+    /// At any moment since the last round.
+    fn used(&self, users: &SnapshotUsers) -> HashSet<Address> {
+        let mut used = users.take_released();
+        users.each(|namespace, user| used.extend(user.snapshots().map(|snapshot| (namespace.clone(), snapshot))));
+        for member in self.reconciler.cluster.workloads.pinned() {
+            used.extend(member.marks.pins.read().snapshots().map(|snapshot| (member.id().namespace.clone(), snapshot)));
+        }
+        used
+    }
+
+    async fn collect(&self, namespace: &Arc<str>, due: Vec<SourceRef>) -> Result<()> {
+        let cluster = &self.reconciler.cluster;
+        let named = snapshot_users::look(&cluster.api, namespace, &cluster.scope.kinds).await?;
+        let named = [named.by_templates, named.by_revisions, named.by_pods].into_iter().flatten().collect();
+        let garbage = self.collector.lock().sweep(namespace, due, &named);
+        for snapshot in garbage.into_iter().filter(|snapshot| !self.is_reused(namespace, snapshot)) {
+            cluster.api.delete(Resource::source(snapshot.kind).object(namespace, snapshot.name())).await?;
+            info!(namespace = &**namespace, %snapshot, "deleted a snapshot that nothing names");
+            self.collector.lock().note_deleted(&(namespace.clone(), snapshot));
+        }
+        Ok(())
+    }
+
+    /// Since the live look. A reuse that comes later still is of today's content, so that snapshot is made again.
+    fn is_reused(&self, namespace: &Arc<str>, snapshot: &SourceRef) -> bool {
+        let mut templates = self.reconciler.cluster.workloads.pinned();
+        templates.retain(|member| member.id().namespace == *namespace);
+        templates.iter().any(|member| member.marks.pins.map.as_ref().is_some_and(|map| map.contains(snapshot.name())))
+    }
+}
