@@ -23,6 +23,9 @@ scenarios![needs &["helm4"] => [
     rejected_config_comes_in_only_by_a_new_approval_or_a_release,
     turning_pin_on_or_off_is_one_rollout_under_the_usual_holds,
     a_pinned_change_is_always_a_new_revision,
+    a_release_that_adds_or_drops_a_source_is_one_rollout,
+    a_change_after_an_undo_of_an_image_is_no_undo,
+    a_rotation_in_place_brings_no_pinned_change_to_pods_that_were_spared,
     a_stateful_set_that_bad_config_has_wedged_goes_back,
     a_missing_source_blocks_no_pod_and_an_absent_one_stays_absent,
     a_secret_is_pinned_only_by_name,
@@ -313,6 +316,61 @@ fn a_pinned_change_is_always_a_new_revision() {
     lab.freeze(None);
     lab.expect_all(&[(&in_place, 1), (&restart_at, 1)]);
     assert_eq!(lab.evicted(), [""; 0]);
+}
+
+fn a_release_that_adds_or_drops_a_source_is_one_rollout() {
+    let lab = lab();
+    let first = deployment("web").pinned().reads_key(APP, "value");
+    lab.apply(&first);
+    lab.await_running(WEB);
+    // The snapshot so far lacks the new key.
+    lab.put(APP, &[("value", "good"), ("level", "1")]);
+    lab.set("configmap/more", "1");
+    assert_eq!(lab.apply(&first.clone().reads_key(APP, "level").reads("configmap/more")).warnings, [""; 0]);
+    lab.expect(WEB, 1);
+    assert_eq!(lab.pins(WEB).len(), 2);
+
+    lab.restamp(&["undo", WEB, "--wait"]).ok();
+    lab.await_state(WEB, "current");
+    lab.apply(&first.image("app:2"));
+    lab.expect(WEB, 3);
+    assert_eq!((lab.pins(WEB).len(), lab.count_events(WEB, "Warning")), (1, 0));
+}
+
+/// kubectl then owns the record, as after an undo of config that no webhook has seen.
+fn a_change_after_an_undo_of_an_image_is_no_undo() {
+    let lab = lab();
+    lab.deploy(&web());
+    for value in ["other", "good"] {
+        lab.roll(WEB, value);
+    }
+    lab.kubectl(&["set", "image", WEB, "app=app:2"]).ok();
+    lab.expect(WEB, 3);
+    lab.kubectl(&["rollout", "undo", WEB]).ok();
+    lab.expect(WEB, 4);
+    await_next_second();
+    lab.roll(WEB, "other");
+    assert_eq!(lab.count_events(WEB, "RolledBack"), 0);
+}
+
+fn a_rotation_in_place_brings_no_pinned_change_to_pods_that_were_spared() {
+    let lab = lab();
+    lab.set("secret/db", "1");
+    let deploy = |name, strategy: Value| {
+        let manifest = stateful_set(name).pinned().auto().reads(APP).reads("secret/db").set("in-place", "secret/db");
+        lab.deploy(&manifest.spec(&json!({"updateStrategy": strategy})))
+    };
+    let by_hand = deploy("by-hand", json!({"type": "OnDelete"}));
+    let partitioned = deploy("partitioned", json!({"rollingUpdate": {"partition": 1}}));
+    lab.set(APP, "new");
+    [&by_hand, &partitioned].iter().for_each(|what| drop(lab.await_state(what, "awaiting-deletion")));
+
+    lab.set("secret/db", "2");
+    lab.await_values(&partitioned, "secret/db", &["2"; 2]);
+    assert_eq!(lab.values(&partitioned, APP), ["good", "new"]);
+    // Its replacements would be of the new revision.
+    lab.await_mark(&by_hand, "pending", "every new pod would also get the change to configmap/app");
+    assert_eq!(lab.values(&by_hand, APP), ["good"; 2]);
 }
 
 fn a_stateful_set_that_bad_config_has_wedged_goes_back() {

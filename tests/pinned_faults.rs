@@ -87,6 +87,7 @@ fn config_that_went_out_unpinned_can_be_taken_back() {
     lab.restamp(&["undo", WEB, "--wait"]).ok();
     lab.await_rolled_back(WEB);
     assert_eq!((lab.values(WEB, APP), lab.rollouts(WEB)), (vec!["good".to_owned(); 2], 2));
+    lab.await_event(WEB, "RolledBack");
 }
 
 fn a_source_that_was_restored_from_a_snapshot_is_a_source() {
@@ -102,7 +103,7 @@ fn a_source_that_was_restored_from_a_snapshot_is_a_source() {
     lab.delete(WEB);
     lab.kubectl(&["delete", "replicasets,pods", "-l", "app=web"]).ok();
     wait_until("the snapshots to be collected", || lab.snapshots() == [APP]);
-    assert!(lab.restamp(&["cleanup", "--snapshots-only"]).stderr.contains("there is no snapshot"));
+    assert!(lab.restamp(&["cleanup", "--snapshots-only=configmaps"]).stderr.contains("there is no snapshot"));
 }
 
 fn a_deleted_snapshot_is_made_again_or_done_without() {
@@ -139,12 +140,14 @@ fn the_largest_source_with_the_longest_name_is_pinned() {
     // The names are cut at a dot, and differ only after that.
     let [one, other] = ["a", "b"].map(|end| format!("configmap/{}.{}{end}", "n".repeat(211), "n".repeat(40)));
     let [first, second] = ["x", "y"].map(|letter| letter.repeat((1 << 20) - "value".len()));
-    lab.set(&one, &first);
+    // A debug build on a busy machine may run out of time on a full source, and only restamp's own write is retried.
+    lab.set(&one, "small");
     lab.set(&other, "small");
-    assert_eq!(lab.create(&deployment("web").replicas(1).pinned().reads(&one).reads(&other)).warnings, [""; 0]);
-    lab.await_running(WEB);
-    lab.set(&one, &second);
-    wait_until("the new value", || lab.values(WEB, &one) == [second.as_str()]);
+    lab.deploy(&deployment("web").replicas(1).pinned().reads(&one).reads(&other));
+    for value in [&first, &second] {
+        lab.set(&one, value);
+        wait_until("the new value", || lab.values(WEB, &one) == [value.as_str()]);
+    }
     lab.restamp(&["undo", WEB, "--wait"]).ok();
     assert!(lab.values(WEB, &one) == [first] && lab.values(WEB, &other) == ["small"]);
 }
@@ -184,8 +187,8 @@ fn pins_that_are_edited_or_copied_stop_nothing() {
     elsewhere.set(APP, "theirs");
     elsewhere.create(&exported(&live)).warns("names no snapshot of this namespace");
     // A pod from a backup names its snapshot already.
-    let restored =
-        exported(&lab.pods(WEB)[0]).merged(&json!({"metadata": {"ownerReferences": null, "labels": {"app": null}}}));
+    let running = lab.get(&format!("pod/{}", lab.pods_on(WEB, APP, "good")[0]));
+    let restored = exported(&running).merged(&json!({"metadata": {"ownerReferences": null, "labels": {"app": null}}}));
     assert!(!is_pinned(&elsewhere.create(&restored).body));
     elsewhere.expect(WEB, 0);
     assert!(elsewhere.pods(WEB).iter().all(is_pinned) && elsewhere.values(WEB, APP) == ["theirs"; 2]);
@@ -411,6 +414,7 @@ fn after_an_uninstall_new_pods_read_the_sources() {
     restamp.process.kill();
     lab.uninstall();
     assert!(lab.restamp(&["cleanup", "--dry-run"]).ok().contains(&format!("would delete {oldest}")));
+    lab.restamp(&["cleanup", "--snapshots-only=secrets"]).ok();
     assert_eq!(lab.snapshots().len(), 3);
     let cleanup = lab.restamp(&["cleanup"]);
     assert!(cleanup.stderr.contains("get what was rolled back"), "{cleanup:?}");

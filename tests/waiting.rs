@@ -114,13 +114,14 @@ fn it_waits_for_a_pod_that_outlives_its_replica_set() {
     lab.set(DB, "old");
     let web = lab.deploy(&follower(deployment("web")).replicas(1).spec(&json!({"revisionHistoryLimit": 0})));
     let name = lab.pods_on(&web, DB, "old").remove(0);
-    let set_finalizers = |to: Value| lab.patch(&format!("pod/{name}"), &json!({"metadata": {"finalizers": to}}));
-    set_finalizers(json!(["test/draining"]));
+    // On a node it terminates until a kubelet says that it is done. On none, the pod collector would soon fail it.
+    let binding = json!({"metadata": {"name": name}, "target": {"name": "node"}});
+    lab.plane.api.send("POST", &lab.path(&format!("pod/{name}/binding")), "application/json", &binding).ok();
     let first = lab.list("replicaset").remove(0)["metadata"]["uid"].take();
     lab.set(DB, "new");
     wait_until("its ReplicaSet to go", || lab.list("replicaset").iter().all(|it| it["metadata"]["uid"] != first));
     lab.restamp(&["wait", &web, "--timeout=0"]).fails_with(&[&name]);
-    set_finalizers(Value::Null);
+    lab.delete(&format!("pod/{name}?gracePeriodSeconds=0"));
     lab.restamp(&["wait", &web, "--timeout=80s"]).ok();
 }
 

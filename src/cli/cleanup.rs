@@ -39,15 +39,15 @@ pub struct Arguments {
     /// Only list what would be cleaned
     #[arg(long)]
     dry_run: bool,
-    /// Leave the marks, as for a restamp that runs on with pinning off. No undo brings back a deleted snapshot
-    #[arg(long)]
-    snapshots_only: bool,
+    /// Only the snapshots of configmaps or of secrets, for a restamp that runs on and no longer pins those
+    #[arg(long, value_name = "KIND")]
+    snapshots_only: Option<SourceKind>,
 }
 
 pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     const ADVICE: &str = "and would adopt everything again; uninstall it first";
     let mut forbidden = Forbidden::default();
-    if arguments.snapshots_only {
+    if arguments.snapshots_only.is_some() {
         if clean_snapshots(finder, arguments, &mut forbidden).await? == 0 {
             eprintln!(
                 "there is no snapshot in {}",
@@ -108,7 +108,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
 /// Returns how many there were. One that only an old revision names goes, since no pod would be pointed at it.
 async fn clean_snapshots(finder: &Finder, arguments: &Arguments, forbidden: &mut Forbidden) -> anyhow::Result<usize> {
     let (api, labels, mut found) = (&finder.api, format!("{SNAPSHOT}=true"), BTreeMap::<_, Vec<_>>::new());
-    for kind in SourceKind::CORE {
+    for kind in SourceKind::CORE.into_iter().filter(|kind| arguments.snapshots_only.is_none_or(|only| only == *kind)) {
         let add = |object: &Value| {
             let snapshot = object
                 .text("metadata.name")

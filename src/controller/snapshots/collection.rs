@@ -16,7 +16,7 @@ use crate::{
     controller::reconcile::Reconciler,
     model::{
         pin::{Address, Collector},
-        source::SourceRef,
+        source::{SourceKind, SourceRef},
         visit::WebhookMode,
     },
 };
@@ -35,11 +35,13 @@ pub struct Collection<'a> {
 /// restamp has no right to delete a kind that it does not pin, and such a snapshot may hold an old password.
 pub fn warn_of_leftovers(Reconciler { cluster, defaults, webhook, .. }: &Reconciler) {
     let snapshots = cluster.sources.index().snapshots();
-    let left = snapshots.iter().filter(|(_, snapshot)| !defaults.pinnable.includes(snapshot.kind)).count();
-    if left > 0 && *webhook != WebhookMode::Assumed {
-        warn!(
-            "{left} snapshots are of a kind that is no longer pinned, and stay; run `restamp cleanup -A --snapshots-only`"
-        );
+    for kind in SourceKind::CORE.into_iter().filter(|kind| !defaults.pinnable.includes(*kind)) {
+        let (left, kinds) = (snapshots.iter().filter(|(_, it)| it.kind == kind).count(), Resource::source(kind));
+        if left > 0 && *webhook != WebhookMode::Assumed {
+            warn!(
+                "{kinds} are not pinned, so {left} snapshots stay; run `restamp cleanup -A --snapshots-only={kinds}`"
+            );
+        }
     }
 }
 

@@ -26,10 +26,10 @@ use super::{
 };
 use crate::model::{
     annotation::{PINS, RECORD, STAMP},
-    group::{Group, Member, restart},
+    group::{Group, Member},
     json::Lenient,
     policy::{Defaults, Dialect, Policy},
-    record::{LastRestart, Marks, NewerRecord, patch},
+    record::{Marks, NewerRecord, patch},
     source::{HashingKey, Pins, SourceRef},
     text::list,
     workload::{Revision, WorkloadId, template},
@@ -163,6 +163,10 @@ impl<'a> Admission<'a> {
                 list(lost)
             ));
         }
+        let unpinned = undo::unpinned(&self.member, &self.sent);
+        if !unpinned.is_empty() {
+            self.warn(format!("{} does not go back, since that revision has no snapshot of it", list(unpinned)));
+        }
         self.set_marks(undo::marks(&self.member, &self.sent));
         (self.reason, self.if_unchanged) = (Some(StampReason::Undo), None);
         self.keeps_template = undo == Undo::OfConfigAlone;
@@ -226,7 +230,7 @@ impl<'a> Admission<'a> {
     ) -> Pins {
         let reason = self.reason.filter(|reason| policy.asks_for_pins() && *reason != StampReason::Undo);
         let decided = reason.and_then(|reason| {
-            let (decision, _) = self.decide(group, policy, &Reading::new(group, policy, fetched), key, now).ok()?;
+            let decision = self.decide(group, policy, &Reading::new(group, policy, fetched), key, now).ok()?;
             reason.marks(group, policy, &decision, now).map(|_| decision.pinning.to_take)
         });
         decided.unwrap_or_default()
@@ -243,7 +247,7 @@ impl<'a> Admission<'a> {
     ) -> bool {
         let reading = Reading::new(group, policy, fetched);
         let decided = self.decide(group, policy, &reading, key, now);
-        let Ok((decision, rejected)) = decided.inspect_err(|newer| self.warn(newer.to_string())) else { return false };
+        let Ok(decision) = decided.inspect_err(|newer| self.warn(newer.to_string())) else { return false };
         let marks = self.reason.and_then(|reason| reason.marks(group, policy, &decision, now));
         let is_stamped = marks.is_some();
         if let Some(marks) = marks {
@@ -252,7 +256,8 @@ impl<'a> Admission<'a> {
             let unpinned = decision.pinning.unpinned(group, policy, &reading);
             let pins = marks.pins.read();
             self.warnings.extend(unpinned.iter().filter(|it| !pins.has(&it.source)).map(ToString::to_string));
-            if !rejected.is_empty() {
+            let rejected = decision.rejected_in_release(group, now);
+            if !rejected.is_empty() && self.reason == Some(StampReason::NewPods) {
                 let sources = list(rejected);
                 self.warn(format!(
                     "this release takes today's {sources}, which was rolled back or aborted; revert that first"
@@ -265,7 +270,6 @@ impl<'a> Admission<'a> {
         is_stamped
     }
 
-    /// A release takes today's config, as if that were approved. With the sources in which that has been rejected.
     fn decide(
         &self,
         group: &Group,
@@ -273,22 +277,9 @@ impl<'a> Admission<'a> {
         reading: &Reading,
         key: &HashingKey,
         now: Timestamp,
-    ) -> Result<(Decision, Vec<SourceRef>), NewerRecord> {
-        let decision = Decision::new(group, policy, reading, key, None, now)?;
-        if self.reason != Some(StampReason::NewPods) {
-            return Ok((decision, Vec::new()));
-        }
-        let Some(approval) = decision.pinning.approval else {
-            let passed = || decision.recorded.last.clone().filter(LastRestart::is_in_place);
-            let aborted =
-                restart::rolling(group, now).or_else(passed).filter(|it| group.aborted().is_some() && !it.undo);
-            let aborted = aborted.into_iter().flat_map(|last| last.pinned);
-            let aborted = aborted.filter(|source| !decision.changed.contains(source)).collect();
-            return Ok((decision, aborted));
-        };
-        let mut approved = policy.clone();
-        approved.approved.push(approval);
-        Ok((Decision::new(group, &approved, reading, key, None, now)?, decision.pinning.rejected))
+    ) -> Result<Decision, NewerRecord> {
+        let for_a_release = (self.reason == Some(StampReason::NewPods)).then(|| policy.for_a_release());
+        Decision::new(group, for_a_release.as_ref().unwrap_or(policy), reading, key, None, now)
     }
 
     /// A patch to dry-run, if the marks depend on whether the template really changes.

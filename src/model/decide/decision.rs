@@ -112,7 +112,7 @@ impl Decision {
         let Comparison { changed, missing, arrived, has_undated_change, today, running, departed, .. } = comparison;
         let hash = key.hash(today.values().filter_map(|entry| entry.digest));
         let unpinned_hash = key.hash(today.values().filter(|it| it.snapshot.is_none()).filter_map(|it| it.digest));
-        let held_as = pinning.held_as(hash, &changed, key);
+        let held_as = pinning.held_as(hash, &changed, &policy.pins, key);
         let stamp = holder.marks.stamp.clone();
         let held = holder.marks.held().filter(|held| held.hold != HoldKind::RolledBack);
         let changed_undated_in_hold = held.is_some_and(|held| match holder.workload.pending_written {
@@ -198,28 +198,41 @@ impl Decision {
         self.pinning.lets_rejected_in(&self.changed)
     }
 
-    /// Whether only pod admission keeps config that was rolled back or aborted from new pods.
-    pub fn rests_on_pins(&self, group: &Group) -> bool {
-        let is_in_place_after_abort = self.method != Method::Rollout && group.aborted().is_some();
-        !self.pinning.rejected.is_empty() || (is_in_place_after_abort && !self.pinning.served.is_empty())
+    /// For a release: the sources that it takes as they were rolled back, or as they were in an aborted canary.
+    pub fn rejected_in_release(&self, group: &Group, now: Timestamp) -> Vec<SourceRef> {
+        let passed = || self.recorded.last.clone().filter(LastRestart::is_in_place);
+        let aborted =
+            group.aborted().and_then(|_| restart::rolling(group, now).or_else(passed)).filter(|last| !last.undo);
+        let aborted = aborted.into_iter().flat_map(|last| last.pinned).filter(|source| !self.changed.contains(source));
+        self.pinning.released.iter().cloned().chain(aborted).collect()
     }
 
-    /// For an undo that has brought an old record back too, so that only the `revisions` show it. Returns whether
-    /// they do: the workload has left a newer revision that pinned what the changed sources have today.
-    pub fn find_undo(&mut self, group: &Group, revisions: &[Revision]) -> bool {
+    /// Whether only pod admission lets new pods start, and keeps what was rolled back or aborted from them.
+    pub fn rests_on_pins(&self, group: &Group) -> bool {
+        let is_in_place_after_abort = self.method != Method::Rollout && group.aborted().is_some();
+        !self.pinning.rejected.is_empty()
+            || !self.pinning.spared.is_empty()
+            || (is_in_place_after_abort && !self.pinning.served.is_empty())
+    }
+
+    /// For an undo that has brought an old record back too, so that only the `revisions` show it: the workload has left
+    /// a newer revision, which pinned what one of the `suspects` has today.
+    pub fn find_undo(&mut self, group: &Group, suspects: &[SourceRef], revisions: &[Revision]) {
         let pins = group.holder.marks.pins.read();
         let [present, left] = [true, false].map(|is_present| {
             revisions.iter().rev().find(|it| (it.stamp() == self.stamp.as_deref() && it.pins() == pins) == is_present)
         });
         let left = left.filter(|left| present.is_some_and(|present| present.created <= left.created));
         let left = left.map(Revision::pins).unwrap_or_default();
-        let was_left = |source: &&SourceRef| left.has(source) && left.get(source) == self.pinning.next.get(source);
-        self.pinning.undone = self.changed.iter().filter(was_left).cloned().collect();
-        let undone = self.today.iter().filter(|(source, _)| self.pinning.undone.contains(source));
-        let rejected = undone.map(|(source, entry)| (source.clone(), Rejected::of(entry))).collect();
-        let rolled_back = RolledBack { undo: group.holder.workload.version, rejected };
-        self.rebased.rolled_back = Some(rolled_back).filter(|it| !it.rejected.is_empty());
-        self.rebased.rolled_back.is_some()
+        let was_left = |source: &SourceRef| left.has(source) && left.get(source) == self.pinning.next.get(source);
+        let undone: Vec<_> =
+            self.today.iter().filter(|(source, _)| suspects.contains(source) && was_left(source)).collect();
+        for (source, entry) in undone {
+            let rolled_back = self.rebased.rolled_back.get_or_insert_default();
+            rolled_back.undo = group.holder.workload.version;
+            rolled_back.rejected.insert(source.clone(), Rejected::of(entry));
+            self.pinning.undone.push(source.clone());
+        }
     }
 
     /// Whether the object has this record already.

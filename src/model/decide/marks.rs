@@ -14,13 +14,6 @@ use crate::model::{
 impl Decision {
     /// The holder's marks for a template that is changing anyway.
     pub fn marks_for_new_template(&self, group: &Group, now: Timestamp) -> Marks {
-        // New pins alone are no restart when the pods are new anyway.
-        if !self.pinning.repinned.is_empty() {
-            let mut pinned_anyway = self.clone();
-            pinned_anyway.pinning.repinned.clear();
-            pinned_anyway.needs_revision = self.changed.iter().any(|source| self.rebased.is_pinned(source));
-            return pinned_anyway.marks_for_new_template(group, now);
-        }
         let marks = &group.holder.marks;
         // Its controller will leave pods as they are, so the eviction is still due.
         if self.is_behind() && self.is_in_place && group.holder.status().spared.is_some() {
@@ -57,7 +50,10 @@ impl Decision {
     /// The holder's marks for a template that has gone back to a retained revision, whose stamp and pins stay.
     /// `may_have_old_pods` is false if no pod of that revision can be left.
     pub fn marks_for_undo(&self, group: &Group, may_have_old_pods: bool, now: Timestamp) -> Marks {
-        let (marks, undone, mut record) = (&group.holder.marks, &self.pinning.undone, self.rebased.clone());
+        let (marks, mut record) = (&group.holder.marks, self.rebased.clone());
+        let pinned_again =
+            self.pinning.rejected.iter().filter(|it| record.is_pinned(it) && !self.recorded.is_pinned(it));
+        let undone: &Vec<_> = &self.pinning.undone.iter().chain(pinned_again).cloned().collect();
         // Only pinned config goes back, so new pods do not get all that this stamp stood for.
         if record.alias != self.recorded.alias {
             record.retire_stamps();

@@ -30,6 +30,8 @@ pub struct Pinning {
     pub undone: Vec<SourceRef>,
     /// The sources that still have the content which an undo has taken back.
     pub rejected: Vec<SourceRef>,
+    /// Those of them that a release takes along all the same. They do not count as rejected then.
+    pub(super) released: Vec<SourceRef>,
     /// The hash that lets that content in again.
     pub approval: Option<ConfigHash>,
     /// The same, once somebody has approved it. Nothing counts as rejected then.
@@ -75,7 +77,11 @@ impl Pinning {
         let is_in_place =
             |source: &SourceRef| reading.0.get(source).is_some_and(|it| policy.is_in_place(source, &it.followed.keys));
         let mut unpinned = comparison.changed.iter().filter(|source| !pinning.served.contains(source)).peekable();
-        if group.aborted().is_some() && unpinned.peek().is_some() && unpinned.all(is_in_place) {
+        if group.aborted().is_some()
+            && !policy.is_for_a_release
+            && unpinned.peek().is_some()
+            && unpinned.all(is_in_place)
+        {
             withheld.extend(comparison.changed.iter().cloned());
         }
         withheld.retain(|source| pinning.served.contains(source));
@@ -106,7 +112,9 @@ impl Pinning {
         let is_there =
             |source: &&SourceRef| rolled_back.rejected.get(source).is_some_and(|it| case.is_today(source, it));
         let rejected: Vec<_> = comparison.changed.iter().filter(is_there).cloned().collect();
-        if !rejected.is_empty() {
+        if case.policy.is_for_a_release {
+            self.released = rejected;
+        } else if !rejected.is_empty() {
             let hash = case.key.hash(comparison.today.values().filter_map(|entry| entry.digest));
             let approval = case.key.approval_after_undo(hash, rolled_back.undo);
             if case.policy.approved.contains(&approval) {
@@ -135,7 +143,7 @@ impl Pinning {
 
         self.added = self.next.clone().filter(|source| !policy.pins.has(source));
         self.dropped = self.added.sources().any(|source| recorded.pins_dropped || recorded.is_pinned(source));
-        if policy.pinnable != Pinnable::Unknown {
+        if policy.pinnable != Pinnable::Unknown && !policy.is_for_a_release {
             let added = self.added.sources().filter(|_| !self.dropped);
             let removed = policy.pins.sources().filter(|source| !self.next.has(source) && !is_missing(source));
             self.repinned = added.chain(removed).cloned().collect();
@@ -146,9 +154,9 @@ impl Pinning {
         self.rejected.iter().any(|source| changed.contains(source))
     }
 
-    /// Where an earlier approval of `hash` must not count, a hold has a hash of its own.
-    pub(super) fn held_as(&self, hash: ConfigHash, changed: &[SourceRef], key: &HashingKey) -> ConfigHash {
-        let of_pins = || key.approval_of_pins(hash, &self.next.to_string());
+    /// Where an earlier approval of `hash` must not count, a hold has a hash of its own. `pins` are the template's.
+    pub(super) fn held_as(&self, hash: ConfigHash, changed: &[SourceRef], pins: &Pins, key: &HashingKey) -> ConfigHash {
+        let of_pins = || key.approval_of_pins(hash, &pins.to_string());
         (self.lifted_by.or(self.approval.filter(|_| self.lets_rejected_in(changed))))
             .or_else(|| (changed.is_empty() && !self.repinned.is_empty()).then(of_pins))
             .unwrap_or(hash)

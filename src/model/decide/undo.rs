@@ -7,6 +7,7 @@ use crate::model::{
     annotation::{PINS, STAMP},
     group::{Group, Member},
     record::{Marks, Rejected},
+    source::SourceRef,
     workload::{Revision, template},
 };
 
@@ -51,6 +52,13 @@ pub(super) fn of(group: &Group, revisions: &[Revision], old: &Value, sent: &Valu
     owned().filter(|revision| revision.has_marks_of(sent)).find_map(undo)
 }
 
+/// The pinned sources that the revision reads, and has no pin for.
+pub(super) fn unpinned(stored: &Member, sent: &Marks) -> Vec<SourceRef> {
+    let is_read = |source: &SourceRef| stored.workload.usages().is_some_and(|usages| usages.get(source).is_some());
+    let kept = sent.pins.read();
+    stored.marks.pins.read().sources().filter(|source| is_read(source) && !kept.has(source)).cloned().collect()
+}
+
 /// The marks of `stored` with the template's as they were sent. The decision finds what a pin that moves takes back,
 /// so only what a pin that comes back does is noted here.
 pub(super) fn marks(stored: &Member, sent: &Marks) -> Marks {
@@ -60,6 +68,11 @@ pub(super) fn marks(stored: &Member, sent: &Marks) -> Marks {
             let rolled_back = record.rolled_back.get_or_insert_default();
             rolled_back.undo = stored.workload.version;
             rolled_back.rejected.insert(source.clone(), Rejected::of(entry));
+        }
+        // Otherwise it would look as if another webhook had dropped these pins.
+        for source in unpinned(stored, sent) {
+            record.sources.entry(source).and_modify(|entry| entry.snapshot = None);
+            record.timeline = None;
         }
     })
 }

@@ -55,6 +55,8 @@ pub struct Policy {
     pub pins: Pins,
     /// The sources that have turned out not to be pinnable just now.
     refused: Vec<Unpinned>,
+    /// New pods start anyway, and get today's config with its pins, whatever has been withheld so far.
+    pub is_for_a_release: bool,
     pub default_trigger: Trigger,
     pub settle: SignedDuration,
     pub min_interval: SignedDuration,
@@ -110,6 +112,7 @@ impl Policy {
             pinnable: defaults.pinnable,
             pins,
             refused: Vec::new(),
+            is_for_a_release: false,
             default_trigger: defaults.trigger,
             settle: strictest(each(&owners, own, |s| s.settle, Some(defaults.settle))),
             min_interval: strictest(each(&owners, own, |s| s.min_interval, Some(defaults.min_interval))),
@@ -170,6 +173,11 @@ impl Policy {
             Some(Unpinned { why: self.should_pin(source, usages)?.err()?, source: source.clone() })
         };
         sources.into_iter().filter_map(unpinned).collect()
+    }
+
+    #[must_use]
+    pub fn for_a_release(&self) -> Self {
+        Self { is_for_a_release: true, ..self.clone() }
     }
 
     #[must_use]

@@ -45,7 +45,7 @@ pub enum Hold {
     StampDropped,
     /// Under `sync`: the webhook is off, unreachable, or not registered here.
     NoWebhook,
-    /// The same, while only pins keep rejected config from new pods.
+    /// The same, while a pinned source is missing or has rejected content.
     PodsWouldBeUnpinned,
     MinInterval {
         interval: SignedDuration,
@@ -164,7 +164,7 @@ impl fmt::Display for Hold {
                 f.write_str("the trigger sync needs the webhook, which does not answer for this workload")
             }
             Self::PodsWouldBeUnpinned => {
-                f.write_str("restamp's webhook does not answer, so new pods would read the config that was taken back")
+                f.write_str("restamp's webhook does not answer, so new pods would get no snapshots")
             }
             Self::MinInterval { interval, .. } => write!(f, "the last restart was less than {interval:#} ago"),
             Self::Brake { .. } => f.write_str("it is restarting too often; look for what keeps rewriting the source"),

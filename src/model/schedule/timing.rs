@@ -14,7 +14,7 @@ use crate::model::{
     record::{HeldRestart, HoldKind, LastRestart, Marks, PinMarks},
     source::{SourceKind, SourceRef},
     time::{after, is_future, next_whole_second, whole_second},
-    workload::{Progress, Revision, Spared},
+    workload::{Progress, Spared, kind::REPLICA_SET},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -80,9 +80,8 @@ impl Schedule<'_> {
         if !is_due {
             return Timing::Held(Hold::OnSnapshots(pinning.spared.clone()));
         }
-        // After an abort that replaces no pod, so no hold applies.
         let back_to_stable = self.stable_marks().map(|marks| Timing::BackToStable(marks.into()));
-        if let Some(back_to_stable) = back_to_stable.clone().filter(|_| self.group.aborted().is_some()) {
+        if let Some(back_to_stable) = back_to_stable.clone().filter(|_| self.has_stable_pods_alone()) {
             return back_to_stable;
         }
         // A pod that is created in the very second of a change cannot be told from a stale one.
@@ -134,6 +133,13 @@ impl Schedule<'_> {
             pins == decision.pinning.next && unpinned.is_empty() && !is_found_anyway
         };
         is_due.then_some(back)
+    }
+
+    /// Going back to the stable revision then replaces no pod, so no hold applies.
+    fn has_stable_pods_alone(&self) -> bool {
+        let group = self.group;
+        group.rollouts().all(|rollout| rollout.status().is_aborted)
+            && (group.referrers.is_empty() || group.holder.status().replicas == 0)
     }
 
     fn being_replaced(&self) -> Option<Hold> {
@@ -209,14 +215,16 @@ impl Schedule<'_> {
         if self.method == Method::Rollout && !self.obstacles.aborts_are_config_only {
             return Some(Hold::Aborted(rollout));
         }
+        let mut pinned = self.policy.pins.iter().filter(|_| self.method == Method::Rollout).collect::<Vec<_>>();
+        let is_aborted = |source, pin| {
+            self.obstacles.stable.iter().any(|it| it.pins().get(source).is_some_and(|stable| stable != pin))
+        };
+        pinned.retain(|(source, pin)| is_aborted(source, *pin) && !self.decision.changed.contains(source));
+        if !pinned.is_empty() {
+            return Some(Hold::AbortedConfig(rollout, pinned.into_iter().map(|(source, _)| source.clone()).collect()));
+        }
         // Where a Secret was rotated during a ConfigMap's canary, its next rotation mends nothing.
         let mut rejected = self.rolling_out();
-        for stable in self.obstacles.stable.iter().map(Revision::pins).filter(|_| self.method == Method::Rollout) {
-            let moved = self.policy.pins.iter().filter(|(source, pin)| stable.get(source).is_some_and(|it| it != *pin));
-            rejected.extend(moved.map(|(source, _)| source.clone()));
-        }
-        rejected.sort();
-        rejected.dedup();
         if rejected.iter().any(|source| source.kind == SourceKind::ConfigMap) {
             rejected.retain(|source| source.kind == SourceKind::ConfigMap);
         }
@@ -238,10 +246,11 @@ impl Schedule<'_> {
     fn rolling_out(&self) -> Vec<SourceRef> {
         let last = restart::rolling(self.group, self.now).filter(|_| !self.decision.is_rolling_back());
         let last = last.filter(|last| last.method.is_none_or(|method| method == Method::Rollout));
-        // A pod that is replaced in place keeps its revision's snapshots, and an undo is no change to keep out.
-        let counts = |last: &LastRestart, source| {
-            !last.pinned.contains(source) || (self.method == Method::Rollout && !last.undo)
-        };
+        // Elsewhere a replacement is of the newest revision, whichever its predecessor was of.
+        let keeps_its_revision = self.group.id().kind.revisions == Some(REPLICA_SET.plural)
+            || matches!(self.group.holder.status().spared, Some(Spared::BelowPartition(_)));
+        let keeps_its_snapshots = keeps_its_revision && self.method != Method::Rollout;
+        let counts = |last: &LastRestart, source| !last.pinned.contains(source) || !(keeps_its_snapshots || last.undo);
         last.iter().flat_map(|last| last.sources().filter(|source| counts(last, *source))).cloned().collect()
     }
 

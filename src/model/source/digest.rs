@@ -112,7 +112,7 @@ impl HashingKey {
         ConfigHash(self.mac("rolled-back").field(hash.0).field(undo.to_be_bytes()).finish())
     }
 
-    /// What approves giving pods that run `hash` these pins. That hash itself may have been approved long ago.
+    /// What approves other pins for pods that run `hash` with these. That hash itself may have been approved long ago.
     pub fn approval_of_pins(&self, hash: ConfigHash, pins: &str) -> ConfigHash {
         ConfigHash(self.mac("pins").field(hash.0).field(pins).finish())
     }

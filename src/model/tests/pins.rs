@@ -17,7 +17,7 @@ use crate::model::{
     report::State,
     source::{HashingKey, Pins, SourceRef},
     time::after,
-    workload::kind::DEPLOYMENT,
+    workload::kind::{DEPLOYMENT, ROLLOUT},
 };
 
 #[derive(Clone, Debug)]
@@ -331,4 +331,25 @@ fn an_edit_that_comes_back_to_the_newest_revision_is_kept() {
     story.world.object_mut()["spec"]["template"]["spec"]["containers"][0]["image"] = "other".into();
     story.world.write(original.clone(), Writer::Kubectl);
     assert_eq!(story.world.object()["spec"], original["spec"]);
+}
+
+#[test]
+fn a_release_after_an_abort_takes_the_mended_config_along_with_a_change_in_place() {
+    let mut world = World::new(&ROLLOUT);
+    let release = |image| {
+        let annotations =
+            json!({"restamp.dev/auto": "true", "restamp.dev/pin": "true", "restamp.dev/in-place": "secret/db"});
+        let container =
+            json!({"image": image, "envFrom": [{"configMapRef": {"name": "app"}}, {"secretRef": {"name": "db"}}]});
+        manifest(&ROLLOUT, &annotations, &json!({"containers": [container]}))
+    };
+    let write = |world: &mut World, value, image| {
+        ["configmap/app", "secret/db"].iter().for_each(|source| world.put(source, &[("value", value)]));
+        world.write(release(image), Writer::GitOps);
+    };
+    write(&mut world, "bad", "app:1");
+    world.object_mut()["status"] = json!({"abort": true, "phase": "Degraded"});
+    write(&mut world, "mended", "app:2");
+    let snapshot = world.marks().pins.read().snapshots().next().unwrap();
+    assert_eq!(world.sources[&snapshot]["value"], "mended");
 }

@@ -100,7 +100,7 @@ impl FollowedGroup<'_> {
         let Self { group, policy, .. } = *self;
         let (holder, now) = (&group.holder, state.now);
         let mut assessment = pinning::assess(group, policy, state)?;
-        if pinning::finds_undo(group, &mut assessment.decision, state)? {
+        if pinning::finds_undo(group, &mut assessment, state)? {
             return self.follow_undo(&assessment, state);
         }
         self.track_last_restart(&mut assessment, state);

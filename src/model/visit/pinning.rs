@@ -17,7 +17,7 @@ use crate::model::{
     policy::{Policy, Unpinned, Why},
     record::Marks,
     report::{Notice, Report},
-    source::Pins,
+    source::{Pins, SourceRef},
     time::{after, is_within},
     workload::kind::DEPLOYMENT,
 };
@@ -58,15 +58,18 @@ pub(super) fn note_unanswered(decision: &Decision, state: &mut VisitState) -> Ve
 }
 
 /// Whether the pins have gone back past the webhook, or by restamp's own return to a stable revision.
-pub(super) fn finds_undo(group: &Group, decision: &mut Decision, state: &VisitState) -> Result<bool, Next> {
-    let has_pinned_change = decision.changed.iter().any(|source| decision.pinning.served.contains(source));
-    let may_hide_it = *group.id().kind == DEPLOYMENT && group.holder.workload.has_borrowed_record;
-    if !(may_hide_it && has_pinned_change && decision.rebased.rolled_back.is_none()) {
-        return Ok(!decision.pinning.undone.is_empty());
+pub(super) fn finds_undo(group: &Group, assessment: &mut Assessment, state: &VisitState) -> Result<bool, Next> {
+    let Assessment { reading, decision, .. } = assessment;
+    let replaced = group.holder.workload.record_replaced.filter(|_| *group.id().kind == DEPLOYMENT);
+    let is_suspect = |source: &&SourceRef| {
+        decision.pinning.served.contains(source) && reading.found(source).is_some_and(|it| Some(it.written) <= replaced)
+    };
+    let suspects: Vec<_> = decision.changed.iter().filter(is_suspect).cloned().collect();
+    if !suspects.is_empty() && decision.rebased.rolled_back.is_none() {
+        let lookup = || Next::LookUp(Lookup::LatestRevisions(group.clone()));
+        decision.find_undo(group, &suspects, state.facts.latest_revisions.as_ref().ok_or_else(lookup)?);
     }
-    let revisions =
-        state.facts.latest_revisions.as_ref().ok_or_else(|| Next::LookUp(Lookup::LatestRevisions(group.clone())))?;
-    Ok(decision.find_undo(group, revisions))
+    Ok(!decision.pinning.undone.is_empty())
 }
 
 pub(super) fn webhook_answers(group: &Group, state: &mut VisitState) -> Result<bool, Next> {

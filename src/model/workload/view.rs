@@ -55,8 +55,8 @@ pub struct Workload {
     pub status: Status,
     /// When `pending` was written, if it is there and the API server has noted that.
     pub pending_written: Option<Written>,
-    /// Somebody else than restamp has written the record last, as an undo of a Deployment does.
-    pub has_borrowed_record: bool,
+    /// When somebody else has written the record, as an undo of a Deployment does, unless restamp has since.
+    pub record_replaced: Option<Timestamp>,
 }
 
 impl Workload {
@@ -78,8 +78,9 @@ impl Workload {
             template_id: TemplateId(template::hash(kind, object)),
             status: (kind.status)(object),
             pending_written: object.annotation(PENDING).and_then(|_| pending_written(object)),
-            has_borrowed_record: (object.managers(&["metadata", "annotations", RECORD]))
-                .any(|entry| entry.text("manager") != Some(MANAGER)),
+            record_replaced: (object.managers(&["metadata", "annotations", RECORD]))
+                .filter(|entry| entry.text("manager") != Some(MANAGER))
+                .find_map(|entry| entry.time("time")),
             id,
         })
     }
