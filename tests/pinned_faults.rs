@@ -232,6 +232,7 @@ fn restamp_may_create_and_delete_nothing_but_snapshots() {
     };
     let token = json!({"type": "kubernetes.io/service-account-token", "metadata": {"annotations": {"kubernetes.io/service-account.name": "admin"}}});
 
+    wait_until("the policy to take effect", || !create(&lab.namespace, &source("configmap/ordinary", &[])).is_ok());
     let mut refused = vec![
         create(&lab.namespace, &snapshot("secret").merged(&token)),
         create(&lab.namespace, &source("secret/restamp-key", &[])),
