@@ -25,6 +25,7 @@ scenarios![needs &["helm4"] => [
     a_pinned_change_is_always_a_new_revision,
     a_release_that_adds_or_drops_a_source_is_one_rollout,
     a_change_after_an_undo_of_an_image_is_no_undo,
+    an_undo_names_the_source_that_its_revision_did_not_pin,
     a_rotation_in_place_brings_no_pinned_change_to_pods_that_were_spared,
     a_stateful_set_that_bad_config_has_wedged_goes_back,
     a_missing_source_blocks_no_pod_and_an_absent_one_stays_absent,
@@ -323,6 +324,7 @@ fn a_release_that_adds_or_drops_a_source_is_one_rollout() {
     let first = deployment("web").pinned().reads_key(APP, "value");
     lab.apply(&first);
     lab.await_running(WEB);
+    assert_eq!(lab.record(WEB)["last"], Value::Null, "its first pins are no restart");
     // The snapshot so far lacks the new key.
     lab.put(APP, &[("value", "good"), ("level", "1")]);
     lab.set("configmap/more", "1");
@@ -335,6 +337,20 @@ fn a_release_that_adds_or_drops_a_source_is_one_rollout() {
     lab.apply(&first.image("app:2"));
     lab.expect(WEB, 3);
     assert_eq!((lab.pins(WEB).len(), lab.count_events(WEB, "Warning")), (1, 0));
+}
+
+fn an_undo_names_the_source_that_its_revision_did_not_pin() {
+    let lab = lab();
+    lab.set("configmap/more", "1");
+    lab.deploy(&web().reads("configmap/more").set("pin", APP).auto());
+    lab.annotate(WEB, "pin", "true");
+    lab.expect(WEB, 1);
+    lab.freeze("true");
+
+    let undo = lab.kubectl(&["rollout", "undo", WEB]);
+    assert!(undo.stderr.contains("configmap/more does not go back"), "{undo:?}");
+    lab.await_mark(WEB, "pending", "configmap/more is to be pinned | freeze");
+    assert_eq!((lab.rollouts(WEB), lab.pins(WEB).len()), (2, 1));
 }
 
 /// kubectl then owns the record, as after an undo of config that no webhook has seen.

@@ -71,7 +71,7 @@ impl Decision {
                 last.supersede(&unfinished, restart::outcome_if_cut_short(group, &unfinished));
             }
             last.supersedes = last.supersedes.or(record.last.as_ref().and_then(|it| it.outcome));
-            if last.replaces_no_pod() {
+            if last.replaces_no_pod() || group.aborted().is_some() {
                 last.brake = record.last.as_ref().map_or(0, |earlier| earlier.brake);
             }
             record.last = Some(last);
