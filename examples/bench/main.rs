@@ -9,6 +9,9 @@
     clippy::cast_precision_loss
 )]
 
+mod cluster;
+mod consumers;
+mod costs;
 #[allow(dead_code)]
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
@@ -21,15 +24,24 @@ use harness::process;
 use report::Report;
 use rig::Tool;
 
+const PARTS: [&str; 5] = ["speed", "costs", "size", "scale", "pinned"];
+
 fn main() {
     let tools: Vec<_> = Tool::ALL.into_iter().filter(|tool| tool.is_given()).collect();
-    let (part, mut report) = (std::env::args().nth(1), Report::default());
-    assert!(matches!(part.as_deref(), None | Some("speed" | "size")), "PART is speed or size");
-    if part.as_deref() != Some("size") {
+    let (parts, mut report) = (std::env::args().skip(1).collect::<Vec<_>>(), Report::default());
+    assert!(parts.iter().all(|part| PARTS.contains(&part.as_str())), "PART is some of {PARTS:?}");
+    let runs = |part: &str| parts.is_empty() || parts.iter().any(|it| it == part);
+    if runs("speed") {
         speed::measure(&tools, &mut report);
     }
-    if part.as_deref() != Some("speed") {
-        size::measure(&tools, &mut report);
+    if runs("speed") || runs("costs") {
+        costs::measure(&tools, &mut report);
+    }
+    if runs("size") || runs("scale") {
+        size::measure(&tools, runs("scale"), &mut report);
+    }
+    if runs("pinned") {
+        size::measure_pinned(&mut report);
     }
     process::reap();
 

@@ -1,6 +1,9 @@
 //! The figures, as a table and as a chart.
 
-use std::fmt::{self, Write as _};
+use std::{
+    fmt::{self, Write as _},
+    time::Instant,
+};
 
 #[derive(Clone, Copy)]
 pub enum Figure {
@@ -88,4 +91,16 @@ impl Report {
 fn distinct<'a>(words: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
     let mut seen = std::collections::HashSet::new();
     words.filter(|word| seen.insert(*word)).collect()
+}
+
+pub fn seconds(act: impl FnOnce()) -> f64 {
+    let started = Instant::now();
+    act();
+    started.elapsed().as_secs_f64()
+}
+
+pub fn quantile(values: impl Iterator<Item = f64>, share: f64) -> f64 {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    *values.iter().enumerate().find(|(rank, _)| (rank + 1) as f64 >= share * values.len() as f64).unwrap().1
 }

@@ -5,11 +5,11 @@ use std::{
     io::{BufRead as _, BufReader},
     ops::Range,
     process::Command,
-    sync::Mutex,
-    time::Duration,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
 };
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::{
     api::path,
@@ -18,43 +18,53 @@ use crate::harness::{
     process::{Process, given},
     restamp::{Restamp, await_webhook},
     service::Service,
-    wait_until,
 };
+
+/// The user of the peers and of the command line. Like restamp's own, it goes through RBAC and the audit log.
+pub const GUEST: &str = "confined";
+const QUIET: Duration = Duration::from_millis(1500);
+const LONGEST_BUSY: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
     Restamp,
     /// Two replicas, and the API server calls the one that does not lead.
     Follower,
+    /// An earlier restamp, to compare with.
+    Released,
     Reloader,
     Wave,
     UnlimitedWave,
 }
 
 impl Tool {
-    pub const ALL: [Self; 5] = [Self::Restamp, Self::Follower, Self::Reloader, Self::Wave, Self::UnlimitedWave];
+    pub const ALL: [Self; 6] =
+        [Self::Restamp, Self::Follower, Self::Released, Self::Reloader, Self::Wave, Self::UnlimitedWave];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Restamp => "restamp",
             Self::Follower => "restamp, via a follower",
+            Self::Released => "restamp, released",
             Self::Reloader => "Reloader",
             Self::Wave => "Wave",
             Self::UnlimitedWave => "Wave, no rate limit",
         }
     }
 
-    /// Where a peer's binary is.
+    /// Where its binary is, unless that is this build's.
     fn variable(self) -> Option<&'static str> {
         match self {
             Self::Restamp | Self::Follower => None,
+            Self::Released => Some("RELEASED_RESTAMP_BIN"),
             Self::Reloader => Some("RELOADER_BIN"),
             Self::Wave | Self::UnlimitedWave => Some("WAVE_BIN"),
         }
     }
 
-    pub fn is_peer(self) -> bool {
-        self.variable().is_some()
+    /// It takes minutes for a fan-out.
+    pub fn is_rate_limited(self) -> bool {
+        matches!(self, Self::Reloader | Self::Wave)
     }
 
     pub fn is_given(self) -> bool {
@@ -87,15 +97,17 @@ impl Running {
 
 pub struct Rig {
     pub plane: ControlPlane,
-    /// The audit log as far as it has been read, and the requests in that.
-    audit: Mutex<(BufReader<File>, usize)>,
+    /// As far as it has been read.
+    audit: Mutex<BufReader<File>>,
 }
 
 impl Rig {
-    /// No workload controller runs: on a small machine it would be most of what is measured.
+    /// No workload controller and no kubelet runs: on a small machine they would be most of what is measured.
     pub fn start() -> Self {
-        let plane = ControlPlane::with("ttl", &[]);
-        Self { audit: Mutex::new((BufReader::new(File::open(plane.directory.join("audit.log")).unwrap()), 0)), plane }
+        let mut plane = ControlPlane::with("ttl", &[]);
+        plane.kubelet = Arc::default();
+        plane.grant(GUEST, None, "everything", &json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]));
+        Self { audit: Mutex::new(BufReader::new(File::open(plane.directory.join("audit.log")).unwrap())), plane }
     }
 
     pub fn run(&self, tool: Tool) -> Running {
@@ -116,9 +128,16 @@ impl Rig {
                 await_webhook(&self.plane);
                 Running::Pair { leader, follower, _service: service }
             }
+            Some(variable) if tool == Tool::Released => {
+                let released = Restamp::spawn_binary(&given(variable), &self.plane.kubeconfig("restamp"), &flags);
+                released.await_ready();
+                await_webhook(&self.plane);
+                Running::Restamp(released)
+            }
             Some(variable) => {
                 let mut command = Command::new(given(variable));
-                self.plane.aim(&mut command).args((tool == Tool::UnlimitedWave).then_some("--update-rate=Inf"));
+                self.plane.aim(&mut command).env("KUBECONFIG", self.plane.kubeconfig(GUEST));
+                command.args((tool == Tool::UnlimitedWave).then_some("--update-rate=Inf"));
                 Running::Peer(Process::spawn("peer", &mut command))
             }
         }
@@ -131,24 +150,53 @@ impl Rig {
         }
     }
 
-    /// Waits until restamp has made no request for a while, and returns how many it has made. Those for the Lease do not count.
-    pub fn await_quiet(&self) -> usize {
-        let (log, requests) = &mut *self.audit.lock().unwrap();
-        let mut more = || log.lines().filter(|line| !line.as_ref().unwrap().contains(r#""resource":"leases""#)).count();
-        *requests += more();
-        wait_until("restamp to rest", || {
-            std::thread::sleep(Duration::from_millis(1500));
-            let more = more();
-            *requests += more;
-            more == 0
-        });
-        *requests
+    /// The requests that the tools have made since the last look. Watches, and those for the Lease, do not count.
+    pub fn requests(&self) -> Vec<Value> {
+        parse(self.audit_lines())
+    }
+
+    /// The same, once there has been none for a while.
+    pub fn await_quiet(&self) -> Vec<Value> {
+        let (mut lines, started) = (self.audit_lines(), Instant::now());
+        while started.elapsed() < LONGEST_BUSY {
+            std::thread::sleep(QUIET);
+            let more = self.audit_lines();
+            if more.is_empty() {
+                return parse(lines);
+            }
+            lines.extend(more);
+        }
+        panic!("the tool does not come to rest; it last sent {:?}", lines.last());
+    }
+
+    /// The requests that `act` leads to.
+    pub fn requests_for(&self, act: impl FnOnce()) -> Vec<Value> {
+        self.await_quiet();
+        act();
+        self.await_quiet()
+    }
+
+    /// Parsing waits, since it would take the CPU from what is measured.
+    fn audit_lines(&self) -> Vec<String> {
+        let log = &mut *self.audit.lock().unwrap();
+        let counts =
+            |line: &String| ![r#""resource":"leases""#, r#""verb":"watch""#].iter().any(|it| line.contains(it));
+        log.lines().map(Result::unwrap).filter(counts).collect()
     }
 
     pub fn namespace(&self, name: &str) {
         let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
         self.plane.api.apply("", &namespace, "bench").ok();
     }
+}
+
+fn parse(lines: Vec<String>) -> Vec<Value> {
+    lines.into_iter().filter_map(|line| line.parse().ok()).collect()
+}
+
+pub fn pod_of(workload: &Value, name: &str) -> Value {
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}});
+    Manifest(workload["spec"]["template"].clone()).merged(&pod).0
 }
 
 /// For every tool at once.

@@ -1,46 +1,32 @@
-//! Memory and start-up time, as the cluster grows.
+//! Memory, start-up time and the command line's requests, as the cluster grows.
 
-use std::{thread::sleep, time::Duration};
+use std::{process::Command, thread::sleep, time::Duration};
 
-use base64::prelude::*;
 use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
+    cluster::{Cluster, LARGE},
     harness::{
-        api::{JSON, path},
-        control_plane::RESTAMP_USER,
-        manifest::source,
-        process::unique,
-        text, wait_until,
+        process::{run, unique},
+        restamp, text, wait_until,
     },
-    report::Report,
-    rig::{Rig, Running, Tool, each, opted_in},
+    report::{Report, seconds},
+    rig::{GUEST, Rig, Running, Tool},
 };
 
 pub const PEAK_LARGE: &str = "Peak memory, large cluster, MiB";
 
-#[derive(Clone, Copy)]
-struct Cluster {
-    name: &'static str,
-    workloads: usize,
-    source_kib: usize,
-    /// As a client-side apply leaves them, with a copy of the data in their metadata.
-    has_last_applied: bool,
-}
-
-const LARGE: usize = 5000;
-const USUAL: Cluster = Cluster { name: "usual cluster", workloads: LARGE / 10, source_kib: 1, has_last_applied: false };
-const CLUSTERS: [Cluster; 4] = [
-    USUAL,
+const USUAL: Cluster = Cluster { name: "usual cluster", workloads: LARGE.workloads / 10, ..LARGE };
+const LARGER_SOURCES: [Cluster; 2] = [
     Cluster { name: "usual, sources 10 times larger", source_kib: 10, ..USUAL },
     Cluster { name: "the same, applied client-side", source_kib: 10, has_last_applied: true, ..USUAL },
-    Cluster { name: "large cluster", workloads: LARGE, ..USUAL },
 ];
-/// Of half a MiB each, in the large cluster.
-const UNFOLLOWED: usize = 2048;
+const PINNED: Cluster = Cluster { name: "large cluster, pinned", is_pinned: true, ..LARGE };
+const HUGE: Cluster = Cluster { name: "four times as large", workloads: 4 * LARGE.workloads, ..LARGE };
+const STARTS: usize = 3;
 
-pub fn measure(tools: &[Tool], report: &mut Report) {
+pub fn measure(tools: &[Tool], goes_on_to_huge: bool, report: &mut Report) {
     let rig = Rig::start();
     let peers = tools.iter().filter(|tool| matches!(tool, Tool::Reloader | Tool::Wave));
     let measure_peers = |measure, report: &mut Report| {
@@ -49,59 +35,106 @@ pub fn measure(tools: &[Tool], report: &mut Report) {
     report.add("Peak memory, empty cluster, MiB", "restamp", level_peak(&rig.run(Tool::Restamp)));
     measure_peers("Peak memory, empty cluster, MiB", report);
 
-    for cluster in CLUSTERS {
-        grow(&rig, cluster);
-        measure_restamp(&rig, cluster, report);
+    for cluster in LARGER_SOURCES {
+        measure_memory(&rig, cluster, adopt(&rig, cluster), report);
     }
+    let releases: Vec<_> = tools.iter().copied().filter(|it| matches!(it, Tool::Restamp | Tool::Released)).collect();
+    measure_all(&rig, USUAL, adopt(&rig, USUAL), &[Tool::Restamp], report);
+    measure_all(&rig, LARGE, adopt(&rig, LARGE), &releases, report);
     measure_peers(PEAK_LARGE, report);
+    if goes_on_to_huge {
+        measure_all(&rig, HUGE, adopt(&rig, HUGE), &[Tool::Restamp], report);
+    }
 }
 
-/// A first start, which adopts every workload, and a second that finds nothing changed.
-fn measure_restamp(rig: &Rig, Cluster { name: cluster, workloads, source_kib, .. }: Cluster, report: &mut Report) {
+/// One restamp sees every workload created and pinned, two changes to each, and then the pods.
+pub fn measure_pinned(report: &mut Report) {
+    let rig = Rig::start();
     let first = rig.run(Tool::Restamp);
-    rig.await_quiet();
-    let first_peak = first.process().peak_memory();
-    drop(first);
-
-    let (earlier, started) = (rig.plane.audit(RESTAMP_USER).len(), Timestamp::now());
-    let (second, ready_at) = (rig.run(Tool::Restamp), Timestamp::now());
-    rig.await_quiet();
-    let mut requests = rig.plane.audit(RESTAMP_USER).split_off(earlier);
-    requests.retain(|request| text(&request["objectRef"]["namespace"]).starts_with("team-"));
-    let (reads, others): (Vec<_>, Vec<_>) = requests.iter().partition(|request| request["verb"] == "get");
-    assert!(reads.len() >= 2 * workloads, "only {} sources were read", reads.len());
-    let last =
-        reads.iter().map(|request| text(&request["stageTimestamp"]).parse::<Timestamp>().unwrap()).max().unwrap();
-    if source_kib == USUAL.source_kib {
-        report.add(&format!("Start to ready, {cluster}, s"), "restamp", ready_at.duration_since(started).as_secs_f64());
-        report.add(&format!("Start to caught up, {cluster}, s"), "restamp", last.duration_since(started).as_secs_f64());
-        report.add(&format!("Writes meanwhile, {cluster}"), "restamp", others.len() as f64);
+    PINNED.grow(&rig);
+    PINNED.add_revisions(&rig);
+    for letter in ["y", "z"] {
+        let requests = rig.requests_for(|| PINNED.edit_config_maps(&rig, letter));
+        assert_eq!(requests.iter().filter(|request| request["verb"] == "patch").count(), PINNED.workloads);
+        PINNED.add_revisions(&rig);
     }
+    PINNED.add_pods(&rig);
+    measure_all(&rig, PINNED, peak_at_rest(&rig, first), &[Tool::Restamp], report);
+}
 
+/// Returns the peak of a first start, which adopts every workload.
+fn adopt(rig: &Rig, cluster: Cluster) -> f64 {
+    rig.uninstall();
+    cluster.grow(rig);
+    cluster.add_pods(rig);
+    peak_at_rest(rig, rig.run(Tool::Restamp))
+}
+
+fn peak_at_rest(rig: &Rig, restamp: Running) -> f64 {
+    rig.await_quiet();
+    let peak = restamp.process().peak_memory();
+    drop(restamp);
+    peak
+}
+
+fn measure_all(rig: &Rig, cluster: Cluster, first_peak: f64, releases: &[Tool], report: &mut Report) {
+    for _ in 0..STARTS {
+        releases.iter().for_each(|&release| measure_start(rig, cluster, release, report));
+    }
+    measure_commands(rig, cluster, report);
+    measure_memory(rig, cluster, first_peak, report);
+}
+
+/// A start that finds nothing changed.
+fn measure_start(rig: &Rig, Cluster { name, workloads, .. }: Cluster, tool: Tool, report: &mut Report) {
+    rig.await_quiet();
+    let started = Timestamp::now();
+    let (_running, ready_at) = (rig.run(tool), Timestamp::now());
+    let mut requests = rig.await_quiet();
+    requests.retain(|request| text(&request["objectRef"]["namespace"]).starts_with("team-"));
+    let (reads, writes): (Vec<_>, Vec<_>) = requests.iter().partition(|request| request["verb"] == "get");
+    assert!(reads.len() >= 2 * workloads, "only {} sources were read", reads.len());
+    let last = reads.iter().map(|read| text(&read["stageTimestamp"]).parse::<Timestamp>().unwrap()).max().unwrap();
+    report.add(&format!("Start to ready, {name}, s"), tool.name(), ready_at.duration_since(started).as_secs_f64());
+    report.add(&format!("Start to caught up, {name}, s"), tool.name(), last.duration_since(started).as_secs_f64());
+    report.add(&format!("Writes meanwhile, {name}"), tool.name(), writes.len() as f64);
+}
+
+fn measure_commands(rig: &Rig, Cluster { name, .. }: Cluster, report: &mut Report) {
+    for (command, scope) in [("status", "-A"), ("explain secret/web-0", "--namespace=team-0")] {
+        let mut restamp = Command::new(restamp::binary());
+        rig.plane.aim(&mut restamp).env("KUBECONFIG", rig.plane.kubeconfig(GUEST));
+        restamp.args(command.split(' ')).arg(scope);
+        let mut time = 0.0;
+        let requests = rig.requests_for(|| time = seconds(|| assert!(run(&mut restamp).stdout.contains("web-0"))));
+        report.add(&format!("Requests for `{command} {scope}`, {name}"), "restamp", requests.len() as f64);
+        report.add(&format!("Time for `{command} {scope}`, {name}, s"), "restamp", time);
+    }
+}
+
+fn measure_memory(rig: &Rig, Cluster { name, .. }: Cluster, first_peak: f64, report: &mut Report) {
+    let second = rig.run(Tool::Restamp);
+    rig.await_quiet();
     relist(rig, &second);
-    report.add(&format!("Peak memory, {cluster}, MiB"), "restamp", second.process().peak_memory().max(first_peak));
+    println!("The first start peaked at {first_peak:.1} MiB");
+    report.add(&format!("Peak memory, {name}, MiB"), "restamp", peak_at_rest(rig, second).max(first_peak));
 }
 
 /// A new API server has no history, so watches that are behind have to list again.
 fn relist(rig: &Rig, restamp: &Running) {
-    let lists = || {
-        let requests = rig.plane.audit(RESTAMP_USER);
-        ["deployments", "secrets", "configmaps"].map(|resource| {
-            let is_first_page = |uri: &str| uri.contains(&format!("v1/{resource}?")) && !uri.contains("continue=");
-            let is_whole = |request: &&Value| request["verb"] == "list" && request["objectRef"]["namespace"].is_null();
-            requests.iter().filter(is_whole).filter(|request| is_first_page(text(&request["requestURI"]))).count()
-        })
-    };
-    let before = lists();
     restamp.process().signal("STOP");
     rig.namespace(&unique("unseen"));
     rig.plane.restart_api_server(|| {});
     restamp.process().signal("CONT");
+    let mut awaited = vec!["deployments", "secrets", "configmaps"];
     wait_until("every watch to list again", || {
         sleep(Duration::from_secs(1));
-        lists().iter().zip(before).all(|(now, before)| *now > before)
+        let requests = rig.requests();
+        let is_whole = |request: &&Value| request["verb"] == "list" && request["objectRef"]["namespace"].is_null();
+        let lists: Vec<_> = requests.iter().filter(is_whole).filter(|it| it["responseStatus"]["code"] == 200).collect();
+        awaited.retain(|resource| !lists.iter().any(|list| list["objectRef"]["resource"] == *resource));
+        awaited.is_empty()
     });
-    rig.await_quiet();
 }
 
 /// A peer may not have caught up by then, so its true peak can only be higher.
@@ -112,32 +145,4 @@ fn level_peak(running: &Running) -> f64 {
         std::mem::replace(&mut peak, running.process().peak_memory()) * 1.02 > peak
     });
     peak
-}
-
-/// Workloads with two sources each, 100 to a namespace, and their share of the
-/// Secrets that nothing follows.
-fn grow(rig: &Rig, Cluster { workloads, source_kib, has_last_applied, .. }: Cluster) {
-    let (api, home) = (&rig.plane.api, |n: usize| format!("team-{}", n / 100));
-    (0..workloads).step_by(100).for_each(|n| rig.namespace(&home(n)));
-    let (value, blob) = ("x".repeat(256 * source_kib), BASE64_STANDARD.encode("x".repeat(512 << 10)));
-    rig.uninstall();
-    // Each cluster's workloads are new, so that restamp has the same work to do in all.
-    (0..workloads).step_by(100).for_each(|n| drop(api.delete(&path(&home(n), "deployment")).ok()));
-    each(0..workloads, |n| {
-        let (home, sources) = (home(n), [format!("secret/web-{n}"), format!("configmap/web-{n}")]);
-        for name in &sources {
-            let mut manifest = source(name, &["a", "b", "c", "d"].map(|key| (key, value.as_str())));
-            if has_last_applied {
-                let copy = manifest.0.to_string();
-                manifest = manifest.with("kubectl.kubernetes.io/last-applied-configuration", &copy);
-            }
-            api.apply(&home, &manifest.0, "bench").ok();
-        }
-        api.create(&home, &opted_in(&format!("web-{n}")).reads(&sources[0]).reads(&sources[1]).0).ok();
-        if n * UNFOLLOWED / LARGE != (n + 1) * UNFOLLOWED / LARGE {
-            let body = format!(r#"{{"metadata":{{"name":"unfollowed-{n}"}},"data":{{"blob":"{blob}"}}}}"#);
-            let reply = api.send_bytes("POST", &path(&home, "secret"), JSON, body.into());
-            assert!(reply.is_ok() || reply.status == 409, "{reply:?}");
-        }
-    });
 }

@@ -75,6 +75,10 @@ pub async fn run(mut flags: RunFlags, connection: &Connection, kind_flags: &Kind
     });
     let Replica { cluster, key, defaults, .. } = &*replica;
 
+    let (notifier, senders) = notifier(&replica, &flags)?;
+    let (events, publisher) = Events::start(api.clone(), metrics.clone(), notifier);
+    let events = Arc::new(events);
+
     let handle = axum_server::Handle::new();
     let mut servers = tokio::task::JoinSet::new();
     servers.spawn(endpoints::serve(health_listener, replica.clone()));
@@ -83,12 +87,10 @@ pub async fn run(mut flags: RunFlags, connection: &Connection, kind_flags: &Kind
         let gitops_managers = admission.gitops_managers.clone();
         let webhook =
             Webhook { cluster: cluster.clone(), key: key.clone(), defaults: defaults.clone(), gitops_managers };
-        let server = Server::new(webhook, metrics.clone(), replica.stopping.clone());
+        let server = Server::new(webhook, &events, metrics.clone(), replica.stopping.clone());
         servers.spawn(server.serve(listener, tls, handle.clone()));
     }
 
-    let (notifier, senders) = notifier(&replica, &flags)?;
-    let (events, publisher) = Events::start(api.clone(), metrics.clone(), Some(notifier));
     let reconciler = reconciler(&replica, &flags, &queue, events);
     let controller = Controller {
         reconciler,
@@ -139,7 +141,7 @@ fn notifier(replica: &Replica, flags: &RunFlags) -> anyhow::Result<(Notifier, Se
     )
 }
 
-fn reconciler(replica: &Replica, flags: &RunFlags, queue: &Arc<Queue>, events: Events) -> Reconciler {
+fn reconciler(replica: &Replica, flags: &RunFlags, queue: &Arc<Queue>, events: Arc<Events>) -> Reconciler {
     let (cluster, key) = (replica.cluster.clone(), replica.key.clone());
     let live = || Box::new(Live { cluster: cluster.clone(), key: key.clone() });
     let (executor, webhook): (Box<dyn Executor>, _) = match (flags.dry_run, flags.admission.webhook) {

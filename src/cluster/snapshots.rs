@@ -10,13 +10,14 @@ use tokio::sync::Semaphore;
 use tracing::info;
 
 use super::{
-    cache::{Sources, watch::Synced},
+    cache::{Sources, UnderWay, watch::Synced},
     client::{
         Api, Error, Query, Resource, Result,
         fetch::{self, Version},
     },
 };
 use crate::model::{
+    decide::Freshness,
     pin::{self, Address, Taken},
     policy::{Scope, Unpinned, Why},
     source::{HashingKey, Pin, Pins, Source, SourceRef, Visibility},
@@ -31,7 +32,7 @@ const MAX_LOST: usize = 4096;
 const QUOTA_CONFLICTS: usize = 3;
 const LONGEST_RETRY: Duration = Duration::from_millis(200);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Mode {
     Create,
     /// Only asks whether the API server would take it.
@@ -55,13 +56,15 @@ pub struct Snapshots {
     sources: Arc<Sources>,
     source_watches: Synced,
     copies: Semaphore,
+    under_way: Mutex<UnderWay<(Address, Mode), ()>>,
     /// The snapshots that are gone for good, each with the version of its source that could not bring it back.
     lost: Mutex<HashMap<Address, (Option<Version>, Unavailable)>>,
 }
 
 impl Snapshots {
     pub fn new(api: Api, scope: Arc<Scope>, sources: Arc<Sources>, source_watches: Synced) -> Self {
-        Self { api, scope, sources, source_watches, copies: Semaphore::new(CONCURRENT_COPIES), lost: Mutex::default() }
+        let (under_way, lost) = Default::default();
+        Self { api, scope, sources, source_watches, copies: Semaphore::new(CONCURRENT_COPIES), under_way, lost }
     }
 
     /// Why the snapshot could not be made again, if its source has not been written since.
@@ -88,24 +91,57 @@ impl Snapshots {
 
     /// For a stamp. Where the index lacks a snapshot, it copies the source as it finds that now.
     pub async fn take(&self, namespace: &str, pins: &Pins, key: &HashingKey, mode: Mode) -> Result<Taken> {
-        let take = |(source, _): (SourceRef, Pin)| async move {
-            let _permit = self.copies.acquire().await;
-            let Some((object, data)) = self.read(namespace, &source).await? else { return Ok((source, None, None)) };
-            let pin = Pin::Snapshot(key.snapshot_id(namespace, &source, &data));
-            let refusal = self.create(namespace, &source, pin, &object, mode).await?;
-            Ok((source, Some(data.into()), refusal))
-        };
-        let add = async |mut taken: Taken, (source, found, refusal): (SourceRef, _, Option<Error>)| {
-            let why = refusal.map(|error| Why::Refused(error.to_string()));
-            taken.refused.extend(why.map(|why| Unpinned { source: source.clone(), why }));
-            taken.fetched.push((source, found));
-            Ok(taken)
+        let take = |(source, pin)| self.take_one(namespace, source, pin, key, mode);
+        let add = async |mut all: Taken, one| {
+            all.add(one);
+            Ok(all)
         };
         stream::iter(self.in_doubt(namespace, pins))
             .map(take)
             .buffered(CONCURRENT)
             .try_fold(Taken::default(), add)
             .await
+    }
+
+    /// Workloads that share a source all come at once. If the first makes the very snapshot that they expect, the
+    /// others send nothing.
+    async fn take_one(
+        &self,
+        namespace: &str,
+        source: SourceRef,
+        expected: Pin,
+        key: &HashingKey,
+        mode: Mode,
+    ) -> Result<Taken> {
+        let shared = self.under_way.lock().join(((namespace.into(), expected.target(&source)), mode));
+        let mut own = Ok(Taken::default());
+        let copy = async {
+            let copied = self.copy(namespace, source, key, mode).await;
+            let is_as_expected = copied.as_ref().is_ok_and(|(pin, _)| *pin == Some(expected));
+            own = copied.map(|(_, taken)| taken);
+            is_as_expected.then_some(()).ok_or(())
+        };
+        let _ = shared.get(Freshness::Watched, copy).await;
+        own
+    }
+
+    /// With the pin of the snapshot, if there is one now.
+    async fn copy(
+        &self,
+        namespace: &str,
+        source: SourceRef,
+        key: &HashingKey,
+        mode: Mode,
+    ) -> Result<(Option<Pin>, Taken)> {
+        let _permit = self.copies.acquire().await;
+        let Some((object, data)) = self.read(namespace, &source).await? else {
+            return Ok((None, Taken { fetched: vec![(source, None)], refused: Vec::new() }));
+        };
+        let pin = Pin::Snapshot(key.snapshot_id(namespace, &source, &data));
+        let refusal = self.create(namespace, &source, pin, &object, mode).await?;
+        let refused = refusal.map(|error| Unpinned { source: source.clone(), why: Why::Refused(error.to_string()) });
+        let made = refused.is_none().then_some(pin);
+        Ok((made, Taken { fetched: vec![(source, Some(data.into()))], refused: refused.into_iter().collect() }))
     }
 
     /// For pins that are given. Makes each snapshot that is gone again if it can, and returns the others.

@@ -42,7 +42,7 @@ const LATEST_REVISIONS: usize = 3;
 pub struct Reconciler {
     pub cluster: Arc<Cluster>,
     pub executor: Box<dyn Executor>,
-    pub events: Events,
+    pub events: Arc<Events>,
     pub metrics: Arc<Metrics>,
     pub key: OwnSecret<HashingKey>,
     pub defaults: Defaults,
@@ -62,11 +62,7 @@ impl Reconciler {
             return Ok(Some(after(Timestamp::now(), LIST_POLL)));
         }
         let context = Context { defaults: &self.defaults, key: self.key.wait().await, webhook: self.webhook };
-        let view = self.view(id);
-        if self.awaits_namespace(&view, memory).await? {
-            return Ok(Some(after(Timestamp::now(), LIST_POLL)));
-        }
-        let mut visit = Visit::new(view, context, memory);
+        let mut visit = Visit::new(self.view(id), context, memory);
         let (error, effect) = match self.drive(&mut visit, cap).await {
             Ok(look_again) => return Ok(look_again),
             Err(failure) => failure,
@@ -89,25 +85,6 @@ impl Reconciler {
         view
     }
 
-    /// One apply may move a setting from a workload to its Namespace, and the workload's watch may be the quicker.
-    /// That must neither drop a record nor lift a hold.
-    async fn awaits_namespace(&self, view: &View, memory: &mut Memory) -> Result<bool> {
-        let in_doubt = match view {
-            View::Unfollowed(member) => Some(member).filter(|it| it.marks.record.is_some() && !it.declared.disabled),
-            View::Followed { group, .. } => Some(&group.holder).filter(|_| memory.has_other_settings(group)),
-            View::Gone(_) => None,
-        };
-        if let Some(member) = in_doubt
-            && self.cluster.namespaces.read_defaults(&member.id().namespace).await? != member.namespace
-        {
-            return Ok(true);
-        }
-        if let View::Followed { group, .. } = view {
-            memory.note_settings(group);
-        }
-        Ok(false)
-    }
-
     /// An error comes with the effect that failed, if it was one.
     async fn drive(
         &self,
@@ -118,12 +95,6 @@ impl Reconciler {
             let Step { reports, next } = visit.step(&mut cap.lock(), Timestamp::now());
             reports.into_iter().for_each(|report| self.publish(report));
             match next {
-                // The change has asked for another visit, which goes by the new settings.
-                Next::LookUp(Lookup::Obstacles(group))
-                    if self.has_new_defaults(&group).await.map_err(|error| (error, None))? =>
-                {
-                    return Ok(None);
-                }
                 Next::LookUp(lookup) => visit.learn(self.look_up(lookup).await.map_err(|error| (error, None))?),
                 Next::Apply(effects) => {
                     for effect in effects {
@@ -136,10 +107,13 @@ impl Reconciler {
     }
 
     async fn look_up(&self, lookup: Lookup) -> Result<Fact> {
-        let Cluster { api, sources, .. } = &*self.cluster;
+        let Cluster { api, namespaces, sources, .. } = &*self.cluster;
         Ok(match lookup {
             Lookup::Sources { namespace, sources: wanted, freshness } => {
                 Fact::Sources(freshness, sources.read(&namespace, wanted, freshness).await?)
+            }
+            Lookup::Defaults { namespace, freshness } => {
+                Fact::Defaults(freshness, namespaces.defaults(&namespace, freshness).await?)
             }
             Lookup::Obstacles(group) => Fact::Obstacles(self.obstacles(&group).await?),
             Lookup::Pods(group) => Fact::Pods(match pods::of(api, &group).await {
@@ -170,13 +144,6 @@ impl Reconciler {
                 Fact::Snapshots(self.cluster.snapshots.take(&namespace, &pins, &key, Mode::DryRun).await?)
             }
         })
-    }
-
-    /// A restart must not go by a namespace's settings as they were at the last poll.
-    async fn has_new_defaults(&self, group: &Group) -> Result<bool> {
-        let (namespaces, name) = (&self.cluster.namespaces, &group.id().namespace);
-        namespaces.catch_up(name).await?;
-        Ok(self.cluster.workloads.defaults(name) != group.holder.namespace)
     }
 
     async fn obstacles(&self, group: &Group) -> Result<Obstacles> {

@@ -27,6 +27,7 @@ use super::{
     workloads::Webhook,
 };
 use crate::{
+    cluster::own::Events,
     model::{decide::Reply, json, policy::value},
     observe::metrics::{Metrics, Outcome},
 };
@@ -73,8 +74,8 @@ const TOO_BUSY: Refusal = (StatusCode::SERVICE_UNAVAILABLE, "too many reviews at
 const TOO_SLOW: Refusal = (StatusCode::REQUEST_TIMEOUT, "the review did not arrive in time\n");
 
 impl Server {
-    pub fn new(webhook: Webhook, metrics: Arc<Metrics>, stopping: CancellationToken) -> Self {
-        let fights = Fights::new(webhook.cluster.api.clone(), metrics.clone());
+    pub fn new(webhook: Webhook, events: &Arc<Events>, metrics: Arc<Metrics>, stopping: CancellationToken) -> Self {
+        let fights = Fights::new(events);
         Self { webhook, fights, metrics, stopping, bodies: Budget::for_bodies(), objects: Budget::for_objects() }
     }
 

@@ -11,13 +11,14 @@ use super::{fights::Fights, review::Request};
 use crate::{
     cluster::{
         Cluster,
-        client::{Path, revisions},
+        client::{self, Path, revisions},
         own::OwnSecret,
         snapshots::{Mode, Unavailable},
     },
     model::{
-        decide::{Admission, Aftermath, Fetched, Freshness, Reply, Write, Writer},
+        decide::{Admission, Aftermath, Fetched, Freshness, Reply, Reuse, Write, Writer},
         group::{Group, MAX_REFERRERS},
+        pin::Taken,
         policy::{Defaults, NamespaceDefaults, Pinnable, Policy},
         source::HashingKey,
     },
@@ -106,7 +107,7 @@ impl Webhook {
         give_up: impl Future<Output = String>,
     ) -> anyhow::Result<NamespaceDefaults> {
         let is_watched = self.cluster.scope.is_cluster_wide() && self.cluster.source_watches().is_done();
-        let read = Box::pin(self.cluster.namespaces.read_defaults(write.namespace));
+        let read = Box::pin(self.cluster.namespaces.defaults(write.namespace, Freshness::Live));
         if admission.drops_record() || (admission.may_stamp() && !is_watched) {
             unless(give_up, read).await
         } else if write.old.is_none() && !write.kind.is_batch() {
@@ -187,7 +188,7 @@ impl Webhook {
         admission: &mut Admission<'_>,
         mode: Mode,
     ) -> anyhow::Result<Option<(Group, Policy, Vec<Fetched>, HashingKey)>> {
-        let (sources, namespace) = (&self.cluster.sources, admission.id().namespace.clone());
+        let namespace = admission.id().namespace.clone();
         let source_watches = self.cluster.source_watches().within(&namespace);
         source_watches.wait_until(|source_watches| source_watches.is_done() || source_watches.is_refused()).await;
         ensure!(source_watches.is_done(), "restamp may not list this namespace's sources; grant that in RBAC");
@@ -201,20 +202,34 @@ impl Webhook {
         let Some((group, policy)) = admission.join(referrers, &self.defaults) else { return Ok(None) };
         let key = self.key.wait().await;
 
-        let mut wanted = sources.index().wanted(&group, &policy);
-        // The cache is no help while a watch is known to be behind.
-        let cached = sources.index().cached(&namespace, &wanted).filter(|_| self.cluster.source_watches().is_current());
-        let mut fetched = cached
-            .map(|cached| admission.reusable(&group, &policy, cached, &key, Timestamp::now()))
-            .unwrap_or_default();
-        wanted.sources.retain(|source| !fetched.iter().any(|(reused, _)| reused == source));
-        fetched.extend(sources.read(&namespace, wanted.sources, Freshness::Live).await?);
+        let Taken { fetched, refused } = self.fetch(admission, &group, &policy, &key, mode).await?;
+        Ok(Some((group, policy.without_pins(&refused), fetched, key)))
+    }
 
-        let pins = admission.snapshots_to_take(&group, &policy, &fetched, &key, Timestamp::now());
-        let taken = self.cluster.snapshots.take(&namespace, &pins, &key, mode).await?;
-        fetched.retain(|(source, _)| !taken.fetched.iter().any(|(read_again, _)| read_again == source));
-        fetched.extend(taken.fetched);
-        Ok(Some((group, policy.without_pins(&taken.refused), fetched, key)))
+    /// Every wanted source, each read once at most, and the snapshots that a stamp would name.
+    async fn fetch(
+        &self,
+        admission: &Admission<'_>,
+        group: &Group,
+        policy: &Policy,
+        key: &HashingKey,
+        mode: Mode,
+    ) -> client::Result<Taken> {
+        let (Cluster { sources, snapshots, .. }, namespace) = (&*self.cluster, &group.id().namespace);
+        let mut wanted = sources.index().wanted(group, policy);
+        // The cache is no help while a watch is known to be behind.
+        let cached = sources.index().cached(namespace, &wanted).filter(|_| self.cluster.source_watches().is_current());
+        let Reuse { fetched, to_take: expected } =
+            cached.map(|cached| admission.reuse(group, policy, cached, key, Timestamp::now())).unwrap_or_default();
+        let mut taken = Taken { fetched, refused: Vec::new() };
+        taken.add(snapshots.take(namespace, &expected, key, mode).await?);
+
+        wanted.sources.retain(|source| !taken.fetched.iter().any(|(known, _)| known == source));
+        taken.fetched.extend(sources.read(namespace, wanted.sources, Freshness::Live).await?);
+        let pins = admission.snapshots_to_take(group, policy, &taken.fetched, key, Timestamp::now());
+        let unexpected = pins.clone().filter(|source| pins.get(source) != expected.get(source));
+        taken.add(snapshots.take(namespace, &unexpected, key, mode).await?);
+        Ok(taken)
     }
 }
 

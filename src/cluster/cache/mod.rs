@@ -20,6 +20,7 @@ mod tests;
 
 pub use self::{
     namespaces::Namespaces,
+    shared_read::UnderWay,
     snapshot_users::{PINNED_ONLY, SnapshotUsers},
     sources::Sources,
     workloads::{Enqueue, Workloads},

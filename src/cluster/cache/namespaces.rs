@@ -18,6 +18,7 @@ use crate::{
     cluster::client::{Api, Query, Resource, Result},
     model::{
         annotation::NOTIFY,
+        decide::Freshness,
         json::Lenient,
         policy::{self, NamespaceDefaults, Scope},
     },
@@ -91,20 +92,18 @@ impl Namespaces {
         self.known.read().get(namespace)?.notify.clone()
     }
 
-    /// Reads all that bears on a restart in `namespace`, unless a watch brings it.
-    pub async fn catch_up(&self, namespace: &str) -> Result<()> {
-        if !self.scope.is_cluster_wide() {
-            futures::try_join!(self.get(namespace), self.get(&self.system))?;
+    /// Where there is no watch, `Watched` reads all that bears on a restart in `namespace`, freezes included.
+    pub async fn defaults(&self, namespace: &str, freshness: Freshness) -> Result<NamespaceDefaults> {
+        match (freshness, self.scope.is_cluster_wide()) {
+            (Freshness::Live, true) => return self.list_one(namespace).await,
+            (Freshness::Live, false) => self.get(namespace).await?,
+            (Freshness::Watched, false) => futures::try_join!(self.get(namespace), self.get(&self.system)).map(drop)?,
+            (Freshness::Watched, true) => {}
         }
-        Ok(())
+        Ok(self.workloads.defaults(namespace))
     }
 
-    /// As they are now, whatever the watch or the last poll has brought.
-    pub async fn read_defaults(&self, namespace: &str) -> Result<NamespaceDefaults> {
-        if !self.scope.is_cluster_wide() {
-            self.get(namespace).await?;
-            return Ok(self.workloads.defaults(namespace));
-        }
+    async fn list_one(&self, namespace: &str) -> Result<NamespaceDefaults> {
         // The ClusterRole grants no `get`.
         let (by_name, mut defaults) = (format!("metadata.name={namespace}"), NamespaceDefaults::default());
         let query = Query { fields: Some(&by_name), ..Query::METADATA };

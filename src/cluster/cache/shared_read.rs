@@ -1,6 +1,11 @@
 //! One source's GETs, shared among everybody who wants them at about the same time.
 
-use std::time::Duration;
+use std::{
+    collections::HashMap,
+    hash::Hash,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 
@@ -65,6 +70,25 @@ impl<T: Clone> SharedRead<T> {
 
     fn since(&self, too_early: u64) -> Option<T> {
         self.state.lock().latest.clone().filter(|(number, _)| *number > too_early).map(|(_, answer)| answer)
+    }
+}
+
+/// Shared reads that last only for as long as somebody waits for them.
+pub struct UnderWay<K, T>(HashMap<K, Weak<SharedRead<T>>>);
+
+impl<K, T> Default for UnderWay<K, T> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}
+
+impl<K: Hash + Eq, T: Default> UnderWay<K, T> {
+    pub fn join(&mut self, key: K) -> Arc<SharedRead<T>> {
+        self.0.retain(|_, read| read.strong_count() > 0);
+        let under_way = self.0.entry(key).or_default();
+        let read = under_way.upgrade().unwrap_or_default();
+        *under_way = Arc::downgrade(&read);
+        read
     }
 }
 

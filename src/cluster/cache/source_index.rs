@@ -3,16 +3,20 @@
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
-    sync::{Arc, Weak},
+    sync::Arc,
 };
 
 use tokio::sync::Notify;
 
-use super::{shared_read::SharedRead, watch::Change, workloads::Enqueue};
+use super::{
+    shared_read::{SharedRead, UnderWay},
+    watch::Change,
+    workloads::Enqueue,
+};
 use crate::{
     cluster::client::fetch::{Version, Versioned},
     model::{
-        decide::{Catalog, Fetched, Freshness, Wanted},
+        decide::{Cached, Catalog, Freshness, Wanted},
         group::Group,
         pin::Address,
         policy::{Policy, Scope},
@@ -33,7 +37,7 @@ pub struct SourceIndex {
     /// Told when a snapshot comes or goes.
     pub snapshot_changes: Arc<Notify>,
     /// Reads under way of sources with no subscriber. Only the leader subscribes to any.
-    unsubscribed_reads: HashMap<(String, SourceRef), Weak<Read>>,
+    unsubscribed_reads: UnderWay<(String, SourceRef), Versioned>,
 }
 
 #[derive(Default)]
@@ -119,8 +123,11 @@ impl SourceIndex {
     }
 
     /// The wanted sources as they were last read. `None` if one of them would take a request.
-    pub fn cached(&self, home: &str, wanted: &Wanted) -> Option<Vec<Fetched>> {
-        let cached = |source: &SourceRef| Some((source.clone(), self.subscribed(home, source)?.read.latest()?.source));
+    pub fn cached(&self, home: &str, wanted: &Wanted) -> Option<Vec<Cached>> {
+        let cached = |source: &SourceRef| {
+            let Versioned { source: found, read_at, .. } = self.subscribed(home, source)?.read.latest()?;
+            Some(Cached { fetched: (source.clone(), found), age: read_at.map(|at| at.elapsed()) })
+        };
         wanted.sources.iter().map(cached).collect()
     }
 
@@ -130,11 +137,7 @@ impl SourceIndex {
         if let Some(subscribed) = self.subscribed(home, source) {
             return (subscribed.read.clone(), freshness);
         }
-        self.unsubscribed_reads.retain(|_, read| read.strong_count() > 0);
-        let under_way = self.unsubscribed_reads.entry((home.to_owned(), source.clone())).or_default();
-        let read = under_way.upgrade().unwrap_or_default();
-        *under_way = Arc::downgrade(&read);
-        (read, Freshness::Live)
+        (self.unsubscribed_reads.join((home.to_owned(), source.clone())), Freshness::Live)
     }
 
     pub fn apply(&mut self, kind: SourceKind, change: Change) {

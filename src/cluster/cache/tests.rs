@@ -30,7 +30,7 @@ fn source(name: &str) -> SourceRef {
 }
 
 fn version(resource_version: &str) -> Versioned {
-    Versioned { version: Some(Version::new(Some(resource_version))), source: Some(Arc::default()) }
+    Versioned { version: Some(Version::new(Some(resource_version))), source: Some(Arc::default()), read_at: None }
 }
 
 fn group(name: &str, annotations: &Value, pod_spec: &Value) -> (Group, Policy) {

@@ -3,6 +3,7 @@
 use std::{
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::Arc,
+    time::Instant,
 };
 
 use base64::prelude::*;
@@ -34,6 +35,8 @@ impl Version {
 pub struct Versioned {
     pub version: Option<Version>,
     pub source: Option<Arc<Source>>,
+    /// When the request was sent, if etcd answered it.
+    pub read_at: Option<Instant>,
 }
 
 /// `home` is the workload's namespace. `is_remount` is asked about each report of a CSI volume.
@@ -44,7 +47,7 @@ pub async fn fetch(
     source: &SourceRef,
     is_remount: impl Fn(&Value) -> bool,
 ) -> Result<Versioned> {
-    let namespace = source.namespace().unwrap_or(home);
+    let (namespace, read_at) = (source.namespace().unwrap_or(home), Some(Instant::now()));
     let object: Option<Value> = api.get(Resource::source(source.kind).object(namespace, source.name())).await?;
     let data = match source.kind {
         SourceKind::ConfigMap | SourceKind::Secret => object.as_ref().map(|object| data(source.kind, object)),
@@ -54,6 +57,7 @@ pub async fn fetch(
     Ok(Versioned {
         version: object.as_ref().map(Version::of),
         source: data.map(|data| data.described(scope.visibility(metadata), metadata).into()),
+        read_at,
     })
 }
 

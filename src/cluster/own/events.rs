@@ -44,16 +44,15 @@ struct Queued {
     due: Instant,
 }
 
-#[derive(Clone)]
 pub struct Events {
     queue: mpsc::Sender<Queued>,
     deferred: watch::Sender<bool>,
-    notifier: Option<Arc<Notifier>>,
+    notifier: Notifier,
 }
 
 impl Events {
-    /// The task ends once every handle is dropped and the queue is empty.
-    pub fn start(api: Api, metrics: Arc<Metrics>, notifier: Option<Notifier>) -> (Self, tokio::task::JoinHandle<()>) {
+    /// The task ends once this is dropped and the queue is empty.
+    pub fn start(api: Api, metrics: Arc<Metrics>, notifier: Notifier) -> (Self, tokio::task::JoinHandle<()>) {
         let (sender, mut queue) = mpsc::channel::<Queued>(QUEUED);
         let (deferred, is_deferred) = watch::channel(false);
         let task = tokio::spawn(async move {
@@ -63,7 +62,7 @@ impl Events {
             };
             futures::stream::poll_fn(|context| queue.poll_recv(context)).for_each_concurrent(CONCURRENT, deliver).await;
         });
-        (Self { queue: sender, deferred, notifier: notifier.map(Arc::new) }, task)
+        (Self { queue: sender, deferred, notifier }, task)
     }
 
     /// Makes Events wait while the controller is busy. One costs the API server about as much as a
@@ -79,7 +78,7 @@ impl Events {
             Severity::Normal => info!(namespace, workload, reason, "{notice}"),
             Severity::Warning => warn!(namespace, workload, reason, "{notice}"),
         }
-        if let Some(problem) = self.notifier.as_ref().and_then(|notifier| notifier.send(first.id(), notice)) {
+        if let Some(problem) = self.notifier.send(first.id(), notice) {
             self.publish(&Report::on_member(first, problem));
         }
         for member in about {

@@ -21,6 +21,7 @@ use super::{
     reading::{Fetched, Reading},
     reason::StampReason,
     restore,
+    reuse::{Cached, Reuse},
     undo::{self, Undo},
     write::{Write, Writer},
 };
@@ -237,26 +238,25 @@ impl<'a> Admission<'a> {
         Some((group, policy?))
     }
 
-    /// Those of the `cached` sources that need no live read. For a bump they are the unchanged ones:
-    /// if one of them has changed after all, that change gets a restart of its own. An approval is for
-    /// exactly one hash, so it has everything read live.
-    pub fn reusable(
+    /// Only a bump can reuse anything. An approval is for exactly one hash, so it has everything read live.
+    pub fn reuse(
         &self,
         group: &Group,
         policy: &Policy,
-        mut cached: Vec<Fetched>,
+        cached: Vec<Cached>,
         key: &HashingKey,
         now: Timestamp,
-    ) -> Vec<Fetched> {
+    ) -> Reuse {
+        let fetched: Vec<_> = cached.iter().map(|it| it.fetched.clone()).collect();
         if let Some(StampReason::Requested(Some(requested))) = self.reason
             && !policy.approved.contains(&requested)
-            && let Ok(decision) = Decision::new(group, policy, &Reading::new(group, policy, &cached), key, None, now)
+            && let Ok(decision) = Decision::new(group, policy, &Reading::new(group, policy, &fetched), key, None, now)
             && decision.held_as == requested
         {
-            cached.retain(|(source, _)| !decision.changed.contains(source));
-            return cached;
+            let fetched = cached.into_iter().filter(|it| it.is_good_for(&decision)).map(|it| it.fetched).collect();
+            return Reuse { fetched, to_take: self.to_take(group, policy, decision, now) };
         }
-        Vec::new()
+        Reuse::default()
     }
 
     /// The pins that [`Self::stamp`] would write, and whose snapshots may have yet to be taken.
@@ -268,12 +268,15 @@ impl<'a> Admission<'a> {
         key: &HashingKey,
         now: Timestamp,
     ) -> Pins {
+        let decide = || self.decide(group, policy, &Reading::new(group, policy, fetched), key, now).ok();
+        let decision = policy.asks_for_pins().then(decide).flatten();
+        decision.map(|decision| self.to_take(group, policy, decision, now)).unwrap_or_default()
+    }
+
+    fn to_take(&self, group: &Group, policy: &Policy, decision: Decision, now: Timestamp) -> Pins {
         let reason = self.reason.filter(|reason| policy.asks_for_pins() && *reason != StampReason::Undo);
-        let decided = reason.and_then(|reason| {
-            let decision = self.decide(group, policy, &Reading::new(group, policy, fetched), key, now).ok()?;
-            reason.marks(group, policy, &decision, now).map(|_| decision.pinning.to_take)
-        });
-        decided.unwrap_or_default()
+        let stamps = reason.is_some_and(|reason| reason.marks(group, policy, &decision, now).is_some());
+        if stamps { decision.pinning.to_take } else { Pins::default() }
     }
 
     /// Moves the stamp and the record if the reason and the sources call for it, and says whether it did.

@@ -19,6 +19,7 @@ mod reading;
 mod reason;
 mod resets;
 mod restore;
+mod reuse;
 pub mod strays;
 mod undo;
 mod write;
@@ -34,5 +35,6 @@ pub use self::{
     reading::{Catalog, Fetched, Freshness, MAX_SOURCES, Observed, Reading, Snapshot, Wanted},
     reason::{PROBE, StampReason, request},
     resets::Resets,
+    reuse::{Cached, Reuse},
     write::{Write, Writer},
 };

@@ -34,6 +34,10 @@ impl Witness {
         Self::of(name, today, keys).map_or(Likeness::Different, |today| self.likeness(today, name))
     }
 
+    pub fn is_older_than(self, source: &Source) -> bool {
+        self.0 < source.version
+    }
+
     pub fn likeness(self, today: Self, name: &SourceRef) -> Likeness {
         match today {
             Self(_, digest) if digest != self.1 => Likeness::Different,

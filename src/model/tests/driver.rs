@@ -95,6 +95,7 @@ impl World {
     fn look_up(&self, lookup: Lookup) -> Fact {
         match lookup {
             Lookup::Sources { sources, freshness, .. } => Fact::Sources(freshness, self.fetch(&sources, freshness)),
+            Lookup::Defaults { freshness, .. } => Fact::Defaults(freshness, self.namespace.clone()),
             Lookup::Obstacles(_) => {
                 let frozen = self.is_frozen.then(|| NAMESPACE.into());
                 Fact::Obstacles(Obstacles { frozen, aborts_are_config_only: true, ..Obstacles::default() })

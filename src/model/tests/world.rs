@@ -43,6 +43,8 @@ pub struct World {
     pub budget_is_spent: bool,
     pub jobs: Vec<WorkloadId>,
     pub is_frozen: bool,
+    /// What a read of the Namespace finds. The cache has no defaults.
+    pub namespace: NamespaceDefaults,
     /// No snapshot can be created.
     pub quota_is_full: bool,
     pub replica_sets: Vec<Value>,
@@ -91,6 +93,7 @@ impl World {
             budget_is_spent: false,
             jobs: Vec::new(),
             is_frozen: false,
+            namespace: NamespaceDefaults::default(),
             quota_is_full: false,
             replica_sets: Vec::new(),
             key: HashingKey([7; 32]),

@@ -4,6 +4,7 @@ use jiff::SignedDuration;
 
 use super::{
     context::{RECHECK, VisitState},
+    defaults,
     plan::Assessment,
     pods,
     step::{Lookup, Next},
@@ -62,8 +63,7 @@ pub(super) fn advance(
         }
         Turn::Wait(why) => wait = Some(why.to_string()),
         Turn::Evict(pod) => {
-            let obstacles =
-                state.facts.obstacles.as_ref().ok_or_else(|| Next::LookUp(Lookup::Obstacles(group.clone())))?;
+            let obstacles = defaults::obstacles(group, state)?;
             let hold = schedule::interruption(group, decision, obstacles);
             is_held = hold.is_some();
             obstacle = match (hold, &state.facts.eviction) {

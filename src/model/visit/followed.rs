@@ -12,7 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{
     annotate,
     context::{RECHECK, VisitState, WebhookMode},
-    evicting, left_behind, outcome, pinning,
+    defaults, evicting, left_behind, outcome, pinning,
     plan::{Action, Assessment, Plan},
     pods, referrers, reports,
     step::{Lookup, Next},
@@ -83,6 +83,7 @@ impl FollowedGroup<'_> {
     /// Before any source is read.
     fn begin(&self, state: &mut VisitState) -> Result<(Stage, Next), Next> {
         let (group, holder) = (self.group, &self.group.holder);
+        defaults::confirm_settings(group, state)?;
         annotate::check_pace(holder, state)?;
         referrers::check_all_cached(group, state)?;
         if let Some(marks) = state.memory.marks_to_restore(holder, state.now) {
@@ -181,13 +182,13 @@ impl FollowedGroup<'_> {
         let (method, has_strays) = (left_behind::method(group, policy, assessment), !assessment.strays.is_empty());
         let (pods, unhindered) = (pods::census(group, assessment, state)?, Obstacles::default());
         let obstacles =
-            if decision.is_behind() || has_strays { state.facts.obstacles.as_ref() } else { Some(&unhindered) };
+            if decision.is_behind() || has_strays { defaults::obstacles(group, state)? } else { &unhindered };
         let memory = &*state.memory;
         let schedule = Schedule {
             group,
             policy,
             decision,
-            obstacles: obstacles.ok_or_else(|| Next::LookUp(Lookup::Obstacles((*group).clone())))?,
+            obstacles,
             pods,
             has_strays,
             method,

@@ -52,7 +52,7 @@ pub struct Memory {
     pub(super) reported_overflow: bool,
     pub(super) pin_trial: Option<Box<Trial>>,
     /// Which settings the group had a value for at the last visit.
-    settings: Option<Checksum>,
+    pub(super) settings: Option<Checksum>,
     reported_unpinned: Option<Checksum>,
     pending_written: Timestamp,
     /// `None` until the first visit.
@@ -92,15 +92,6 @@ impl Memory {
     /// Whether a restart is due that neither the record nor a hold shows yet.
     pub fn is_settling(&self) -> bool {
         self.settling.is_some()
-    }
-
-    /// Whether the group has gained or lost a setting of its own since [`Self::note_settings`].
-    pub fn has_other_settings(&self, group: &Group) -> bool {
-        self.settings.is_some_and(|settings| settings != settings_of(group))
-    }
-
-    pub fn note_settings(&mut self, group: &Group) {
-        self.settings = Some(settings_of(group));
     }
 
     /// A timeline counts only for as long as the record still has what it goes on from.
@@ -205,11 +196,6 @@ impl Memory {
         let Marks { requested, restart_at, .. } = holder.marks.clone();
         Some(Marks { requested, restart_at, ..known.marks.clone() })
     }
-}
-
-fn settings_of(group: &Group) -> Checksum {
-    let names = group.members().flat_map(|member| &member.declared.said).map(|setting| setting.annotation);
-    Checksum::of(&names.collect::<String>())
 }
 
 /// The data that the record has, and its own timeline.

@@ -7,6 +7,7 @@
 
 mod annotate;
 mod context;
+mod defaults;
 mod evicting;
 mod followed;
 mod last_write;

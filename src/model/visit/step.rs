@@ -12,7 +12,7 @@ use crate::model::{
     delivery::Effect,
     group::{Group, Member},
     pin::Taken,
-    policy::Unpinned,
+    policy::{NamespaceDefaults, Unpinned},
     record::Marks,
     report::{Report, Revisions},
     schedule::{Obstacles, Replaced},
@@ -45,6 +45,10 @@ pub enum Lookup {
         sources: Vec<SourceRef>,
         freshness: Freshness,
     },
+    Defaults {
+        namespace: Arc<str>,
+        freshness: Freshness,
+    },
     Obstacles(Group),
     /// Those that it owns, and that have not finished.
     Pods(Group),
@@ -74,6 +78,7 @@ pub enum Lookup {
 #[derive(Debug)]
 pub enum Fact {
     Sources(Freshness, Vec<Fetched>),
+    Defaults(Freshness, NamespaceDefaults),
     Obstacles(Obstacles),
     /// `None` if they cannot be listed.
     Pods(Option<Arc<[Pod]>>),
@@ -111,6 +116,7 @@ pub(super) struct Facts {
     pub sources: Option<Vec<Fetched>>,
     /// Those of them that were read live.
     pub live: BTreeSet<SourceRef>,
+    pub defaults: Vec<(Freshness, NamespaceDefaults)>,
     pub obstacles: Option<Obstacles>,
     pub pods: Option<Option<Arc<[Pod]>>>,
     pub may_evict: Option<bool>,
@@ -137,6 +143,7 @@ impl Facts {
     pub fn add(&mut self, fact: Fact) {
         match fact {
             Fact::Sources(freshness, fetched) => self.add_sources(freshness, fetched),
+            Fact::Defaults(freshness, defaults) => self.defaults.push((freshness, defaults)),
             Fact::Obstacles(obstacles) => self.obstacles = Some(obstacles),
             Fact::Pods(pods) => self.pods = Some(pods),
             Fact::MayEvict(may_evict) => self.may_evict = Some(may_evict),
@@ -174,5 +181,6 @@ impl Facts {
         });
         // These must be no older than the reading that they go with.
         (self.obstacles, self.pods) = (None, None);
+        self.defaults.retain(|(freshness, _)| *freshness == Freshness::Live);
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::{
     annotate,
     context::VisitState,
+    defaults,
     memory::Memory,
     referrers, reports,
     step::{Lookup, Next, TargetLookup},
@@ -29,6 +30,7 @@ pub(super) fn step(member: &Arc<Member>, state: &mut VisitState) -> Result<Next,
         state.memory.last_write.note(member, written, state.now);
         return Ok(Next::Done(None));
     }
+    defaults::confirm_opt_out(member, state)?;
     state.memory.forget_sources();
     annotate::check_pace(member, state)?;
     // The watch on Rollouts may be behind, and a record that is dropped cannot be had back.
