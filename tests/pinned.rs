@@ -31,6 +31,7 @@ scenarios![needs &["helm4"] => [
     a_missing_source_blocks_no_pod_and_an_absent_one_stays_absent,
     a_secret_is_pinned_only_by_name,
     what_cannot_be_pinned_gets_a_warning,
+    a_pinned_restart_reads_its_source_twice_and_copies_it_once,
     the_snapshots_are_those_of_the_retained_revisions,
     the_command_line_shows_and_takes_back_pinned_config,
 ]];
@@ -475,6 +476,22 @@ fn what_cannot_be_pinned_gets_a_warning() {
     lab.create(&cron_job("report").pinned().reads(APP)).warns("restamp.dev/pin does nothing on a CronJob");
     lab.expect(WEB, 0);
     assert_eq!(lab.snapshots(), [""; 0]);
+}
+
+fn a_pinned_restart_reads_its_source_twice_and_copies_it_once() {
+    let lab = lab();
+    lab.deploy(&web());
+    lab.barrier();
+    let before = lab.requests().len();
+    lab.set(APP, "better");
+    lab.expect(WEB, 1);
+    lab.await_values(WEB, APP, &["better"; 2]);
+
+    // Pods may come before the watch has shown the snapshot, and then it is looked for by a list.
+    let requests = lab.requests().split_off(before);
+    let on_sources = requests.iter().filter(|it| it["objectRef"]["resource"] == "configmaps" && it["verb"] != "list");
+    let on_source = on_sources.filter(|it| it["verb"] == "create" || it["objectRef"]["name"] == "app");
+    assert_eq!(on_source.map(|it| text(&it["verb"])).collect::<Vec<_>>(), ["get", "get", "create"]);
 }
 
 fn the_snapshots_are_those_of_the_retained_revisions() {

@@ -9,12 +9,12 @@ use crate::{
         manifest::source,
         text,
     },
-    rig::{Rig, each, opted_in, pod_of},
+    rig::{Rig, each, finish_rollout, opted_in, pod_of},
 };
 
 const PER_NAMESPACE: usize = 100;
 const PODS_EACH: usize = 4;
-/// Of half a MiB each, in the large cluster.
+/// In the large cluster, of half a MiB each. Any more are small: the API server needs ten times what it stores.
 const UNFOLLOWED: usize = 2048;
 
 #[derive(Clone, Copy)]
@@ -34,7 +34,7 @@ impl Cluster {
     /// Workloads with two sources each, and their share of the Secrets that nothing follows. Each cluster's workloads
     /// are new, so that restamp has the same work to do in all.
     pub fn grow(self, rig: &Rig) {
-        let (api, blob) = (&rig.plane.api, BASE64_STANDARD.encode("x".repeat(512 << 10)));
+        let (api, [large, small]) = (&rig.plane.api, [512, 1].map(|kib| BASE64_STANDARD.encode("x".repeat(kib << 10))));
         for home in self.namespaces() {
             rig.namespace(&home);
             api.delete(&path(&home, "deployment")).ok();
@@ -45,6 +45,7 @@ impl Cluster {
             let web = opted_in(&format!("web-{n}")).reads(&sources[0]).reads(&sources[1]);
             api.create(&home, &if self.is_pinned { web.pinned() } else { web }.0).ok();
             if n * UNFOLLOWED / LARGE.workloads != (n + 1) * UNFOLLOWED / LARGE.workloads {
+                let blob = if n < LARGE.workloads { &large } else { &small };
                 let body = format!(r#"{{"metadata":{{"name":"unfollowed-{n}"}},"data":{{"blob":"{blob}"}}}}"#);
                 create_once(rig, &home, "secret", body);
             }
@@ -55,7 +56,7 @@ impl Cluster {
         each(0..self.workloads, |n| self.write(rig, n, &format!("configmap/web-{n}"), letter));
     }
 
-    /// A ReplicaSet for each workload's template as it is now.
+    /// A ReplicaSet for each workload's template as it is now, and the status of a finished rollout.
     pub fn add_revisions(self, rig: &Rig) {
         self.for_each_workload(rig, |home, web| {
             let name = format!("{}-{}", text(&web["metadata"]["name"]), web["metadata"]["generation"]);
@@ -65,6 +66,7 @@ impl Cluster {
             });
             let spec = json!({"replicas": 0, "selector": web["spec"]["selector"], "template": web["spec"]["template"]});
             create_once(rig, home, "replicaset", json!({"metadata": metadata, "spec": spec}).to_string());
+            finish_rollout(rig, web);
         });
     }
 

@@ -25,7 +25,7 @@ use crate::{
         process::unique,
         wait_until,
     },
-    rig::{Rig, each, opted_in},
+    rig::{Rig, each, finish_rollout, opted_in},
 };
 
 pub const SECRET: &str = "secret/db";
@@ -100,6 +100,14 @@ impl<'a> Consumers<'a> {
     pub fn templates(&self) -> Vec<Value> {
         let deployments = self.rig.plane.api.list(&path(&self.namespace, "deployment"));
         deployments.iter().map(|deployment| deployment["spec"]["template"].clone()).collect()
+    }
+
+    /// As their controller would, so that the next change does not find a restart under way.
+    pub fn finish_rollouts(&self) {
+        for web in self.rig.plane.api.list(&path(&self.namespace, "deployment")) {
+            finish_rollout(self.rig, &web);
+        }
+        sleep(PAUSE);
     }
 
     /// From the start of a write to the source until the watch has shown a write to each Deployment.

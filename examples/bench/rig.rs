@@ -18,6 +18,7 @@ use crate::harness::{
     process::{Process, given},
     restamp::{Restamp, await_webhook},
     service::Service,
+    text,
 };
 
 /// The user of the peers and of the command line. Like restamp's own, it goes through RBAC and the audit log.
@@ -192,6 +193,12 @@ impl Rig {
 
 fn parse(lines: Vec<String>) -> Vec<Value> {
     lines.into_iter().filter_map(|line| line.parse().ok()).collect()
+}
+
+pub fn finish_rollout(rig: &Rig, workload: &Value) {
+    let status = json!({"status": {"observedGeneration": workload["metadata"]["generation"]}});
+    let (namespace, name) = (text(&workload["metadata"]["namespace"]), text(&workload["metadata"]["name"]));
+    rig.plane.api.merge(&path(namespace, &format!("deployment/{name}/status")), &status).ok();
 }
 
 pub fn pod_of(workload: &Value, name: &str) -> Value {

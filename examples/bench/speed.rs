@@ -43,7 +43,10 @@ pub fn measure(tools: &[Tool], report: &mut Report) {
 
 fn latency(rig: &Rig, tool: Tool, report: &mut Report) {
     let (_running, consumers) = (rig.run(tool), Consumers::ready(rig, 1));
-    let timings = (0..CHANGES).map(|_| consumers.change(SECRET, LONGEST_WAIT).unwrap().as_secs_f64() * 1000.0);
+    let timings = (0..CHANGES).map(|_| {
+        consumers.finish_rollouts();
+        consumers.change(SECRET, LONGEST_WAIT).unwrap().as_secs_f64() * 1000.0
+    });
     report.add(LATENCY, tool.name(), quantile(timings, 0.5));
 }
 

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
+    ops::Range,
 };
 
 use jiff::Timestamp;
@@ -67,15 +68,47 @@ pub struct Source {
     pub is_token: bool,
     /// Stands for which keys are in `binaryData`, and so reach no variable. 0 for none.
     pub(super) binary_keys: u32,
-    /// Sorted by key.
-    entries: Box<[(Box<str>, Fingerprint)]>,
+    entries: Entries,
+}
+
+/// Sorted by key. The keys share one string, since most are shorter than the overhead of an allocation.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Entries {
+    keys: Box<str>,
+    values: Box<[(Range<u32>, Fingerprint)]>,
+}
+
+impl Entries {
+    fn new(sorted: BTreeMap<&str, Fingerprint>) -> Self {
+        let mut keys = String::new();
+        let end = |keys: &str| u32::try_from(keys.len()).unwrap_or(u32::MAX);
+        let append = |(key, fingerprint)| {
+            let start = end(&keys);
+            keys.push_str(key);
+            (start..end(&keys), fingerprint)
+        };
+        let values = sorted.into_iter().map(append).collect();
+        Self { keys: keys.as_str().into(), values }
+    }
+
+    fn key(&self, span: &Range<u32>) -> &str {
+        self.keys.get(span.start as usize..span.end as usize).unwrap_or_default()
+    }
+
+    fn get(&self, key: &str) -> Option<Fingerprint> {
+        let index = self.values.binary_search_by(|(span, _)| self.key(span).cmp(key)).ok()?;
+        self.values.get(index).map(|(_, fingerprint)| *fingerprint)
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (&str, Fingerprint)> {
+        self.values.iter().map(|(span, fingerprint)| (self.key(span), *fingerprint))
+    }
 }
 
 impl Source {
     pub fn new<'a>(data: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> Self {
-        let sorted: BTreeMap<_, _> =
-            data.into_iter().map(|(key, value)| (key.into(), Fingerprint::of(value))).collect();
-        Self { entries: sorted.into_iter().collect(), ..Self::default() }
+        let sorted = data.into_iter().map(|(key, value)| (key, Fingerprint::of(value))).collect();
+        Self { entries: Entries::new(sorted), ..Self::default() }
     }
 
     /// With what the metadata of `object` says.
@@ -95,20 +128,19 @@ impl Source {
     }
 
     pub fn get(&self, key: &str) -> Option<Fingerprint> {
-        let index = self.entries.binary_search_by(|(candidate, _)| (**candidate).cmp(key)).ok()?;
-        self.entries.get(index).map(|(_, fingerprint)| *fingerprint)
+        self.entries.get(key)
     }
 
     /// The same keys, each with an empty value.
     #[must_use]
     pub fn without_values(&self) -> Self {
         let empty = Fingerprint::of(&[]);
-        Self { entries: self.entries.iter().map(|(key, _)| (key.clone(), empty)).collect(), ..Self::default() }
+        Self { entries: Entries::new(self.entries.iter().map(|(key, _)| (key, empty)).collect()), ..Self::default() }
     }
 
     /// The entries among `keys`, sorted.
     pub fn entries<'a>(&'a self, keys: &'a KeySet) -> impl Iterator<Item = (&'a str, Fingerprint)> {
-        self.entries.iter().map(|(key, fingerprint)| (&**key, *fingerprint)).filter(|(key, _)| keys.contains(key))
+        self.entries.iter().filter(|(key, _)| keys.contains(key))
     }
 
     /// Which of `keys` were added, removed or edited since `earlier`.

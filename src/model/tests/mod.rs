@@ -13,6 +13,7 @@ mod pins;
 mod pods;
 mod policy;
 mod properties;
+mod reuse;
 mod time;
 mod truth;
 mod usage;

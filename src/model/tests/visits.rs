@@ -13,6 +13,7 @@ use crate::model::{
     annotation::{PENDING, RECORD},
     decide::Writer,
     group::restart::{self, Completion},
+    policy::NamespaceDefaults,
     record::Marks,
     report::State,
     schedule::RolloutCap,
@@ -554,4 +555,29 @@ fn an_eviction_is_failing_only_until_it_gets_on() {
     world.now += SignedDuration::from_secs(2);
     world.pods = Some(vec![old[0].clone(), pod("web-2", world.now, &ready)]);
     assert_eq!(world.standing(true, Some(&failure)).state, State::Rolling);
+}
+
+fn with_a_default_on_its_way(mut world: World) -> World {
+    world.namespace = NamespaceDefaults::of(&json!({"metadata": {"annotations": {"restamp.dev/trigger": "manual"}}}));
+    world
+}
+
+#[test]
+fn no_restart_goes_by_a_namespace_that_the_cache_has_yet_to_bring() {
+    let mut world = with_a_default_on_its_way(stale(&DEPLOYMENT, &[("settle", "0s")], &json!({})));
+    let trace = world.visit();
+    assert_eq!((trace.effects, trace.look_again.is_some()), (0, true));
+    world.namespace = NamespaceDefaults::default();
+    assert_eq!(world.visit().effects, 1);
+}
+
+#[test]
+fn no_record_is_dropped_while_an_opt_in_may_be_moving_to_the_namespace() {
+    let mut world = with_a_default_on_its_way(stale(&DEPLOYMENT, &[], &json!({})));
+    world.object_mut()["metadata"]["annotations"].as_object_mut().unwrap().remove("restamp.dev/sources");
+    world.visit();
+    assert!(world.marks().record.is_some());
+    world.namespace = NamespaceDefaults::default();
+    world.visit();
+    assert_eq!(world.marks().record, None);
 }

@@ -29,6 +29,8 @@ use super::{
 
 /// For all of it: the name lookup, the proxy and TLS.
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+/// A connection keeps the largest buffer that it has had. This also bounds the head of an answer, with its warnings.
+const BUFFER: usize = 64 << 10;
 const AGENT: HeaderValue = HeaderValue::from_static(concat!("restamp/", env!("CARGO_PKG_VERSION")));
 
 /// What TLS to the server runs over. The way to a proxy may have TLS of its own.
@@ -58,7 +60,8 @@ fn assemble(config: &Config, proxy: Option<Proxy>) -> Result<Client, BoxError> {
     let mut connector = TimeoutConnector::new(config.rustls_https_connector_with_connector(dialer)?);
     connector.set_connect_timeout(Some(CONNECT_DEADLINE));
     connector.set_write_timeout(config.write_timeout);
-    let http = legacy::Builder::new(TokioExecutor::new()).pool_timer(TokioTimer::new()).build::<_, Body>(connector);
+    let mut http = legacy::Builder::new(TokioExecutor::new());
+    let http = http.pool_timer(TokioTimer::new()).http1_max_buf_size(BUFFER).build::<_, Body>(connector);
 
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
