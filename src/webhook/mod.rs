@@ -6,6 +6,7 @@
 
 mod fights;
 mod load;
+mod manifest;
 mod pods;
 mod registration;
 mod review;

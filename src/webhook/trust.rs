@@ -6,7 +6,10 @@ use std::{path::PathBuf, sync::Arc};
 use http::Uri;
 use jiff::{SignedDuration, Timestamp};
 
-use super::registration::{self, Registration};
+use super::{
+    manifest,
+    registration::{self, Registration},
+};
 use crate::{
     cluster::{cache::watch::Watcher, own::OwnSecret},
     model::{policy::Scope, time::after},
@@ -44,10 +47,8 @@ pub struct Trust {
 impl Trust {
     pub fn start(watcher: &Watcher, identity: &Identity, scope: &Scope, admits_pods: bool) -> anyhow::Result<Self> {
         let Identity { namespace, url, further_names, mounted, ca_lifetime } = identity;
-        let own = url
-            .as_ref()
-            .map(|url| registration::at_url(&url.to_string(), namespace, scope, admits_pods))
-            .transpose()?;
+        let own =
+            url.as_ref().map(|url| manifest::at_url(&url.to_string(), namespace, scope, admits_pods)).transpose()?;
         let registration = (own.is_some() || mounted.is_none()).then(|| Registration::watch(watcher, own));
         let serving = Arc::new(Serving::default());
         let supplied = serving.clone();
