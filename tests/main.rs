@@ -61,6 +61,7 @@ mod peers;
 mod pinned;
 mod pinned_canary;
 mod pinned_faults;
+mod quickstart;
 mod release;
 mod reloader_annotations;
 mod scope;
@@ -90,6 +91,7 @@ fn main() -> std::process::ExitCode {
         pinned_faults,
         pinned,
         stories,
+        quickstart,
         owners,
         terraform,
         namespace_defaults,
