@@ -3,7 +3,7 @@ image:
   repository: restamp
   # Defaults to the chart's appVersion.
   tag: ""
-  # Wins over the tag.
+  # If set, it is used in place of the tag.
   digest: ""
   # The image pull policy.
   pullPolicy: IfNotPresent
@@ -13,45 +13,45 @@ imagePullSecrets: []
 replicas: 2
 
 restarts:
-  # The quiet time that merges nearby changes.
+  # Wait until the config has been unchanged for this long, so that nearby changes cause one restart.
   settle: 5s
-  # rollout, restart-at, sync or manual.
+  # What a change leads to: rollout, restart-at, sync or manual. See docs/triggers-and-holds.md.
   defaultTrigger: rollout
   # The least time between two restarts of a workload.
   minInterval: 0s
-  # Restart only inside it, as in "Mon-Fri 02:00-04:00 Europe/Berlin".
+  # Restart only inside this window, such as "Mon-Fri 02:00-04:00 Europe/Berlin".
   window: ""
-  # While an earlier rollout is unfinished: supersede or wait.
+  # Whether a restart takes over from an unfinished rollout (supersede) or waits for it (wait).
   duringRollout: supersede
   # Space out a workload's restarts after three in ten minutes.
   stormBrake: true
-  # How many of restamp's rollouts may be under way at once; 0 for any number.
+  # How many of restamp's rollouts may run at a time. 0 means no limit.
   maxConcurrentRollouts: 0
 
 follow:
-  # Follow what every workload references, unless its annotations say otherwise.
+  # Opt in every workload, unless its annotations opt it out.
   all: false
-  # Follow the rotations that the Secrets Store CSI driver reports.
+  # Restart pods when the Secrets Store CSI driver rotates their secrets.
   csi: false
-  # Let Wave's lists name sources in other namespaces.
+  # Let Wave's extra-configmaps and extra-secrets annotations name other namespaces.
   crossNamespace: false
-  # Further kinds that embed a pod template: apiVersion, kind, plural and, unless it is spec.template, template.
+  # More kinds that embed a pod template. Give apiVersion, kind, plural, and template if the path is not spec.template.
   workloadKinds: []
-  # Replacements for Reloader's annotation keys, under the names of its own custom_annotations.
+  # Other names for Reloader's annotations. It takes the same keys as custom_annotations in Reloader's chart.
   reloaderAnnotations: {}
-# Write nothing to any workload, and report each restart that would be made. There is no webhook then.
+# Write nothing to any workload, and report each restart that would be made. This turns the webhook off.
 dryRun: false
 
 pin:
-  # Obey restamp.dev/pin. With false there is no pod webhook, and restamp has no right to create or delete a snapshot.
+  # Support restamp.dev/pin. With false, there is no webhook for pods, and restamp may not create or delete snapshots.
   enabled: true
-  # Also pin the Secrets that such an annotation names. restamp may then create and delete Secrets, under the policy below.
+  # Also pin the Secrets that restamp.dev/pin lists. restamp may then create and delete Secrets, under the policy below.
   secrets: false
-  # How long to keep a snapshot that no template, revision or pod names.
+  # How long to keep a snapshot after the last pod template, revision or pod has stopped using it.
   snapshotGrace: 10m
-  # For the pods of pinned workloads alone. With Fail, none starts during an outage of restamp, and so none starts unpinned.
+  # What happens to new pods of pinned workloads while restamp is down. With Ignore they start unpinned. With Fail they wait.
   failurePolicy: Ignore
-  # A ValidatingAdmissionPolicy that confines those rights to snapshots.
+  # Install a ValidatingAdmissionPolicy that lets restamp create and delete only snapshots.
   policy: true
 
 notifications:
@@ -66,42 +66,42 @@ notifications:
   destinations: {}
 
 scope:
-  # Look after these namespaces alone, with Roles in place of a ClusterRole.
+  # Manage only these namespaces, with Roles in place of a ClusterRole.
   namespaces: []
   # Leave these namespaces alone.
   ignoredNamespaces: []
-  # Look after only the namespaces with these labels, as in "team in (a,b)".
+  # Manage only the namespaces with these labels, as in "team in (a,b)".
   namespaceSelector: ""
-  # Follow only the sources with these labels.
+  # Follow only the ConfigMaps and Secrets with these labels.
   sourceSelector: ""
-  # With false, restamp has no right to read your Secrets.
+  # With false, restamp has no permission to read your Secrets.
   secrets: true
-  # With false, restamp has no right to read your ConfigMaps.
+  # With false, restamp has no permission to read your ConfigMaps.
   configMaps: true
-  # Kinds to leave alone and have no rights to, by their plural, as in [daemonsets].
+  # Kinds to skip, by their plural, as in [daemonsets]. restamp gets no permission to change them.
   ignoredKinds: []
 
 webhook:
-  # Without the webhook the controller stamps, and a replace drops the stamp.
+  # Without the webhook, pin and the sync trigger do not work, and replacing a workload can cause an extra rollout.
   enabled: true
-  # 10250 passes the default firewall of a private GKE cluster. The kubelet has it on EKS Fargate and with
-  # hostNetwork, so use another there, such as 10260.
+  # 10250 passes the default firewall of a private GKE cluster. On EKS Fargate and with hostNetwork,
+  # the kubelet uses that port, so choose another, such as 10260.
   port: 10250
-  # Has the API server call this base URL in place of the Service.
+  # If set, the API server calls this base URL in place of the Service.
   url: ""
   # With Fail, an outage of restamp blocks writes to the workloads that use it.
   failurePolicy: Ignore
   # How long the API server waits for an answer.
   timeoutSeconds: 3
-  # Set it to false on GKE Autopilot, which rewrites the registration's namespaceSelector. The chart then declares none.
+  # Set it to false on GKE Autopilot, which rewrites the webhook's namespaceSelector. The chart then declares none.
   manageNamespaceSelector: true
-  # Further label requirements on the namespaces whose writes reach the webhook.
+  # Call the webhook only for namespaces that also match these label expressions.
   namespaceExpressions: []
   # Limits the webhook to workloads with these labels.
   objectSelector: {}
-  # Annotations for the registration, as for a CA injector of yours.
+  # Annotations for the MutatingWebhookConfiguration, for example for your own CA injector.
   annotations: {}
-  # The field managers whose writes count as a sync; empty for Argo CD's and Flux's.
+  # The field managers whose writes count as a GitOps sync. Empty means Argo CD's and Flux's.
   gitopsManagers: []
 
 certificate:
@@ -127,7 +127,7 @@ metrics:
   port: 9090
   # A ServiceMonitor for the Prometheus Operator.
   serviceMonitor: false
-  # How often it has Prometheus scrape, as in 30s. Empty for Prometheus's own interval.
+  # How often Prometheus scrapes it, as in 30s. Empty means Prometheus's own interval.
   interval: ""
   # A PrometheusRule with restamp's alerts.
   alerts: false
@@ -135,7 +135,7 @@ metrics:
   alertSelector: ""
   # A ConfigMap with a dashboard, for Grafana's sidecar.
   dashboard: false
-  # Labels for those three, by which your Prometheus picks them.
+  # Labels for the ServiceMonitor, the PrometheusRule and the dashboard, so that your Prometheus selects them.
   labels: {}
 
 service:
@@ -157,23 +157,23 @@ podDisruptionBudget:
   bounds: {maxUnavailable: 1}
 
 rbac:
-  # With false, grant what `helm template` shows yourself.
+  # With false, you must create the RBAC objects yourself. `helm template` with true shows them.
   create: true
   # With false, restamp only names the pods that it would evict, for you to delete.
   evict: true
 serviceAccount:
-  # With false, it must exist.
+  # With false, the ServiceAccount must already exist.
   create: true
   # Defaults to the name of the Deployment.
   name: ""
-  # Annotations for it.
+  # Annotations for the ServiceAccount.
   annotations: {}
 
 # The request covers 5,000 workloads, and the limit a flood of reviews on top: see docs/performance.md.
 resources:
   requests: {cpu: 10m, memory: 48Mi}
   limits: {memory: 192Mi}
-# The pod's security context. With the next, it meets the restricted Pod Security level.
+# The pod's security context. Together with securityContext, it meets the restricted Pod Security level.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532
@@ -191,7 +191,7 @@ strategy:
 livenessProbe: {periodSeconds: 10, timeoutSeconds: 5}
 # Timings of the readiness probe.
 readinessProbe: {periodSeconds: 2, timeoutSeconds: 2}
-# For an overlay network that the API server cannot reach into.
+# Set it if the API server cannot reach pod addresses, as on some overlay networks.
 hostNetwork: false
 # The pods' priority class.
 priorityClassName: ""
@@ -201,11 +201,11 @@ nodeSelector: {}
 affinity: {}
 # The pods' tolerations.
 tolerations: []
-# Empty spreads the replicas over nodes and zones where it can.
+# If empty, the chart spreads the replicas over nodes and zones where it can.
 topologySpreadConstraints: []
 # Labels for every object.
 commonLabels: {}
-# Annotations for every object but the pods. An object's own win.
+# Annotations for every object but the pods. An annotation that is set for one object takes precedence.
 commonAnnotations: {}
 # Annotations for the Deployment.
 deploymentAnnotations: {}
@@ -213,7 +213,7 @@ deploymentAnnotations: {}
 podLabels: {}
 # Annotations for the pods.
 podAnnotations: {}
-# The name of the Deployment and of its RBAC. The Service and the registration are always restamp.
+# The name of the Deployment and of its RBAC. The Service and the MutatingWebhookConfiguration are always named restamp.
 fullnameOverride: ""
 # Installs into this namespace in place of the release's.
 namespaceOverride: ""
