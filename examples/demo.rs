@@ -59,7 +59,7 @@ fn main() {
         }
         show(&lab, 1);
         assert_eq!(WORKLOADS.map(|workload| lab.pod_uids(workload)), pods);
-        println!("  The manifests have no stamp, so the webhook put it back. The same pods are running.");
+        println!("  The manifests lack restamp's annotation, so the webhook put it back. The same pods are running.");
     });
 
     pinned_config(&lab);
@@ -105,7 +105,7 @@ fn step<T>(title: &str, act: impl FnOnce() -> T) -> T {
 
 fn show(lab: &Lab, rollouts: i64) {
     lab.expect_all(&WORKLOADS.map(|workload| (workload, rollouts)));
-    println!("  {:<16}{:<10}{:<34}PODS HAVE READ", "WORKLOAD", "ROLLOUTS", "STAMP");
+    println!("  {:<16}{:<10}{:<34}PODS HAVE READ", "WORKLOAD", "ROLLOUTS", "CONFIG-HASH");
     for workload in WORKLOADS {
         let stamp = lab.stamp(&workload.replace("rollout", "deployment")).unwrap_or_else(|| "(none yet)".to_owned());
         println!(

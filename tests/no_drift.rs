@@ -16,6 +16,7 @@ scenarios![[
     a_respelled_rollout_is_not_a_template_change,
     a_stamp_or_a_trigger_from_git_moves_nothing,
     undo_and_restart_cause_no_rollout_beyond_their_own,
+    an_undo_without_pins_says_that_the_config_stays,
 ]];
 
 /// What a GitOps tool compares. The revision is the workload's own controller's.
@@ -132,4 +133,20 @@ fn undo_and_restart_cause_no_rollout_beyond_their_own() {
     each(&["set", "image", "app=app:2"], 2);
     each(&["rollout", "undo", "--to-revision=1"], 3);
     each(&["rollout", "restart"], 4);
+}
+
+/// The revision from before the opt-in has no stamp, and a later one has.
+fn an_undo_without_pins_says_that_the_config_stays() {
+    let lab = lab();
+    lab.set("secret/db", "0");
+    let web = lab.deploy(&deployment("web").reads("secret/db"));
+    lab.kubectl(&["annotate", &web, "restamp.dev/auto=true"]).ok();
+    lab.await_mark(&web, "applied", "");
+    for restarts in 1..=2 {
+        lab.set("secret/db", &restarts.to_string());
+        lab.expect(&web, restarts);
+        let said = lab.kubectl(&["rollout", "undo", &web]).stderr;
+        assert!(said.contains("an undo does not bring the old config back"), "{said}");
+        lab.expect(&web, restarts);
+    }
 }

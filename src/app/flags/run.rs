@@ -67,7 +67,7 @@ impl RunFlags {
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Webhook")]
 pub struct WebhookFlags {
-    /// Serve the webhook. Without it the controller stamps, and a replace drops the stamp
+    /// Serve the webhook. Without it, replacing a workload causes an extra rollout
     #[arg(long, env = "RESTAMP_WEBHOOK", default_value = "true", value_name = "BOOL", action = ArgAction::Set)]
     #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = value::boolean)]
     pub webhook: bool,

@@ -26,7 +26,7 @@ use super::{
     write::{Write, Writer},
 };
 use crate::model::{
-    annotation::{PINS, RECORD, STAMP},
+    annotation::{PIN, PINS, RECORD, STAMP},
     group::{Group, Member},
     json::Lenient,
     policy::{Defaults, Dialect, Policy},
@@ -394,17 +394,20 @@ impl<'a> Admission<'a> {
             let is_other = |sent| [&old, marks].iter().all(|other| mark(other).as_ref() != Some(&sent));
             mark(&self.sent).is_some_and(is_other) && self.write.may_have_set(parent, key)
         };
+        let has_other_stamp = is_overruled(|marks| marks.stamp.clone(), kind.template, STAMP);
+        let has_other_record =
+            self.reason != Some(StampReason::Undo) && is_overruled(Marks::record_at_rest, "", RECORD);
         if undo::is_to_before_pinning(self.write, &old, &self.sent) {
             Some("config does not go back, since that revision is from before pinning; revert the source".to_owned())
         } else if is_overruled(|marks| marks.pins.map.clone(), kind.template, PINS) {
             Some(format!("{PINS} is restamp's to set; to go back to old config, run `restamp undo`"))
-        } else if is_overruled(|marks| marks.stamp.clone(), kind.template, STAMP) {
-            Some(format!("{STAMP} is restamp's to set; to go back to old config, revert the source"))
-        } else if self.reason == Some(StampReason::Undo) {
-            None
+        } else if self.write.writer == Writer::Kubectl && !old.pins.are_there() && (has_other_stamp || has_other_record)
+        {
+            Some(format!("an undo does not bring the old config back without {PIN}; revert the ConfigMap or Secret"))
+        } else if has_other_stamp {
+            Some(format!("{STAMP} is restamp's to set; to go back to old config, revert the ConfigMap or Secret"))
         } else {
-            is_overruled(Marks::record_at_rest, "", RECORD)
-                .then(|| format!("{RECORD} is restamp's to set; leave it out of manifests"))
+            has_other_record.then(|| format!("{RECORD} is restamp's to set; leave it out of manifests"))
         }
     }
 }

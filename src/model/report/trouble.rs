@@ -25,11 +25,11 @@ pub fn of(outcome: Outcome, last: &LastRestart, group: &Group, pods: &[Pod]) -> 
     match outcome {
         Outcome::Aborted if is_pinned => format!(
             "the canary for {sources} was aborted{said}, and the stable pods keep their own config; \
-             revert or mend {sources}, or retry the Rollout"
+             revert or fix {sources}, or retry the Rollout"
         ),
         Outcome::Aborted => format!(
             "the canary for {sources} was aborted{said}, but any pod that starts still reads that config; \
-             revert or mend {sources}, or retry the Rollout"
+             revert or fix {sources}, or retry the Rollout"
         ),
         Outcome::Failed => format!("the restart for {sources} has failed{said}; {look}"),
         Outcome::Stuck | Outcome::Superseded => {

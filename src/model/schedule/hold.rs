@@ -123,7 +123,7 @@ impl fmt::Display for Hold {
             Self::OnSnapshots(missing) => write!(f, "pods keep their snapshot while {}", list(missing)),
             Self::RolledBack(sources) => write!(
                 f,
-                "an undo has taken that back; revert or mend {}, or run `restamp approve` to deliver it after all",
+                "this change was undone; revert or fix {}, or run `restamp approve` to roll it out anyway",
                 list(sources)
             ),
             Self::Misconfigured(reason) => f.write_str(reason),
@@ -133,11 +133,11 @@ impl fmt::Display for Hold {
             Self::Paused(workload) if workload.kind.is_batch() => write!(f, "{workload} is suspended"),
             Self::Paused(workload) => write!(f, "{workload} is paused"),
             Self::Aborted(rollout) => {
-                write!(f, "a new stamp would revive the aborted release of {rollout}; roll it back or retry it")
+                write!(f, "a restart would start the aborted release of {rollout} again; roll it back or retry it")
             }
             Self::AbortedConfig(rollout, sources) => write!(
                 f,
-                "new pods would also get the value of {} that {rollout} was aborted with; revert or mend that first",
+                "new pods would also get the value of {} that {rollout} was aborted with; revert or fix that first",
                 list(sources)
             ),
             Self::BehindRollout(sources) => write!(
@@ -171,8 +171,8 @@ impl fmt::Display for Hold {
             Self::Window { window, .. } => write!(f, "it is outside {window}"),
             Self::Unobserved(rollout) => write!(f, "the Argo Rollouts controller has yet to observe {rollout}"),
             Self::AtCap { limit } => write!(f, "the limit of {limit} at a time is reached"),
-            Self::Stuck(source) => write!(f, "three rollouts for {source} are stuck; mend those or the source"),
-            Self::AwaitingApproval => write!(f, "copy the hash into {APPROVED}, or run `restamp approve`"),
+            Self::Stuck(source) => write!(f, "three rollouts for {source} are stuck; fix those or the source"),
+            Self::AwaitingApproval => write!(f, "run `restamp approve`, or set {APPROVED} to this config version"),
             Self::AwaitingSync => f.write_str("the next GitOps sync restarts it, provided that the tool is set up as `restamp gitops` prints"),
         }
     }
