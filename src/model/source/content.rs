@@ -67,6 +67,8 @@ pub struct Source {
     pub is_token: bool,
     /// Stands for which keys are in `binaryData`, and so reach no variable. 0 for none.
     pub(super) binary_keys: u32,
+    /// Of a Secret whose values were not read: the digest that these keys are known to have.
+    pub(super) known_digest: Option<Box<(KeySet, [u8; 16])>>,
     /// Sorted by key.
     entries: Box<[(Box<str>, Fingerprint)]>,
 }

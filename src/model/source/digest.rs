@@ -82,6 +82,15 @@ impl Checksum {
     }
 }
 
+impl Source {
+    /// For a reader who has shown, without its values, that it is as a record has it.
+    #[must_use]
+    pub fn with_digest(mut self, keys: KeySet, digest: SourceDigest) -> Self {
+        self.known_digest = Some(Box::new((keys, digest.0)));
+        self
+    }
+}
+
 fn truncate(full: [u8; 32]) -> [u8; 16] {
     full.first_chunk().copied().unwrap_or_default()
 }
@@ -99,7 +108,10 @@ impl HashingKey {
     }
 
     pub fn digest(&self, namespace: &str, name: &SourceRef, source: &Source, keys: &KeySet) -> SourceDigest {
-        SourceDigest(self.mac("source").source(namespace, name, source, keys).finish())
+        SourceDigest(match source.known_digest.as_deref() {
+            Some((known, digest)) if known == keys => *digest,
+            _ => self.mac("source").source(namespace, name, source, keys).finish(),
+        })
     }
 
     pub fn snapshot_id(&self, namespace: &str, name: &SourceRef, source: &Source) -> SnapshotId {
