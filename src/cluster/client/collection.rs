@@ -17,9 +17,10 @@ use tokio::time::{Instant, sleep_until};
 use super::{
     api::{Api, tidy},
     error::{Error, Result},
-    path::Path,
+    path::{Path, Resource},
     raw::Raw,
 };
+use crate::model::workload::Kind;
 
 /// How long the API server is to keep a watch open.
 const WATCH_SECONDS: u32 = 290;
@@ -72,6 +73,17 @@ impl Api {
     /// Hands over every object of a collection.
     pub async fn list(&self, path: Path<'_>, query: Query<'_>, mut each: impl FnMut(&Value)) -> Result<()> {
         self.list_raw(path, query, |raw| raw.parse().iter().for_each(&mut each)).await.map(drop)
+    }
+
+    /// Hands over every workload of a kind. A custom kind that the cluster lacks has none.
+    pub async fn list_kind(&self, kind: &Kind, namespace: Option<&str>, each: impl FnMut(&Value)) -> Result<()> {
+        let resource = Resource::workload(kind);
+        match self.list(resource.within(namespace), Query::default(), each).await {
+            Err(error) if kind.custom && error.is_not_found() => Ok(()),
+            // RBAC answers before the API server looks whether there is such a kind.
+            Err(error) if kind.custom && error.is_forbidden() && !self.serves(resource).await? => Ok(()),
+            listed => listed,
+        }
     }
 
     /// Returns the resource version to watch from.

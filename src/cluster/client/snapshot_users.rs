@@ -39,12 +39,7 @@ pub async fn look(api: &Api, namespace: &str, kinds: &[&'static Kind]) -> Result
     let (mut named, within) = (Named::default(), Some(namespace));
     for kind in kinds.iter().filter(|kind| kind.can_pin() && ***kind != REPLICA_SET) {
         let add = |object: &Value| named.by_templates.extend(User::of_template(object.at(kind.template)).snapshots());
-        match api.list(Resource::workload(kind).within(within), Query::default(), add).await {
-            Err(error) if kind.custom && error.is_not_found() => {}
-            // RBAC answers before the API server looks whether there is such a kind.
-            Err(error) if kind.custom && error.is_forbidden() && !api.serves(Resource::workload(kind)).await? => {}
-            listed => listed?,
-        }
+        api.list_kind(kind, within, add).await?;
     }
     for resource in revision_resources(kinds) {
         let add = |object: &Value| {
