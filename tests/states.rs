@@ -1,11 +1,16 @@
 //! Promise 7: `current` is true, and every other state says why. Also `history`, and what `status` selects.
 
+use std::{collections::BTreeSet, ops::Range};
+
 use serde_json::{Value, json};
 
 use crate::{
     harness::{
-        await_next_second, items,
+        await_next_second,
+        control_plane::SYSTEM,
+        items,
         kubelet::BROKEN,
+        lab::Lab,
         manifest::{Manifest, cron_job, deployment, stateful_set},
         text, wait_until,
     },
@@ -200,27 +205,90 @@ fn status_selects_by_name_label_source_and_time() {
     assert_eq!(cases.map(shown), ["Deployment/web", "Deployment/web", "Deployment/api", "Deployment/api", ""]);
 }
 
+/// What each of these commands asks the API server, as the user `confined`.
+fn requests<const N: usize>(lab: &Lab, commands: [&[&str]; N]) -> [Vec<String>; N] {
+    commands.map(|arguments| {
+        let before = lab.plane.audit("confined").len();
+        lab.restamp_as(&lab.plane.kubeconfig("confined"), arguments).ok();
+        // The log is written just after the answer, and a survey ends with the pods.
+        let asked = || -> Vec<_> {
+            lab.plane.audit("confined")[before..].iter().map(|entry| text(&entry["requestURI"]).to_owned()).collect()
+        };
+        wait_until("the audit log", || asked().iter().any(|uri| uri.contains("/pods?")));
+        asked()
+    })
+}
+
+/// The names of the Secrets that a request brings with their values. Lists of metadata have no selector.
+fn secrets_brought_by(lab: &Lab, uri: &str) -> Vec<String> {
+    let name = |secret: &Value| text(&secret["metadata"]["name"]).to_owned();
+    match uri {
+        _ if uri.contains("/secrets/") && !uri.contains(SYSTEM) => vec![name(&lab.plane.api.get(uri).body)],
+        _ if uri.contains("/secrets?fieldSelector") => lab.plane.api.list(uri).iter().map(name).collect(),
+        _ => Vec::new(),
+    }
+}
+
 fn requests_do_not_grow_with_the_workloads() {
     let lab = private();
-    let _restamp = lab.start(&[]);
-    let confined = lab.reader("confined", &["*"]);
-    lab.set(DB, "1");
-    let requests = |names: std::ops::Range<u8>| {
-        for name in names.map(|n| format!("web{n}")) {
-            lab.set(&format!("configmap/{name}"), "1");
-            lab.create(&deployment(&name).replicas(0).auto().reads(DB).reads(&format!("configmap/{name}")));
+    let restamp = lab.start(&["--pin-secrets"]);
+    lab.plane.grant(
+        "confined",
+        None,
+        "surveyor",
+        &json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["list", "get"]}]),
+    );
+    let labs = [Lab::new(&lab.plane), Lab::new(&lab.plane), Lab::new(&lab.plane)];
+    let home = &labs[0];
+    let add = |lab: &Lab, numbers: Range<u8>| {
+        lab.set(DB, "1");
+        lab.set("secret/unfollowed", "1");
+        for name in numbers.map(|n| format!("web{n}")) {
+            let [config, secret] = ["configmap", "secret"].map(|kind| format!("{kind}/{name}"));
+            [&config, &secret].iter().for_each(|source| lab.set(source, "1"));
+            let volume = json!({"csi": {"driver": "secrets-store.csi.k8s.io", "volumeAttributes": {"secretProviderClass": name}}});
+            let web = deployment(&name).replicas(0).auto().reads(DB).reads(&config).reads(&secret).mounts(volume);
+            lab.create(&if name.ends_with(['0', '2', '4']) {
+                web.set("pin", &format!("{config},{secret}"))
+            } else {
+                web
+            });
         }
-        [&["status"][..], &["explain", DB]].map(|arguments| {
-            let before = lab.plane.audit("confined").len();
-            lab.restamp_as(&confined, arguments).ok();
-            // The log is written just after the answer.
-            lab.barrier();
-            lab.plane.audit("confined").len() - before
-        })
     };
-    let few = requests(0..2);
-    assert_eq!(requests(2..40), few);
-    assert!(few.iter().all(|count| (5..30).contains(count)), "{few:?}");
+    let ask = || requests(home, [&["status", "-A"], &["status"], &["explain", DB]]);
+    let brought = |asked: &[Vec<String>]| -> BTreeSet<_> {
+        asked.iter().flatten().flat_map(|uri| secrets_brought_by(home, uri)).collect()
+    };
+    let counts = |asked: &[Vec<String>; 3]| asked.each_ref().map(Vec::len);
+
+    add(home, 0..2);
+    let few = ask();
+    labs.iter().for_each(|lab| add(lab, 2..20));
+    let many = ask();
+    assert_eq!(counts(&many), counts(&few), "{many:#?}");
+    assert_eq!(brought(&many), BTreeSet::new());
+    let namespace = format!("/api/v1/namespaces/{}", home.namespace);
+    assert_eq!(many[2].iter().filter(|uri| uri.split('?').next() == Some(&namespace)).count(), 1);
+
+    // Nobody renews a witness now, so each of these has to be read.
+    drop(restamp);
+    labs.iter().for_each(|lab| (2..20).for_each(|n| lab.set(&format!("secret/web{n}"), "2")));
+    let changed = ask();
+    assert_eq!(counts(&changed), counts(&few).map(|count| count + 1), "{changed:#?}");
+    assert!(brought(&changed).contains("web19") && !brought(&changed).contains("unfollowed"));
+    assert_eq!(
+        ["web1", "web2", "web3"].map(|it| home.status(&format!("deployment/{it}"))["state"] == "current"),
+        [true, false, false]
+    );
+
+    // No selector has room for all of these names, and one has for those of a namespace.
+    for (index, lab) in labs.iter().enumerate() {
+        (0..7).for_each(|n| lab.set(&format!("secret/unfollowed{index}{n}{}", "x".repeat(200)), "1"));
+    }
+    let crowded = requests(home, [&["status", "-A"]]);
+    assert_eq!(crowded[0].len(), few[0].len() + labs.len(), "{crowded:#?}");
+    assert!(brought(&crowded).iter().all(|name| !name.starts_with("unfollowed")));
+    lab.plane.api.delete("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/surveyor").ok();
 }
 
 fn history_has_each_restart_with_its_outcome() {

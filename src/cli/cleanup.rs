@@ -6,11 +6,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use anyhow::bail;
 use serde_json::Value;
 
-use super::{
-    arguments::Namespaces,
-    finder::{Finder, Forbidden},
-    output::print,
-};
+use super::{area::Area, arguments::Namespaces, finder::Finder, forbidden::Forbidden, output::print};
 use crate::{
     app::flags::SystemNamespace,
     cluster::{
@@ -46,13 +42,11 @@ pub struct Arguments {
 
 pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     const ADVICE: &str = "and would adopt everything again; uninstall it first";
-    let mut forbidden = Forbidden::default();
+    let (namespace, mut forbidden) = (arguments.namespaces.resolve(&finder.api), Forbidden::default());
+    let (area, place) = (Area::without_defaults(namespace), namespace.unwrap_or("any namespace"));
     if arguments.snapshots_only.is_some() {
         if clean_snapshots(finder, arguments, &mut forbidden).await? == 0 {
-            eprintln!(
-                "there is no snapshot in {}",
-                arguments.namespaces.resolve(&finder.api).unwrap_or("any namespace")
-            );
+            eprintln!("there is no snapshot in {place}");
         }
         forbidden.report();
         return Ok(());
@@ -66,7 +60,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     let mut marked: Vec<Arc<Member>> = Vec::new();
     for &kind in &finder.kinds {
         let keep = |workload: Arc<Member>, _: &_| marked.extend(is_marked(&workload).then_some(workload));
-        finder.each(kind, arguments.namespaces.resolve(&finder.api), &mut forbidden, keep).await?;
+        finder.each(kind, &area, &mut forbidden, keep).await?;
     }
 
     for workload in &marked {
@@ -87,7 +81,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         }
         if index == 0 && !arguments.dry_run {
             tokio::time::sleep(READOPTION).await;
-            if finder.workload(id).await?.as_deref().is_some_and(is_marked) {
+            if finder.workload(id, &area).await?.as_deref().is_some_and(is_marked) {
                 bail!("restamp is running, since the marks of {id} came back, {ADVICE}");
             }
         }
@@ -96,11 +90,8 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     let snapshots = clean_snapshots(finder, arguments, &mut forbidden).await?;
     forbidden.report();
     if marked.is_empty() && snapshots == 0 {
-        finder.check_namespace(arguments.namespaces.resolve(&finder.api)).await?;
-        eprintln!(
-            "nothing has restamp's marks in {}",
-            arguments.namespaces.resolve(&finder.api).unwrap_or("any namespace")
-        );
+        Area::read(&finder.api, namespace).await?.check_exists()?;
+        eprintln!("nothing has restamp's marks in {place}");
     }
     Ok(())
 }

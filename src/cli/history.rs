@@ -10,8 +10,10 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{
+    area::Area,
     arguments::{Named, Namespace},
-    finder::{Finder, Forbidden},
+    finder::Finder,
+    forbidden::Forbidden,
     output::{self, Format, print},
 };
 use crate::{
@@ -69,7 +71,8 @@ struct Row {
 
 pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     let (namespace, mut forbidden) = (arguments.namespace.resolve(&finder.api), Forbidden::default());
-    let (named, group) = finder.find(&arguments.workload, namespace, &mut forbidden).await?;
+    let area = Area::read(&finder.api, Some(namespace)).await?;
+    let (named, group) = finder.find(&arguments.workload, &area, &mut forbidden).await?;
     let mut kept = Vec::new();
     if let Some(plural) = group.id().kind.revisions {
         let add = |revision: &Value| {

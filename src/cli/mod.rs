@@ -4,12 +4,14 @@
 //! workloads with the caller's own rights. Those that say whether pods are current take a [`survey`].
 
 mod approve;
+mod area;
 mod arguments;
 mod check;
 mod cleanup;
 mod diff;
 mod explain;
 mod finder;
+mod forbidden;
 mod gitops;
 mod history;
 mod manifests;

@@ -8,8 +8,10 @@ use json_patch::PatchOperation;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
+    area::Area,
     arguments::{Named, Namespace},
-    finder::{Finder, Forbidden},
+    finder::Finder,
+    forbidden::Forbidden,
     output::{Progress as ProgressLine, print},
 };
 use crate::{
@@ -54,7 +56,8 @@ pub struct Arguments {
 
 pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     let (api, namespace) = (&finder.api, arguments.namespace.resolve(&finder.api));
-    let (named, group) = finder.find(&arguments.workload, namespace, &mut Forbidden::default()).await?;
+    let area = Area::read(api, Some(namespace)).await?;
+    let (named, group) = finder.find(&arguments.workload, &area, &mut Forbidden::default()).await?;
     let (name, holder) = (named.id(), &group.holder);
     if let Some(paused) = group.paused() {
         bail!("{paused} is paused, so no pod would go back; resume it first");
@@ -102,7 +105,8 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         print(format!("{name}: {verb} to revision {number}{}", with_config(&target.pins(), &Pins::on(template))))?;
     }
     if arguments.wait {
-        let waited = timeout(arguments.timeout.unsigned_abs(), follow(finder, arguments, target)).await;
+        let waited =
+            timeout(arguments.timeout.unsigned_abs(), follow(finder, &arguments.workload, &area, target)).await;
         waited.ok().with_context(|| format!("gave up on {name} after {:#}; the undo stands", arguments.timeout))??;
     }
     Ok(())
@@ -124,11 +128,10 @@ fn with_config(then: &Pins, now: &Pins) -> String {
     }
 }
 
-async fn follow(finder: &Finder, arguments: &Arguments, target: &Revision) -> anyhow::Result<()> {
-    let (namespace, began, mut line) =
-        (arguments.namespace.resolve(&finder.api), Instant::now(), ProgressLine::default());
+async fn follow(finder: &Finder, workload: &Named, area: &Area<'_>, target: &Revision) -> anyhow::Result<()> {
+    let (began, mut line) = (Instant::now(), ProgressLine::default());
     let look = async || {
-        let (named, group) = finder.find(&arguments.workload, namespace, &mut Forbidden::default()).await?;
+        let (named, group) = finder.find(workload, area, &mut Forbidden::default()).await?;
         let pods = pods::of(&finder.api, &group).await?.context("there are too many pods to list")?;
         anyhow::Ok((named, group, pods))
     };

@@ -13,8 +13,10 @@ use self::{
 };
 use crate::{
     cli::{
+        area::Area,
         arguments::{Named, Namespace},
-        finder::{self, Finder, Forbidden},
+        finder::{self, Finder},
+        forbidden::Forbidden,
         output::{Format, print},
     },
     model::group::Member,
@@ -57,10 +59,11 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         managed.insert(workload.id().clone(), Managed::of(object));
         resources.extend(Resource::of(object).map(|resource| (workload.id().clone(), resource)));
     };
-    let mut groups = finder.groups(Some(namespace), &mut forbidden, note).await?;
+    let area = Area::read(&finder.api, Some(namespace)).await?;
+    let mut groups = finder.groups(&area, &mut forbidden, note).await?;
     let mut subject = format!("the workloads in {namespace}");
     if let Some(workload) = &arguments.workload {
-        let (named, group) = finder.find(workload, namespace, &mut forbidden).await?;
+        let (named, group) = finder.find(workload, &area, &mut forbidden).await?;
         finder::policy(&group).with_context(|| format!("restamp does not follow {}", named.id()))?;
         (groups, subject) = (vec![group], named.id().to_string());
     }

@@ -11,8 +11,10 @@ use serde_json::{Value, json};
 use self::finding::Finding;
 use crate::{
     cli::{
+        area::Area,
         arguments::Namespaces,
-        finder::{Finder, Forbidden},
+        finder::Finder,
+        forbidden::Forbidden,
         manifests::Input,
         output::{Format, print},
     },
@@ -50,7 +52,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     let note = |member: &Member, object: &Value| {
         found.extend(Finding::of(member, object, &finder.dialect).map(|finding| (member.clone(), finding)));
     };
-    finder.groups(namespace, &mut forbidden, note).await?;
+    finder.groups(&Area::read(&finder.api, namespace).await?, &mut forbidden, note).await?;
     forbidden.report();
     found.sort_by(|(a, _), (b, _)| a.id().cmp(b.id()));
 

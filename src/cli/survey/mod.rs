@@ -1,9 +1,12 @@
 //! Checking where workloads stand, with the caller's own rights.
 //!
 //! A [`Surveyor`] takes a [`Survey`] as often as it is asked. That has a [`Subject`] for each group, and the
-//! [`Consumer`]s of each source that was named. It takes a few lists, however many workloads there are.
+//! [`Consumer`]s of each source that was named. It takes a few lists, however many workloads there are,
+//! and reads no value of a Secret that nothing follows.
 
 mod consumers;
+mod demand;
+mod listing;
 mod sources;
 mod subject;
 mod surroundings;
@@ -18,15 +21,21 @@ pub use self::{
     consumers::Consumer,
     subject::{Followed, Subject},
 };
-use self::{consumers::User, sources::Sources, surroundings::Surroundings};
+use self::{
+    consumers::User,
+    demand::Demand,
+    sources::{Hidden, Sources},
+    surroundings::Surroundings,
+};
 use super::{
-    finder::{self, Finder, Forbidden},
+    area::Area,
+    finder::{self, Finder},
+    forbidden::Forbidden,
     selection::Selection,
 };
 use crate::{
     cluster::client::{Resource, pods},
     model::{
-        decide::Wanted,
         group::{Group, Member},
         json::Lenient,
         source::SourceRef,
@@ -101,31 +110,24 @@ impl<'a> Surveyor<'a> {
     /// It reads the workloads first. Whatever happens to sources and pods meanwhile then shows as a difference.
     pub async fn take(&mut self) -> anyhow::Result<Survey> {
         self.selection.check(self.namespace)?;
-        let (groups, named) = (self.groups().await?, self.selection.sources());
-        let surroundings = Surroundings::read(&self.finder.api, self.namespace, self.system).await?;
-        self.sources.list().await?;
-        let home = self.namespace.unwrap_or_default();
-        let mut addresses: BTreeSet<_> = named.iter().map(|source| sources::address(home, source)).collect();
-        let mut policies = Vec::new();
-        for (group, _) in &groups {
-            let (namespace, policy) = (&group.id().namespace, finder::policy(group));
-            let wanted = policy.as_ref().map(|it| Wanted::of(group, it, self.sources.listing(namespace)).sources);
-            addresses.extend(wanted.iter().flatten().map(|source| sources::address(namespace, source)));
-            policies.push(policy.zip(wanted));
-        }
-        let is_for_many = self.selection.names.is_empty() || !named.is_empty();
-        self.sources.read(addresses, is_for_many, &mut self.forbidden).await?;
+        let area = Area::read(&self.finder.api, self.namespace).await?;
+        let (groups, named) = (self.groups(&area).await?, self.selection.sources());
+        let surroundings = Surroundings::read(&self.finder.api, &area, self.system).await?;
+        let demands = self.read_sources(&groups, &named).await?;
         let mut pods = self.pods(&named).await?;
 
-        let assess = |((group, is_selected), policy): ((Group, bool), Option<_>)| {
+        let assess = |((group, is_selected), demand): ((Group, bool), Option<Demand>)| {
             let pods = pods.as_mut().and_then(|pods| pods.take(&group));
-            let followed = policy.map(|it| Followed::assess(&group, it, pods.as_deref(), &self.sources, &surroundings));
+            let followed = demand.map(|it| Followed::assess(&group, it, pods.as_deref(), &self.sources, &surroundings));
             Subject { group, followed, pods, is_selected }
         };
-        let subjects: Vec<_> = groups.into_iter().zip(policies).map(assess).collect();
+        let subjects: Vec<_> = groups.into_iter().zip(demands).map(assess).collect();
+        let home = self.namespace.unwrap_or_default();
         let (mut consumers, mut absent) = (BTreeMap::new(), Vec::new());
         for name in named {
-            let Ok(source) = self.sources.get(&sources::address(home, &name)) else {
+            let address = sources::address(home, &name);
+            let outline = |Hidden| self.sources.outline(&address).cloned().map(Some).ok_or(Hidden);
+            let Ok(source) = self.sources.get(&address).or_else(outline) else {
                 bail!("you may not read {name} in {home}; ask for `get` and `list` on {}", Resource::source(name.kind));
             };
             let users = pods.as_ref().and_then(|pods| pods.users.get(&name)).map_or(&[][..], Vec::as_slice);
@@ -141,7 +143,7 @@ impl<'a> Surveyor<'a> {
     }
 
     /// Each with whether it is selected.
-    async fn groups(&mut self) -> anyhow::Result<Vec<(Group, bool)>> {
+    async fn groups(&mut self, area: &Area<'_>) -> anyhow::Result<Vec<(Group, bool)>> {
         let (selection, mut groups) = (self.selection, BTreeMap::new());
         if selection.names.is_empty() || !selection.sources().is_empty() {
             let mut matches = HashSet::new();
@@ -150,7 +152,7 @@ impl<'a> Surveyor<'a> {
                     matches.insert(member.id().clone());
                 }
             };
-            let all = self.finder.groups(self.namespace, &mut self.forbidden, note).await?;
+            let all = self.finder.groups(area, &mut self.forbidden, note).await?;
             for group in all.into_iter().filter(|group| group.usages().is_some()) {
                 let is_selected = group.members().any(|member| matches.contains(member.id()));
                 if is_selected || !selection.names.is_empty() {
@@ -159,10 +161,34 @@ impl<'a> Surveyor<'a> {
             }
         }
         for named in selection.workloads() {
-            let (_, group) = self.finder.find(named, self.namespace.unwrap_or_default(), &mut self.forbidden).await?;
+            let (_, group) = self.finder.find(named, area, &mut self.forbidden).await?;
             groups.insert(group.id().clone(), (group, true));
         }
         Ok(groups.into_values().collect())
+    }
+
+    /// What each group follows. Of a source that is only `named`, the outline will do.
+    async fn read_sources(
+        &mut self,
+        groups: &[(Group, bool)],
+        named: &[SourceRef],
+    ) -> anyhow::Result<Vec<Option<Demand>>> {
+        self.sources.list().await?;
+        let addresses = named.iter().map(|source| sources::address(self.namespace.unwrap_or_default(), source));
+        let mut wanted: BTreeSet<_> = addresses.filter(|address| self.sources.outline(address).is_none()).collect();
+        let (mut demands, mut followed) = (Vec::new(), BTreeSet::new());
+        for (group, _) in groups {
+            let home = &group.id().namespace;
+            let demand = finder::policy(group).map(|policy| Demand::of(group, policy, self.sources.listing(home)));
+            for (source, stand_in) in demand.iter().flat_map(|demand| &demand.sources) {
+                wanted.extend(stand_in.is_none().then(|| sources::address(home, source)));
+                followed.insert(sources::address(home, source));
+            }
+            demands.push(demand);
+        }
+        let is_for_many = self.selection.names.is_empty() || !named.is_empty();
+        self.sources.read(wanted, &followed, is_for_many, &mut self.forbidden).await?;
+        Ok(demands)
     }
 
     async fn pods(&mut self, named: &[SourceRef]) -> anyhow::Result<Option<Pods>> {

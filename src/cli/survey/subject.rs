@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{
+    demand::Demand,
     sources::{self, Hidden, Sources},
     surroundings::Surroundings,
 };
@@ -99,14 +100,15 @@ impl Followed {
 
     pub(super) fn assess(
         group: &Group,
-        (policy, wanted): (Policy, Vec<SourceRef>),
+        Demand { policy, sources: wanted }: Demand,
         pods: Option<&[Pod]>,
         sources: &Sources,
         surroundings: &Surroundings,
     ) -> Self {
         let (mut fetched, mut hidden) = (Vec::new(), Vec::new());
-        for source in wanted {
-            match sources.get(&sources::address(&group.id().namespace, &source)) {
+        for (source, stand_in) in wanted {
+            let read = || sources.get(&sources::address(&group.id().namespace, &source));
+            match stand_in.map_or_else(read, |stand_in| Ok(Some(stand_in))) {
                 Ok(found) => fetched.push((source, found)),
                 Err(Hidden) if is_snapshot_name(source.name()) => {}
                 Err(Hidden) => hidden.push(source),

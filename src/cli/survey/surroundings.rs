@@ -1,12 +1,12 @@
 //! What bears on every workload of a survey: is restamp running, is there a freeze, and what does restamp complain of?
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
-    cli::finder::Forbidden,
+    cli::{area::Area, forbidden::Forbidden},
     cluster::{
         client::{Api, Query, Resource},
         own::{lease, secret},
@@ -14,7 +14,6 @@ use crate::{
     model::{
         annotation::FREEZE,
         json::Lenient,
-        policy,
         source::HashingKey,
         text::list,
         time::{is_future, whole_second},
@@ -33,7 +32,7 @@ pub struct Surroundings {
 }
 
 impl Surroundings {
-    pub async fn read(api: &Api, namespace: Option<&str>, system: &str) -> anyhow::Result<Self> {
+    pub async fn read(api: &Api, area: &Area<'_>, system: &str) -> anyhow::Result<Self> {
         let local = Timestamp::now();
         let now =
             api.server_time().await?.filter(|it| is_future(local, *it) || whole_second(local) < *it).unwrap_or(local);
@@ -48,30 +47,16 @@ impl Surroundings {
         } else if matches!(key, Some(None)) {
             warnings.push(format!("restamp is not running in {system}; if it runs elsewhere, pass --system-namespace"));
         }
-        let frozen = frozen(api, namespace, system).await?;
-        if frozen.contains(system) {
+        let (frozen, failures) = (&area.frozen, failures(api, area.namespace).await?);
+        if frozen.contains(system)
+            || (!area.includes(system) && Area::read(api, Some(system)).await?.frozen.contains(system))
+        {
             warnings.push(format!("a freeze holds every restart: Namespace {system} has {FREEZE}"));
         } else if !frozen.is_empty() {
             warnings.push(format!("a freeze holds the restarts in {}; remove {FREEZE} there to end it", list(frozen)));
         }
-        Ok(Self { now, key: key.flatten(), restamp_is_down, failures: failures(api, namespace).await?, warnings })
+        Ok(Self { now, key: key.flatten(), restamp_is_down, failures, warnings })
     }
-}
-
-async fn frozen(api: &Api, namespace: Option<&str>, system: &str) -> anyhow::Result<BTreeSet<String>> {
-    let (namespaces, mut frozen) = (Resource::NAMESPACES.within(None), BTreeSet::new());
-    let mut add = |namespace: &Value| {
-        let name = namespace.text("metadata.name").filter(|_| policy::freezes(|key| namespace.annotation(key)));
-        frozen.extend(name.map(str::to_owned));
-    };
-    if let Some(namespace) = namespace {
-        for name in [namespace, system] {
-            Forbidden::ignore(api.get(namespaces.named(name)).await)?.flatten().iter().for_each(&mut add);
-        }
-    } else {
-        Forbidden::ignore(api.list(namespaces, Query::METADATA, add).await)?;
-    }
-    Ok(frozen)
 }
 
 async fn failures(api: &Api, namespace: Option<&str>) -> anyhow::Result<HashMap<String, (Timestamp, String)>> {
