@@ -67,24 +67,6 @@ pub async fn synced_secrets(api: &Api, namespace: &str, class: &SourceRef) -> Re
         .collect())
 }
 
-/// Hands over every ConfigMap or every Secret, with its namespace.
-pub async fn list(
-    api: &Api,
-    scope: &Scope,
-    kind: SourceKind,
-    namespace: Option<&str>,
-    mut each: impl FnMut(&str, SourceRef, Source),
-) -> Result<()> {
-    // Helm's releases are most of the bytes in many clusters.
-    let fields = (kind == SourceKind::Secret).then_some("type!=helm.sh/release.v1");
-    let read = |object: &Value| {
-        if let Some(name) = object.text("metadata.name").and_then(|name| SourceRef::new(kind, name)) {
-            each(object.text("metadata.namespace").unwrap_or_default(), name, reduce(scope, kind, object));
-        }
-    };
-    api.list(Resource::source(kind).within(namespace), Query { fields, ..Query::default() }, read).await
-}
-
 /// Of a ConfigMap or a Secret.
 pub fn reduce(scope: &Scope, kind: SourceKind, object: &Value) -> Source {
     data(kind, object).described(scope.visibility(object), object)
