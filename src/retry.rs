@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use backon::{BackoffBuilder as _, ExponentialBuilder};
+use http::{HeaderMap, header::RETRY_AFTER};
 
 const FIRST: Duration = Duration::from_millis(400);
 /// Enough doublings to reach any ceiling in use.
@@ -18,6 +19,11 @@ pub fn backoff(longest: Duration) -> ExponentialBuilder {
 /// The wait after so many failures in a row, for a loop that does more than retry.
 pub fn delay(failures: u32, longest: Duration) -> Duration {
     backoff(longest).build().nth(failures.saturating_sub(1).min(MAX_DOUBLINGS) as usize).unwrap_or(longest)
+}
+
+/// The wait that an answer asks for, if it gives that in seconds and not as a date.
+pub fn asked_for(headers: &HeaderMap) -> Option<Duration> {
+    headers.get(RETRY_AFTER)?.to_str().ok()?.parse().ok().map(Duration::from_secs)
 }
 
 #[cfg(test)]

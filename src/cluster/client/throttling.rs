@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use backon::BackoffBuilder as _;
-use http::{Method, Request, Response, StatusCode, header::RETRY_AFTER};
+use http::{Method, Request, Response, StatusCode};
 use kube::{Client, client::Body};
 use tokio::time::{Instant, sleep, timeout};
 use tower::service_fn;
@@ -51,8 +51,7 @@ async fn send(client: Client, request: Request<Body>) -> kube::Result<Response<B
 
 /// A 429 means that nothing was done. After a 5xx a write may have been stored, so only a read is repeated.
 fn pause_after(response: &Response<Body>, method: &Method, backoff: Duration) -> Option<Duration> {
-    let seconds = response.headers().get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
-    let asked = seconds.map(Duration::from_secs);
+    let asked = retry::asked_for(response.headers());
     match response.status() {
         StatusCode::TOO_MANY_REQUESTS => asked.or(Some(backoff)),
         status if status.is_server_error() && method == Method::GET => asked,
@@ -64,6 +63,7 @@ fn pause_after(response: &Response<Body>, method: &Method, backoff: Duration) ->
 mod tests {
     use std::{convert::Infallible, sync::Arc};
 
+    use http::header::RETRY_AFTER;
     use parking_lot::Mutex;
 
     use super::*;

@@ -3,11 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Context as _;
-use reqwest::{
-    Client, Proxy, StatusCode, Url,
-    header::{CONTENT_TYPE, RETRY_AFTER},
-    redirect,
-};
+use reqwest::{Client, Proxy, StatusCode, Url, header::CONTENT_TYPE, redirect};
 use tracing::warn;
 
 use super::{destination::Address, format::Format};
@@ -105,16 +101,12 @@ impl Endpoint for Http {
         let response = request.body(body.to_owned()).send().await;
         let mut response =
             response.map_err(|error| if error.is_timeout() { Failure::Timeout } else { Failure::Unreachable })?;
-        let seconds = response.headers().get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
+        let retry_after = retry::asked_for(response.headers());
         let mut status = response.status();
         if status.is_success() && self.format == Format::Teams {
             status = response.chunk().await.ok().flatten().and_then(|start| status_in(&start)).unwrap_or(status);
         }
-        if status.is_success() {
-            Ok(())
-        } else {
-            Err(Failure::Refused { status, retry_after: seconds.map(Duration::from_secs) })
-        }
+        if status.is_success() { Ok(()) } else { Err(Failure::Refused { status, retry_after }) }
     }
 }
 
