@@ -40,6 +40,32 @@ pub enum Outcome {
     Refused,
 }
 
+impl Outcome {
+    const ALL: [Self; 8] = [
+        Self::Untouched,
+        Self::Restored,
+        Self::Stamped,
+        Self::Pinned,
+        Self::Unpinned,
+        Self::Failed,
+        Self::Unreadable,
+        Self::Refused,
+    ];
+
+    fn label(self) -> &'static str {
+        match self {
+            Self::Untouched => "untouched",
+            Self::Restored => "restored",
+            Self::Stamped => "stamped",
+            Self::Pinned => "pinned",
+            Self::Unpinned => "unpinned",
+            Self::Failed => "failed",
+            Self::Unreadable => "unreadable",
+            Self::Refused => "refused",
+        }
+    }
+}
+
 pub struct Metrics {
     registry: Registry,
     /// The states that only the controller knows of, and since when.
@@ -136,8 +162,8 @@ impl Metrics {
                 drop(self.restarts.get_or_create(&[("cause", cause), ("via", via)]));
             }
         }
-        for outcome in ["untouched", "restored", "stamped", "failed", "unreadable", "refused"] {
-            drop(self.admissions.get_or_create(&[("outcome", outcome)]));
+        for outcome in Outcome::ALL {
+            drop(self.admissions.get_or_create(&[("outcome", outcome.label())]));
         }
     }
 
@@ -180,17 +206,7 @@ impl Metrics {
     }
 
     pub fn admission(&self, outcome: Outcome, took: Duration) {
-        let outcome = match outcome {
-            Outcome::Untouched => "untouched",
-            Outcome::Restored => "restored",
-            Outcome::Stamped => "stamped",
-            Outcome::Pinned => "pinned",
-            Outcome::Unpinned => "unpinned",
-            Outcome::Failed => "failed",
-            Outcome::Unreadable => "unreadable",
-            Outcome::Refused => "refused",
-        };
-        self.admissions.get_or_create(&[("outcome", outcome)]).observe(took.as_secs_f64());
+        self.admissions.get_or_create(&[("outcome", outcome.label())]).observe(took.as_secs_f64());
     }
 
     pub fn failure(&self, is_forbidden: bool) {
@@ -246,5 +262,16 @@ impl Metrics {
         // Writing to a string cannot fail.
         let _ = text::encode(&mut body, &self.registry);
         body
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_unpinned_pod_shows_as_an_increase() {
+        let text = Metrics::new(false).encode(std::iter::empty(), None);
+        assert!(text.contains(r#"restamp_admission_duration_seconds_count{outcome="unpinned"} 0"#));
     }
 }
