@@ -46,7 +46,7 @@ pub fn risk_of_approval(group: &Group) -> Option<String> {
     use HoldKind::{Aborted, DuringRollout, Freeze, Misconfigured, Paused, RolledBack};
     let held = group.holder.marks.held()?;
     let rolling = restart::rolling(group, Timestamp::now()).filter(|last| last.method == Some(Method::Rollout));
-    let is_in_place = matches!(held.method, Some(Method::RestartAt | Method::Evict));
+    let is_in_place = held.method.is_some_and(Method::is_in_place);
     match (held.hold, group.aborted(), rolling) {
         (Aborted | DuringRollout | Freeze | Misconfigured | Paused, _, Some(last))
             if is_in_place && last.unpinned().next().is_some() =>

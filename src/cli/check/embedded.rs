@@ -8,12 +8,7 @@ use super::{
 };
 use crate::{
     cli::manifests::{Document, Mistake},
-    model::{
-        annotation::{AUTO, PIN, RERUN, SOURCES},
-        json::Lenient,
-        policy::{Dialect, WAVE_OPT_IN},
-        workload::kind::group_of,
-    },
+    model::{annotation::RERUN, json::Lenient, policy::Dialect, workload::kind::group_of},
 };
 
 const HELM: &str =
@@ -47,8 +42,7 @@ pub fn is_for_kustomize(document: &Document) -> bool {
 /// Whether Kustomize may opt some workload in by it.
 pub fn adds_opt_in(document: &Document, dialect: &Dialect) -> bool {
     let text = is_for_kustomize(document).then(|| document.value.to_string().replace("~1", "/"));
-    let mut opt_ins = [AUTO, SOURCES, PIN, RERUN, WAVE_OPT_IN].into_iter().chain(dialect.reloader.opt_ins());
-    text.is_some_and(|text| opt_ins.any(|key| text.contains(key)))
+    text.is_some_and(|text| dialect.opt_ins().chain([RERUN]).any(|key| text.contains(key)))
 }
 
 /// Only warnings: a chart may use such a key for something else.

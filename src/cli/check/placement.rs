@@ -7,9 +7,9 @@ use super::{
 use crate::{
     cli::manifests::Mistake,
     model::{
-        annotation::{APPROVED, AUTO, FREEZE, IGNORE, NOTIFY, PIN, PINNED, PREFIX, RERUN, SNAPSHOT, SOURCES},
+        annotation::{APPROVED, FREEZE, IGNORE, NOTIFY, PIN, PINNED, PREFIX, RERUN, SNAPSHOT},
         json::Lenient,
-        policy::{Dialect, Problem, WAVE_OPT_IN},
+        policy::{Dialect, Problem},
         text::quote,
         workload::Kind,
     },
@@ -64,8 +64,7 @@ fn on_source(key: &str, source: &Object, dialect: &Dialect) -> Option<String> {
 
 /// For an object of no kind that restamp looks after. An operator may still copy it to one that is.
 fn stray_opt_in(object: &Object, dialect: &Dialect) -> Option<Mistake> {
-    let mut opt_ins = [AUTO, SOURCES, PIN, WAVE_OPT_IN].into_iter().chain(dialect.reloader.opt_ins());
-    let key = opt_ins.find(|key| object.annotation(key).is_some())?;
+    let key = dialect.opt_ins().find(|key| object.annotation(key).is_some())?;
     let kind =
         quote(format!("{} {}", object.value().text("apiVersion").unwrap_or_default(), object.kind_name()).trim());
     let message = format!("{key} does nothing on the kind {kind}; if that embeds a pod template, see --workload-kind");

@@ -53,10 +53,9 @@ pub struct Managed {
 
 impl Managed {
     pub fn of(object: &Value) -> Self {
-        let label = |key: &str| object.at("metadata.labels").get(key).and_then(Value::as_str);
         let flux_object = |controller: &str| {
             let [namespace, name] =
-                ["namespace", "name"].map(|part| label(&format!("{controller}.toolkit.fluxcd.io/{part}")));
+                ["namespace", "name"].map(|part| object.label(&format!("{controller}.toolkit.fluxcd.io/{part}")));
             Some(format!("{}/{}", namespace?, name?))
         };
         let application = object.annotation("argocd.argoproj.io/tracking-id").and_then(|id| id.split(':').next());

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    declared::{Declared, Setting},
+    declared::{Declared, Problem, Setting},
     dialect::{Dialect, WAVE_OPT_IN},
     interest::{Rule, Selection},
     native, reloader,
@@ -20,6 +20,9 @@ use crate::model::{
 pub fn declared(kind: &Kind, namespace: &str, object: &Value, dialect: &Dialect) -> Declared {
     let mut declared = native::read(kind, object);
     reloader::read(kind, object, dialect, &mut declared);
+    for Problem { annotation, message } in dialect.misplaced(kind, object) {
+        declared.report(&annotation, message);
+    }
     if kind.is_batch() {
         keep_only_if_rerun(&mut declared);
     } else {
@@ -28,6 +31,15 @@ pub fn declared(kind: &Kind, namespace: &str, object: &Value, dialect: &Dialect)
     note_other_dialects(kind, object, dialect, &mut declared);
     declared.interest.rules.shrink_to_fit();
     declared
+}
+
+impl Dialect {
+    /// The other tools' annotations that stand where they are not read. Those tools say nothing of them.
+    pub fn misplaced(&self, workload: &Kind, object: &Value) -> Vec<Problem> {
+        let found =
+            reloader::misplaced(workload, object, &self.reloader).into_iter().chain(wave::misplaced(workload, object));
+        found.map(|(key, why)| Problem { annotation: key.to_owned(), message: format!("{key} {why}") }).collect()
+    }
 }
 
 /// Reloader's and Wave's words for a setting keep a namespace's default away, as restamp's own do.

@@ -2,7 +2,7 @@
 
 use super::reloader_keys::ReloaderKeys;
 use crate::model::{
-    annotation::{FREEZE, NOTIFY, SETTINGS},
+    annotation::{AUTO, FREEZE, NOTIFY, PIN, SETTINGS, SOURCES},
     source::SourceKind,
 };
 
@@ -22,6 +22,17 @@ impl Dialect {
     pub fn annotations(&self) -> Vec<&'static str> {
         let wave = WAVE_EXTRAS.map(|(key, _)| key);
         [&SETTINGS[..], &[FREEZE, NOTIFY, WAVE_OPT_IN], &wave, &self.reloader.all()].concat()
+    }
+
+    /// Those that opt a workload in. A Job or a CronJob has `rerun` besides.
+    pub fn opt_ins(&self) -> impl Iterator<Item = &'static str> {
+        [AUTO, SOURCES, PIN, WAVE_OPT_IN].into_iter().chain(self.reloader.opt_ins())
+    }
+
+    /// The other tools' annotations that list the names of one kind of source.
+    pub fn lists_of_names(&self) -> impl Iterator<Item = (&'static str, SourceKind)> {
+        let typed = self.reloader.typed().into_iter();
+        typed.flat_map(|(kind, keys)| [(keys.reload, kind), (keys.exclude, kind)]).chain(WAVE_EXTRAS)
     }
 }
 

@@ -1,15 +1,15 @@
 //! The policy in effect for a template: its holder's annotations, those of the Rollouts that refer to
 //! it, and the defaults of the namespace and of the cluster.
 
-use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::SignedDuration;
 
 use super::{
+    annotated::Annotated,
     choice::{Choice, is_cluster_ca},
     declared::{Declared, Settings},
     interest::{Followed, Interest},
-    namespace::{Heir, NamespaceDefaults},
     pinning::{Pinnable, Unpinned, Why},
     trigger::{Gate, Method, Trigger},
     value::DuringRollout,
@@ -20,36 +20,6 @@ use crate::model::{
     source::{ConfigHash, KeySet, Pins, SourceKind, SourceRef, Visibility},
     workload::{Kind, Role, Usages, Workload, kind::ROLLOUT},
 };
-
-/// A workload, and what its annotations ask for.
-#[derive(Clone, Copy, Debug)]
-pub struct Annotated<'a> {
-    pub workload: &'a Workload,
-    pub declared: &'a Declared,
-    pub namespace: &'a NamespaceDefaults,
-}
-
-impl<'a> Annotated<'a> {
-    /// Whether it is opted in, as far as that shows without any Rollout that refers to it.
-    pub fn opts_in(self) -> bool {
-        let declared = self.inheriting(None);
-        let has_in_place = declared.in_place.as_deref().is_some_and(Choice::is_on);
-        !declared.disabled && !declared.interest.is_empty() && (has_in_place || !self.workload.is_flaggers_primary())
-    }
-
-    pub fn is_disabled(self) -> bool {
-        self.inheriting(None).disabled
-    }
-
-    pub fn heir(self, referrer: Option<Self>) -> Heir<'a> {
-        Heir { holder: self.workload, declared: self.declared, referrer: referrer.map(|it| it.declared) }
-    }
-
-    /// What it declares, or else a Rollout that refers to it, with the namespace's defaults for the rest.
-    fn inheriting(self, referrer: Option<Self>) -> Cow<'a, Declared> {
-        self.namespace.fill(self.heir(referrer))
-    }
-}
 
 /// What applies where no annotation says otherwise.
 #[derive(Clone, Debug, Default)]
@@ -74,7 +44,6 @@ pub struct Policy {
     pub in_place_method: Method,
     /// One for each owner of pods, and all must agree. Empty unless all have asked.
     in_place: Vec<Arc<Choice>>,
-    /// Only changes in place are restamp's to deliver. Flagger promotes the others, after its canary.
     is_flaggers_primary: bool,
     pub pinnable: Pinnable,
     /// Those of the template's pins that take effect.
@@ -104,9 +73,7 @@ impl Policy {
         if holder.declared.disabled || holder.workload.usages().is_none() || (alone && kind.role == Role::Target) {
             return None;
         }
-        // Each of these owns pods.
-        let owners = referrers.iter().copied().map(Some).chain(alone.then_some(None));
-        let inheriting: Vec<_> = owners.map(|referrer| holder.inheriting(referrer)).collect();
+        let inheriting: Vec<_> = holder.owners(referrers).collect();
         let owners: Vec<_> = inheriting.iter().map(|owner| &**owner).filter(|owner| !owner.disabled).collect();
         let own = holder.declared;
         let interest =
@@ -116,7 +83,7 @@ impl Policy {
         let pins =
             pins.filter(|source| kind.can_pin() && defaults.pinnable.includes(source.kind) && is_consumed(source));
         interests.extend((!pins.is_empty() && !owners.is_empty()).then(|| Interest::in_pinned(&pins)));
-        if interests.is_empty() {
+        if interests.is_empty() || holder.is_left_to_flagger(&owners) {
             return None;
         }
 
@@ -128,21 +95,14 @@ impl Policy {
         let disabled = referrers.iter().zip(&inheriting).find(|(_, declared)| declared.disabled);
         let disabled = disabled.map(|(r, _)| format!("{} shares the template and has {ENABLED}: false", r.workload.id));
         let unreadable = members().find_map(|member| member.setting(|s| s.unreadable.clone()));
-        let in_place = owners.iter().map(|owner| owner.in_place.clone().or_else(|| own.in_place.clone()));
-        let in_place: Option<Vec<_>> =
-            in_place.map(|asked| asked.filter(|it| it.is_on() && !kind.is_batch())).collect();
-        let is_flaggers_primary = holder.workload.is_flaggers_primary();
-        if is_flaggers_primary && in_place.is_none() {
-            return None;
-        }
         let are_all_rollouts_pods = *kind == ROLLOUT || (!alone && holder.workload.status.replicas == 0);
         Some(Self {
             interests,
             gate,
             method,
             in_place_method: if are_all_rollouts_pods { Method::RestartAt } else { Method::Evict },
-            in_place: in_place.unwrap_or_default(),
-            is_flaggers_primary,
+            in_place: holder.in_place(&owners).unwrap_or_default(),
+            is_flaggers_primary: holder.workload.is_flaggers_primary(),
             pinnable: defaults.pinnable,
             pins,
             refused: Vec::new(),

@@ -25,7 +25,7 @@ impl LabelSelector {
 
     pub fn matches(&self, object: &Value) -> bool {
         self.0.iter().all(|Requirement { key, values, negated }| {
-            let label = object.at("metadata.labels").get(key).and_then(Value::as_str);
+            let label = object.label(key);
             label.is_some_and(|label| values.is_empty() || values.iter().any(|value| value == label)) != *negated
         })
     }

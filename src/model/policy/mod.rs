@@ -7,6 +7,7 @@
 //! each [`Window`]), and how (the [`Method`]). It also says which sources are pinned, of those
 //! that are [`Pinnable`]. The [`Scope`] says where restamp looks at all.
 
+mod annotated;
 mod annotations;
 mod choice;
 mod declared;
@@ -28,14 +29,14 @@ mod wave;
 mod window;
 
 pub use self::{
+    annotated::Annotated,
     annotations::{declared, visibility},
     declared::{Declared, Problem, Setting},
     dialect::{Dialect, WAVE_OPT_IN},
-    effective::{Annotated, Defaults, Policy},
+    effective::{Defaults, Policy},
     interest::{Followed, Need},
     labels::LabelSelector,
-    namespace::{Heir, NamespaceDefaults},
-    native::freezes,
+    namespace::{NamespaceDefaults, freezes},
     pinning::{Pinnable, Unpinned, Why},
     reloader::is_go_true,
     reloader_keys::ReloaderKeys,

@@ -9,6 +9,7 @@ use super::{
     interest::AUTO_ALL,
     native,
     trigger::Trigger,
+    value,
 };
 use crate::model::{
     annotation::{APPROVED, AUTO, ENABLED, FREEZE, NOTIFY, PIN, PREFIX, RERUN, SETTINGS, SOURCES, TRIGGER},
@@ -36,7 +37,7 @@ struct Inherited {
 
 /// An owner of pods: the holder of a template, or a Rollout that refers to it. It inherits what neither has set.
 #[derive(Clone, Copy, Debug)]
-pub struct Heir<'a> {
+pub(super) struct Heir<'a> {
     pub holder: &'a Workload,
     pub declared: &'a Declared,
     pub referrer: Option<&'a Declared>,
@@ -83,7 +84,7 @@ impl NamespaceDefaults {
         self.all().find_map(|it| it.declared.setting(|settings| settings.trigger))
     }
 
-    pub fn settings_for<'a>(&'a self, heir: Heir<'a>) -> impl Iterator<Item = &'a Setting> {
+    pub(super) fn settings_for<'a>(&'a self, heir: Heir<'a>) -> impl Iterator<Item = &'a Setting> {
         self.inherited_by(heir).map(|it| &it.setting)
     }
 
@@ -119,6 +120,11 @@ impl NamespaceDefaults {
     fn all(&self) -> impl Iterator<Item = &Inherited> {
         self.0.iter().flat_map(|written| &written.defaults)
     }
+}
+
+/// A freeze that cannot be read was still meant to stop restarts, so it does.
+pub fn freezes<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> bool {
+    annotation(FREEZE).is_some_and(|text| !text.trim().is_empty() && value::boolean(text) != Ok(false))
 }
 
 /// An approval is for one workload's change, and only its own word has a Job started.

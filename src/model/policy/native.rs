@@ -131,8 +131,3 @@ impl<'a> Reader<'a> {
         }
     }
 }
-
-/// A freeze that cannot be read was still meant to stop restarts, so it does.
-pub fn freezes<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> bool {
-    annotation(FREEZE).is_some_and(|text| !text.trim().is_empty() && value::boolean(text) != Ok(false))
-}

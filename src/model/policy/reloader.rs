@@ -3,13 +3,13 @@
 use serde_json::Value;
 
 use super::{
-    declared::{Declared, Problem, comma_list},
-    dialect::{Dialect, WAVE_EXTRAS},
+    declared::{Declared, comma_list},
+    dialect::Dialect,
     interest::{AUTO_ALL, Rule, Selection},
     pattern::{Budget, Selector},
     reloader_keys::{ROLLOUT_STRATEGY, ReloaderKeys, TypedKeys},
     trigger::Trigger,
-    value, wave,
+    value,
 };
 use crate::model::{
     json::Lenient,
@@ -61,9 +61,6 @@ pub fn read(workload: &Kind, object: &Value, dialect: &Dialect, declared: &mut D
     if let Some(period) = object.annotation(keys.pause_period) {
         read_pause_period(workload, keys.pause_period, period, declared);
     }
-    for Problem { annotation, message } in dialect.misplaced(workload, object) {
-        declared.report(&annotation, message);
-    }
 }
 
 /// Any of these on the workload, whatever its value, hides the template's for that kind of source.
@@ -71,21 +68,8 @@ fn hiding_key(keys: &ReloaderKeys, typed: TypedKeys, object: &Value) -> Option<&
     keys.opt_ins_for(typed).into_iter().find(|key| object.annotation(key).is_some())
 }
 
-impl Dialect {
-    /// The other tools' annotations that stand where they are not read. Those tools say nothing of them.
-    pub fn misplaced(&self, workload: &Kind, object: &Value) -> Vec<Problem> {
-        let found = misplaced(workload, object, &self.reloader).into_iter().chain(wave::misplaced(workload, object));
-        found.map(|(key, why)| Problem { annotation: key.to_owned(), message: format!("{key} {why}") }).collect()
-    }
-
-    /// The other tools' annotations that list the names of one kind of source.
-    pub fn lists_of_names(&self) -> impl Iterator<Item = (&'static str, SourceKind)> {
-        let typed = self.reloader.typed().into_iter();
-        typed.flat_map(|(kind, keys)| [(keys.reload, kind), (keys.exclude, kind)]).chain(WAVE_EXTRAS)
-    }
-}
-
-fn misplaced(workload: &Kind, object: &Value, keys: &ReloaderKeys) -> Vec<(&'static str, String)> {
+/// Each annotation that is not read where it stands, and why.
+pub fn misplaced(workload: &Kind, object: &Value, keys: &ReloaderKeys) -> Vec<(&'static str, String)> {
     let template = object.at(workload.template);
     let is_anywhere = |key: &str| object.annotation(key).or_else(|| template.annotation(key)).is_some();
     // Kustomize's `commonAnnotations` puts a copy on the template, and nothing is lost by that.

@@ -30,6 +30,13 @@ pub enum Method {
     Rerun,
 }
 
+impl Method {
+    /// Whether the pods are replaced within their revision.
+    pub fn is_in_place(self) -> bool {
+        matches!(self, Self::RestartAt | Self::Evict)
+    }
+}
+
 impl fmt::Display for Method {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
