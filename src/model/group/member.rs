@@ -66,7 +66,7 @@ impl Member {
 
     /// By its own word, or by its namespace's, which a Rollout that refers to it may have overruled.
     pub fn is_disabled(&self) -> bool {
-        self.declared.disabled || (self.marks.rollouts.is_none() && self.annotated().is_disabled())
+        self.declared.disabled || (self.marks.rollouts.is_none() && self.annotated().is_disabled(&[]))
     }
 
     /// What is wrong with what its owner wrote, on it or on its Namespace.

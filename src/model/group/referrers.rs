@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use super::member::Member;
 use crate::model::{
-    policy::{Defaults, Policy, Setting},
+    policy::{Annotated, Defaults, Policy, Setting},
     record::{Receipt, Record},
     workload::{Pod, Progress, Revision, Status, Usages, Workload, WorkloadId, kind::ROLLOUT},
 };
@@ -62,18 +62,21 @@ impl Group {
 
     /// `None` unless restamp follows something for it.
     pub fn policy(&self, defaults: &Defaults) -> Option<Policy> {
-        let referrers: Vec<_> = self.referrers.iter().map(|referrer| referrer.annotated()).collect();
-        Policy::new(self.holder.annotated(), &referrers, self.holder.marks.pins.read(), defaults)
+        Policy::new(self.holder.annotated(), &self.annotated_referrers(), self.holder.marks.pins.read(), defaults)
     }
 
     /// The namespace's settings that count for any of its pods.
     pub fn inherited(&self) -> Vec<&Setting> {
-        let (holder, referrers) = (self.holder.annotated(), self.referrers.iter().map(|it| Some(it.annotated())));
-        let owners = referrers.chain(self.referrers.is_empty().then_some(None));
-        let mut settings: Vec<_> = owners.flat_map(|owner| holder.namespace.settings_for(holder.heir(owner))).collect();
-        settings.sort_by_key(|setting| setting.name);
-        settings.dedup();
-        settings
+        self.holder.annotated().inherited(&self.annotated_referrers())
+    }
+
+    /// By a member's word, or by the namespace's.
+    pub fn is_disabled(&self) -> bool {
+        self.holder.annotated().is_disabled(&self.annotated_referrers())
+    }
+
+    fn annotated_referrers(&self) -> Vec<Annotated<'_>> {
+        self.referrers.iter().map(|referrer| referrer.annotated()).collect()
     }
 
     pub fn record(&self) -> Option<Record> {
