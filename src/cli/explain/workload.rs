@@ -15,7 +15,7 @@ use crate::{
     model::{
         annotation::{AUTO, ENABLED, RERUN, SOURCES},
         group::{Group, Member},
-        policy::{self, Need},
+        policy::Need,
         report::{Finding, State, change},
         source::{KeySet, SourceRef, Visibility},
         text::{self, list},
@@ -76,10 +76,9 @@ impl Story {
             ..Self::default()
         };
         let Some(followed @ Followed { policy, reading, decision, standing, .. }) = &subject.followed else {
-            let is_off = |it: &&policy::Setting| it.name == ENABLED && policy::value::boolean(&it.text) == Ok(false);
             let next = if group.members().any(|member| member.declared.disabled) {
                 format!("nothing: it has {ENABLED}: false")
-            } else if group.inherited().iter().any(is_off) {
+            } else if group.is_disabled() {
                 format!("nothing: its Namespace has {ENABLED}: false")
             } else if group.holder.workload.is_flaggers_primary() {
                 "nothing: Flagger restarts it when it promotes a canary, so opt the Canary's target in".to_owned()
