@@ -210,6 +210,7 @@ fn settings_that_undo_each_other_are_resolved_and_named() {
         (json!({"podDisruptionBudget": {"enabled": true, "maxUnavailable": 0}}), budget, "maxUnavailable was not"),
         (json!({"deployment": {"affinity": apart}}), json!({"affinity": apart}), ""),
         (json!({"deployment": {"env": {"open": {"POD_NAME": "a"}}}}), json!({}), "restamp's chart sets it"),
+        (json!({"deployment": {"env": {"open": {"TZ": ""}}}}), json!({}), "env.open.TZ was not carried over"),
         (json!({"deployment": {"replicas": 1}}), json!({}), "a webhook needs two"),
         (json!({"serviceAccount": {"name": "reloader"}}), json!({}), "Reloader's release owns that account"),
         (json!({"deployment": {"affinity": affinity}}), json!({"affinity": affinity}), "still names Reloader"),

@@ -1,9 +1,10 @@
 //! `restamp migrate`: what a switch from Reloader or Wave will be like.
 
 mod finding;
+mod stuck;
 mod values;
 
-use std::{collections::BTreeSet, path::Path as FilePath, path::PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
 use serde_json::{Value, json};
@@ -18,11 +19,8 @@ use crate::{
         manifests::Input,
         output::{Format, print},
     },
-    cluster::client::{Path, Query, Resource},
-    model::{group::Member, json::Lenient, text::list},
+    model::{group::Member, text::list},
 };
-
-const CONFLICT_RETRIES: usize = 3;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -40,7 +38,7 @@ pub struct Arguments {
     output: Option<Format>,
 }
 
-pub fn convert(file: &FilePath, arguments: &Arguments) -> anyhow::Result<()> {
+pub fn convert(file: &Path, arguments: &Arguments) -> anyhow::Result<()> {
     let (ours, notes) = values::convert(&Input::read(file)?, arguments.namespaces.named())?;
     notes.iter().for_each(|note| eprintln!("restamp: {note}"));
     Ok(print(arguments.output.unwrap_or(Format::Yaml).render(&ours)?)?)
@@ -58,8 +56,11 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
 
     let mut failures = Vec::new();
     for (member, finding) in &found {
-        let released =
-            if arguments.apply && !finding.stuck.is_empty() { release(finder, member, finding).await } else { Ok(()) };
+        let released = if arguments.apply && !finding.stuck.is_empty() {
+            stuck::release(finder, member, finding).await
+        } else {
+            Ok(())
+        };
         if arguments.output.is_none() {
             print(format!(
                 "{} in {} ({})",
@@ -92,40 +93,4 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         .next()
         .map_or(Ok(()), Err)
         .with_context(|| format!("{count} could not be released; run it again"))
-}
-
-/// Their markers stay: removing one is a rollout.
-async fn release(finder: &Finder, member: &Member, finding: &Finding) -> anyhow::Result<()> {
-    let (api, path) = (&finder.api, Path::of(member.id()));
-    // Without this, deleting the workload would delete its sources with it.
-    for resource in [Resource::CONFIG_MAPS, Resource::SECRETS].into_iter().filter(|_| finding.owns_sources) {
-        let (namespace, mut tied) = (&*member.id().namespace, BTreeSet::new());
-        let note = |source: &Value| {
-            let index = source
-                .items("metadata.ownerReferences")
-                .iter()
-                .position(|owner| owner.text("uid") == Some(&member.workload.uid));
-            tied.extend(source.text("metadata.name").map(str::to_owned).zip(index));
-        };
-        api.list(resource.within(Some(namespace)), Query::METADATA, note).await?;
-        for (name, index) in tied {
-            let owner = format!("/metadata/ownerReferences/{index}");
-            let removal = json!([{"op": "test", "path": format!("{owner}/uid"), "value": member.workload.uid}, {"op": "remove", "path": owner}]);
-            api.patch(resource.object(namespace, &name), serde_json::from_value(removal)?).await?;
-        }
-    }
-    // The patch fits one version of the workload, and its controller or restamp may have written another since.
-    let mut released = api.merge(path, &finding.release).await;
-    for _ in 0..CONFLICT_RETRIES {
-        if !released.as_ref().is_err_and(|error| error.code() == Some(409)) {
-            break;
-        }
-        let object: Option<Value> = api.get(path).await?;
-        let Some(latest) = object.and_then(|object| Finding::of(member, &object, &finder.dialect)) else {
-            return Ok(());
-        };
-        released = api.merge(path, &latest.release).await;
-    }
-    released?;
-    Ok(())
 }

@@ -119,8 +119,13 @@ fn webhook_url(values: &mut Conversion) {
 fn environment(values: &mut Conversion) {
     values.dismiss("reloader.deployment.env.open.POD_NAME", "was not carried over: restamp's chart sets it");
     let [open, field, secret] = ["open", "field", "secret"].map(|block| {
-        let members = values.take(&format!("reloader.deployment.env.{block}"), shape::map_of_texts);
-        members.into_iter().flatten().filter(|(_, value)| !is_empty(value))
+        let path = format!("reloader.deployment.env.{block}");
+        let members = values.take(&path, shape::map_of_texts).into_iter().flatten();
+        let (empty, given): (Vec<_>, Vec<_>) = members.partition(|(_, value)| is_empty(value));
+        for (name, _) in empty {
+            values.leave(&format!("{path}.{}", name.escape_debug()), "it is empty");
+        }
+        given.into_iter()
     });
     let from_secret = |name: &str, secret: &str, key: &Value| json!({"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}});
     let mut variables: Vec<_> = open.map(|(name, value)| json!({"name": name, "value": value})).collect();

@@ -4,9 +4,12 @@
 
 use serde_json::{Map, Value};
 
-use crate::model::{
-    policy::{LabelSelector, value},
-    source::is_object_name,
+use crate::{
+    model::{
+        policy::{LabelSelector, value},
+        source::is_object_name,
+    },
+    observe::logs,
 };
 
 /// Its error says what the value should have been.
@@ -83,12 +86,7 @@ pub fn log_format(value: &Value) -> Shaped<String> {
 }
 
 pub fn log_level(value: &Value) -> Shaped<String> {
-    match text(value)?.to_ascii_lowercase().as_str() {
-        level @ ("trace" | "debug" | "info" | "warn" | "error") => Ok(level.to_owned()),
-        "warning" => Ok("warn".to_owned()),
-        "fatal" | "panic" => Ok("error".to_owned()),
-        _ => Err("a log level"),
-    }
+    logs::level(&text(value)?).map(|level| level.to_string()).or(Err("a log level"))
 }
 
 pub fn pull_policy(value: &Value) -> Shaped<String> {
