@@ -1,25 +1,22 @@
 //! `restamp cleanup`: takes restamp's marks off. The stamps and the pins stay, since removing one is a rollout.
 //! It also deletes the snapshots that no pod and no template needs.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+mod snapshots;
+
+use std::{sync::Arc, time::Duration};
 
 use anyhow::bail;
-use serde_json::Value;
 
-use super::{area::Area, arguments::Namespaces, finder::Finder, forbidden::Forbidden, output::print};
+use self::snapshots::Sweep;
 use crate::{
     app::flags::SystemNamespace,
-    cluster::{
-        client::{Path, Query, Resource, snapshot_users},
-        own::lease,
-    },
+    cli::{area::Area, arguments::Namespaces, finder::Finder, forbidden::Forbidden, output::print},
+    cluster::{client::Path, own::lease},
     model::{
-        annotation::SNAPSHOT,
         group::Member,
-        json::Lenient,
         record::{HoldKind, Phase},
         report::change,
-        source::{SourceKind, SourceRef, is_snapshot_name},
+        source::SourceKind,
     },
 };
 
@@ -44,8 +41,9 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     const ADVICE: &str = "and would adopt everything again; uninstall it first";
     let (namespace, mut forbidden) = (arguments.namespaces.resolve(&finder.api), Forbidden::default());
     let (area, place) = (Area::without_defaults(namespace), namespace.unwrap_or("any namespace"));
-    if arguments.snapshots_only.is_some() {
-        if clean_snapshots(finder, arguments, &mut forbidden).await? == 0 {
+    let sweep = Sweep { namespace, only: arguments.snapshots_only, dry_run: arguments.dry_run };
+    if sweep.only.is_some() {
+        if snapshots::clean(finder, sweep, &mut forbidden).await? == 0 {
             eprintln!("there is no snapshot in {place}");
         }
         forbidden.report();
@@ -87,51 +85,13 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         }
         print(format!("{} {id} in {}", if arguments.dry_run { "would clean" } else { "cleaned" }, id.namespace))?;
     }
-    let snapshots = clean_snapshots(finder, arguments, &mut forbidden).await?;
+    let snapshots = snapshots::clean(finder, sweep, &mut forbidden).await?;
     forbidden.report();
     if marked.is_empty() && snapshots == 0 {
         Area::read(&finder.api, namespace).await?.check_exists()?;
         eprintln!("nothing has restamp's marks in {place}");
     }
     Ok(())
-}
-
-/// Returns how many there were. One that only an old revision names goes, since no pod would be pointed at it.
-async fn clean_snapshots(finder: &Finder, arguments: &Arguments, forbidden: &mut Forbidden) -> anyhow::Result<usize> {
-    let (api, labels, mut found) = (&finder.api, format!("{SNAPSHOT}=true"), BTreeMap::<_, Vec<_>>::new());
-    for kind in SourceKind::CORE.into_iter().filter(|kind| arguments.snapshots_only.is_none_or(|only| only == *kind)) {
-        let add = |object: &Value| {
-            let snapshot = object
-                .text("metadata.name")
-                .filter(|name| is_snapshot_name(name))
-                .and_then(|name| SourceRef::new(kind, name));
-            found.entry(object.text("metadata.namespace").unwrap_or_default().to_owned()).or_default().extend(snapshot);
-        };
-        let (resource, query) = (Resource::source(kind), Query { labels: Some(&labels), ..Query::METADATA });
-        forbidden.allow(resource, api.list(resource.within(arguments.namespaces.resolve(api)), query, add).await)?;
-    }
-    for (namespace, snapshots) in &found {
-        let named = forbidden
-            .allow("all that may use a snapshot", snapshot_users::look(api, namespace, &finder.kinds).await)?;
-        for snapshot in snapshots {
-            let outcome = match &named {
-                None => format!("left {snapshot} in {namespace}: there is no telling what needs it"),
-                Some(named) if named.by_pods.contains(snapshot) => {
-                    format!("left {snapshot} in {namespace}: a pod needs it")
-                }
-                Some(named) if named.by_templates.contains(snapshot) => {
-                    format!("left {snapshot} in {namespace}: a template names it")
-                }
-                Some(_) if arguments.dry_run => format!("would delete {snapshot} in {namespace}"),
-                Some(_) => {
-                    api.delete(Resource::source(snapshot.kind).object(namespace, snapshot.name())).await?;
-                    format!("deleted {snapshot} in {namespace}")
-                }
-            };
-            print(outcome)?;
-        }
-    }
-    Ok(found.values().map(Vec::len).sum())
 }
 
 /// What some of its pods have yet to get, and now never will from restamp.
