@@ -3,18 +3,18 @@
 use std::{
     collections::HashMap,
     io::{IsTerminal as _, stdin},
-    time::Duration,
 };
 
 use anyhow::{Context as _, bail};
 use jiff::SignedDuration;
 use serde_json::json;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::{
     arguments::Namespace,
     finder::Finder,
-    output::{Progress, print},
+    output::print,
+    poll::Poll,
     selection::Selection,
     summary::risk_of_approval,
     survey::{Followed, Subject, Survey, Surveyor},
@@ -35,7 +35,6 @@ use crate::{
     },
 };
 
-const POLL: Duration = Duration::from_millis(500);
 /// How long to wait for a change that was made a moment ago to be held.
 const SETTLING: SignedDuration = SignedDuration::from_secs(20);
 
@@ -103,9 +102,9 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
 
 /// A change that is still settling has no hash to approve yet.
 async fn once_settled(surveyor: &mut Surveyor<'_>) -> anyhow::Result<Survey> {
-    let (deadline, mut progress) = (Instant::now() + SETTLING.unsigned_abs(), Progress::default());
+    let (deadline, mut poll) = (Instant::now() + SETTLING.unsigned_abs(), Poll::default());
     loop {
-        let survey = surveyor.take().await?;
+        let survey = poll.once(surveyor.take()).await?;
         let is_settling = |(subject, Followed { standing, reading, .. }): &(&Subject, &Followed)| {
             let may_be = standing.findings.iter().any(|(finding, _)| *finding == Finding::Rewritten)
                 && subject.group.holder.marks.held().is_none()
@@ -116,8 +115,7 @@ async fn once_settled(surveyor: &mut Surveyor<'_>) -> anyhow::Result<Survey> {
         if settling.is_empty() || Instant::now() >= deadline {
             return Ok(survey);
         }
-        progress.show(&format!("waiting for the change to {settling} to settle"));
-        sleep(POLL).await;
+        poll.line.show(&format!("waiting for the change to {settling} to settle"));
     }
 }
 
@@ -180,9 +178,10 @@ fn is_confirmed() -> std::io::Result<bool> {
 
 /// Takes each out of `approved` once its restart has gone as far as it goes by itself.
 async fn follow(surveyor: &mut Surveyor<'_>, approved: &mut HashMap<WorkloadId, ConfigHash>) -> anyhow::Result<()> {
-    let mut shown = HashMap::new();
+    let (mut shown, mut poll) = (HashMap::new(), Poll::default());
     loop {
-        let survey = surveyor.take().await?;
+        let survey = poll.patiently(async || surveyor.take().await).await?;
+        poll.line.show("");
         for (subject, _) in survey.followed() {
             let (id, name) = (subject.group.id(), subject.name());
             let Some(hash) = approved.get(id) else { continue };
@@ -197,7 +196,6 @@ async fn follow(surveyor: &mut Surveyor<'_>, approved: &mut HashMap<WorkloadId, 
         if approved.is_empty() {
             return Ok(());
         }
-        sleep(POLL).await;
     }
 }
 

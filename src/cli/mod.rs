@@ -17,6 +17,7 @@ mod history;
 mod manifests;
 mod migrate;
 mod output;
+mod poll;
 mod selection;
 mod status;
 mod summary;

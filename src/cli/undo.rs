@@ -5,17 +5,18 @@ use std::time::Duration;
 use anyhow::{Context as _, bail, ensure};
 use jiff::SignedDuration;
 use json_patch::PatchOperation;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::{
     area::Area,
     arguments::{Named, Namespace},
     finder::Finder,
     forbidden::Forbidden,
-    output::{Progress as ProgressLine, print},
+    output::print,
+    poll::Poll,
 };
 use crate::{
-    cluster::client::{Error, Path, pods},
+    cluster::client::{Path, pods},
     model::{
         annotation::{PIN, REQUESTED},
         decide::PROBE,
@@ -29,7 +30,6 @@ use crate::{
     },
 };
 
-const POLL: Duration = Duration::from_millis(500);
 /// Just after the undo, a status may still tell of the failure before it.
 const LINGERING: Duration = Duration::from_secs(3);
 
@@ -129,28 +129,22 @@ fn with_config(then: &Pins, now: &Pins) -> String {
 }
 
 async fn follow(finder: &Finder, workload: &Named, area: &Area<'_>, target: &Revision) -> anyhow::Result<()> {
-    let (began, mut line) = (Instant::now(), ProgressLine::default());
+    let (began, mut poll) = (Instant::now(), Poll::default());
     let look = async || {
         let (named, group) = finder.find(workload, area, &mut Forbidden::default()).await?;
         let pods = pods::of(&finder.api, &group).await?.context("there are too many pods to list")?;
         anyhow::Ok((named, group, pods))
     };
     let outcome = loop {
-        match look().await {
-            Err(error) if error.downcast_ref().is_some_and(Error::is_passing) => line.show(&error.to_string()),
-            Err(error) => return Err(error),
-            Ok((named, group, pods)) => {
-                let has_failed = group.progress() == Progress::Failed && began.elapsed() > LINGERING;
-                ensure!(!has_failed, "the undo of {0} has failed; see `restamp explain {0}`", named.id());
-                match outcome(&group, &pods, target)? {
-                    Some(outcome) => break format!("{}: {outcome}", named.id()),
-                    None => line.show(&format!("waiting for the pods of {}", named.id())),
-                }
-            }
+        let (named, group, pods) = poll.patiently(&look).await?;
+        let has_failed = group.progress() == Progress::Failed && began.elapsed() > LINGERING;
+        ensure!(!has_failed, "the undo of {0} has failed; see `restamp explain {0}`", named.id());
+        match outcome(&group, &pods, target)? {
+            Some(outcome) => break format!("{}: {outcome}", named.id()),
+            None => poll.line.show(&format!("waiting for the pods of {}", named.id())),
         }
-        sleep(POLL).await;
     };
-    drop(line);
+    drop(poll);
     Ok(print(outcome)?)
 }
 

@@ -4,12 +4,13 @@ use std::{collections::HashMap, time::Duration};
 
 use anyhow::{anyhow, bail};
 use jiff::SignedDuration;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use super::{
     arguments::Namespaces,
     finder::Finder,
-    output::{Progress, print},
+    output::print,
+    poll::Poll,
     selection::Selection,
     survey::{Followed, Survey, Surveyor},
 };
@@ -24,7 +25,6 @@ use crate::{
     },
 };
 
-const POLL: Duration = Duration::from_millis(500);
 /// Just after a write, a status may still tell of the failure before it.
 const LINGERING: Duration = Duration::from_secs(2);
 /// restamp tries a refused write again at least this often.
@@ -63,7 +63,8 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     let (selection, namespace) = (&arguments.selection, arguments.namespaces.resolve(&finder.api));
     let deadline = Instant::now() + arguments.timeout.unsigned_abs();
     let mut surveyor = Surveyor::new(finder, namespace, &arguments.system.name, selection);
-    let mut survey = surveyor.take().await?;
+    let mut poll = Poll::default();
+    let mut survey = poll.once(surveyor.take()).await?;
     survey.check_followed(selection)?;
     check_rights(&survey, &surveyor, selection.names.is_empty().then_some(&finder.kinds))?;
     if survey.consumers.is_empty() && survey.followed().next().is_none() {
@@ -80,11 +81,11 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         eprintln!("warning: {} follows {}, which does not exist", subject.name(), list(followed.absent()));
     }
 
-    let (mut progress, mut hopeless_since, mut pause, mut error) = (Progress::default(), HashMap::new(), POLL, None);
+    let (mut hopeless_since, mut error) = (HashMap::new(), None);
     let (laggards, why) = loop {
         let (laggards, now) = (laggards(&survey, namespace), Instant::now());
         if laggards.is_empty() {
-            drop(progress);
+            drop(poll);
             return report_success(&survey);
         }
         hopeless_since.retain(|name, _| laggards.iter().any(|it| it.name == *name && it.hopeless_after.is_some()));
@@ -95,20 +96,14 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
             let why = format!("waiting cannot help {}", failed.name);
             break (laggards, why);
         }
-        progress.show(&format!("waiting for {}", list(laggards.iter().map(Laggard::in_brief))));
-        let look = async {
-            sleep(pause).await;
-            let began = Instant::now();
-            (surveyor.take().await, began.elapsed())
-        };
-        match timeout_at(deadline, look).await {
-            // A large namespace is looked at less often.
-            Ok((Ok(taken), took)) => (survey, pause, error) = (taken, POLL.max(2 * took), None),
-            Ok((Err(why), _)) => error = Some(why),
+        poll.line.show(&format!("waiting for {}", list(laggards.iter().map(Laggard::in_brief))));
+        match timeout_at(deadline, poll.once(surveyor.take())).await {
+            Ok(Ok(taken)) => (survey, error) = (taken, None),
+            Ok(Err(why)) => error = Some(why),
             Err(_) => break (laggards, format!("gave up after {:#}", arguments.timeout)),
         }
     };
-    drop(progress);
+    drop(poll);
     survey.warnings.iter().for_each(|warning| eprintln!("{warning}"));
     laggards.iter().for_each(|it| eprintln!("{}: {}: {}", it.name, it.state, it.reason));
     let old_pods: Vec<_> = laggards.iter().flat_map(|it| it.old_pods.iter().map(String::as_str)).collect();
