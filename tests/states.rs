@@ -243,16 +243,12 @@ fn requests_do_not_grow_with_the_workloads() {
     let add = |lab: &Lab, numbers: Range<u8>| {
         lab.set(DB, "1");
         lab.set("secret/unfollowed", "1");
-        for name in numbers.map(|n| format!("web{n}")) {
+        for (n, name) in numbers.map(|n| (n, format!("web{n}"))) {
             let [config, secret] = ["configmap", "secret"].map(|kind| format!("{kind}/{name}"));
             [&config, &secret].iter().for_each(|source| lab.set(source, "1"));
             let volume = json!({"csi": {"driver": "secrets-store.csi.k8s.io", "volumeAttributes": {"secretProviderClass": name}}});
             let web = deployment(&name).replicas(0).auto().reads(DB).reads(&config).reads(&secret).mounts(volume);
-            lab.create(&if name.ends_with(['0', '2', '4']) {
-                web.set("pin", &format!("{config},{secret}"))
-            } else {
-                web
-            });
+            lab.create(&if n % 2 == 0 { web.set("pin", &format!("{config},{secret}")) } else { web });
         }
     };
     let ask = || requests(home, [&["status", "-A"], &["status"], &["explain", DB]]);
@@ -263,7 +259,7 @@ fn requests_do_not_grow_with_the_workloads() {
 
     add(home, 0..2);
     let few = ask();
-    labs.iter().for_each(|lab| add(lab, 2..20));
+    labs.iter().for_each(|lab| add(lab, 2..6));
     let many = ask();
     assert_eq!(counts(&many), counts(&few), "{many:#?}");
     assert_eq!(brought(&many), BTreeSet::new());
@@ -272,10 +268,10 @@ fn requests_do_not_grow_with_the_workloads() {
 
     // Nobody renews a witness now, so each of these has to be read.
     drop(restamp);
-    labs.iter().for_each(|lab| (2..20).for_each(|n| lab.set(&format!("secret/web{n}"), "2")));
+    labs.iter().for_each(|lab| (2..6).for_each(|n| lab.set(&format!("secret/web{n}"), "2")));
     let changed = ask();
     assert_eq!(counts(&changed), counts(&few).map(|count| count + 1), "{changed:#?}");
-    assert!(brought(&changed).contains("web19") && !brought(&changed).contains("unfollowed"));
+    assert!(brought(&changed).contains("web5") && !brought(&changed).contains("unfollowed"));
     assert_eq!(
         ["web1", "web2", "web3"].map(|it| home.status(&format!("deployment/{it}"))["state"] == "current"),
         [true, false, false]

@@ -47,3 +47,67 @@ fn as_recorded(name: &SourceRef, outline: &Source, group: &Group, policy: &Polic
     let (digest, is_same) = (entry.digest?, entry.witness?.compare(name, outline, &entry.keys) == Likeness::SameData);
     (covers_all && is_same).then(|| outline.clone().with_digest(followed.keys, digest))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{
+        cli::finder,
+        model::{
+            decide::{Decision, Reading, Verdict, Writer},
+            policy::Scope,
+            tests::world::{World, manifest},
+            workload::kind::DEPLOYMENT,
+        },
+    };
+
+    const DB: &str = "secret/db";
+
+    fn metadata(uid: &str, version: &str, keys: &Value) -> Value {
+        let managers = json!([{"fieldsV1": {"f:data": keys}}]);
+        json!({"metadata": {"name": "db", "uid": uid, "resourceVersion": version, "managedFields": managers}})
+    }
+
+    fn as_stamped() -> Value {
+        metadata("first", "7", &json!({".": {}, "f:password": {}}))
+    }
+
+    fn stamped(annotations: &Value, container: &Value) -> World {
+        let mut world = World::new(&DEPLOYMENT);
+        world.put(DB, &[("password", "1")]);
+        world.metadata.insert(DB.parse().unwrap(), as_stamped());
+        world.write(manifest(&DEPLOYMENT, annotations, &json!({"containers": [container]})), Writer::Other);
+        world
+    }
+
+    /// The verdict on the Secret's stand-in. `None` if it has to be read.
+    fn verdict(world: &World, secret: &Value) -> Option<Verdict> {
+        let (group, mut listing) = (world.group(), Listing::default());
+        listing.add(&Scope::default(), SourceKind::Secret, secret);
+        let Demand { policy, sources } = Demand::of(&group, finder::policy(&group).unwrap(), &listing);
+        let fetched: Vec<_> = sources.into_iter().filter(|(_, stand_in)| stand_in.is_some()).collect();
+        let reading = fetched.first().map(|_| Reading::new(&group, &policy, &fetched))?;
+        Some(Decision::new(&group, &policy, &reading, &world.key, None, world.now).unwrap().verdict())
+    }
+
+    #[test]
+    fn a_secret_goes_unread_only_while_the_witness_covers_all_that_counts() {
+        let (auto, whole) = (json!({"restamp.dev/auto": "true"}), json!({"envFrom": [{"secretRef": {"name": "db"}}]}));
+        let mut world = stamped(&auto, &whole);
+        assert_eq!(verdict(&world, &as_stamped()), Some(Verdict::Current));
+        let keys = json!({"f:password": {}});
+        for other in [metadata("first", "8", &keys), metadata("second", "7", &keys), metadata("first", "7", &json!({}))]
+        {
+            assert_eq!(verdict(&world, &other), None, "{other}");
+        }
+        world.object_mut()["metadata"]["annotations"]["restamp.dev/ignore"] = "secret/db:password".into();
+        assert_eq!(verdict(&world, &as_stamped()), None);
+
+        let mut by_key = whole;
+        by_key["env"] = json!([{"name": "A", "valueFrom": {"secretKeyRef": {"name": "db", "key": "password"}}}]);
+        let ignoring = json!({"restamp.dev/auto": "true", "restamp.dev/ignore": "secret/db:password"});
+        assert_eq!(verdict(&stamped(&ignoring, &by_key), &as_stamped()), None);
+    }
+}
