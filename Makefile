@@ -1,7 +1,7 @@
 # TEST=name runs the tests whose names hold it. KEEP=1 leaves the demo's cluster running.
 export TEST_TOOLS ?= $(CURDIR)/target/tools
 
-.PHONY: demo test test-node test-install test-upgrade soak bench lint
+.PHONY: demo test test-node test-install test-upgrade soak bench fuzz lint
 
 demo:
 	@scripts/tools "$(TEST_TOOLS)" control-plane
@@ -40,9 +40,25 @@ bench:
 	$(RELEASE) --bin restamp
 	scripts/sealed target/image/$(HOST)/release/examples/bench $(PART)
 
-lint:
+fuzz/Cargo.lock: Cargo.lock
+	cp $< $@
+
+# It takes cargo-fuzz and a C++ compiler. Each target gets FUZZ_SECONDS, and what fails is kept in fuzz/artifacts.
+# The model has no unsafe code, so no sanitizer is needed, and no nightly toolchain.
+FUZZ_SECONDS ?= 60
+FUZZ_TARGETS ?= annotations record pins
+fuzz: fuzz/Cargo.lock
+	for target in $(FUZZ_TARGETS); do \
+		mkdir -p fuzz/corpus/$$target; \
+		cargo fuzz run --sanitizer none --codegen-units 16 --target-dir target/fuzz $$target fuzz/corpus/$$target fuzz/seeds/$$target \
+			-- -max_total_time=$(FUZZ_SECONDS) -max_len=8192 -timeout=10 -print_final_stats=1 || exit; \
+	done
+
+lint: fuzz/Cargo.lock
 	scripts/tools "$(TEST_TOOLS)" lint
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
+	cargo clippy --manifest-path fuzz/Cargo.toml --target-dir target --no-default-features -- -D warnings
 	"$(TEST_TOOLS)/bin/shellcheck" .ci/run scripts/* tests/node/*
 	"$(TEST_TOOLS)/bin/actionlint" -shellcheck "$(TEST_TOOLS)/bin/shellcheck" .github/workflows/*

@@ -9,7 +9,7 @@ use proptest::{
 use serde_json::json;
 
 use super::{
-    seeded,
+    invariants, seeded,
     world::{World, manifest},
 };
 use crate::model::{
@@ -73,6 +73,7 @@ const MARKS: &[&str] = &[
     "00112233445566778899aabbccddeeff | secret/db changed | window: x | since 9999-12-30T22:00:00Z | next attempt 2027-01-05T01:00:00Z",
     "00112233445566778899aabbccddeeff with 00112233445566778899aabbccddeeff",
 ];
+const PINS: &[&str] = &["configmap/app=restamp-app-00112233445566778899aabbccddeeff,secret/db=restamp-db-absent"];
 
 /// Whether the annotation changes what is read, or else gets a warning that names it.
 fn is_used_or_named(key: &str, text: &str) -> bool {
@@ -102,6 +103,13 @@ fn may_do_nothing(key: &str, text: &str) -> bool {
     }
 }
 
+#[test]
+fn absent_sources_may_share_a_name() {
+    invariants::pins("secret/db=restamp-db-absent,secret/db.=restamp-db-absent");
+    let stem = "a".repeat(212);
+    invariants::pins(&format!("secret/{stem}1=restamp-{stem}-absent,secret/{stem}2=restamp-{stem}-absent"));
+}
+
 proptest! {
     #![proptest_config(seeded(2000))]
 
@@ -125,6 +133,13 @@ proptest! {
         world.write(object, Writer::Other);
         world.visit();
         prop_assert!(is_used_or_named(key, &text) || may_do_nothing(key, &text), "{key}: {text:?} is dropped in silence");
+    }
+
+    #[test]
+    fn what_the_fuzz_targets_check_holds(value in text(VALUES), key in select(Dialect::default().annotations()), mark in text(MARKS), pins in text(PINS)) {
+        invariants::annotations(&format!("{WAVE_OPT_IN}=true\n{key}={value}"));
+        invariants::record(&mark);
+        invariants::pins(&pins);
     }
 
     #[test]

@@ -8,6 +8,7 @@ mod driver;
 mod fleet;
 pub mod fuzz;
 mod golden;
+mod invariants;
 mod owner;
 mod pins;
 mod pods;
