@@ -14,16 +14,21 @@ const PACE: Duration = Duration::from_millis(500);
 pub struct Poll {
     /// Before the next look. The first has none.
     pause: Duration,
+    is_sparing: bool,
     pub line: Progress,
 }
 
 impl Poll {
-    /// What takes long to look at, as a large namespace does, is looked at less often.
+    /// For a caller that may miss steps on the way. What takes long to look at is then looked at less often.
+    pub fn sparing() -> Self {
+        Self { is_sparing: true, ..Self::default() }
+    }
+
     pub async fn once<T>(&mut self, look: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
         sleep(self.pause).await;
         let began = Instant::now();
         let seen = look.await;
-        self.pause = PACE.max(if seen.is_ok() { 2 * began.elapsed() } else { self.pause });
+        self.pause = PACE.max(if self.is_sparing && seen.is_ok() { 2 * began.elapsed() } else { self.pause });
         seen
     }
 
@@ -46,7 +51,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn slow_looks_are_spaced_out_and_only_an_outage_is_waited_out() {
-        let (mut poll, began, mut times) = (Poll::default(), Instant::now(), Vec::new());
+        let (mut poll, began, mut times) = (Poll::sparing(), Instant::now(), Vec::new());
         let mut look = async || {
             times.push(began.elapsed().as_millis());
             sleep(Duration::from_secs(1)).await;

@@ -63,7 +63,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     let (selection, namespace) = (&arguments.selection, arguments.namespaces.resolve(&finder.api));
     let deadline = Instant::now() + arguments.timeout.unsigned_abs();
     let mut surveyor = Surveyor::new(finder, namespace, &arguments.system.name, selection);
-    let mut poll = Poll::default();
+    let mut poll = Poll::sparing();
     let mut survey = poll.once(surveyor.take()).await?;
     survey.check_followed(selection)?;
     check_rights(&survey, &surveyor, selection.names.is_empty().then_some(&finder.kinds))?;
