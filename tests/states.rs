@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::{
     harness::{
         await_next_second,
-        control_plane::SYSTEM,
+        control_plane::{RESTAMP_USER, SYSTEM},
         items,
         kubelet::BROKEN,
         lab::Lab,
@@ -29,6 +29,7 @@ scenarios![[
     a_rollout_that_cannot_go_on_says_why,
     status_selects_by_name_label_source_and_time,
     requests_do_not_grow_with_the_workloads,
+    a_csi_rotation_shows_before_restamp_acts,
     history_has_each_restart_with_its_outcome,
 ]];
 
@@ -229,15 +230,22 @@ fn secrets_brought_by(lab: &Lab, uri: &str) -> Vec<String> {
     }
 }
 
+/// Other tests get the cluster next.
+fn revoke(lab: &Lab, role: &str) {
+    lab.plane.api.delete(&format!("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/{role}")).ok();
+}
+
+fn csi_volume(class: &str) -> Value {
+    json!({"csi": {"driver": "secrets-store.csi.k8s.io", "volumeAttributes": {"secretProviderClass": class}}})
+}
+
 fn requests_do_not_grow_with_the_workloads() {
     let lab = private();
+    let grants = [("confined", "surveyor", json!(["get", "list"])), (RESTAMP_USER, "pinner", json!(["create"]))];
+    for (user, role, verbs) in &grants {
+        lab.plane.grant(user, None, role, &json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": verbs}]));
+    }
     let restamp = lab.start(&["--pin-secrets"]);
-    lab.plane.grant(
-        "confined",
-        None,
-        "surveyor",
-        &json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["list", "get"]}]),
-    );
     let labs = [Lab::new(&lab.plane), Lab::new(&lab.plane), Lab::new(&lab.plane)];
     let home = &labs[0];
     let add = |lab: &Lab, numbers: Range<u8>| {
@@ -246,8 +254,8 @@ fn requests_do_not_grow_with_the_workloads() {
         for (n, name) in numbers.map(|n| (n, format!("web{n}"))) {
             let [config, secret] = ["configmap", "secret"].map(|kind| format!("{kind}/{name}"));
             [&config, &secret].iter().for_each(|source| lab.set(source, "1"));
-            let volume = json!({"csi": {"driver": "secrets-store.csi.k8s.io", "volumeAttributes": {"secretProviderClass": name}}});
-            let web = deployment(&name).replicas(0).auto().reads(DB).reads(&config).reads(&secret).mounts(volume);
+            let web =
+                deployment(&name).replicas(0).auto().reads(DB).reads(&config).reads(&secret).mounts(csi_volume(&name));
             lab.create(&if n % 2 == 0 { web.set("pin", &format!("{config},{secret}")) } else { web });
         }
     };
@@ -258,6 +266,7 @@ fn requests_do_not_grow_with_the_workloads() {
     let counts = |asked: &[Vec<String>; 3]| asked.each_ref().map(Vec::len);
 
     add(home, 0..2);
+    assert_eq!(home.pins("deployment/web0").len(), 2);
     let few = ask();
     labs.iter().for_each(|lab| add(lab, 2..6));
     let many = ask();
@@ -284,7 +293,36 @@ fn requests_do_not_grow_with_the_workloads() {
     let crowded = requests(home, [&["status", "-A"]]);
     assert_eq!(crowded[0].len(), few[0].len() + labs.len(), "{crowded:#?}");
     assert!(brought(&crowded).iter().all(|name| !name.starts_with("unfollowed")));
-    lab.plane.api.delete("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/surveyor").ok();
+
+    labs.iter().for_each(|lab| drop(lab.plane.api.delete(&lab.path("secret"))));
+    grants.iter().for_each(|(_, role, _)| revoke(&lab, role));
+}
+
+/// A survey of many lists the pods' reports, and one of a single workload fetches them as restamp does.
+fn a_csi_rotation_shows_before_restamp_acts() {
+    const CSI: &str = "secrets-store.csi.x-k8s.io/v1";
+    let (lab, kinds) = (private(), ["SecretProviderClass", "SecretProviderClassPodStatus"]);
+    kinds.iter().for_each(|kind| lab.plane.define(CSI, kind, &json!({})));
+    let rules = json!([{"apiGroups": ["secrets-store.csi.x-k8s.io"], "resources": ["*"], "verbs": ["*"]}]);
+    lab.plane.grant(RESTAMP_USER, None, "csi", &rules);
+    let report = |version: &str| {
+        let status = json!({"secretProviderClassName": "vault", "objects": [{"id": "password", "version": version}]});
+        lab.apply(&Manifest(json!({"apiVersion": CSI, "kind": kinds[1], "metadata": {"name": "a"}, "status": status})));
+    };
+    report("1");
+    let restamp = lab.start(&["--enable-csi-integration"]);
+    let web = lab.deploy(&deployment("web").auto().mounts(csi_volume("vault")));
+    let are = |state| {
+        for arguments in [&["status"][..], &["status", &web]] {
+            let table = lab.restamp(arguments).ok();
+            assert!(table.contains("secretproviderclass/vault") && table.contains(state), "{table}");
+        }
+    };
+    are("current");
+    drop(restamp);
+    report("2");
+    are("settling");
+    revoke(&lab, "csi");
 }
 
 fn history_has_each_restart_with_its_outcome() {
