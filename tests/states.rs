@@ -1,11 +1,16 @@
 //! Promise 7: `current` is true, and every other state says why. Also `history`, and what `status` selects.
 
+use std::{collections::BTreeSet, ops::Range};
+
 use serde_json::{Value, json};
 
 use crate::{
     harness::{
-        await_next_second, items,
+        await_next_second,
+        control_plane::{RESTAMP_USER, SYSTEM},
+        items,
         kubelet::BROKEN,
+        lab::Lab,
         manifest::{Manifest, cron_job, deployment, stateful_set},
         text, wait_until,
     },
@@ -24,6 +29,7 @@ scenarios![[
     a_rollout_that_cannot_go_on_says_why,
     status_selects_by_name_label_source_and_time,
     requests_do_not_grow_with_the_workloads,
+    a_csi_rotation_shows_before_restamp_acts,
     history_has_each_restart_with_its_outcome,
 ]];
 
@@ -200,27 +206,123 @@ fn status_selects_by_name_label_source_and_time() {
     assert_eq!(cases.map(shown), ["Deployment/web", "Deployment/web", "Deployment/api", "Deployment/api", ""]);
 }
 
+/// What each of these commands asks the API server, as the user `confined`.
+fn requests<const N: usize>(lab: &Lab, commands: [&[&str]; N]) -> [Vec<String>; N] {
+    commands.map(|arguments| {
+        let before = lab.plane.audit("confined").len();
+        lab.restamp_as(&lab.plane.kubeconfig("confined"), arguments).ok();
+        // The log is written just after the answer, and a survey ends with the pods.
+        let asked = || -> Vec<_> {
+            lab.plane.audit("confined")[before..].iter().map(|entry| text(&entry["requestURI"]).to_owned()).collect()
+        };
+        wait_until("the audit log", || asked().iter().any(|uri| uri.contains("/pods?")));
+        asked()
+    })
+}
+
+/// The names of the Secrets that a request brings with their values. Lists of metadata have no selector.
+fn secrets_brought_by(lab: &Lab, uri: &str) -> Vec<String> {
+    let name = |secret: &Value| text(&secret["metadata"]["name"]).to_owned();
+    match uri {
+        _ if uri.contains("/secrets/") && !uri.contains(SYSTEM) => vec![name(&lab.plane.api.get(uri).body)],
+        _ if uri.contains("/secrets?fieldSelector") => lab.plane.api.list(uri).iter().map(name).collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// Other tests get the cluster next.
+fn revoke(lab: &Lab, role: &str) {
+    lab.plane.api.delete(&format!("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/{role}")).ok();
+}
+
+fn csi_volume(class: &str) -> Value {
+    json!({"csi": {"driver": "secrets-store.csi.k8s.io", "volumeAttributes": {"secretProviderClass": class}}})
+}
+
 fn requests_do_not_grow_with_the_workloads() {
     let lab = private();
-    let _restamp = lab.start(&[]);
-    let confined = lab.reader("confined", &["*"]);
-    lab.set(DB, "1");
-    let requests = |names: std::ops::Range<u8>| {
-        for name in names.map(|n| format!("web{n}")) {
-            lab.set(&format!("configmap/{name}"), "1");
-            lab.create(&deployment(&name).replicas(0).auto().reads(DB).reads(&format!("configmap/{name}")));
+    let grants = [("confined", "surveyor", json!(["get", "list"])), (RESTAMP_USER, "pinner", json!(["create"]))];
+    for (user, role, verbs) in &grants {
+        lab.plane.grant(user, None, role, &json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": verbs}]));
+    }
+    let restamp = lab.start(&["--pin-secrets"]);
+    let labs = [Lab::new(&lab.plane), Lab::new(&lab.plane), Lab::new(&lab.plane)];
+    let home = &labs[0];
+    let add = |lab: &Lab, numbers: Range<u8>| {
+        lab.set(DB, "1");
+        lab.set("secret/unfollowed", "1");
+        for (n, name) in numbers.map(|n| (n, format!("web{n}"))) {
+            let [config, secret] = ["configmap", "secret"].map(|kind| format!("{kind}/{name}"));
+            [&config, &secret].iter().for_each(|source| lab.set(source, "1"));
+            let web =
+                deployment(&name).replicas(0).auto().reads(DB).reads(&config).reads(&secret).mounts(csi_volume(&name));
+            lab.create(&if n % 2 == 0 { web.set("pin", &format!("{config},{secret}")) } else { web });
         }
-        [&["status"][..], &["explain", DB]].map(|arguments| {
-            let before = lab.plane.audit("confined").len();
-            lab.restamp_as(&confined, arguments).ok();
-            // The log is written just after the answer.
-            lab.barrier();
-            lab.plane.audit("confined").len() - before
-        })
     };
-    let few = requests(0..2);
-    assert_eq!(requests(2..40), few);
-    assert!(few.iter().all(|count| (5..30).contains(count)), "{few:?}");
+    let ask = || requests(home, [&["status", "-A"], &["status"], &["explain", DB]]);
+    let brought = |asked: &[Vec<String>]| -> BTreeSet<_> {
+        asked.iter().flatten().flat_map(|uri| secrets_brought_by(home, uri)).collect()
+    };
+    let counts = |asked: &[Vec<String>; 3]| asked.each_ref().map(Vec::len);
+
+    add(home, 0..2);
+    assert_eq!(home.pins("deployment/web0").len(), 2);
+    let few = ask();
+    labs.iter().for_each(|lab| add(lab, 2..6));
+    let many = ask();
+    assert_eq!(counts(&many), counts(&few), "{many:#?}");
+    assert_eq!(brought(&many), BTreeSet::new());
+    let namespace = format!("/api/v1/namespaces/{}", home.namespace);
+    assert_eq!(many[2].iter().filter(|uri| uri.split('?').next() == Some(&namespace)).count(), 1);
+
+    // Nobody renews a witness now, so each of these has to be read.
+    drop(restamp);
+    labs.iter().for_each(|lab| (2..6).for_each(|n| lab.set(&format!("secret/web{n}"), "2")));
+    let changed = ask();
+    assert_eq!(counts(&changed), counts(&few).map(|count| count + 1), "{changed:#?}");
+    assert!(brought(&changed).contains("web5") && !brought(&changed).contains("unfollowed"));
+    assert_eq!(
+        ["web1", "web2", "web3"].map(|it| home.status(&format!("deployment/{it}"))["state"] == "current"),
+        [true, false, false]
+    );
+
+    // No selector has room for all of these names, and one has for those of a namespace.
+    for (index, lab) in labs.iter().enumerate() {
+        (0..7).for_each(|n| lab.set(&format!("secret/unfollowed{index}{n}{}", "x".repeat(200)), "1"));
+    }
+    let crowded = requests(home, [&["status", "-A"]]);
+    assert_eq!(crowded[0].len(), few[0].len() + labs.len(), "{crowded:#?}");
+    assert!(brought(&crowded).iter().all(|name| !name.starts_with("unfollowed")));
+
+    labs.iter().for_each(|lab| drop(lab.plane.api.delete(&lab.path("secret"))));
+    grants.iter().for_each(|(_, role, _)| revoke(&lab, role));
+}
+
+/// A survey of many lists the pods' reports, and one of a single workload fetches them as restamp does.
+fn a_csi_rotation_shows_before_restamp_acts() {
+    const CSI: &str = "secrets-store.csi.x-k8s.io/v1";
+    let (lab, kinds) = (private(), ["SecretProviderClass", "SecretProviderClassPodStatus"]);
+    kinds.iter().for_each(|kind| lab.plane.define(CSI, kind, &json!({})));
+    let rules = json!([{"apiGroups": ["secrets-store.csi.x-k8s.io"], "resources": ["*"], "verbs": ["*"]}]);
+    lab.plane.grant(RESTAMP_USER, None, "csi", &rules);
+    let report = |version: &str| {
+        let status = json!({"secretProviderClassName": "vault", "objects": [{"id": "password", "version": version}]});
+        lab.apply(&Manifest(json!({"apiVersion": CSI, "kind": kinds[1], "metadata": {"name": "a"}, "status": status})));
+    };
+    report("1");
+    let restamp = lab.start(&["--enable-csi-integration"]);
+    let web = lab.deploy(&deployment("web").auto().mounts(csi_volume("vault")));
+    let are = |state| {
+        for arguments in [&["status"][..], &["status", &web]] {
+            let table = lab.restamp(arguments).ok();
+            assert!(table.contains("secretproviderclass/vault") && table.contains(state), "{table}");
+        }
+    };
+    are("current");
+    drop(restamp);
+    report("2");
+    are("settling");
+    revoke(&lab, "csi");
 }
 
 fn history_has_each_restart_with_its_outcome() {

@@ -4,17 +4,20 @@
 //! workloads with the caller's own rights. Those that say whether pods are current take a [`survey`].
 
 mod approve;
+mod area;
 mod arguments;
 mod check;
 mod cleanup;
 mod diff;
 mod explain;
 mod finder;
+mod forbidden;
 mod gitops;
 mod history;
 mod manifests;
 mod migrate;
 mod output;
+mod poll;
 mod selection;
 mod status;
 mod summary;
