@@ -227,7 +227,7 @@ fn orphaned_pods_are_taken_over_as_they_run() {
     lab.set("secret/db", "1");
     let pods = lab.pod_uids(&lab.deploy(&manifest));
     lab.kubectl(&["delete", WEB, "--cascade=orphan"]).ok();
-    lab.create(&manifest.auto()).warns("kept the stamp of the orphaned pods");
+    lab.create(&manifest.auto()).warns("left the orphaned pods running");
     lab.expect(WEB, 0);
     assert_eq!(lab.pod_uids(WEB), pods);
     lab.set("secret/db", "2");

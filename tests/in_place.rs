@@ -109,7 +109,7 @@ fn a_disruption_budget_is_waited_for_visibly() {
     let words = "pod db-1 is next, but a PodDisruptionBudget allows no disruption";
     assert!(lab.await_event(&db, "RestartWaiting").contains(words));
     lab.await_mark(&db, "applied", words);
-    lab.restamp(&["wait", &db, "--timeout=1s"]).fails_with(&[words, "not on today's data: db-0, db-1"]);
+    lab.restamp(&["wait", &db, "--timeout=1s"]).fails_with(&[words, "not on the latest config: db-0, db-1"]);
     assert_eq!(lab.values(&db, DB), ["old"; 2]);
 
     allow(2);

@@ -70,7 +70,7 @@ fn a_held_removal_that_is_lost_with_the_record_gets_a_warning() {
     manifests().iter().for_each(|manifest| drop(lab.replace(manifest)));
     let _restamp = lab.start(&[]);
     for manifest in manifests() {
-        lab.await_event(&manifest.id(), "Warning MayBeStale: there is no record, and secret/");
+        lab.await_event(&manifest.id(), "Warning MayBeStale: restamp.dev/applied is missing, and secret/");
     }
 }
 
@@ -94,7 +94,7 @@ fn a_kind_with_no_revisions_gets_a_warning_too() {
     for workload in &older {
         lab.await_event(
             workload,
-            "MayBeStale: there is no record, and secret/db was written after the workload was created",
+            "MayBeStale: restamp.dev/applied is missing, and secret/db was written after the workload was created",
         );
     }
     lab.barrier();

@@ -303,7 +303,10 @@ fn a_csi_rotation_is_one_rollout_however_pods_report_it() {
         lab.expect(&web, 1);
         lab.await_event(&web, "secretproviderclass/vault changed (key db/password)");
         lab.replace(&follows(late.clone()));
-        lab.await_event(&late.id(), "MayBeStale: there is no record, and secretproviderclass/vault was written after");
+        lab.await_event(
+            &late.id(),
+            "MayBeStale: restamp.dev/applied is missing, and secretproviderclass/vault was written after",
+        );
         // Only the pod that has not noticed is left; then it notices; then new pods come.
         remove("a");
         lab.expect(&web, 1);

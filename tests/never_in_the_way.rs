@@ -176,7 +176,7 @@ fn garbage_in_the_marks_is_mended_without_a_restart() {
     let marks = ["applied", "requested", "pending", "workload-ref", "rollouts", "replacing"];
     let manifest = marks.iter().fold(deployment("web").auto(), |manifest, mark| manifest.set(mark, "\u{0}{/../ü"));
     let web = lab.deploy(&manifest.on_template("restamp.dev/config-hash", "?").reads("secret/db"));
-    lab.await_event(&web, "Warning Rebased: the record could not be read");
+    lab.await_event(&web, "Warning Rebased: restamp.dev/applied could not be read");
     lab.expect(&web, 0);
     assert_eq!(marks.map(|mark| lab.mark(&web, mark).is_some()), [true, true, false, false, false, false]);
     lab.set("secret/db", "2");

@@ -289,7 +289,7 @@ fn orphaned_pods_stay_unless_their_config_has_changed() {
     let pods = || workloads.each_ref().map(|workload| lab.pod_uids(workload));
     let before = pods();
     for reply in recreate(&|| {}) {
-        reply.warns("kept the stamp of the orphaned pods");
+        reply.warns("left the orphaned pods running");
     }
     expect_each(&lab, &workloads, 0);
     assert_eq!(pods(), before);
@@ -385,7 +385,7 @@ fn a_key_lost_for_good_restarts_only_what_was_held() {
     drop(restamp);
     lab.plane.api.delete(&path(SYSTEM, "secret/restamp-key")).ok();
     let _restamp = lab.start(&[]);
-    lab.await_event(&workloads[0], "Warning Rebased: the record was made under another key");
+    lab.await_event(&workloads[0], "Warning Rebased: restamp.dev/applied was written under another key");
     expect_each(&lab, &workloads, 0);
     lab.expect_only(&held, 0);
 

@@ -373,7 +373,7 @@ fn adopting_a_workload_that_may_be_stale_warns() {
     lab.annotate(&fine, "auto", "true");
     lab.await_event(
         &stale,
-        "Warning MayBeStale: there is no record, and secret/db was written after the newest revision",
+        "Warning MayBeStale: restamp.dev/applied is missing, and secret/db was written after the newest revision",
     );
     lab.expect_only(&stale, 0);
     assert_eq!(lab.events(&fine), [""; 0]);

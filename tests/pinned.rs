@@ -573,8 +573,9 @@ fn the_command_line_shows_and_takes_back_pinned_config() {
     assert_eq!((lab.pins(WEB), lab.values(WEB, "secret/db")), (vec![snapshot.clone()], vec!["2".to_owned(); 2]));
 
     for what in [WEB, APP] {
-        lab.restamp(&["wait", what, "--timeout=0"]).fails_with(&["held (rolled-back)", "not on today's data: web-"]);
-        lab.restamp_as(&reader, &["wait", what, "--timeout=0"]).fails_with(&["not on today's data: web-"]);
+        lab.restamp(&["wait", what, "--timeout=0"])
+            .fails_with(&["held (rolled-back)", "not on the latest config: web-"]);
+        lab.restamp_as(&reader, &["wait", what, "--timeout=0"]).fails_with(&["not on the latest config: web-"]);
     }
     let history: Value = serde_json::from_str(&lab.restamp(&["history", WEB, "-ojson"]).ok()).unwrap();
     assert_eq!(history["items"].as_array().unwrap().last().unwrap()["undo"], true, "{history}");

@@ -65,7 +65,7 @@ fn each_command_does_and_prints_what_the_page_says() {
     }
     let opted_in = ["1 hello hello"];
     let changed = ["2 bonjour bonjour"; 2];
-    let pinned_and_broken = ["3 bonjour bonjour", "4 oops oops"];
+    let pinned_and_broken = ["3 bonjour bonjour", "3 bonjour bonjour", "4 oops oops"];
     let undone_and_corrected = ["5 bonjour bonjour"; 3];
     assert_eq!(seen, [&opted_in[..], &changed, &pinned_and_broken, &undone_and_corrected].concat());
 }

@@ -71,7 +71,7 @@ fn it_gives_up_and_names_the_pods() {
     let db = lab.deploy(&follower(stateful_set("db")).set("trigger", "manual"));
     lab.set(DB, "new");
     lab.await_mark(&db, "pending", "");
-    let said = ["awaiting-approval", "gave up after 1s; not on today's data: db-0, db-1"];
+    let said = ["awaiting-approval", "gave up after 1s; not on the latest config: db-0, db-1"];
     lab.restamp(&["wait", &db, "--timeout=1s"]).fails_with(&said);
 }
 
@@ -87,7 +87,7 @@ fn for_a_source_it_counts_consumers_that_never_opted_in() {
     await_next_second();
     lab.set(DB, "new");
     lab.expect(&web, 1);
-    let said = ["StatefulSet/plain: not followed", "not on today's data: bare, plain-0, plain-1"];
+    let said = ["StatefulSet/plain: not followed", "not on the latest config: bare, plain-0, plain-1"];
     lab.restamp(&["wait", DB, "--timeout=0"]).fails_with(&said);
     await_next_second();
     lab.delete("pod/bare");
@@ -226,7 +226,7 @@ fn a_terminal_gets_progress() {
     lab.set(DB, "new");
     let wait = format!("{} wait deploy/web -n {}", binary().display(), lab.namespace);
     let shown = run(lab.plane.aim(&mut tool("script")).args(["-qec", &wait, "/dev/null"])).ok();
-    for part in ["waiting for Deployment/web (rolling, ", "Deployment/web: every pod runs today's data"] {
+    for part in ["waiting for Deployment/web (rolling, ", "Deployment/web: every pod has the latest config"] {
         assert!(shown.contains(part), "{shown:?}");
     }
 }

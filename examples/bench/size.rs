@@ -55,7 +55,9 @@ pub fn measure_pinned(report: &mut Report) {
     PINNED.add_revisions(&rig);
     for letter in ["y", "z"] {
         let requests = rig.requests_for(|| PINNED.edit_config_maps(&rig, letter));
-        assert_eq!(requests.iter().filter(|request| request["verb"] == "patch").count(), PINNED.workloads);
+        let is_a_snapshot =
+            |it: &&Value| it["objectRef"]["resource"] == "configmaps" && it["responseStatus"]["code"] == 201;
+        assert_eq!(requests.iter().filter(is_a_snapshot).count(), PINNED.workloads);
         PINNED.add_revisions(&rig);
     }
     PINNED.add_pods(&rig);

@@ -58,7 +58,7 @@ enum Command {
     Status(status::Arguments),
     /// Show what a workload follows or who uses a source, what changed, and what happens next
     Explain(explain::Arguments),
-    /// Wait until every pod runs today's config
+    /// Wait until every pod has the latest config
     Wait(wait::Arguments),
     /// Show a workload's restarts, and what became of each
     History(history::Arguments),
@@ -74,7 +74,7 @@ enum Command {
     Check(check::Arguments),
     /// Show what differs for the workloads that use Reloader or Wave
     Migrate(migrate::Arguments),
-    /// Remove restamp's marks after an uninstall, restarting nothing
+    /// Remove restamp's annotations after an uninstall, restarting nothing
     Cleanup(cleanup::Arguments),
     /// Print shell completions
     #[command(alias = "completions")]

@@ -29,6 +29,7 @@ use crate::{
 const LINGERING: Duration = Duration::from_secs(2);
 /// restamp tries a refused write again at least this often.
 const LONGEST_RETRY: Duration = Duration::from_secs(35);
+const PINNING: Duration = Duration::from_secs(10);
 /// It is a guess: a reader cannot see `--settle`.
 const DOUBT: Duration = Duration::from_secs(90);
 
@@ -81,6 +82,13 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         eprintln!("warning: {} follows {}, which does not exist", subject.name(), list(followed.absent()));
     }
 
+    let pinning = Instant::now() + patience_for_pins(&survey).unwrap_or_default();
+    while patience_for_pins(&survey).is_some()
+        && let Ok(taken) = timeout_at(deadline.min(pinning), poll.patiently(async || surveyor.take().await)).await
+    {
+        survey = taken?;
+    }
+
     let (mut hopeless_since, mut error) = (HashMap::new(), None);
     let (laggards, why) = loop {
         let (laggards, now) = (laggards(&survey, namespace), Instant::now());
@@ -107,10 +115,20 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     survey.warnings.iter().for_each(|warning| eprintln!("{warning}"));
     laggards.iter().for_each(|it| eprintln!("{}: {}: {}", it.name, it.state, it.reason));
     let old_pods: Vec<_> = laggards.iter().flat_map(|it| it.old_pods.iter().map(String::as_str)).collect();
-    let remaining =
-        if old_pods.is_empty() { String::new() } else { format!("; not on today's data: {}", old_pods.join(", ")) };
+    let remaining = if old_pods.is_empty() {
+        String::new()
+    } else {
+        format!("; not on the latest config: {}", old_pods.join(", "))
+    };
     let error = error.map(|error| format!("; the last look failed: {error:#}")).unwrap_or_default();
     Err(anyhow!("{why}{remaining}{error}"))
+}
+
+/// The rollout that turns `pin` on shows in no state until it has settled. But restamp may also be unable to pin.
+fn patience_for_pins(survey: &Survey) -> Option<Duration> {
+    let current = survey.followed().filter(|(subject, it)| subject.is_selected && it.standing.state == State::Current);
+    let unpinned = current.filter(|(subject, it)| !it.yet_to_pin(&subject.group).is_empty());
+    unpinned.map(|(_, it)| it.policy.settle.unsigned_abs() + PINNING).max()
 }
 
 /// Without these no answer could ever be yes. `searched` are the kinds that workloads were selected from.
@@ -190,14 +208,16 @@ impl Laggard {
 }
 
 fn report_success(survey: &Survey) -> anyhow::Result<()> {
-    for (subject, _) in survey.followed().filter(|(subject, _)| subject.is_selected) {
-        let result = if subject.group.id().kind.is_batch() { "no rerun is due" } else { "every pod runs today's data" };
+    for (subject, followed) in survey.followed().filter(|(subject, _)| subject.is_selected) {
+        followed.not_pinned(&subject.group).iter().for_each(|why| eprintln!("warning: {}: {why}", subject.name()));
+        let result =
+            if subject.group.id().kind.is_batch() { "no rerun is due" } else { "every pod has the latest config" };
         print(format!("{}: {result}", subject.name()))?;
     }
     for (source, consumers) in &survey.consumers {
         print(match &**consumers {
             [] => format!("{source}: nothing uses it"),
-            _ => format!("{source}: every pod of {} has today's value", list(consumers.iter().map(|it| &it.name))),
+            _ => format!("{source}: every pod of {} has the latest value", list(consumers.iter().map(|it| &it.name))),
         })?;
     }
     Ok(())

@@ -140,8 +140,8 @@ impl Snapshots {
         let pin = Pin::Snapshot(key.snapshot_id(namespace, &source, &data));
         let refusal = self.create(namespace, &source, pin, &object, mode).await?;
         let refused = refusal.map(|error| Unpinned { source: source.clone(), why: Why::Refused(error.to_string()) });
-        let made = refused.is_none().then_some(pin);
-        Ok((made, Taken { fetched: vec![(source, Some(data.into()))], refused: refused.into_iter().collect() }))
+        let taken = refused.is_none().then_some(pin);
+        Ok((taken, Taken { fetched: vec![(source, Some(data.into()))], refused: refused.into_iter().collect() }))
     }
 
     /// For pins that are given. Makes each snapshot that is gone again if it can, and returns the others.

@@ -72,14 +72,19 @@ impl Followed {
         absent.filter(move |(source, observed)| is_named(*source, &observed.followed.need)).map(|(source, _)| source)
     }
 
+    /// Those that `pin` asks for and that have no pin, for no reason that a reader can see.
+    pub fn yet_to_pin(&self, group: &Group) -> Vec<&SourceRef> {
+        let (policy, usages) = (&self.policy, group.usages());
+        let lacks_its_pin =
+            |source: &&SourceRef| policy.should_pin(source, usages) == Some(Ok(())) && !policy.pins.has(source);
+        self.reading.0.keys().filter(lacks_its_pin).collect()
+    }
+
     /// Those that `pin` asks for, and that new pods read as they are. Only restamp knows some of the reasons.
     pub fn not_pinned(&self, group: &Group) -> Vec<String> {
         let (policy, usages) = (&self.policy, group.usages());
-        let lacking =
-            |source: &&SourceRef| policy.should_pin(source, usages) == Some(Ok(())) && !policy.pins.has(source);
-        let unexplained = self.reading.0.keys().filter(lacking);
-        let unexplained =
-            unexplained.map(|source| format!("{source} is not pinned so far; if that lasts, restamp's Events say why"));
+        let not_yet = |source| format!("{source} is not pinned yet; if this lasts, `kubectl events` says why");
+        let unexplained = self.yet_to_pin(group).into_iter().map(not_yet);
         let is_gone =
             |observed: &Observed| observed.pinned.as_ref().is_some_and(|(_, snapshot)| *snapshot == Snapshot::Gone);
         let gone = self.reading.0.iter().filter(|(_, observed)| is_gone(observed));

@@ -190,7 +190,7 @@ impl<'a> Admission<'a> {
         if is_undo {
             "config has not gone back; undo again, with --to-revision"
         } else {
-            "left the stamp as it is, and will catch up"
+            "could not check the config for this write, and will catch up"
         }
     }
 

@@ -77,8 +77,7 @@ impl Orphan {
         } else {
             "since no source is newer than their revision"
         };
-        (is_blocked || !(is_unstamped || has_todays_stamp))
-            .then(|| format!("kept the stamp of the orphaned pods {why}"))
+        (is_blocked || !(is_unstamped || has_todays_stamp)).then(|| format!("left the orphaned pods running {why}"))
     }
 
     /// The sources that may have changed since the pods started.

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::revisions::Revisions;
 use crate::model::{
+    annotation::{RECORD, STAMP},
     decide::{Basis, Decision, Reading},
     group::Group,
     record::Unseen,
@@ -90,20 +91,25 @@ impl fmt::Display for Doubt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const UNSEEN: &str = "so a change made meanwhile cannot be seen";
         match self {
-            Self::ForeignRecord => write!(f, "the record was made under another key or in another namespace, {UNSEEN}"),
-            Self::UnreadableRecord => write!(f, "the record could not be read, {UNSEEN}"),
+            Self::ForeignRecord => {
+                write!(f, "{RECORD} was written under another key or in another namespace, {UNSEEN}")
+            }
+            Self::UnreadableRecord => write!(f, "{RECORD} could not be read, {UNSEEN}"),
             Self::WrittenAfterRevision(sources) => {
-                write!(f, "there is no record, and {} was written after the newest revision", list(sources))
+                write!(f, "{RECORD} is missing, and {} was written after the newest revision", list(sources))
             }
             Self::WrittenAfterCreation(sources) => {
                 write!(
                     f,
-                    "there is no record, and {} was written after the workload was created or last ran",
+                    "{RECORD} is missing, and {} was written after the workload was created or last ran",
                     list(sources)
                 )
             }
             Self::StampMoved => {
-                f.write_str("the stamp was changed past the webhook, so pods from before the last restart may remain")
+                write!(
+                    f,
+                    "{STAMP} was changed without restamp's webhook, so pods from before the last restart may remain"
+                )
             }
             Self::EditedUnseen(source) => write!(f, "{source} was created and then edited before restamp saw it"),
             Self::StartedBefore(source) => {

@@ -200,7 +200,7 @@ impl fmt::Display for Notice {
                 pending.as_ref().map_or(Ok(()), |pending| write!(f, ". It is held: {pending}"))
             }
             Self::WebhookBypassed => f.write_str(
-                "the webhook did not stamp, so the controller did; until it answers, a replace drops the stamp",
+                "restamp's webhook did not answer, so the controller began this restart; until it answers, replacing the workload causes an extra rollout",
             ),
             Self::PodsStay(spared @ (Spared::BelowPartition(_) | Spared::Partition(_))) => {
                 f.write_str(&trouble::of_spared(*spared, "the pods below it"))

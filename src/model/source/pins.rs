@@ -83,7 +83,7 @@ impl Pins {
     }
 
     pub fn is_readable(text: &str) -> bool {
-        Self::items(text).all(|item| item.is_some())
+        text.split_terminator(',').nth(MAX_PINS).is_none() && Self::items(text).all(|item| item.is_some())
     }
 
     fn items(text: &str) -> impl Iterator<Item = Option<(SourceRef, Pin)>> {

@@ -110,6 +110,11 @@ fn absent_sources_may_share_a_name() {
     invariants::pins(&format!("secret/{stem}1=restamp-{stem}-absent,secret/{stem}2=restamp-{stem}-absent"));
 }
 
+#[test]
+fn pins_past_the_limit_are_not_dropped_in_silence() {
+    invariants::pins(&(0..257).map(|n| format!("cm/a{n}=restamp-a{n}-absent")).collect::<Vec<_>>().join(","));
+}
+
 proptest! {
     #![proptest_config(seeded(2000))]
 
