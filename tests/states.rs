@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     harness::{
+        api::path,
         await_next_second,
         control_plane::{RESTAMP_USER, SYSTEM},
         items,
@@ -299,6 +300,7 @@ fn requests_do_not_grow_with_the_workloads() {
 }
 
 /// A survey of many lists the pods' reports, and one of a single workload fetches them as restamp does.
+/// So does a reader who may not list the classes.
 fn a_csi_rotation_shows_before_restamp_acts() {
     const CSI: &str = "secrets-store.csi.x-k8s.io/v1";
     let (lab, kinds) = (private(), ["SecretProviderClass", "SecretProviderClassPodStatus"]);
@@ -312,9 +314,15 @@ fn a_csi_rotation_shows_before_restamp_acts() {
     report("1");
     let restamp = lab.start(&["--enable-csi-integration"]);
     let web = lab.deploy(&deployment("web").auto().mounts(csi_volume("vault")));
+    let get_alone = json!([{"apiGroups": ["*"], "resources": ["secretproviderclasses"], "verbs": ["get"]}]);
+    lab.plane.grant("tenant", Some(&lab.namespace), "classes", &get_alone);
+    let key = json!([{"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"]}]);
+    lab.plane.grant("tenant", Some(SYSTEM), "key", &key);
+    let listed = ["deployments", "replicasets", "pods", "secrets", "configmaps", "secretproviderclasspodstatuses"];
+    let (admin, tenant) = (lab.plane.kubeconfig("admin"), lab.reader("tenant", &listed));
     let are = |state| {
-        for arguments in [&["status"][..], &["status", &web]] {
-            let table = lab.restamp(arguments).ok();
+        for (user, arguments) in [(&admin, &["status"][..]), (&admin, &["status", &web]), (&tenant, &["status"])] {
+            let table = lab.restamp_as(user, arguments).ok();
             assert!(table.contains("secretproviderclass/vault") && table.contains(state), "{table}");
         }
     };
@@ -323,6 +331,7 @@ fn a_csi_rotation_shows_before_restamp_acts() {
     report("2");
     are("settling");
     revoke(&lab, "csi");
+    lab.plane.api.delete(&path(SYSTEM, "rolebinding/key")).ok();
 }
 
 fn history_has_each_restart_with_its_outcome() {

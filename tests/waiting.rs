@@ -18,6 +18,7 @@ use crate::{
 
 scenarios![[
     straight_after_the_write_it_waits_for_every_pod,
+    it_waits_for_the_rollout_that_turns_pin_on,
     it_fails_at_once_with_the_rollout,
     it_gives_up_and_names_the_pods,
     for_a_source_it_counts_consumers_that_never_opted_in,
@@ -51,6 +52,17 @@ fn straight_after_the_write_it_waits_for_every_pod() {
             });
         }
     });
+}
+
+/// `pin` is also its opt-in, so it is unrecorded first, then current, and only then rolling.
+fn it_waits_for_the_rollout_that_turns_pin_on() {
+    let lab = lab();
+    lab.set("configmap/app", "1");
+    let web = lab.deploy(&deployment("web").reads("configmap/app").set("settle", "3s"));
+    lab.annotate(&web, "pin", Some("true"));
+    lab.restamp(&["wait", &web]).ok();
+    let pods = lab.pods(&web);
+    assert!(pods.iter().all(|pod| pod["metadata"]["labels"]["restamp.dev/pinned"] == "true"), "{pods:?}");
 }
 
 fn it_fails_at_once_with_the_rollout() {

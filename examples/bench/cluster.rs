@@ -13,7 +13,7 @@ use crate::{
 };
 
 const PER_NAMESPACE: usize = 100;
-const PODS_EACH: usize = 4;
+pub const PODS_EACH: usize = 4;
 /// In the large cluster, of half a MiB each. Any more are small: the API server needs ten times what it stores.
 const UNFOLLOWED: usize = 2048;
 
@@ -21,25 +21,33 @@ const UNFOLLOWED: usize = 2048;
 pub struct Cluster {
     pub name: &'static str,
     pub workloads: usize,
+    /// So many of them are there already, from a smaller cluster.
+    pub inherited: usize,
     pub source_kib: usize,
     /// As a client-side apply leaves them, with a copy of the data in their metadata.
     pub has_last_applied: bool,
     pub is_pinned: bool,
 }
 
-pub const LARGE: Cluster =
-    Cluster { name: "large cluster", workloads: 5000, source_kib: 1, has_last_applied: false, is_pinned: false };
+pub const LARGE: Cluster = Cluster {
+    name: "large cluster",
+    workloads: 5000,
+    inherited: 500,
+    source_kib: 1,
+    has_last_applied: false,
+    is_pinned: false,
+};
 
 impl Cluster {
-    /// Workloads with two sources each, and their share of the Secrets that nothing follows. Each cluster's workloads
-    /// are new, so that restamp has the same work to do in all.
+    /// Workloads with two sources each, and their share of the Secrets that nothing follows.
+    /// Any earlier workloads of the same names go first, so that restamp has them to adopt.
     pub fn grow(self, rig: &Rig) {
         let (api, [large, small]) = (&rig.plane.api, [512, 1].map(|kib| BASE64_STANDARD.encode("x".repeat(kib << 10))));
         for home in self.namespaces() {
             rig.namespace(&home);
             api.delete(&path(&home, "deployment")).ok();
         }
-        each(0..self.workloads, |n| {
+        each(self.inherited..self.workloads, |n| {
             let (home, sources) = (home(n), [format!("secret/web-{n}"), format!("configmap/web-{n}")]);
             sources.iter().for_each(|name| self.write(rig, n, name, "x"));
             let web = opted_in(&format!("web-{n}")).reads(&sources[0]).reads(&sources[1]);
@@ -47,7 +55,8 @@ impl Cluster {
             if n * UNFOLLOWED / LARGE.workloads != (n + 1) * UNFOLLOWED / LARGE.workloads {
                 let blob = if n < LARGE.workloads { &large } else { &small };
                 let body = format!(r#"{{"metadata":{{"name":"unfollowed-{n}"}},"data":{{"blob":"{blob}"}}}}"#);
-                create_once(rig, &home, "secret", body);
+                let reply = api.send_bytes("POST", &path(&home, "secret"), JSON, body.into());
+                assert!(reply.is_ok() || reply.status == 409, "{reply:?}");
             }
         });
     }
@@ -56,39 +65,25 @@ impl Cluster {
         each(0..self.workloads, |n| self.write(rig, n, &format!("configmap/web-{n}"), letter));
     }
 
-    /// A ReplicaSet for each workload's template as it is now, and the status of a finished rollout.
-    pub fn add_revisions(self, rig: &Rig) {
-        self.for_each_workload(rig, |home, web| {
-            let name = format!("{}-{}", text(&web["metadata"]["name"]), web["metadata"]["generation"]);
-            let metadata = json!({
-                "name": name, "annotations": web["metadata"]["annotations"], "ownerReferences": [controller(web)],
-                "labels": web["spec"]["template"]["metadata"]["labels"],
-            });
-            let spec = json!({"replicas": 0, "selector": web["spec"]["selector"], "template": web["spec"]["template"]});
-            create_once(rig, home, "replicaset", json!({"metadata": metadata, "spec": spec}).to_string());
-            finish_rollout(rig, web);
-        });
-    }
-
-    pub fn add_pods(self, rig: &Rig) {
-        self.for_each_workload(rig, |home, web| {
-            for replica in 0..PODS_EACH {
-                let pod = pod_of(web, &format!("{}-{replica}", text(&web["metadata"]["name"])));
-                create_once(rig, home, "pod", pod.to_string());
-            }
-        });
-    }
-
-    fn for_each_workload(self, rig: &Rig, act: impl Fn(&str, &Value) + Sync) {
+    /// As their controllers would: a ReplicaSet for each workload's present template, its pods, and the status.
+    pub fn roll_out(self, rig: &Rig, pods: usize) {
         for home in self.namespaces() {
             let workloads = rig.plane.api.list(&path(&home, "deployment"));
-            assert_eq!(workloads.len(), PER_NAMESPACE);
-            each(0..PER_NAMESPACE, |n| act(&home, &workloads[n]));
+            each(0..PER_NAMESPACE, |n| {
+                let web = &workloads[n];
+                let revision = rig.plane.api.create(&home, &revision_of(web)).ok().body;
+                for replica in 0..pods {
+                    let mut pod = pod_of(web, &format!("{}-{replica}", text(&revision["metadata"]["name"])));
+                    pod["metadata"]["ownerReferences"] = owned_by(&revision);
+                    rig.plane.api.create(&home, &pod).ok();
+                }
+                finish_rollout(rig, web);
+            });
         }
     }
 
     fn namespaces(self) -> impl Iterator<Item = String> {
-        (0..self.workloads).step_by(PER_NAMESPACE).map(home)
+        (self.inherited..self.workloads).step_by(PER_NAMESPACE).map(home)
     }
 
     fn write(self, rig: &Rig, n: usize, name: &str, letter: &str) {
@@ -106,13 +101,18 @@ fn home(n: usize) -> String {
     format!("team-{}", n / PER_NAMESPACE)
 }
 
-fn controller(web: &Value) -> Value {
-    let metadata = &web["metadata"];
-    json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": metadata["name"], "uid": metadata["uid"], "controller": true})
+fn revision_of(web: &Value) -> Value {
+    let (metadata, template) = (&web["metadata"], &web["spec"]["template"]);
+    let metadata = json!({
+        "name": format!("{}-{}", text(&metadata["name"]), metadata["generation"]), "ownerReferences": owned_by(web),
+        "annotations": metadata["annotations"], "labels": template["metadata"]["labels"],
+    });
+    let spec = json!({"replicas": 0, "selector": web["spec"]["selector"], "template": template});
+    json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": metadata, "spec": spec})
 }
 
-/// A smaller cluster may have left it.
-fn create_once(rig: &Rig, home: &str, kind: &str, body: String) {
-    let reply = rig.plane.api.send_bytes("POST", &path(home, kind), JSON, body.into());
-    assert!(reply.is_ok() || reply.status == 409, "{reply:?}");
+/// An item of a list has no kind.
+fn owned_by(owner: &Value) -> Value {
+    let (kind, metadata) = (owner["kind"].as_str().unwrap_or("Deployment"), &owner["metadata"]);
+    json!([{"apiVersion": "apps/v1", "kind": kind, "name": metadata["name"], "uid": metadata["uid"], "controller": true}])
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
-    cluster::{Cluster, LARGE},
+    cluster::{Cluster, LARGE, PODS_EACH},
     harness::{
         process::{run, unique},
         restamp, text, wait_until,
@@ -17,13 +17,14 @@ use crate::{
 
 pub const PEAK_LARGE: &str = "Peak memory, large cluster, MiB";
 
-const USUAL: Cluster = Cluster { name: "usual cluster", workloads: LARGE.workloads / 10, ..LARGE };
+const USUAL: Cluster = Cluster { name: "usual cluster", workloads: LARGE.inherited, inherited: 0, ..LARGE };
 const LARGER_SOURCES: [Cluster; 2] = [
     Cluster { name: "usual, sources 10 times larger", source_kib: 10, ..USUAL },
     Cluster { name: "the same, applied client-side", source_kib: 10, has_last_applied: true, ..USUAL },
 ];
-const PINNED: Cluster = Cluster { name: "large cluster, pinned", is_pinned: true, ..LARGE };
-const HUGE: Cluster = Cluster { name: "four times as large", workloads: 4 * LARGE.workloads, ..LARGE };
+const PINNED: Cluster = Cluster { name: "large cluster, pinned", inherited: 0, is_pinned: true, ..LARGE };
+const HUGE: Cluster =
+    Cluster { name: "four times as large", workloads: 4 * LARGE.workloads, inherited: LARGE.workloads, ..LARGE };
 const STARTS: usize = 3;
 
 pub fn measure(tools: &[Tool], goes_on_to_huge: bool, report: &mut Report) {
@@ -52,15 +53,14 @@ pub fn measure_pinned(report: &mut Report) {
     let rig = Rig::start();
     let first = rig.run(Tool::Restamp);
     PINNED.grow(&rig);
-    PINNED.add_revisions(&rig);
     for letter in ["y", "z"] {
+        PINNED.roll_out(&rig, 0);
         let requests = rig.requests_for(|| PINNED.edit_config_maps(&rig, letter));
         let is_a_snapshot =
             |it: &&Value| it["objectRef"]["resource"] == "configmaps" && it["responseStatus"]["code"] == 201;
         assert_eq!(requests.iter().filter(is_a_snapshot).count(), PINNED.workloads);
-        PINNED.add_revisions(&rig);
     }
-    PINNED.add_pods(&rig);
+    PINNED.roll_out(&rig, PODS_EACH);
     measure_all(&rig, PINNED, peak_at_rest(&rig, first), &[Tool::Restamp], report);
 }
 
@@ -68,7 +68,9 @@ pub fn measure_pinned(report: &mut Report) {
 fn adopt(rig: &Rig, cluster: Cluster) -> f64 {
     rig.uninstall();
     cluster.grow(rig);
-    cluster.add_pods(rig);
+    if cluster.source_kib == LARGE.source_kib {
+        cluster.roll_out(rig, PODS_EACH);
+    }
     peak_at_rest(rig, rig.run(Tool::Restamp))
 }
 
@@ -102,13 +104,19 @@ fn measure_start(rig: &Rig, Cluster { name, workloads, .. }: Cluster, tool: Tool
     report.add(&format!("Writes meanwhile, {name}"), tool.name(), writes.len() as f64);
 }
 
-fn measure_commands(rig: &Rig, Cluster { name, .. }: Cluster, report: &mut Report) {
+fn measure_commands(rig: &Rig, Cluster { name, workloads, .. }: Cluster, report: &mut Report) {
     for (command, scope) in [("status", "-A"), ("explain secret/web-0", "--namespace=team-0")] {
         let mut restamp = Command::new(restamp::binary());
         rig.plane.aim(&mut restamp).env("KUBECONFIG", rig.plane.kubeconfig(GUEST));
         restamp.args(command.split(' ')).arg(scope);
-        let mut time = 0.0;
-        let requests = rig.requests_for(|| time = seconds(|| assert!(run(&mut restamp).stdout.contains("web-0"))));
+        let (mut time, mut printed) = (0.0, String::new());
+        let requests = rig.requests_for(|| time = seconds(|| printed = run(&mut restamp).ok()));
+        let rows = if command == "status" { workloads } else { 1 };
+        assert!(
+            printed.matches("current").count() >= rows,
+            "{}",
+            printed.lines().take(20).collect::<Vec<_>>().join("\n")
+        );
         report.add(&format!("Requests for `{command} {scope}`, {name}"), "restamp", requests.len() as f64);
         report.add(&format!("Time for `{command} {scope}`, {name}, s"), "restamp", time);
     }
@@ -132,7 +140,11 @@ fn relist(rig: &Rig, restamp: &Running) {
     wait_until("every watch to list again", || {
         sleep(Duration::from_secs(1));
         let requests = rig.requests();
-        let is_whole = |request: &&Value| request["verb"] == "list" && request["objectRef"]["namespace"].is_null();
+        let is_whole = |request: &&Value| {
+            request["verb"] == "list"
+                && request["objectRef"]["namespace"].is_null()
+                && !text(&request["requestURI"]).ends_with("limit=1")
+        };
         let lists: Vec<_> = requests.iter().filter(is_whole).filter(|it| it["responseStatus"]["code"] == 200).collect();
         awaited.retain(|resource| !lists.iter().any(|list| list["objectRef"]["resource"] == *resource));
         awaited.is_empty()

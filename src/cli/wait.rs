@@ -29,7 +29,7 @@ use crate::{
 const LINGERING: Duration = Duration::from_secs(2);
 /// restamp tries a refused write again at least this often.
 const LONGEST_RETRY: Duration = Duration::from_secs(35);
-const PINNING: Duration = Duration::from_secs(10);
+const PINNING: Duration = Duration::from_secs(20);
 /// It is a guess: a reader cannot see `--settle`.
 const DOUBT: Duration = Duration::from_secs(90);
 
@@ -82,19 +82,12 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         eprintln!("warning: {} follows {}, which does not exist", subject.name(), list(followed.absent()));
     }
 
-    let pinning = Instant::now() + patience_for_pins(&survey).unwrap_or_default();
-    while patience_for_pins(&survey).is_some()
-        && let Ok(taken) = timeout_at(deadline.min(pinning), poll.patiently(async || surveyor.take().await)).await
-    {
-        survey = taken?;
-    }
-
-    let (mut hopeless_since, mut error) = (HashMap::new(), None);
+    let (mut hopeless_since, mut pinning, mut error) = (HashMap::new(), None, None);
     let (laggards, why) = loop {
         let (laggards, now) = (laggards(&survey, namespace), Instant::now());
-        if laggards.is_empty() {
-            drop(poll);
-            return report_success(&survey);
+        let mut awaits_pins = |patience| now < *pinning.get_or_insert(now + patience);
+        if laggards.is_empty() && error.is_none() && !patience_for_pins(&survey).is_some_and(&mut awaits_pins) {
+            break (laggards, String::new());
         }
         hopeless_since.retain(|name, _| laggards.iter().any(|it| it.name == *name && it.hopeless_after.is_some()));
         let mut is_hopeless = |it: &&Laggard| {
@@ -104,7 +97,12 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
             let why = format!("waiting cannot help {}", failed.name);
             break (laggards, why);
         }
-        poll.line.show(&format!("waiting for {}", list(laggards.iter().map(Laggard::in_brief))));
+        let awaited = if laggards.is_empty() {
+            "pin to take effect".to_owned()
+        } else {
+            list(laggards.iter().map(Laggard::in_brief))
+        };
+        poll.line.show(&format!("waiting for {awaited}"));
         match timeout_at(deadline, poll.once(surveyor.take())).await {
             Ok(Ok(taken)) => (survey, error) = (taken, None),
             Ok(Err(why)) => error = Some(why),
@@ -112,6 +110,9 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         }
     };
     drop(poll);
+    if laggards.is_empty() && error.is_none() {
+        return report_success(&survey);
+    }
     survey.warnings.iter().for_each(|warning| eprintln!("{warning}"));
     laggards.iter().for_each(|it| eprintln!("{}: {}: {}", it.name, it.state, it.reason));
     let old_pods: Vec<_> = laggards.iter().flat_map(|it| it.old_pods.iter().map(String::as_str)).collect();

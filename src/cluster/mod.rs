@@ -25,7 +25,6 @@ use self::{
     snapshots::Snapshots,
 };
 use crate::model::{
-    decide::Freshness,
     group::Member,
     policy::Scope,
     source::SourceKind,
@@ -57,11 +56,8 @@ impl Cluster {
         for &kind in &scope.source_kinds {
             let sources = sources.clone();
             let sink = move |change: Change| sources.index().apply(kind, change);
-            let watch = Watch {
-                optional: kind == SourceKind::ProviderClass,
-                first_list: Freshness::Watched,
-                ..Watch::metadata(Resource::source(kind))
-            };
+            let watch =
+                Watch { optional: kind == SourceKind::ProviderClass, ..Watch::metadata(Resource::source(kind)) };
             source_watches.push(watcher.start_in(&scope, &watch, sink));
         }
         if scope.source_kinds.contains(&SourceKind::ProviderClass) {

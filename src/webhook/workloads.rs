@@ -227,6 +227,7 @@ impl Webhook {
         wanted.sources.retain(|source| !taken.fetched.iter().any(|(known, _)| known == source));
         taken.fetched.extend(sources.read(namespace, wanted.sources, Freshness::Live).await?);
         let pins = admission.snapshots_to_take(group, policy, &taken.fetched, key, Timestamp::now());
+        taken.refused.retain(|unpinned| pins.has(&unpinned.source));
         let unexpected = pins.clone().filter(|source| pins.get(source) != expected.get(source));
         taken.add(snapshots.take(namespace, &unexpected, key, mode).await?);
         Ok(taken)

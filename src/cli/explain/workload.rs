@@ -99,7 +99,7 @@ impl Story {
             follows: follows(group, followed),
             last_restart: LastRestart::of(group),
             state: Some(standing.state),
-            change: change.map(|(change, hash)| format!("{change} (config version {hash})")),
+            change: change.map(|(change, hash)| format!("{change} (hash {hash})")),
             pending,
             old_pods: standing.old_pods.clone(),
             unpinned_pods: standing.unpinned_pods.clone(),

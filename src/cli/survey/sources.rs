@@ -104,7 +104,8 @@ impl<'a> Sources<'a> {
                 SourceKind::Secret => self.read_secrets(followed, &mut unread).await,
                 SourceKind::ProviderClass => self.read_classes(&mut unread).await,
             };
-            if allow(forbidden, kind, listed)?.is_none() {
+            // A role may have `get` alone on classes.
+            if allow(forbidden, kind, listed)?.is_none() && kind != SourceKind::ProviderClass {
                 unread.retain(|(_, source)| source.kind != kind);
             }
         }

@@ -53,6 +53,7 @@ struct Subscribed {
     subscribers: Vec<WorkloadId>,
     /// A change replaces this, so that a GET which was under way cannot fill it with old data.
     read: Arc<Read>,
+    has_changed: bool,
 }
 
 impl SourceIndex {
@@ -140,6 +141,12 @@ impl SourceIndex {
         (self.unsubscribed_reads.join((home.to_owned(), source.clone())), Freshness::Live)
     }
 
+    /// The version of a source that has stood still since its first subscriber came, as nearly all have at a start.
+    pub fn version_at_rest(&self, home: &str, source: &SourceRef) -> Option<Version> {
+        self.subscribed(home, source).filter(|it| !it.has_changed && source.kind != SourceKind::ProviderClass)?;
+        self.version(source.namespace().unwrap_or(home), &source.at_home())
+    }
+
     pub fn apply(&mut self, kind: SourceKind, change: Change) {
         let Some(source) = SourceRef::new(kind, change.name) else { return };
         let now = change.object.map(|object| (Version::of(object), self.scope.visibility(object)));
@@ -154,7 +161,8 @@ impl SourceIndex {
             if before == now {
                 return;
             }
-            if let Some(Subscribed { subscribers, read }) = namespace.subscribed.get_mut(&source) {
+            if let Some(Subscribed { subscribers, read, has_changed }) = namespace.subscribed.get_mut(&source) {
+                *has_changed = true;
                 // A live read may have been faster than the watch.
                 let current = read.latest().filter(|answer| answer.version == now.map(|(version, _)| version));
                 *read = Arc::new(current.map(SharedRead::holding).unwrap_or_default());
@@ -231,14 +239,14 @@ impl SourceIndex {
 
 impl Subscribed {
     fn invalidate(&mut self, enqueue: &Enqueue) {
-        self.read = Arc::default();
+        (self.read, self.has_changed) = (Arc::default(), true);
         self.subscribers.iter().for_each(&**enqueue);
     }
 }
 
 impl Namespace {
     fn subscribe(&mut self, source: SourceRef, id: &WorkloadId) {
-        let first = || Subscribed { subscribers: Vec::with_capacity(1), read: Arc::default() };
+        let first = || Subscribed { subscribers: Vec::with_capacity(1), read: Arc::default(), has_changed: false };
         self.subscribed.entry(source).or_insert_with(first).subscribers.push(id.clone());
     }
 

@@ -10,7 +10,7 @@ use super::{source_index::SourceIndex, workloads::Enqueue};
 use crate::{
     cluster::client::{
         Api, Result,
-        fetch::{fetch, synced_secrets},
+        fetch::{Versioned, fetch, fetch_version, synced_secrets},
     },
     model::{
         decide::{Fetched, Freshness, MAX_SOURCES, Missing},
@@ -47,15 +47,26 @@ impl Sources {
     pub async fn read(&self, home: &str, sources: Vec<SourceRef>, freshness: Freshness) -> Result<Vec<Fetched>> {
         let read = |source: SourceRef| async move {
             let (read, freshness) = self.index().shared_read(home, &source, freshness);
-            let request = async {
-                let _permit = self.fetches.acquire().await;
-                fetch(&self.api, &self.scope, home, &source, |report| self.index().mounts.is_remount(home, report))
-                    .await
-            };
-            let answer = read.get(freshness, request).await?;
+            let mut answer = read.get(freshness, self.fetch(home, &source, freshness)).await?;
+            // It has shared the request of somebody who needed less.
+            while freshness == Freshness::Live && answer.read_at.is_none() {
+                answer = read.get(freshness, self.fetch(home, &source, freshness)).await?;
+            }
             Ok((source, answer.source))
         };
         stream::iter(sources).map(read).buffered(CONCURRENT_READS).try_collect().await
+    }
+
+    /// A change is read from etcd however little is asked for, so that the bump which follows can reuse that read.
+    async fn fetch(&self, home: &str, source: &SourceRef, freshness: Freshness) -> Result<Versioned> {
+        let _permit = self.fetches.acquire().await;
+        let at_rest = self.index().version_at_rest(home, source).filter(|_| freshness == Freshness::Watched);
+        if let Some(version) = at_rest
+            && let Some(answer) = fetch_version(&self.api, &self.scope, home, source, version).await?
+        {
+            return Ok(answer);
+        }
+        fetch(&self.api, &self.scope, home, source, |report| self.index().mounts.is_remount(home, report)).await
     }
 
     /// What the group's pods require and would not find, followed or not. A source is read only if the

@@ -194,3 +194,15 @@ async fn a_version_that_was_read_and_that_a_restore_took_back_is_forgotten() {
     rig.index.forget_unconfirmed();
     assert_eq!((rig.enqueued(), rig.is_cached("db")), (vec!["a".to_owned()], false));
 }
+
+#[test]
+fn only_a_source_that_has_stood_still_is_at_rest() {
+    let mut rig = Rig::new();
+    rig.write("db", "1");
+    let at_rest = |rig: &Rig, name| rig.index.version_at_rest(NAMESPACE, &source(name));
+    assert!(at_rest(&rig, "db").is_none());
+    rig.subscribe("a", "secret/db,secret/absent");
+    assert!(at_rest(&rig, "db") == version("1").version && at_rest(&rig, "absent").is_none());
+    rig.write("db", "2");
+    assert!(at_rest(&rig, "db").is_none());
+}

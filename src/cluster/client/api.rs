@@ -105,7 +105,16 @@ impl Api {
 
     /// Reads from etcd, not from a cache. `None` if there is no such object.
     pub async fn get<T: DeserializeOwned>(&self, path: Path<'_>) -> Result<Option<T>> {
-        match self.send("get", path, path.request().get(path.name(), &GetParams::default())).await {
+        self.get_with(path, &GetParams::default()).await
+    }
+
+    /// The API server's own cache answers, which may be behind by any length of time.
+    pub async fn get_cached<T: DeserializeOwned>(&self, path: Path<'_>) -> Result<Option<T>> {
+        self.get_with(path, &GetParams::any()).await
+    }
+
+    async fn get_with<T: DeserializeOwned>(&self, path: Path<'_>, params: &GetParams) -> Result<Option<T>> {
+        match self.send("get", path, path.request().get(path.name(), params)).await {
             Err(error) if error.is_not_found() => Ok(None),
             result => result.map(Some),
         }

@@ -7,7 +7,7 @@ use std::{pin::pin, time::Duration};
 
 use futures::{AsyncReadExt as _, Stream, StreamExt as _, future, stream};
 use kube::{
-    api::{ListParams, VersionMatch, WatchEvent, WatchParams},
+    api::{ListParams, WatchEvent, WatchParams},
     core::ListMeta,
 };
 use serde::Deserialize;
@@ -20,7 +20,7 @@ use super::{
     path::{Path, Resource},
     raw::Raw,
 };
-use crate::model::{decide::Freshness, workload::Kind};
+use crate::model::workload::Kind;
 
 /// How long the API server is to keep a watch open.
 const WATCH_SECONDS: u32 = 290;
@@ -72,7 +72,7 @@ impl Object {
 impl Api {
     /// Hands over every object of a collection.
     pub async fn list(&self, path: Path<'_>, query: Query<'_>, mut each: impl FnMut(&Value)) -> Result<()> {
-        self.list_raw(path, query, Freshness::Live, |raw| raw.parse().iter().for_each(&mut each)).await.map(drop)
+        self.list_raw(path, query, |raw| raw.parse().iter().for_each(&mut each)).await.map(drop)
     }
 
     /// Hands over every workload of a kind. A custom kind that the cluster lacks has none.
@@ -86,22 +86,11 @@ impl Api {
         }
     }
 
-    /// Returns the resource version to watch from. A `Watched` list may come from the cache that serves watches, which
-    /// spares etcd every value when only metadata is wanted.
-    pub async fn list_raw(
-        &self,
-        path: Path<'_>,
-        query: Query<'_>,
-        freshness: Freshness,
-        mut each: impl FnMut(Raw),
-    ) -> Result<String> {
+    /// Returns the resource version to watch from.
+    pub async fn list_raw(&self, path: Path<'_>, query: Query<'_>, mut each: impl FnMut(Raw)) -> Result<String> {
         let (mut limit, mut continue_token) = (self.page.objects, None);
         loop {
-            let mut params = ListParams { continue_token: continue_token.clone(), ..query.for_list(limit) };
-            if freshness == Freshness::Watched && continue_token.is_none() {
-                // With version 0 the API server would ignore the limit.
-                params = params.at("1").matching(VersionMatch::NotOlderThan);
-            }
+            let params = ListParams { continue_token: continue_token.clone(), ..query.for_list(limit) };
             let Some((metadata, bytes)) = self.page(path, query, &params, &mut each).await? else {
                 limit = (limit / 8).max(1);
                 continue;

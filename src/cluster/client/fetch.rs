@@ -61,6 +61,20 @@ pub async fn fetch(
     })
 }
 
+/// A ConfigMap or a Secret from the API server's own cache, which spares etcd. `None` if that has another version.
+pub async fn fetch_version(
+    api: &Api,
+    scope: &Scope,
+    home: &str,
+    source: &SourceRef,
+    version: Version,
+) -> Result<Option<Versioned>> {
+    let path = Resource::source(source.kind).object(source.namespace().unwrap_or(home), source.name());
+    let object = api.get_cached(path).await?.filter(|object| Version::of(object) == version);
+    let source = object.map(|object| reduce(scope, source.kind, &object).into());
+    Ok(source.map(|source| Versioned { version: Some(version), source: Some(source), read_at: None }))
+}
+
 /// The names of the Secrets that the CSI driver makes from a SecretProviderClass.
 pub async fn synced_secrets(api: &Api, namespace: &str, class: &SourceRef) -> Result<Vec<String>> {
     let class: Value = api.get(Resource::source(class.kind).object(namespace, class.name())).await?.unwrap_or_default();

@@ -15,7 +15,6 @@ use tracing::{info, warn};
 use super::{seen::Seen, synced::Health};
 use crate::{
     cluster::client::{Api, Error, Event, Path, Query, Resource, Result},
-    model::decide::Freshness,
     observe::metrics::Metrics,
     retry,
 };
@@ -45,7 +44,6 @@ pub struct Watch {
     pub namespace: Option<String>,
     pub name: Option<String>,
     pub labels: Option<&'static str>,
-    pub first_list: Freshness,
 }
 
 impl Watch {
@@ -58,7 +56,6 @@ impl Watch {
             namespace: None,
             name: None,
             labels: None,
-            first_list: Freshness::Live,
         }
     }
 
@@ -166,9 +163,7 @@ impl WatchTask {
 
     async fn list(&mut self, query: Query<'_>) -> Result<String> {
         self.begin_list();
-        // Only the first may be behind. A later one would take back what the watch has already shown.
-        let freshness = std::mem::replace(&mut self.watch.first_list, Freshness::Live);
-        let position = self.api.list_raw(self.watch.path(), query, freshness, |raw| drop(self.seen.apply(raw))).await?;
+        let position = self.api.list_raw(self.watch.path(), query, |raw| drop(self.seen.apply(raw))).await?;
         self.finish_list();
         Ok(self.position.insert(position).clone())
     }
@@ -226,9 +221,7 @@ impl WatchTask {
         let by_name = format!("metadata.name={}", self.watch.resource);
         let query = Query { fields: Some(&by_name), ..Query::METADATA };
         let (definitions, mut exists) = (Resource::DEFINITIONS.within(None), false);
-        let Ok(position) = self.api.list_raw(definitions, query, Freshness::Live, |_| exists = true).await else {
-            return false;
-        };
+        let Ok(position) = self.api.list_raw(definitions, query, |_| exists = true).await else { return false };
         if exists {
             return true;
         }
