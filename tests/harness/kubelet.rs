@@ -58,11 +58,13 @@ impl Kubelet {
         std::thread::spawn(move || {
             let mut phases = HashMap::new();
             while let Some(kubelet) = alive.upgrade() {
+                // The pods that start together share one reading of their namespace.
+                let mut readings = HashMap::new();
                 for pod in pods.all() {
                     let phase =
                         phases.entry(pod.metadata.uid.clone()).or_insert_with(|| Phase::Waiting(Instant::now()));
                     if matches!(phase, Phase::Waiting(at) | Phase::Starting(at) if *at <= Instant::now()) {
-                        *phase = kubelet.advance(&api, &pod, phase);
+                        *phase = kubelet.advance(&api, &pod, phase, &mut readings);
                     }
                 }
                 std::thread::sleep(TICK);
@@ -73,6 +75,11 @@ impl Kubelet {
 
     pub fn pod(&self, uid: &str) -> Option<Started> {
         self.started.lock().unwrap().get(uid).cloned()
+    }
+
+    /// For a long run, whose pods would add up.
+    pub fn forget(&self, uid: &str) {
+        self.started.lock().unwrap().remove(uid);
     }
 
     /// Every pod of `app` that has ever started.
@@ -86,7 +93,13 @@ impl Kubelet {
             .collect()
     }
 
-    fn advance(&self, api: &Api, pod: &DynamicObject, phase: &Phase) -> Phase {
+    fn advance(
+        &self,
+        api: &Api,
+        pod: &DynamicObject,
+        phase: &Phase,
+        readings: &mut HashMap<String, Option<Config>>,
+    ) -> Phase {
         let pod = serde_json::to_value(pod).unwrap();
         let (meta, retry) = (&pod["metadata"], Instant::now() + RETRY);
         let namespace = text(&meta["namespace"]);
@@ -98,8 +111,10 @@ impl Kubelet {
             let reply = api.merge(&path(namespace, &format!("pod/{}/status", text(&meta["name"]))), &status);
             return if reply.status == 0 || reply.status >= 429 { Phase::Starting(retry) } else { Phase::Settled };
         }
-        let Some(mut config) = config(api, namespace) else { return Phase::Waiting(retry) };
-        let Some(read) = consumed(&pod["spec"], &config) else { return Phase::Waiting(retry) };
+        let reading = readings.entry(namespace.to_owned()).or_insert_with(|| config(api, namespace));
+        let Some(config) = reading else { return Phase::Waiting(retry) };
+        let Some(read) = consumed(&pod["spec"], config) else { return Phase::Waiting(retry) };
+        let mut config = config.clone();
         for (source, snapshot) in snapshots(&pod) {
             match config.get(&snapshot).cloned() {
                 Some(data) => config.insert(source, data),

@@ -4,10 +4,9 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::StreamExt as _;
 use kube::{
-    api::{ApiResource, DynamicObject, GroupVersionKind},
+    api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta},
     runtime::{WatchStreamExt as _, reflector, watcher},
 };
-use serde_json::Value;
 
 use super::{RUNTIME, api::Api};
 
@@ -40,10 +39,8 @@ impl Mirror {
         self.store.state()
     }
 
-    pub fn within(&self, namespace: &str) -> impl Iterator<Item = Value> {
-        let objects =
-            self.all().into_iter().filter(move |object| object.metadata.namespace.as_deref() == Some(namespace));
-        objects.map(|object| serde_json::to_value(&*object).unwrap())
+    pub fn matching(&self, wanted: impl Fn(&ObjectMeta) -> bool) -> Vec<Arc<DynamicObject>> {
+        self.all().into_iter().filter(|object| wanted(&object.metadata)).collect()
     }
 }
 

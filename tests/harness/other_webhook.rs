@@ -90,7 +90,7 @@ impl OtherWebhook {
             "clientConfig": {"url": format!("https://127.0.0.1:{port}/"), "caBundle": BASE64_STANDARD.encode(pair.cert.pem())},
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": lab.namespace}},
             "matchConditions": [{"name": "no-barrier", "expression": "!object.metadata.name.startsWith('barrier-')"}],
-            "rules": [{"apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["deployments"], "operations": ["CREATE", "UPDATE"]}],
+            "rules": [{"apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["deployments", "statefulsets", "daemonsets"], "operations": ["CREATE", "UPDATE"]}],
         });
         let registration = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration", "metadata": {"name": name}, "webhooks": [webhook]});
         lab.plane.api.create("", &registration).ok();

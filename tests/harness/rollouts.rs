@@ -1,9 +1,10 @@
 //! Argo Rollouts: the real controller where its path is given, or else a stand-in.
 //!
-//! The stand-in has no steps and no strategy. It keeps one ReplicaSet for each template, scales the
-//! others down once that is ready, and honours `workloadRef`, `restartAt` and `status.abort`.
+//! The stand-in keeps one ReplicaSet for each template, and scales the others down once that is ready. Of a strategy
+//! it knows only a canary's endless pause. It honours `workloadRef`, `restartAt`, `status.abort` and `revisionHistoryLimit`.
 
 use std::{
+    collections::HashMap,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     process::Command,
     sync::Arc,
@@ -11,11 +12,13 @@ use std::{
 };
 
 use jiff::Timestamp;
+use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
 use super::{
     api::{Api, path},
     control_plane::ControlPlane,
+    items,
     lab::Lab,
     mirror::Mirror,
     process::{Process, free_port, given},
@@ -25,14 +28,20 @@ use super::{
 pub const REAL: &[&str] = &["ARGO_ROLLOUTS_BIN", "ARGO_ROLLOUTS_CRDS"];
 
 const REVISION: &str = "rollout.argoproj.io/revision";
+/// The controller's writes are entered under the name of its program, which in a cluster is this.
+const PROGRAM: &str = "rollouts-controller";
 
 pub fn start_real(plane: &ControlPlane) -> Process {
     plane.apply_file(&given("ARGO_ROLLOUTS_CRDS"));
-    // Its writes are entered under the name of its program, which in a cluster is this.
-    let program = plane.directory.join("rollouts-controller");
-    std::os::unix::fs::symlink(given("ARGO_ROLLOUTS_BIN"), &program).unwrap();
+    let program = plane.directory.join(PROGRAM);
+    std::os::unix::fs::symlink(given("ARGO_ROLLOUTS_BIN"), program).unwrap();
+    spawn_real(plane)
+}
+
+/// For a cluster that has had [`start_real`].
+pub fn spawn_real(plane: &ControlPlane) -> Process {
     let ports = [format!("--metricsPort={}", free_port()), format!("--healthzPort={}", free_port())];
-    let mut command = Command::new(program);
+    let mut command = Command::new(plane.directory.join(PROGRAM));
     Process::spawn(
         "argo-rollouts",
         plane.aim(&mut command).args(ports).args(["--leader-elect=false", "--qps=500", "--burst=500"]),
@@ -99,9 +108,20 @@ pub fn start_stand_in(plane: &ControlPlane) {
         api,
     };
     std::thread::spawn(move || {
+        // The versions at which each Rollout last needed nothing.
+        let mut at_rest = HashMap::new();
         while alive.strong_count() > 0 {
             for rollout in stand_in.rollouts.all() {
-                stand_in.reconcile(&serde_json::to_value(&*rollout).unwrap());
+                let (target, sets) = (stand_in.target(&rollout), stand_in.replica_sets_of(&rollout));
+                let objects = [&rollout].into_iter().chain(&target).chain(&sets);
+                let versions: Vec<_> = objects.map(|object| object.metadata.resource_version.clone()).collect();
+                if at_rest.get(&rollout.metadata.uid) != Some(&versions) {
+                    let json = |object: &Arc<DynamicObject>| json!(**object);
+                    let sets: Vec<_> = sets.iter().map(json).collect();
+                    if stand_in.reconcile(&json(&rollout), target.as_ref().map(json), &sets) == Some(true) {
+                        at_rest.insert(rollout.metadata.uid.clone(), versions);
+                    }
+                }
             }
             std::thread::sleep(Duration::from_millis(100));
         }
@@ -117,24 +137,33 @@ struct StandIn {
 }
 
 impl StandIn {
-    /// The template, and the generation of the target that it came from.
-    fn template(&self, namespace: &str, spec: &Value) -> Option<(Value, Option<String>)> {
-        let reference = &spec["workloadRef"];
-        let (mirror, pointer) = match reference["kind"].as_str() {
-            None => return Some((spec.get("template")?.clone(), None)),
-            Some("Deployment") => (&self.deployments, "/spec/template"),
-            Some("ReplicaSet") => (&self.replica_sets, "/spec/template"),
-            Some("PodTemplate") => (&self.pod_templates, "/template"),
-            Some(_) => return None,
+    fn target(&self, rollout: &DynamicObject) -> Option<Arc<DynamicObject>> {
+        let reference = &rollout.data["spec"]["workloadRef"];
+        let mirror = match reference["kind"].as_str()? {
+            "Deployment" => &self.deployments,
+            "ReplicaSet" => &self.replica_sets,
+            "PodTemplate" => &self.pod_templates,
+            _ => return None,
         };
-        let target = mirror.within(namespace).find(|target| target["metadata"]["name"] == reference["name"])?;
-        Some((target.pointer(pointer)?.clone(), Some(target["metadata"]["generation"].to_string())))
+        let (namespace, name) = (&rollout.metadata.namespace, reference["name"].as_str());
+        mirror.matching(|target| target.namespace == *namespace && target.name.as_deref() == name).pop()
     }
 
-    fn reconcile(&self, rollout: &Value) -> Option<()> {
+    fn replica_sets_of(&self, rollout: &DynamicObject) -> Vec<Arc<DynamicObject>> {
+        let uid = rollout.metadata.uid.as_ref();
+        self.replica_sets.matching(|set| set.owner_references.iter().flatten().any(|owner| Some(&owner.uid) == uid))
+    }
+
+    /// Takes one step, and says whether none was needed.
+    fn reconcile(&self, rollout: &Value, target: Option<Value>, sets: &[Value]) -> Option<bool> {
         let (meta, spec, status) = (&rollout["metadata"], &rollout["spec"], &rollout["status"]);
         let (namespace, name, replicas) = (text(&meta["namespace"]), text(&meta["name"]), spec["replicas"].as_i64()?);
-        let (mut template, target_generation) = self.template(namespace, spec)?;
+        let target_generation = target.as_ref().map(|target| target["metadata"]["generation"].to_string());
+        let mut template = match target {
+            None if spec["workloadRef"]["kind"].is_string() => return None,
+            None => spec.get("template")?.clone(),
+            Some(target) => target.get("template").or(target.pointer("/spec/template"))?.clone(),
+        };
         template["metadata"]["labels"].as_object()?;
         if template["metadata"]["annotations"] == json!({}) {
             template["metadata"].as_object_mut()?.remove("annotations");
@@ -144,11 +173,6 @@ impl StandIn {
         template["metadata"]["labels"]["rollouts-pod-template-hash"] = hash.clone().into();
         let set_name = format!("{name}-{hash}");
 
-        let sets: Vec<_> = self
-            .replica_sets
-            .within(namespace)
-            .filter(|set| set["metadata"]["ownerReferences"][0]["uid"] == meta["uid"])
-            .collect();
         let revision = |set: &Value| text(&set["metadata"]["annotations"][REVISION]).parse().unwrap_or(0);
         let newest: u32 = sets.iter().map(revision).max().unwrap_or(0);
         let current = sets.iter().find(|set| set["metadata"]["name"] == set_name.as_str());
@@ -165,26 +189,41 @@ impl StandIn {
         }
 
         let is_aborted = status["abort"] == true && status["currentPodHash"] == hash.as_str();
-        let is_ready = !is_aborted && current?["status"]["readyReplicas"].as_i64().unwrap_or(0) >= replicas;
-        let stable = if is_ready { hash.as_str() } else { status["stableRS"].as_str().unwrap_or(&hash) };
-        for set in &sets {
+        let is_up = !is_aborted && current?["status"]["readyReplicas"].as_i64().unwrap_or(0) >= replicas;
+        let is_paused = is_up && awaits_promotion(rollout, &hash);
+        let stable = if is_up && !is_paused { hash.as_str() } else { status["stableRS"].as_str().unwrap_or(&hash) };
+        let mut is_at_rest = true;
+        for set in sets {
             let set_hash = text(&set["metadata"]["labels"]["rollouts-pod-template-hash"]);
+            let url = path(namespace, &format!("replicaset/{name}-{set_hash}"));
             let wanted = if set_hash == stable || (set_hash == hash && !is_aborted) { replicas } else { 0 };
+            let newer = sets.iter().filter(|other| revision(other) > revision(set)).count() as u64;
+            let is_expired = spec["revisionHistoryLimit"].as_u64().is_some_and(|limit| newer > limit);
             if set["spec"]["replicas"] != wanted {
-                self.api.merge(
-                    &path(namespace, &format!("replicaset/{name}-{set_hash}")),
-                    &json!({"spec": {"replicas": wanted}}),
-                );
+                self.api.merge(&url, &json!({"spec": {"replicas": wanted}}));
+                is_at_rest = false;
+            } else if is_expired && set_hash != stable && set["status"]["replicas"] == 0 {
+                self.api.delete(&url);
+                is_at_rest = false;
             }
         }
 
+        let phase = match (is_aborted, is_up, is_paused) {
+            (true, ..) => "Degraded",
+            (_, false, _) => "Progressing",
+            (_, _, true) => "Paused",
+            _ => "Healthy",
+        };
         let mut next = json!({
             "observedGeneration": meta["generation"].to_string(), "workloadObservedGeneration": target_generation,
             "currentPodHash": hash, "stableRS": stable, "abort": is_aborted, "restartedAt": status["restartedAt"],
-            "phase": if is_aborted { "Degraded" } else if is_ready { "Healthy" } else { "Progressing" },
+            "phase": phase, "pauseConditions": is_paused.then(|| json!([{"reason": "CanaryPauseStep"}])),
         });
-        if spec["restartAt"] != status["restartedAt"] && self.restart(namespace, name, &spec["restartAt"]).is_some() {
-            next["restartedAt"] = spec["restartAt"].clone();
+        if spec["restartAt"] != status["restartedAt"] {
+            is_at_rest = false;
+            if self.restart(namespace, name, &spec["restartAt"]).is_some() {
+                next["restartedAt"] = spec["restartAt"].clone();
+            }
         }
         if next.as_object()?.iter().any(|(field, value)| status[field] != *value) {
             let unless_moved = json!({"resourceVersion": meta["resourceVersion"]});
@@ -192,20 +231,33 @@ impl StandIn {
                 &path(namespace, &format!("rollout/{name}/status")),
                 &json!({"metadata": unless_moved, "status": next}),
             );
+            is_at_rest = false;
         }
-        Some(())
+        Some(is_at_rest)
     }
 
+    /// `None` unless every pod from before then is gone.
     fn restart(&self, namespace: &str, name: &str, at: &Value) -> Option<()> {
         let at = text(at).parse().ok().filter(|at| *at < Timestamp::now())?;
-        for pod in self.api.list(&path(namespace, "pod?labelSelector=rollouts-pod-template-hash")) {
+        let pods = self.api.get(&path(namespace, "pod?labelSelector=rollouts-pod-template-hash")).body;
+        for pod in pods["items"].as_array()? {
             let meta = &pod["metadata"];
             let is_ours =
                 text(&meta["ownerReferences"][0]["name"]).rsplit_once('-').is_some_and(|(owner, _)| owner == name);
             if is_ours && text(&meta["creationTimestamp"]).parse::<Timestamp>().ok()? < at {
-                self.api.delete(&path(namespace, &format!("pod/{}", text(&meta["name"]))));
+                let reply = self.api.delete(&path(namespace, &format!("pod/{}", text(&meta["name"]))));
+                (reply.is_ok() || reply.status == 404).then_some(())?;
             }
         }
         Some(())
     }
+}
+
+/// To promote a canary is to take its `pauseConditions` away.
+fn awaits_promotion(rollout: &Value, hash: &str) -> bool {
+    let (steps, status) = (items(&rollout["spec"]["strategy"]["canary"]["steps"]), &rollout["status"]);
+    let is_canary = status["stableRS"].as_str().is_some_and(|stable| stable != hash);
+    let is_promoted =
+        status["phase"] == "Paused" && status["currentPodHash"] == hash && status["pauseConditions"].is_null();
+    is_canary && !is_promoted && steps.contains(&json!({"pause": {}}))
 }

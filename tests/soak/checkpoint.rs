@@ -1,0 +1,142 @@
+//! Promise 1. With no fault in force, each workload must come to rest: current, or visibly not, for a reason that its
+//! owner has given it. The owner then does what `restamp status` asks, until every pod runs today's data.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::{
+    Soak,
+    cast::{CAST, Member, Mode},
+    objects::{awaits_promotion, is_aborted, mark, stamp_and_pins, template},
+    operations::{Operation, is_held_by_owner, unapproved_hash},
+    status::{Reader, Rows},
+    tally::Heading,
+};
+use crate::harness::{items, process::unique, text, wait_for};
+
+/// One hold may hide another, and that a canary.
+const MOST_ROUNDS: usize = 10;
+/// `restamp status` takes much more than most probes.
+const POLL: Duration = Duration::from_millis(600);
+
+impl Soak {
+    pub(super) fn checkpoint(&mut self) {
+        self.replicas.recover(&self.lab.plane);
+        for round in 1.. {
+            let mut rows = self.await_rest();
+            rows.retain(|_, row| row["state"] != "current" || !items(&row["unpinnedPods"]).is_empty());
+            if rows.is_empty() {
+                break;
+            }
+            assert!(round < MOST_ROUNDS, "promise 1: nothing helps with {rows:?}");
+            self.lift_holds();
+            rows.iter().for_each(|(name, row)| self.remedy(Member::named(name).unwrap(), row));
+        }
+        self.lift_holds();
+        CAST.iter().for_each(|member| self.check_a_replace_keeps_the_marks(member));
+        self.audit_so_far();
+        self.audit.close_chapter(&self.lab);
+    }
+
+    pub(super) fn await_rest(&mut self) -> Rows {
+        self.audit_so_far();
+        let rows = wait_for("promise 1: each workload to be current, or to say why not", || {
+            std::thread::sleep(POLL);
+            let rows = self.status.look(Reader::WithKey, &self.lab, &self.tally);
+            let restless = CAST.iter().filter(|member| !self.is_at_rest(member, &rows[member.name]));
+            let restless: Vec<_> = restless.map(|member| rows[member.name].to_string()).collect();
+            if restless.is_empty() { Ok(rows) } else { Err(restless.join("\n")) }
+        });
+        for row in rows.values() {
+            let hold = row["pending"]["hold"].as_str().filter(|_| row["state"] == "held");
+            self.tally.count(Heading::States, hold.unwrap_or(text(&row["state"])));
+        }
+        rows
+    }
+
+    fn is_at_rest(&self, member: &Member, row: &Value) -> bool {
+        if row["state"] == "current" {
+            return true;
+        }
+        let (lab, story) = (&self.lab, &self.audit.stories[member.name]);
+        let (holder, runner) = (lab.get(&member.holder()), lab.get(&member.runner()));
+        let is_blocked = || !lab.plane.api.get(&lab.path(&member.secret())).is_ok();
+        let is_frozen = || lab.mark(&format!("namespace/{}", lab.namespace), "freeze").is_some();
+        let is_in_canary = awaits_promotion(&runner) || is_aborted(&runner);
+        if self.real_rollouts.is_some() && member.is(Mode::Canary) && !is_in_canary {
+            // That controller can miss a promotion or a retry until another event comes.
+            lab.patch(&member.runner(), &json!({"metadata": {"labels": {"nudge": unique("nudge")}}}));
+        }
+        match (text(&row["state"]), text(&row["pending"]["hold"])) {
+            ("blocked", _) => is_blocked(),
+            ("held", "freeze") => is_frozen(),
+            ("held", "paused") => holder["spec"]["paused"] == true,
+            ("held", "window") => mark(&holder, "window").is_some(),
+            ("held", "rolled-back") => story.has_gone_back && unapproved_hash(&holder).is_some(),
+            ("held", "aborted") | ("failed", _) => is_aborted(&runner),
+            ("held", "during-rollout") | ("awaiting-promotion", _) => is_in_canary || member.is(Mode::OnDelete),
+            ("awaiting-approval", _) => {
+                (member.is(Mode::Manual) || member.is(Mode::OnDelete)) && unapproved_hash(&holder).is_some()
+            }
+            ("awaiting-deletion", _) => member.is(Mode::OnDelete),
+            ("rolling", _) => holder["spec"]["paused"] == true || is_in_canary || is_blocked() || is_frozen(),
+            ("may-be-stale", _) => {
+                let is_unpinned = |pod| items(&row["unpinnedPods"]).contains(pod);
+                story.may_have_missed_a_change || items(&row["oldPods"]).iter().all(is_unpinned)
+            }
+            _ => false,
+        }
+    }
+
+    fn lift_holds(&mut self) {
+        self.lab.annotate(&format!("namespace/{}", self.lab.namespace), "freeze", None);
+        for member in &CAST {
+            if is_held_by_owner(&self.lab.get(&member.holder())) {
+                self.carry_out(Operation::Unhold, member);
+            }
+        }
+    }
+
+    fn remedy(&mut self, member: &Member, row: &Value) {
+        let (state, hold) = (text(&row["state"]), text(&row["pending"]["hold"]));
+        if !self.lab.plane.api.get(&self.lab.path(&member.secret())).is_ok() {
+            self.carry_out(Operation::EditSecret, member);
+        }
+        if matches!(hold, "awaiting-approval" | "rolled-back") {
+            self.carry_out(Operation::Approve, member);
+        }
+        if member.is(Mode::Canary) {
+            self.carry_out(Operation::Retry, member).or_else(|| self.carry_out(Operation::Promote, member));
+        }
+        let named = match state {
+            "awaiting-deletion" | "may-be-stale" => items(&row["oldPods"]),
+            "current" => items(&row["unpinnedPods"]),
+            _ => &[],
+        };
+        for pod in named {
+            self.lab.plane.api.delete(&self.lab.path(&format!("pod/{}", text(pod))));
+        }
+    }
+
+    /// Promise 3. With no fault in force, a replace has no excuse.
+    fn check_a_replace_keeps_the_marks(&self, member: &Member) {
+        let marks = |object: &Value| {
+            json!([stamp_and_pins(template(object)), mark(object, "applied"), object["spec"]["restartAt"]])
+        };
+        for manifest in member.manifests() {
+            wait_for(&format!("a replace that keeps the marks of {}", manifest.id()), || {
+                let (live, mut bare) = (self.lab.get(&manifest.id()), self.as_it_is(&manifest));
+                // A second webhook or an undo may have added to the template.
+                if !template(&bare.0).is_null() {
+                    *bare.template() = template(&live).clone();
+                    let annotations = bare.template()["metadata"]["annotations"].as_object_mut();
+                    annotations.into_iter().for_each(|all| all.retain(|key, _| !key.starts_with("restamp.dev/")));
+                }
+                let (kept, had) = (marks(&self.lab.replace_with(&bare, "dryRun=All").body), marks(&live));
+                if kept == had { Ok(()) } else { Err(format!("{had} became {kept}")) }
+            });
+            self.tally.count(Heading::Checks, "replace-keeps-the-marks");
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! Seeded operations and faults against two replicas. `SOAK_OPERATIONS` and `SOAK_SEED` set the length and the seed;
+//! there is one fault for every 50 operations.
+//!
+//! The [`operations`] act on the [`cast`] while the [`faults`] strike the [`replicas`] and the cluster. Three things
+//! check: the [`audit`] goes through every write in the [`journal`], [`status`] is looked at in the midst of it all, and
+//! a [`checkpoint`] lets everything come to rest.
+
+mod audit;
+mod cast;
+mod checkpoint;
+mod dice;
+mod edits;
+mod faults;
+mod journal;
+mod objects;
+mod operations;
+mod replicas;
+mod status;
+mod story;
+mod tally;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use self::{
+    audit::Audit,
+    cast::{CAST, Member},
+    dice::Dice,
+    faults::{DECK, Strike},
+    journal::Journal,
+    operations::{MIX, Operation},
+    replicas::Replicas,
+    status::{Reader, Status},
+    tally::{Heading, Tally},
+};
+use crate::harness::{
+    control_plane::{ControlPlane, WORKLOAD_CONTROLLERS},
+    lab::Lab,
+    process::Process,
+    rollouts, wait_until,
+};
+
+scenarios![[the_promises_hold_under_faults]];
+
+const FAULT_EVERY: usize = 50;
+const LOOK_EVERY: usize = 25;
+/// A later edit would cover up a missed one, so the end is not the only time to come to rest.
+const CHECKPOINT_EVERY: usize = 250;
+/// The pace of the operations, so that settles, Leases and rollouts all get their turn.
+const STEP: Duration = Duration::from_millis(50);
+
+/// The API server's own cache would hide a compaction. Without it, each `restamp status` has it read every Event.
+const API_SERVER_FLAGS: [&str; 2] = ["--watch-cache=false", "--event-ttl=20s"];
+
+/// Those that even the short run is sure to make.
+const CHECKS: [&str; 10] = [
+    "current-is-true-WithKey",
+    "current-is-true-WithoutKey",
+    "evicted-pod-was-old",
+    "held-restart-was-approved",
+    "owners-write-restarts-nothing",
+    "pod-has-its-revisions-config",
+    "pod-read-its-snapshot",
+    "replace-keeps-the-marks",
+    "restart-at-spends-an-edit",
+    "undo-brings-pins-back",
+];
+
+struct Soak {
+    seed: u64,
+    dice: Dice,
+    /// How many operations have been done.
+    step: usize,
+    /// How many writes the owners have tried. It makes each value and each label new.
+    writes: usize,
+    strike: Option<Strike>,
+    replicas: Replicas,
+    real_rollouts: Option<Process>,
+    journal: Journal,
+    audit: Audit,
+    status: Status,
+    tally: Tally,
+    lab: Lab,
+}
+
+fn the_promises_hold_under_faults() {
+    let setting = |name: &str| std::env::var(name).ok();
+    let operations = setting("SOAK_OPERATIONS").map_or(500, |count| count.parse().unwrap());
+    let operations = usize::next_multiple_of(operations, FAULT_EVERY);
+    let mut soak = Soak::start(setting("SOAK_SEED").map_or(1, |seed| seed.parse().unwrap()));
+    soak.overture();
+    soak.run(operations);
+
+    let least = 1 + operations / 2500;
+    soak.tally.assert_each(Heading::Operations, MIX.map(|(operation, _)| operation), least);
+    soak.tally.assert_each(Heading::Faults, DECK.iter().take(operations / FAULT_EVERY), least);
+    soak.tally.assert_each(Heading::Restarts, CAST.iter().map(|member| member.name), least);
+    soak.tally.assert_each(Heading::Checks, CHECKS, least);
+}
+
+impl Soak {
+    fn start(seed: u64) -> Self {
+        let lab = Lab::new(&Arc::new(ControlPlane::with(WORKLOAD_CONTROLLERS, &API_SERVER_FLAGS)));
+        let is_given = rollouts::REAL.iter().all(|variable| std::env::var_os(variable).is_some());
+        let real_rollouts = is_given.then(|| rollouts::start_real(&lab.plane));
+        if !is_given {
+            rollouts::start_stand_in(&lab.plane);
+        }
+        journal::create_beacons(&lab);
+        Self {
+            seed,
+            dice: Dice(seed),
+            step: 0,
+            writes: 0,
+            strike: None,
+            replicas: Replicas::start(&lab.plane),
+            real_rollouts,
+            journal: Journal::since(&lab, journal::now(&lab)),
+            audit: Audit::new(),
+            status: Status::new(&lab),
+            tally: Tally::default(),
+            lab,
+        }
+    }
+
+    /// Creates the cast. Then does what would otherwise depend on timing, so that even a short run meets it.
+    fn overture(&mut self) {
+        use Operation::{Abort, Approve, EditPinned, EditSecret, Promote, Retry, Undo};
+        for member in &CAST {
+            member.sources().iter().for_each(|source| self.lab.set(source, &cast::value(source, 0)));
+            member.manifests().iter().for_each(|manifest| drop(self.lab.create(manifest)));
+        }
+        CAST.iter().for_each(|member| self.lab.await_running(&member.runner()));
+        self.status.look(Reader::WithoutKey, &self.lab, &self.tally);
+        // The first pods must be older than the edits, to the second.
+        crate::harness::await_next_second();
+        for member in &CAST {
+            self.operate(if EditPinned.suits(member) { EditPinned } else { EditSecret }, member);
+        }
+        self.await_rest();
+        let script = [
+            (Approve, "deploy-manual"),
+            (Approve, "ds-pinned-manual"),
+            (Undo, "deploy-pinned"),
+            (Promote, "rollout-canary"),
+            (Abort, "ref-pinned"),
+            (Abort, "rollout-pinned"),
+            (Retry, "rollout-pinned"),
+        ];
+        for (operation, name) in script {
+            wait_until(&format!("{operation:?} of {name}"), || self.operate(operation, Member::named(name).unwrap()));
+        }
+    }
+
+    fn run(&mut self, operations: usize) {
+        let (mut hand, mut faults) = (Vec::new(), Vec::new());
+        for round in 0..operations.div_ceil(FAULT_EVERY * DECK.len()) {
+            let left = operations / FAULT_EVERY - faults.len();
+            faults.extend(self.dice.shuffled(DECK.iter().take(left).map(|fault| (*fault, round))));
+        }
+        for (fault, round) in faults {
+            self.begin(fault, round);
+            for step in 1..=FAULT_EVERY {
+                let began = Instant::now();
+                self.play(&mut hand);
+                self.replicas.tend();
+                if step % LOOK_EVERY == LOOK_EVERY - 5 {
+                    let reader = [Reader::WithKey, Reader::WithoutKey][self.dice.below(2)];
+                    self.status.look(reader, &self.lab, &self.tally);
+                }
+                if step == FAULT_EVERY / 2 {
+                    self.turn();
+                }
+                std::thread::sleep(STEP.saturating_sub(began.elapsed()));
+            }
+            self.end();
+            if self.step.is_multiple_of(CHECKPOINT_EVERY) || self.step == operations {
+                self.checkpoint();
+            }
+        }
+    }
+
+    /// Does the next operation, to the first member that it can be done to. If there is none, a label takes its place.
+    fn play(&mut self, hand: &mut Vec<Operation>) {
+        if hand.is_empty() {
+            *hand = self.dice.shuffled(MIX.iter().flat_map(|(operation, count)| vec![*operation; *count]));
+        }
+        let (operation, members) = (hand.pop().unwrap(), self.dice.shuffled(&CAST));
+        self.step += 1;
+        if !members.iter().any(|member| operation.suits(member) && self.operate(operation, member)) {
+            self.operate(Operation::Label, members[0]);
+        }
+    }
+
+    /// Returns the version up to which every write has been checked.
+    fn audit_so_far(&mut self) -> u64 {
+        let until = self.journal.catch_up(&self.lab);
+        for entry in self.journal.take(until) {
+            self.audit.enter(entry, &self.lab, &self.tally);
+        }
+        until
+    }
+}
+
+/// The summary, whether it has passed or not.
+impl Drop for Soak {
+    fn drop(&mut self) {
+        let rollouts = if self.real_rollouts.is_some() { "the real" } else { "a stand-in for the" };
+        let Self { seed, step, tally, .. } = self;
+        println!("soak: seed {seed}, {step} operations, {rollouts} Argo Rollouts controller{tally}");
+    }
+}

@@ -1,0 +1,108 @@
+//! Promises 7 and 8: what the real `restamp status` says, against what the pods have read.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use serde_json::Value;
+
+use super::{
+    cast::{CAST, Member},
+    journal,
+    objects::{name, pins, reading, template_of_revision, uid, version},
+    tally::{Heading, Tally},
+};
+use crate::harness::{
+    items,
+    kubelet::{self, Started},
+    lab::Lab,
+    text, wait_for,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reader {
+    WithKey,
+    WithoutKey,
+}
+
+/// The row of each member, by name.
+pub type Rows = BTreeMap<&'static str, Value>;
+
+pub struct Status {
+    /// That of somebody who may read the workloads' namespace, and not restamp's.
+    tenant: PathBuf,
+    /// The template of each revision that a pinned pod has come from, by name.
+    revisions: BTreeMap<String, Value>,
+}
+
+impl Status {
+    pub fn new(lab: &Lab) -> Self {
+        Self { tenant: lab.reader("tenant", &["*"]), revisions: BTreeMap::new() }
+    }
+
+    /// Runs it and checks it. No source is written meanwhile, but restamp and the controllers carry on.
+    pub fn look(&mut self, reader: Reader, lab: &Lab, tally: &Tally) -> Rows {
+        let kubeconfig = if reader == Reader::WithKey { lab.plane.kubeconfig("admin") } else { self.tenant.clone() };
+        let began = journal::now(lab);
+        let report: Value = lab.restamp_as(&kubeconfig, &["status", "-ojson"]).ok().parse().unwrap();
+        let row = |member: &Member| {
+            let row =
+                items(&report["items"]).iter().find(|row| text(&row["workload"]).to_lowercase() == member.runner());
+            (member.name, row.unwrap_or_else(|| panic!("{} has no row in {report}", member.name)).clone())
+        };
+        let rows: Rows = CAST.iter().map(row).collect();
+
+        let today = wait_for("the sources", || kubelet::config(&lab.plane.api, &lab.namespace).ok_or_else(String::new));
+        // These were there all along, so the command has seen them.
+        for pod in lab.list("pod").iter().filter(|pod| version(pod) <= began) {
+            let Some((member, started)) = Member::of_pod(pod).zip(lab.plane.kubelet.pod(uid(pod))) else { continue };
+            let row = &rows[member.name];
+            if row["state"] == "current" {
+                for (source, value) in reading(pod, &started) {
+                    let now = today.get(&source).map(|data| &data["value"]);
+                    let pod = name(pod);
+                    assert!(
+                        now == Some(&value),
+                        "promise 7: {pod} has read {value}, not {now:?}, and {reader:?} is told {row}"
+                    );
+                }
+                tally.count(Heading::Checks, format!("current-is-true-{reader:?}"));
+            }
+            if member.pinned_source().is_some() {
+                self.check_pins(pod, &started, row, lab, tally);
+            }
+        }
+        rows
+    }
+
+    fn check_pins(&mut self, pod: &Value, started: &Started, row: &Value, lab: &Lab, tally: &Tally) {
+        let Some(revision) = self.revision_of(pod, lab) else { return };
+        let read = reading(pod, started);
+        let pinned = |snapshot: &String| started.config.get(snapshot).map(|data| &data["value"]);
+        match pins(revision).into_iter().find(|(source, snapshot)| read.get(*source) != pinned(snapshot)) {
+            None => tally.count(Heading::Checks, "pod-has-its-revisions-config"),
+            Some((source, snapshot)) => {
+                let (pod, read, pinned) = (name(pod), read.get(source), pinned(&snapshot));
+                assert!(
+                    items(&row["unpinnedPods"]).contains(&pod.into()),
+                    "promise 8: {pod} has read {read:?}, its revision pins {pinned:?}, and that is not reported: {row}"
+                );
+                tally.count(Heading::Checks, "pod-with-other-config-is-reported");
+            }
+        }
+    }
+
+    /// Pod admission could alter the pod's own copy of the pins. `None` if the revision has gone.
+    fn revision_of(&mut self, pod: &Value, lab: &Lab) -> Option<&Value> {
+        let (owner, hash) =
+            (&pod["metadata"]["ownerReferences"][0], &pod["metadata"]["labels"]["controller-revision-hash"]);
+        let revision = match text(&owner["kind"]) {
+            "ReplicaSet" => format!("replicaset/{}", text(&owner["name"])),
+            "DaemonSet" => format!("controllerrevision/{}-{}", text(&owner["name"]), text(hash)),
+            _ => format!("controllerrevision/{}", text(hash)),
+        };
+        if !self.revisions.contains_key(&revision) {
+            let reply = Some(lab.plane.api.get(&lab.path(&revision))).filter(|reply| reply.status != 404)?;
+            self.revisions.insert(revision.clone(), template_of_revision(&reply.ok().body));
+        }
+        self.revisions.get(&revision)
+    }
+}
