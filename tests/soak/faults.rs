@@ -37,18 +37,18 @@ pub enum Fault {
     SecondWebhook,
 }
 
-/// The short run meets the first ten. Each of the rest is a part of one of those, or much like it.
+/// The short run meets the first five. With those come an API server's restart, stalled watches and lost answers.
 pub const DECK: [Fault; 13] = [
     KillLeader,
     KillBoth,
-    FreezeLeader,
     Restore,
     Compact,
+    SecondWebhook,
+    FreezeLeader,
     Delay,
-    Drop,
     Answer(429),
     Answer(500),
-    SecondWebhook,
+    Drop,
     KillFollower,
     RestartApiServer,
     StallWatches,

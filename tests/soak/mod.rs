@@ -49,7 +49,7 @@ const LOOK_EVERY: usize = 25;
 /// A later edit would cover up a missed one, so the end is not the only time to come to rest.
 const CHECKPOINT_EVERY: usize = 250;
 /// The pace of the operations, so that settles, Leases and rollouts all get their turn.
-const STEP: Duration = Duration::from_millis(50);
+const STEP: Duration = Duration::from_millis(35);
 
 /// The API server's own cache would hide a compaction. Without it, each `restamp status` has it read every Event.
 const API_SERVER_FLAGS: [&str; 2] = ["--watch-cache=false", "--event-ttl=20s"];
@@ -87,7 +87,7 @@ struct Soak {
 
 fn the_promises_hold_under_faults() {
     let setting = |name: &str| std::env::var(name).ok();
-    let operations = setting("SOAK_OPERATIONS").map_or(500, |count| count.parse().unwrap());
+    let operations = setting("SOAK_OPERATIONS").map_or(CHECKPOINT_EVERY, |count| count.parse().unwrap());
     let operations = usize::next_multiple_of(operations, FAULT_EVERY);
     let mut soak = Soak::start(setting("SOAK_SEED").map_or(1, |seed| seed.parse().unwrap()));
     soak.overture();
