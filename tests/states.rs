@@ -4,7 +4,10 @@ use serde_json::{Value, json};
 
 use crate::{
     harness::{
-        await_next_second, items,
+        api::path,
+        await_next_second,
+        control_plane::SYSTEM,
+        items,
         kubelet::BROKEN,
         manifest::{Manifest, cron_job, deployment, stateful_set},
         text, wait_until,
@@ -14,6 +17,7 @@ use crate::{
 
 scenarios![[
     a_tenant_gets_current_where_the_evidence_allows_it,
+    a_tenant_is_not_told_current_while_pods_lack_what_they_require,
     a_missing_lease_alone_does_not_prevent_current,
     status_tells_of_a_freeze_and_of_an_absent_source,
     a_doubt_lasts_until_the_pods_are_replaced,
@@ -61,6 +65,26 @@ fn a_tenant_gets_current_where_the_evidence_allows_it() {
 
     lab.reader("tenant", &["deployments", "replicasets", "pods", "configmaps"]);
     assert!(told().starts_with("unknown: you may not read secret/db"), "{}", told());
+}
+
+fn a_tenant_is_not_told_current_while_pods_lack_what_they_require() {
+    let lab = private();
+    let restamp = lab.start(&["--leader-elect"]);
+    lab.set(DB, "1");
+    lab.put("configmap/app", &[("other", "1")]);
+    let web = lab.deploy(&deployment("web").auto().reads(DB));
+    let tenant = lab.reader("tenant", &["*"]);
+
+    // With the Lease in other hands, the webhook records what is missing, and no controller writes the hold.
+    lab.plane.api.merge(&path(SYSTEM, "lease/restamp"), &json!({"spec": {"holderIdentity": "another"}})).ok();
+    wait_until("the controller to stop", || !restamp.leads());
+    lab.delete(DB);
+    lab.patch(&web, &json!({"spec": {"paused": true, "template": {"metadata": {"labels": {"release": "2"}}}}}));
+    lab.create(&deployment("new").auto().reads_key("configmap/app", "value"));
+    for (what, why) in [(&*web, "secret/db does not exist"), ("deployment/new", "configmap/app lacks key value")] {
+        let report: Value = lab.restamp_as(&tenant, &["status", what, "-ojson"]).ok().parse().unwrap();
+        assert!(report["items"][0]["state"] != "current" && report.to_string().contains(why), "{report}");
+    }
 }
 
 fn a_missing_lease_alone_does_not_prevent_current() {

@@ -38,6 +38,13 @@ impl Missing {
     }
 }
 
+impl Reading {
+    /// What pods require and cannot have. It takes no key to tell.
+    pub fn missing(&self) -> Vec<Missing> {
+        self.0.iter().filter_map(|(source, it)| missing(source, &it.followed.need, it.found.as_deref())).collect()
+    }
+}
+
 impl fmt::Display for Missing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.keys.is_empty() {

@@ -97,12 +97,17 @@ impl Case<'_> {
         if let Some(failure) = self.failure().filter(|(at, _)| has_work || self.has_not_evicted_since(*at)) {
             return (State::Failing, failure.1.clone());
         }
+        let missing = reading.missing();
         match due {
             Some(due) if !is_held(due) => self.awaiting_restamp(&change::found_by(due, reading, &[])),
             None if let Some(withheld) = decision.filter(|it| !it.pinning.withheld.is_empty() && !has_hold) => {
                 self.awaiting_restamp(&change::found_by(withheld, reading, &[]))
             }
             _ if recorded != State::Current => (recorded, self.progress(recorded, old_pods)),
+            // A release records what is missing as missing, so the record agrees with it until the hold is back.
+            None if decision.is_none() && self.findings.is_empty() && !missing.is_empty() => {
+                self.awaiting_restamp(&list(missing))
+            }
             _ => self.unconfirmed().map_or_else(|| self.by_pods(old_pods), |why| (State::Unknown, why)),
         }
     }
