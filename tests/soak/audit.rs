@@ -6,7 +6,7 @@ use jiff::ToSpan as _;
 use serde_json::Value;
 
 use super::{
-    cast::{CAST, Member},
+    cast::{CAST, Kind, Member, Mode},
     edits::Edits,
     journal::Entry,
     objects::{id, mark, name, pins, reading, time, uid, version},
@@ -19,6 +19,8 @@ use crate::harness::{items, kubelet, lab::Lab, text};
 #[derive(Clone)]
 pub struct Audit {
     pub stories: BTreeMap<&'static str, Story>,
+    /// When a fault first broke restamp's watches, since they were last seen to be well.
+    pub watches_broke_at: Option<u64>,
     edits: Edits,
     frozen_since: Option<u64>,
     deleted_pods: Vec<String>,
@@ -27,7 +29,7 @@ pub struct Audit {
 impl Audit {
     pub fn new() -> Self {
         let stories = CAST.iter().map(|member| (member.name, Story::new(member))).collect();
-        Self { stories, edits: Edits::default(), frozen_since: None, deleted_pods: Vec::new() }
+        Self { stories, watches_broke_at: None, edits: Edits::default(), frozen_since: None, deleted_pods: Vec::new() }
     }
 
     pub fn enter(&mut self, entry: Entry, lab: &Lab, tally: &Tally) {
@@ -37,15 +39,18 @@ impl Audit {
                 self.frozen_since = mark(object, "freeze").map(|_| self.frozen_since.unwrap_or(version(object)));
             }
             "ConfigMap" | "Secret" => self.enter_source(&entry),
-            "Pod" if entry.is_deleted => {
-                if let Some(member) = Member::of_pod(object) {
+            "Pod" => {
+                let Some(member) = Member::of_pod(object) else { return };
+                self.stories.entry(member.name).and_modify(|story| story.enter_pod(&entry));
+                if entry.is_deleted {
                     self.check_eviction(member, object, tally);
                     self.check_pins(object, lab, tally);
+                    self.deleted_pods.push(uid(object).to_owned());
                 }
-                self.deleted_pods.push(uid(object).to_owned());
             }
             "Deployment" | "StatefulSet" | "DaemonSet" | "Rollout" => {
-                let setting = Setting { edits: &self.edits, frozen_since: self.frozen_since, tally };
+                let watches_may_lag = self.watches_broke_at.is_some_and(|broke_at| broke_at < version(object));
+                let setting = Setting { edits: &self.edits, frozen_since: self.frozen_since, watches_may_lag, tally };
                 if let Some(story) = self.stories.get_mut(name(object)) {
                     story.enter(entry.object, setting);
                 }
@@ -55,8 +60,9 @@ impl Audit {
     }
 
     /// Every pod is current, and no backup is going to bring one back.
-    pub fn close_chapter(&mut self, lab: &Lab) {
-        self.stories.values_mut().for_each(Story::close_chapter);
+    pub fn close_chapter(&mut self, version: u64, lab: &Lab) {
+        self.watches_broke_at = None;
+        self.stories.values_mut().for_each(|story| story.close_chapter(version));
         self.deleted_pods.drain(..).for_each(|uid| lab.plane.kubelet.forget(&uid));
     }
 
@@ -81,7 +87,9 @@ impl Audit {
         let pinned: Vec<_> = kubelet::snapshots(pod).into_iter().map(|(source, _)| source).collect();
         let sources = member.sources().into_iter().filter(|source| !pinned.contains(source));
         let edited = sources.filter_map(|source| self.edits.of(&source).next()?.at).max().unwrap();
-        if created < edited || Some(created) < story.restart_at {
+        // A StatefulSet would wait for such a pod to get ready, only to replace it.
+        let is_due = member.kind == Kind::StatefulSet && !member.is(Mode::OnDelete) && story.has_moved_on_from(pod);
+        if created < edited || Some(created) < story.restart_at || is_due {
             tally.count(Heading::Checks, "evicted-pod-was-old");
         } else if created <= edited + 1.second() {
             tally.count(Heading::Limits, "eviction-within-a-second-of-a-change");

@@ -1,7 +1,7 @@
 //! Promise 1. With no fault in force, each workload must come to rest: current, or visibly not, for a reason that its
 //! owner has given it. The owner then does what `restamp status` asks, until every pod runs today's data.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -17,6 +17,8 @@ use crate::harness::{items, process::unique, text, wait_for};
 
 /// One hold may hide another, and that a canary.
 const MOST_ROUNDS: usize = 10;
+/// After a restore, restamp may wait two minutes for its watch to bring a write that is lost.
+const PATIENCE: Duration = Duration::from_secs(150);
 /// `restamp status` takes much more than most probes.
 const POLL: Duration = Duration::from_millis(600);
 
@@ -35,19 +37,27 @@ impl Soak {
         }
         self.lift_holds();
         CAST.iter().for_each(|member| self.check_a_replace_keeps_the_marks(member));
-        self.audit_so_far();
-        self.audit.close_chapter(&self.lab);
+        let version = self.audit_so_far();
+        self.audit.close_chapter(version, &self.lab);
     }
 
     pub(super) fn await_rest(&mut self) -> Rows {
         self.audit_so_far();
-        let rows = wait_for("promise 1: each workload to be current, or to say why not", || {
+        let began = Instant::now();
+        let rows = loop {
             std::thread::sleep(POLL);
             let rows = self.status.look(Reader::WithKey, &self.lab, &self.tally);
             let restless = CAST.iter().filter(|member| !self.is_at_rest(member, &rows[member.name]));
             let restless: Vec<_> = restless.map(|member| rows[member.name].to_string()).collect();
-            if restless.is_empty() { Ok(rows) } else { Err(restless.join("\n")) }
-        });
+            if restless.is_empty() {
+                break rows;
+            }
+            assert!(
+                began.elapsed() < PATIENCE,
+                "promise 1: not current, and for no good reason:\n{}",
+                restless.join("\n")
+            );
+        };
         for row in rows.values() {
             let hold = row["pending"]["hold"].as_str().filter(|_| row["state"] == "held");
             self.tally.count(Heading::States, hold.unwrap_or(text(&row["state"])));

@@ -9,7 +9,7 @@ use self::Fault::{
 use super::{
     Soak,
     audit::Audit,
-    journal::Journal,
+    journal::{self, Journal},
     objects::{name, uid},
     tally::Heading,
 };
@@ -55,8 +55,8 @@ pub const DECK: [Fault; 13] = [
 ];
 
 const SECOND_WEBHOOKS: [(Turn, Conduct); 6] = [
-    (Turn::After, Conduct::OverwritesAnnotations),
     (Turn::Last, Conduct::RewritesImages),
+    (Turn::After, Conduct::OverwritesAnnotations),
     (Turn::Before, Conduct::RewritesImages),
     (Turn::Before, Conduct::OverwritesAnnotations),
     (Turn::After, Conduct::RewritesImages),
@@ -89,6 +89,9 @@ impl Strike {
 impl Soak {
     pub(super) fn begin(&mut self, fault: Fault, round: usize) {
         let mut strike = Strike { fault, round, second_webhook: None, backup: None };
+        if !matches!(fault, KillLeader | KillFollower | KillBoth | SecondWebhook) {
+            self.audit.watches_broke_at.get_or_insert_with(|| journal::now(&self.lab));
+        }
         let length = self.dice.below(100) as u64;
         match fault {
             KillLeader => self.replicas.kill_leader(),
@@ -108,6 +111,10 @@ impl Soak {
             Answer(code) => self.replicas.proxy.set(proxy::Fault::Answer(code)),
             SecondWebhook => {
                 let (turn, conduct) = SECOND_WEBHOOKS[round % SECOND_WEBHOOKS.len()];
+                // With restamp's own out of reach, nothing would keep this one from taking the stamps off.
+                if matches!(conduct, Conduct::OverwritesAnnotations) {
+                    self.replicas.recover(&self.lab.plane);
+                }
                 strike.second_webhook = Some(OtherWebhook::start(&self.lab, turn, conduct));
             }
         }

@@ -36,6 +36,7 @@ use self::{
     tally::{Heading, Tally},
 };
 use crate::harness::{
+    await_next_second,
     control_plane::{ControlPlane, WORKLOAD_CONTROLLERS},
     lab::Lab,
     process::Process,
@@ -68,6 +69,10 @@ const CHECKS: [&str; 10] = [
     "undo-brings-pins-back",
 ];
 
+/// Likewise, each of these has to be met at rest.
+const STATES: [&str; 7] =
+    ["current", "freeze", "paused", "window", "awaiting-approval", "awaiting-deletion", "awaiting-promotion"];
+
 struct Soak {
     seed: u64,
     dice: Dice,
@@ -97,6 +102,7 @@ fn the_promises_hold_under_faults() {
     soak.tally.assert_each(Heading::Operations, MIX.map(|(operation, _)| operation), least);
     soak.tally.assert_each(Heading::Faults, DECK.iter().take(operations / FAULT_EVERY), least);
     soak.tally.assert_each(Heading::Restarts, CAST.iter().map(|member| member.name), least);
+    soak.tally.assert_each(Heading::States, STATES, least);
     soak.tally.assert_each(Heading::Checks, CHECKS, least);
 }
 
@@ -127,7 +133,7 @@ impl Soak {
 
     /// Creates the cast. Then does what would otherwise depend on timing, so that even a short run meets it.
     fn overture(&mut self) {
-        use Operation::{Abort, Approve, EditPinned, EditSecret, Promote, Retry, Undo};
+        use Operation::{Abort, Approve, EditPinned, EditSecret, Freeze, Pause, Promote, Retry, Undo, Unhold, Window};
         for member in &CAST {
             member.sources().iter().for_each(|source| self.lab.set(source, &cast::value(source, 0)));
             member.manifests().iter().for_each(|manifest| drop(self.lab.create(manifest)));
@@ -135,12 +141,15 @@ impl Soak {
         CAST.iter().for_each(|member| self.lab.await_running(&member.runner()));
         self.status.look(Reader::WithoutKey, &self.lab, &self.tally);
         // The first pods must be older than the edits, to the second.
-        crate::harness::await_next_second();
+        await_next_second();
+        self.perform(&[(Pause, "deploy"), (Window, "sts"), (Freeze, "ds")]);
         for member in &CAST {
             self.operate(if EditPinned.suits(member) { EditPinned } else { EditSecret }, member);
         }
         self.await_rest();
-        let script = [
+        self.perform(&[(Unhold, "ds")]);
+        self.await_rest();
+        self.perform(&[
             (Approve, "deploy-manual"),
             (Approve, "ds-pinned-manual"),
             (Undo, "deploy-pinned"),
@@ -148,8 +157,11 @@ impl Soak {
             (Abort, "ref-pinned"),
             (Abort, "rollout-pinned"),
             (Retry, "rollout-pinned"),
-        ];
-        for (operation, name) in script {
+        ]);
+    }
+
+    fn perform(&mut self, script: &[(Operation, &str)]) {
+        for &(operation, name) in script {
             wait_until(&format!("{operation:?} of {name}"), || self.operate(operation, Member::named(name).unwrap()));
         }
     }

@@ -97,12 +97,17 @@ impl Replicas {
         }
     }
 
-    /// Returns once one leads and both serve.
+    /// Returns once one leads, both serve, and no watch is failing.
     pub fn recover(&mut self, plane: &ControlPlane) {
+        let is_failing = |series: &str| series.starts_with("restamp_watch_up") && series.ends_with(" 0");
+        let is_well = |replica: &Restamp| {
+            matches!(replica.http("/readyz"), Some((200, _)))
+                && replica.http("/metrics").is_some_and(|(_, metrics)| !metrics.lines().any(is_failing))
+        };
         self.find_leader();
         wait_until("both replicas", || {
             self.tend();
-            self.running.iter().all(|replica| matches!(replica.http("/readyz"), Some((200, _))))
+            self.running.iter().all(is_well)
         });
         await_webhook(plane);
     }

@@ -11,7 +11,8 @@ use serde_json::Value;
 use super::{
     cast::{Member, Mode},
     edits::{Edit, Edits},
-    objects::{id, is_aborted, is_release, mark, pins, record, stamp_and_pins, template, time, version},
+    journal::Entry,
+    objects::{id, is_aborted, is_release, mark, pins, record, stamp_and_pins, template, time, uid, version},
     operations::{WRITE, is_held_by_owner},
     tally::{Heading, Tally},
 };
@@ -21,7 +22,16 @@ use super::{
 pub struct Setting<'a> {
     pub edits: &'a Edits,
     pub frozen_since: Option<u64>,
+    pub watches_may_lag: bool,
     pub tally: &'a Tally,
+}
+
+#[derive(Clone)]
+struct Pod {
+    /// The version of its creation.
+    born: u64,
+    stamp: Option<String>,
+    is_deleted: bool,
 }
 
 #[derive(Clone)]
@@ -31,6 +41,8 @@ pub struct Story {
     /// The newest edit of each source that the holder has had.
     delivered: BTreeMap<String, u64>,
     records: HashSet<String>,
+    /// By uid. One that is deleted stays until the next restart, which may have been decided on before.
+    pods: BTreeMap<String, Pod>,
     held_since: Option<u64>,
     approved_at: u64,
     undone_at: u64,
@@ -39,6 +51,8 @@ pub struct Story {
     spent_on_restart_at: u64,
     /// A write has got past the webhook and changed the marks, which may cost one restart.
     is_owed_a_restart: bool,
+    /// An undo has come while pods had yet to get an edit that is not pinned, which may cost one restart.
+    undid_a_rollout: bool,
     /// An abort may be followed by one return to the stable revision.
     is_owed_a_return: bool,
     /// Since its pods were last seen to be current: a write has got past the webhook, or pods could wait for a source.
@@ -54,12 +68,14 @@ impl Story {
             holder: Value::Null,
             delivered: BTreeMap::new(),
             records: HashSet::new(),
+            pods: BTreeMap::new(),
             held_since: None,
             approved_at: 0,
             undone_at: 0,
             restart_at: None,
             spent_on_restart_at: 0,
             is_owed_a_restart: false,
+            undid_a_rollout: false,
             is_owed_a_return: false,
             may_have_missed_a_change: false,
             has_gone_back: false,
@@ -67,9 +83,34 @@ impl Story {
     }
 
     /// Its pods are current, so nothing from before excuses anything later.
-    pub fn close_chapter(&mut self) {
+    pub fn close_chapter(&mut self, version: u64) {
+        self.spent_on_restart_at = version;
+        self.pods.retain(|_, pod| !pod.is_deleted);
+        self.undid_a_rollout = false;
         (self.is_owed_a_restart, self.is_owed_a_return) = (false, false);
         (self.may_have_missed_a_change, self.has_gone_back) = (false, false);
+    }
+
+    pub fn has_moved_on_from(&self, pod: &Value) -> bool {
+        stamp_and_pins(pod) != stamp_and_pins(template(&self.holder))
+    }
+
+    pub fn enter_pod(&mut self, Entry { object, is_deleted }: &Entry) {
+        let pod = Pod { born: version(object), stamp: stamp_and_pins(object)[0].map(str::to_owned), is_deleted: false };
+        self.pods.entry(uid(object).to_owned()).or_insert(pod).is_deleted = *is_deleted;
+    }
+
+    /// Those from before an edit that `holder` has got, and has not pinned.
+    fn outdated_pods(&self, holder: &Value, edits: &Edits) -> impl Iterator<Item = &Pod> {
+        let (config, pins) = (self.config(holder, edits), pins(template(holder)));
+        let unpinned = config.iter().filter(|(source, _)| !pins.contains_key(source.as_str()));
+        let newest = unpinned.map(|(_, edit)| edit.version).max();
+        self.pods.values().filter(move |pod| Some(pod.born) < newest)
+    }
+
+    fn note_undo(&mut self, after: &Value, edits: &Edits) {
+        (self.undone_at, self.has_gone_back) = (version(after), true);
+        self.undid_a_rollout = !pins(template(after)).is_empty() && self.outdated_pods(after, edits).next().is_some();
     }
 
     pub fn enter(&mut self, object: Value, setting: Setting) {
@@ -86,7 +127,7 @@ impl Story {
         let [signed_before, signed] = [&before, &object].map(|object| object["metadata"]["labels"][WRITE].as_str());
         match signed.filter(|_| signed != signed_before) {
             _ if before.is_null() => {}
-            Some(write) => self.check_owners_write(write, &before, &object, setting.tally),
+            Some(write) => self.check_owners_write(write, &before, &object, setting),
             None => self.check_other_write(&before, &object, setting),
         }
 
@@ -102,7 +143,13 @@ impl Story {
         self.holder = object;
     }
 
-    fn check_owners_write(&mut self, write: &str, before: &Value, after: &Value, tally: &Tally) {
+    fn check_owners_write(
+        &mut self,
+        write: &str,
+        before: &Value,
+        after: &Value,
+        Setting { edits, tally, .. }: Setting,
+    ) {
         let (is_undo, is_replace) = (write.starts_with("Undo"), write.starts_with("Replace"));
         let has_moved = stamp_and_pins(template(before)) != stamp_and_pins(template(after));
         // The webhook would have kept the record, or written a new one.
@@ -113,7 +160,7 @@ impl Story {
             }
         };
         if is_undo {
-            (self.undone_at, self.has_gone_back) = (version(after), true);
+            self.note_undo(after, edits);
         }
         if is_bypass {
             tally.count(Heading::Limits, "write-past-the-webhook");
@@ -145,6 +192,10 @@ impl Story {
         let changes: Vec<_> = gets.iter().filter(differs).collect();
         let is_new = |(source, edit): &&(&String, &&Edit)| self.delivered.get(*source) < Some(&edit.version);
         let is_rejected_and_approved = !changes.is_empty() && self.has_gone_back && self.approved_at > self.undone_at;
+        // Nothing else would replace a pod that has the template's stamp.
+        let [stamp, _] = stamp_and_pins(template(before));
+        let has_a_stray =
+            has_rolled && self.outdated_pods(before, setting.edits).any(|pod| pod.stamp.as_deref() == stamp);
         let Setting { tally, .. } = setting;
         if changes.iter().any(|change| is_new(&change)) || is_rejected_and_approved {
             self.check_holds(&changes, before, after, setting);
@@ -152,13 +203,18 @@ impl Story {
         } else if !has_rolled && last["method"] == "evict" {
             // It is for strays, and each pod that goes is judged by itself.
         } else if pins(template(before)) != pins(template(after)) && std::mem::take(&mut self.is_owed_a_return) {
-            self.undone_at = version(after);
+            self.note_undo(after, setting.edits);
             tally.count(Heading::Checks, "return-to-stable-follows-an-abort");
+        } else if has_a_stray {
+            tally.count(Heading::Checks, "restart-replaces-a-stray");
+        } else if std::mem::take(&mut self.undid_a_rollout) {
+            tally.count(Heading::Limits, "restart-after-an-undo-of-an-unfinished-rollout");
         } else if std::mem::take(&mut self.is_owed_a_restart) {
             tally.count(Heading::Limits, "restart-after-a-write-past-the-webhook");
         } else {
             panic!("promise 2: a restart with no edit that is new to {}", self.describe(before, after));
         }
+        self.pods.retain(|_, pod| !pod.is_deleted);
     }
 
     fn check_holds(&self, changes: &[(&String, &&Edit)], before: &Value, after: &Value, setting: Setting) {
@@ -172,14 +228,23 @@ impl Story {
             setting.edits.of(source).take_while(undelivered).map(|edit| edit.version)
         });
         let due_since = due_since.min().unwrap_or(0);
-        let hold = [
-            ("a manual trigger", self.member.is(Mode::Manual).then_some(0)),
-            ("a freeze", setting.frozen_since),
-            ("a pause or a window", self.held_since),
-        ];
-        if let Some((hold, _)) = hold.iter().find(|(_, since)| since.is_some_and(|since| since <= due_since)) {
-            assert!(is_approved, "a restart has got past {hold} of {}", self.describe(before, after));
+        let predates = |since: Option<u64>| since.is_some_and(|since| since <= due_since);
+        let shown = record(before)["held"]["hold"].take();
+        let is_news_to_restamp = if self.member.is(Mode::Manual) {
+            false
+        } else if predates(setting.frozen_since) {
+            shown != "freeze"
+        } else if predates(self.held_since) {
+            shown != "paused" && shown != "window"
+        } else {
+            return;
+        };
+        if is_approved {
             setting.tally.count(Heading::Checks, "held-restart-was-approved");
+        } else {
+            let is_excused = is_news_to_restamp && setting.watches_may_lag;
+            assert!(is_excused, "a restart has got past a hold of {}", self.describe(before, after));
+            setting.tally.count(Heading::Limits, "hold-that-a-broken-watch-had-yet-to-bring");
         }
     }
 
