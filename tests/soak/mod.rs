@@ -158,6 +158,7 @@ impl Soak {
             (Abort, "rollout-pinned"),
             (Retry, "rollout-pinned"),
         ]);
+        self.audit_so_far();
     }
 
     fn perform(&mut self, script: &[(Operation, &str)]) {
@@ -190,6 +191,8 @@ impl Soak {
             self.end();
             if self.step.is_multiple_of(CHECKPOINT_EVERY) || self.step == operations {
                 self.checkpoint();
+            } else {
+                self.audit_so_far();
             }
         }
     }
