@@ -139,19 +139,19 @@ impl Soak {
             member.manifests().iter().for_each(|manifest| drop(self.lab.create(manifest)));
         }
         CAST.iter().for_each(|member| self.lab.await_running(&member.runner()));
+        self.perform(&[(Pause, "deploy"), (Window, "sts"), (Freeze, "ds")]);
         self.status.look(Reader::WithoutKey, &self.lab, &self.tally);
         // The first pods must be older than the edits, to the second.
         await_next_second();
-        self.perform(&[(Pause, "deploy"), (Window, "sts"), (Freeze, "ds")]);
         for member in &CAST {
             self.operate(if EditPinned.suits(member) { EditPinned } else { EditSecret }, member);
         }
         self.await_rest();
         self.perform(&[(Unhold, "ds")]);
         self.await_rest();
+        self.perform(&[(Unhold, "deploy"), (Unhold, "sts"), (Approve, "deploy-manual"), (Approve, "ds-pinned-manual")]);
+        self.await_rest();
         self.perform(&[
-            (Approve, "deploy-manual"),
-            (Approve, "ds-pinned-manual"),
             (Undo, "deploy-pinned"),
             (Promote, "rollout-canary"),
             (Abort, "ref-pinned"),

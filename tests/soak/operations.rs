@@ -10,6 +10,7 @@ use self::Operation::{
 use super::{
     Soak,
     cast::{self, Kind, Member, Mode},
+    faults::Strike,
     objects::{awaits_promotion, is_aborted, mark, name, pins, stamp_and_pins, template, template_of_revision},
     tally::Heading,
 };
@@ -201,7 +202,7 @@ impl Soak {
             self.tally.count(Heading::Checks, "undo-brings-pins-back");
         } else if reply.warnings.iter().any(|warning| warning.contains("config has not gone back")) {
             self.tally.count(Heading::Limits, "undo-warned-of-failed-reads");
-        } else if self.strike.as_ref().is_some_and(super::faults::Strike::alters_templates) || !is_retained() {
+        } else if self.strike.as_ref().is_some_and(Strike::alters_templates) || !is_retained() {
             self.tally.count(Heading::Limits, "undo-to-no-retained-template");
         } else {
             let (sent, stored) = (pins(&sent), pins(template(&reply.body)));

@@ -77,15 +77,19 @@ impl Status {
         let Some(revision) = self.revision_of(pod, lab) else { return };
         let read = reading(pod, started);
         let pinned = |snapshot: &String| started.config.get(snapshot).map(|data| &data["value"]);
-        match pins(revision).into_iter().find(|(source, snapshot)| read.get(*source) != pinned(snapshot)) {
+        // One that asks for the source itself has its revision's config only by luck.
+        let named = kubelet::consumed(&pod["spec"], &started.config).unwrap();
+        let is_astray =
+            |(source, snapshot): &(&str, String)| named.contains_key(*source) || read.get(*source) != pinned(snapshot);
+        match pins(revision).into_iter().find(is_astray) {
             None => tally.count(Heading::Checks, "pod-has-its-revisions-config"),
             Some((source, snapshot)) => {
                 let (pod, read, pinned) = (name(pod), read.get(source), pinned(&snapshot));
                 assert!(
                     items(&row["unpinnedPods"]).contains(&pod.into()),
-                    "promise 8: {pod} has read {read:?}, its revision pins {pinned:?}, and that is not reported: {row}"
+                    "promise 8: {pod} has read {read:?}, not from {snapshot} with {pinned:?}, and that is not reported: {row}"
                 );
-                tally.count(Heading::Checks, "pod-with-other-config-is-reported");
+                tally.count(Heading::Checks, "pod-without-it-is-reported");
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Promise 2 and the holds, over the writes to one workload.
 //!
-//! A restart must deliver an edit that the workload has never had, and that no hold keeps from it. An owner's write
-//! moves the stamp only with a release or an undo.
+//! A restart must replace a stray, or deliver an edit that the workload has never had and that no hold keeps from it.
+//! An owner's write moves the stamp only with a release or an undo.
 
 use std::collections::{BTreeMap, HashSet};
 
