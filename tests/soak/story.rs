@@ -26,6 +26,17 @@ pub struct Setting<'a> {
     pub tally: &'a Tally,
 }
 
+/// Each allows for one restart that brings no new edit.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Allowance {
+    /// A write has changed the marks with no webhook there to put them back.
+    Bypass,
+    /// An undo has come while pods had yet to get an edit that is not pinned.
+    UndoneRollout,
+    /// restamp may return the template to the stable revision.
+    Abort,
+}
+
 #[derive(Clone)]
 struct Pod {
     /// The version of its creation.
@@ -49,12 +60,7 @@ pub struct Story {
     /// The latest that the Rollout has had, and the newest edit that one has been spent on.
     pub restart_at: Option<Timestamp>,
     spent_on_restart_at: u64,
-    /// A write has got past the webhook and changed the marks, which may cost one restart.
-    is_owed_a_restart: bool,
-    /// An undo has come while pods had yet to get an edit that is not pinned, which may cost one restart.
-    undid_a_rollout: bool,
-    /// An abort may be followed by one return to the stable revision.
-    is_owed_a_return: bool,
+    allowances: HashSet<Allowance>,
     /// Since its pods were last seen to be current: a write has got past the webhook, or pods could wait for a source.
     pub may_have_missed_a_change: bool,
     /// Since then, there has been an undo or an abort.
@@ -74,9 +80,7 @@ impl Story {
             undone_at: 0,
             restart_at: None,
             spent_on_restart_at: 0,
-            is_owed_a_restart: false,
-            undid_a_rollout: false,
-            is_owed_a_return: false,
+            allowances: HashSet::new(),
             may_have_missed_a_change: false,
             has_gone_back: false,
         }
@@ -86,8 +90,7 @@ impl Story {
     pub fn close_chapter(&mut self, version: u64) {
         self.spent_on_restart_at = version;
         self.pods.retain(|_, pod| !pod.is_deleted);
-        self.undid_a_rollout = false;
-        (self.is_owed_a_restart, self.is_owed_a_return) = (false, false);
+        self.allowances.clear();
         (self.may_have_missed_a_change, self.has_gone_back) = (false, false);
     }
 
@@ -110,12 +113,15 @@ impl Story {
 
     fn note_undo(&mut self, after: &Value, edits: &Edits) {
         (self.undone_at, self.has_gone_back) = (version(after), true);
-        self.undid_a_rollout = !pins(template(after)).is_empty() && self.outdated_pods(after, edits).next().is_some();
+        if !pins(template(after)).is_empty() && self.outdated_pods(after, edits).next().is_some() {
+            self.allowances.insert(Allowance::UndoneRollout);
+        }
     }
 
     pub fn enter(&mut self, object: Value, setting: Setting) {
         if is_aborted(&object) {
-            (self.is_owed_a_return, self.has_gone_back) = (true, true);
+            self.allowances.insert(Allowance::Abort);
+            self.has_gone_back = true;
         }
         if time(&object["spec"]["restartAt"]) > self.restart_at {
             self.check_restart_at(&object, setting);
@@ -164,7 +170,8 @@ impl Story {
         }
         if is_bypass {
             tally.count(Heading::Limits, "write-past-the-webhook");
-            (self.is_owed_a_restart, self.may_have_missed_a_change) = (true, true);
+            self.allowances.insert(Allowance::Bypass);
+            self.may_have_missed_a_change = true;
             self.delivered.clear();
         } else if !is_release(template(before), template(after)) && (!is_undo || pins(template(after)).is_empty()) {
             assert!(!has_moved, "promise 2: {write} has restarted {}", self.describe(before, after));
@@ -202,14 +209,14 @@ impl Story {
             tally.count(Heading::Restarts, self.member.name);
         } else if !has_rolled && last["method"] == "evict" {
             // It is for strays, and each pod that goes is judged by itself.
-        } else if pins(template(before)) != pins(template(after)) && std::mem::take(&mut self.is_owed_a_return) {
+        } else if pins(template(before)) != pins(template(after)) && self.allowances.remove(&Allowance::Abort) {
             self.note_undo(after, setting.edits);
             tally.count(Heading::Checks, "return-to-stable-follows-an-abort");
         } else if has_a_stray {
             tally.count(Heading::Checks, "restart-replaces-a-stray");
-        } else if std::mem::take(&mut self.undid_a_rollout) {
+        } else if self.allowances.remove(&Allowance::UndoneRollout) {
             tally.count(Heading::Limits, "restart-after-an-undo-of-an-unfinished-rollout");
-        } else if std::mem::take(&mut self.is_owed_a_restart) {
+        } else if self.allowances.remove(&Allowance::Bypass) {
             tally.count(Heading::Limits, "restart-after-a-write-past-the-webhook");
         } else {
             panic!("promise 2: a restart with no edit that is new to {}", self.describe(before, after));
@@ -254,7 +261,10 @@ impl Story {
         let edits = sources.iter().flat_map(|source| setting.edits.of(source)).map(|edit| edit.version);
         match edits.filter(|edit| *edit > self.spent_on_restart_at).min() {
             Some(edit) => self.spent_on_restart_at = edit,
-            None => assert!(self.is_owed_a_restart, "promise 2: a restartAt with no edit of its own: {rollout}"),
+            None => assert!(
+                self.allowances.contains(&Allowance::Bypass),
+                "promise 2: a restartAt with no edit of its own: {rollout}"
+            ),
         }
         self.restart_at = time(&rollout["spec"]["restartAt"]);
         setting.tally.count(Heading::Checks, "restart-at-spends-an-edit");
