@@ -1,6 +1,6 @@
 //! The checks that go by the journal, and so see every write and every pod.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use jiff::ToSpan as _;
 use serde_json::Value;
@@ -21,6 +21,8 @@ pub struct Audit {
     pub stories: BTreeMap<&'static str, Story>,
     /// When a fault first broke restamp's watches, since they were last seen to be well.
     pub watches_broke_at: Option<u64>,
+    /// The versions at which a write may have met a second webhook that its dry run did not.
+    pub webhook_arrival: Range<u64>,
     edits: Edits,
     frozen_since: Option<u64>,
     deleted_pods: Vec<String>,
@@ -29,7 +31,14 @@ pub struct Audit {
 impl Audit {
     pub fn new() -> Self {
         let stories = CAST.iter().map(|member| (member.name, Story::new(member))).collect();
-        Self { stories, watches_broke_at: None, edits: Edits::default(), frozen_since: None, deleted_pods: Vec::new() }
+        Self {
+            stories,
+            watches_broke_at: None,
+            webhook_arrival: 0..0,
+            edits: Edits::default(),
+            frozen_since: None,
+            deleted_pods: Vec::new(),
+        }
     }
 
     pub fn enter(&mut self, entry: Entry, lab: &Lab, tally: &Tally) {
@@ -50,7 +59,14 @@ impl Audit {
             }
             "Deployment" | "StatefulSet" | "DaemonSet" | "Rollout" => {
                 let watches_may_lag = self.watches_broke_at.is_some_and(|broke_at| broke_at < version(object));
-                let setting = Setting { edits: &self.edits, frozen_since: self.frozen_since, watches_may_lag, tally };
+                let is_webhook_new = self.webhook_arrival.contains(&version(object));
+                let setting = Setting {
+                    edits: &self.edits,
+                    frozen_since: self.frozen_since,
+                    watches_may_lag,
+                    is_webhook_new,
+                    tally,
+                };
                 if let Some(story) = self.stories.get_mut(name(object)) {
                     story.enter(entry.object, setting);
                 }

@@ -63,6 +63,9 @@ const SECOND_WEBHOOKS: [(Turn, Conduct); 6] = [
     (Turn::Before, Conduct::Hangs(1)),
 ];
 
+/// How long after its dry run a write of restamp's may come. Nothing shows that one is between the two.
+const WRITE_IN_FLIGHT: Duration = Duration::from_secs(2);
+
 /// A fault that is in force.
 pub struct Strike {
     fault: Fault,
@@ -115,7 +118,10 @@ impl Soak {
                 if matches!(conduct, Conduct::OverwritesAnnotations) {
                     self.replicas.recover(&self.lab.plane);
                 }
+                let before = journal::now(&self.lab);
                 strike.second_webhook = Some(OtherWebhook::start(&self.lab, turn, conduct));
+                std::thread::sleep(WRITE_IN_FLIGHT);
+                self.audit.webhook_arrival = before..journal::now(&self.lab);
             }
         }
         self.tally.count(Heading::Faults, fault);

@@ -153,6 +153,7 @@ impl Soak {
         self.await_rest();
         self.perform(&[
             (Undo, "deploy-pinned"),
+            (Undo, "sts-pinned"),
             (Promote, "rollout-canary"),
             (Abort, "ref-pinned"),
             (Abort, "rollout-pinned"),

@@ -23,6 +23,7 @@ pub struct Setting<'a> {
     pub edits: &'a Edits,
     pub frozen_since: Option<u64>,
     pub watches_may_lag: bool,
+    pub is_webhook_new: bool,
     pub tally: &'a Tally,
 }
 
@@ -212,6 +213,8 @@ impl Story {
         } else if pins(template(before)) != pins(template(after)) && self.allowances.remove(&Allowance::Abort) {
             self.note_undo(after, setting.edits);
             tally.count(Heading::Checks, "return-to-stable-follows-an-abort");
+        } else if setting.is_webhook_new && is_release(template(before), template(after)) {
+            tally.count(Heading::Limits, "webhook-that-came-after-the-dry-run");
         } else if has_a_stray {
             tally.count(Heading::Checks, "restart-replaces-a-stray");
         } else if self.allowances.remove(&Allowance::UndoneRollout) {
