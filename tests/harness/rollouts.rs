@@ -219,6 +219,14 @@ impl StandIn {
             "currentPodHash": hash, "stableRS": stable, "abort": is_aborted, "restartedAt": status["restartedAt"],
             "phase": phase, "pauseConditions": is_paused.then(|| json!([{"reason": "CanaryPauseStep"}])),
         });
+        // These are how restamp knows that a canary, paused or aborted, has left the stable pods.
+        if has_pause(rollout) {
+            let total = |field| sets.iter().filter_map(|set| set["status"][field].as_i64()).sum::<i64>();
+            for field in ["replicas", "readyReplicas", "availableReplicas"] {
+                next[field] = total(field).into();
+            }
+            next["updatedReplicas"] = current?["status"]["replicas"].as_i64().unwrap_or(0).into();
+        }
         if spec["restartAt"] != status["restartedAt"] {
             is_at_rest = false;
             if self.restart(namespace, name, &spec["restartAt"]).is_some() {
@@ -253,11 +261,15 @@ impl StandIn {
     }
 }
 
+fn has_pause(rollout: &Value) -> bool {
+    items(&rollout["spec"]["strategy"]["canary"]["steps"]).contains(&json!({"pause": {}}))
+}
+
 /// To promote a canary is to take its `pauseConditions` away.
 fn awaits_promotion(rollout: &Value, hash: &str) -> bool {
-    let (steps, status) = (items(&rollout["spec"]["strategy"]["canary"]["steps"]), &rollout["status"]);
+    let status = &rollout["status"];
     let is_canary = status["stableRS"].as_str().is_some_and(|stable| stable != hash);
     let is_promoted =
         status["phase"] == "Paused" && status["currentPodHash"] == hash && status["pauseConditions"].is_null();
-    is_canary && !is_promoted && steps.contains(&json!({"pause": {}}))
+    is_canary && !is_promoted && has_pause(rollout)
 }
