@@ -22,6 +22,7 @@ scenarios![needs &["helm4"] => [
     a_rotation_is_delivered_without_the_rejected_config,
     rejected_config_comes_in_only_by_a_new_approval_or_a_release,
     turning_pin_on_or_off_is_one_rollout_under_the_usual_holds,
+    an_undo_of_a_rotation_under_way_rolls_again_only_for_pods_that_missed_it,
     a_pinned_change_is_always_a_new_revision,
     a_release_that_adds_or_drops_a_source_is_one_rollout,
     a_change_after_an_undo_of_an_image_is_no_undo,
@@ -294,6 +295,36 @@ fn turning_pin_on_or_off_is_one_rollout_under_the_usual_holds() {
     lab.expect(WEB, 2);
     assert!(lab.pods(WEB).iter().all(|pod| !pod.to_string().contains("restamp.dev/pin")));
     lab.await_no_mark(WEB, "applied");
+}
+
+fn an_undo_of_a_rotation_under_way_rolls_again_only_for_pods_that_missed_it() {
+    let lab = lab();
+    lab.set("secret/db", "1");
+    let [far, near] =
+        ["far", "near"].map(|it| lab.deploy(&deployment(it).pinned().auto().reads(APP).reads("secret/db")));
+    lab.set(APP, "better");
+    lab.expect_all(&[(&far, 1), (&near, 1)]);
+    lab.freeze("true");
+    lab.barrier();
+    await_next_second();
+    lab.set(APP, BROKEN);
+    lab.set("secret/db", "2");
+    await_next_second();
+    lab.barrier();
+    lab.freeze(None);
+    for what in [&far, &near] {
+        lab.await_values(what, APP, &["better", "better", BROKEN]);
+    }
+
+    // The first revision has no pods, and the second has two that read the old password.
+    lab.kubectl(&["rollout", "undo", &far, "--to-revision=1"]).ok();
+    lab.kubectl(&["rollout", "undo", &near]).ok();
+    for (what, config, rollouts) in [(&far, "good", 3), (&near, "better", 4)] {
+        lab.await_values(what, "secret/db", &["2"; 2]);
+        lab.await_all_on(what, config);
+        lab.expect_only(what, rollouts);
+    }
+    assert_eq!(lab.evicted(), [""; 0]);
 }
 
 fn a_pinned_change_is_always_a_new_revision() {

@@ -28,6 +28,7 @@ scenarios![[
     pods_that_a_strategy_spares_are_named,
     a_revert_asks_for_no_spared_pod_to_be_deleted,
     a_pod_that_lacks_a_followed_source_is_not_current,
+    pods_that_lack_only_a_later_release_are_current,
     a_rollout_that_cannot_go_on_says_why,
     status_selects_by_name_label_source_and_time,
     requests_do_not_grow_with_the_workloads,
@@ -188,6 +189,23 @@ fn a_pod_that_lacks_a_followed_source_is_not_current() {
     let db = lab.deploy(&on_delete("db").reads(DB));
     lab.replace(&on_delete("db").reads("secret/next"));
     assert_eq!(lab.await_state(&db, "awaiting-deletion")["oldPods"], json!(["db-0", "db-1"]));
+}
+
+fn pods_that_lack_only_a_later_release_are_current() {
+    let lab = lab();
+    lab.set(DB, "1");
+    let db = lab.deploy(&on_delete("db").reads(DB));
+    await_next_second();
+    lab.set(DB, "2");
+    lab.await_state(&db, "awaiting-deletion");
+    await_next_second();
+    lab.delete("pod/db-0");
+    lab.await_values(&db, DB, &["1", "2"]);
+    lab.apply(&on_delete("db").reads(DB).image("app:2"));
+    assert_eq!(lab.await_state(&db, "awaiting-deletion")["oldPods"], json!(["db-1"]));
+    lab.delete("pod/db-1");
+    lab.await_state(&db, "current");
+    assert_eq!(lab.values(&db, DB), ["2"; 2]);
 }
 
 fn a_rollout_that_cannot_go_on_says_why() {

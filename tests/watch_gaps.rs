@@ -25,6 +25,7 @@ scenarios![[
     a_new_leader_that_has_yet_to_see_a_rollout_leaves_its_target_alone,
     a_restart_takes_along_a_change_that_the_watch_has_yet_to_bring,
     a_source_that_came_and_went_unwatched_is_not_missed,
+    a_hold_that_a_broken_watch_has_yet_to_bring_is_kept,
 ]];
 
 struct Proxied {
@@ -203,5 +204,35 @@ fn a_new_leader_that_has_yet_to_see_a_rollout_leaves_its_target_alone() {
     for rollout in &rollouts {
         lab.annotate(rollout, "trigger", None);
         lab.expect(rollout, 1);
+    }
+}
+
+/// The webhook would know of a pause or a window, but has no part in an eviction, and sees no Namespace.
+fn a_hold_that_a_broken_watch_has_yet_to_bring_is_kept() {
+    let cluster = private();
+    let proxied = Proxied::start(&cluster);
+    let cases: [(_, &str, &dyn Fn(&Lab)); 2] = [
+        ("namespaces", "freeze", &|lab| lab.freeze("true")),
+        ("deployments", "awaiting-approval", &|lab| drop(lab.annotate("deployment/web", "trigger", "manual"))),
+    ];
+    for (resource, hold, begin) in cases {
+        let lab = Lab::new(&cluster.plane);
+        lab.set("secret/db", "1");
+        let web = lab.deploy(&deployment("web").auto().reads("secret/db").set("in-place", "true"));
+        let control = Lab::new(&cluster.plane);
+        control.set("secret/db", "1");
+        control.deploy(&deployment("web").auto().reads("secret/db").set("settle", "2s"));
+        lab.barrier();
+
+        proxied.proxy.set(Fault::Refuse(resource, 503));
+        proxied.restamp.await_log(&format!("cannot watch {resource}"));
+        begin(&lab);
+        lab.set("secret/db", "2");
+        control.set("secret/db", "2");
+        control.await_values(&web, "secret/db", &["2"; 2]);
+        proxied.proxy.set(Fault::None);
+        lab.await_mark(&web, "pending", hold);
+        assert_eq!(lab.values(&web, "secret/db"), ["1"; 2]);
+        assert_eq!(lab.count_events(&web, "Restarted"), 0);
     }
 }

@@ -25,7 +25,7 @@ use self::{
     snapshots::Snapshots,
 };
 use crate::model::{
-    group::Member,
+    group::{Group, Member},
     policy::Scope,
     source::SourceKind,
     workload::{Kind, Role, WorkloadId, kind::ROLLOUT},
@@ -102,6 +102,19 @@ impl Cluster {
         ids.retain(|id| self.scope.kinds.contains(&id.kind));
         let read = async |id: WorkloadId| Ok(self.api.get(Path::of(&id)).await?.and_then(|it| self.member(&id, &it)));
         Ok(futures::future::try_join_all(ids.into_iter().map(read)).await?.into_iter().flatten().collect())
+    }
+
+    /// Whether the group or its Namespace has a pause, a freeze or a setting that the cache lacks. It asks only while
+    /// a watch is known to be behind, as for some seconds after an outage, when requests succeed again.
+    pub async fn has_unseen_settings(&self, group: &Group) -> client::Result<bool> {
+        let namespace = &group.id().namespace;
+        for cached in group.members().filter(|it| !self.watch_kind(it.id().kind).within(namespace).is_current()) {
+            let live = self.api.get(Path::of(cached.id())).await?.and_then(|it| self.member(cached.id(), &it));
+            if live.is_none_or(|live| !live.has_settings_of(cached)) {
+                return Ok(true);
+            }
+        }
+        Ok(!self.source_watches.is_current() && self.namespaces.is_outdated(namespace).await?)
     }
 
     pub fn source_watches(&self) -> &Synced {

@@ -157,7 +157,8 @@ impl Reconciler {
             stable.extend(found);
         }
         let has_running_job = holder.status.runs_alone && jobs::is_any_running(api, holder).await?;
-        Ok(Obstacles { frozen, missing, aborts_are_config_only, stable, has_running_job })
+        let is_view_outdated = self.cluster.has_unseen_settings(group).await?;
+        Ok(Obstacles { frozen, missing, aborts_are_config_only, stable, has_running_job, is_view_outdated })
     }
 
     async fn target(&self, id: &WorkloadId) -> Result<TargetLookup> {

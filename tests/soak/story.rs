@@ -32,8 +32,6 @@ pub struct Setting<'a> {
 enum Allowance {
     /// A write has changed the marks with no webhook there to put them back.
     Bypass,
-    /// An undo has come while pods had yet to get an edit that is not pinned.
-    UndoneRollout,
     /// restamp may return the template to the stable revision.
     Abort,
 }
@@ -112,11 +110,8 @@ impl Story {
         self.pods.values().filter(move |pod| Some(pod.born) < newest)
     }
 
-    fn note_undo(&mut self, after: &Value, edits: &Edits) {
+    fn note_undo(&mut self, after: &Value) {
         (self.undone_at, self.has_gone_back) = (version(after), true);
-        if !pins(template(after)).is_empty() && self.outdated_pods(after, edits).next().is_some() {
-            self.allowances.insert(Allowance::UndoneRollout);
-        }
     }
 
     pub fn enter(&mut self, object: Value, setting: Setting) {
@@ -150,13 +145,7 @@ impl Story {
         self.holder = object;
     }
 
-    fn check_owners_write(
-        &mut self,
-        write: &str,
-        before: &Value,
-        after: &Value,
-        Setting { edits, tally, .. }: Setting,
-    ) {
+    fn check_owners_write(&mut self, write: &str, before: &Value, after: &Value, Setting { tally, .. }: Setting) {
         let (is_undo, is_replace) = (write.starts_with("Undo"), write.starts_with("Replace"));
         let has_moved = stamp_and_pins(template(before)) != stamp_and_pins(template(after));
         // The webhook would have kept the record, or written a new one.
@@ -167,7 +156,7 @@ impl Story {
             }
         };
         if is_undo {
-            self.note_undo(after, edits);
+            self.note_undo(after);
         }
         if is_bypass {
             tally.count(Heading::Limits, "write-past-the-webhook");
@@ -211,14 +200,12 @@ impl Story {
         } else if !has_rolled && last["method"] == "evict" {
             // It is for strays, and each pod that goes is judged by itself.
         } else if pins(template(before)) != pins(template(after)) && self.allowances.remove(&Allowance::Abort) {
-            self.note_undo(after, setting.edits);
+            self.note_undo(after);
             tally.count(Heading::Checks, "return-to-stable-follows-an-abort");
         } else if setting.is_webhook_new && is_release(template(before), template(after)) {
             tally.count(Heading::Limits, "webhook-that-came-after-the-dry-run");
         } else if has_a_stray {
             tally.count(Heading::Checks, "restart-replaces-a-stray");
-        } else if self.allowances.remove(&Allowance::UndoneRollout) {
-            tally.count(Heading::Limits, "restart-after-an-undo-of-an-unfinished-rollout");
         } else if self.allowances.remove(&Allowance::Bypass) {
             tally.count(Heading::Limits, "restart-after-a-write-past-the-webhook");
         } else {

@@ -95,7 +95,7 @@ impl Namespaces {
     /// Where there is no watch, `Watched` reads all that bears on a restart in `namespace`, freezes included.
     pub async fn defaults(&self, namespace: &str, freshness: Freshness) -> Result<NamespaceDefaults> {
         match (freshness, self.scope.is_cluster_wide()) {
-            (Freshness::Live, true) => return self.list_one(namespace).await,
+            (Freshness::Live, true) => return Ok(NamespaceDefaults::of(&self.list_one(namespace).await?)),
             (Freshness::Live, false) => self.get(namespace).await?,
             (Freshness::Watched, false) => futures::try_join!(self.get(namespace), self.get(&self.system)).map(drop)?,
             (Freshness::Watched, true) => {}
@@ -103,12 +103,23 @@ impl Namespaces {
         Ok(self.workloads.defaults(namespace))
     }
 
-    async fn list_one(&self, namespace: &str) -> Result<NamespaceDefaults> {
-        // The ClusterRole grants no `get`.
-        let (by_name, mut defaults) = (format!("metadata.name={namespace}"), NamespaceDefaults::default());
+    /// Whether the watch has yet to bring a freeze or a default that bears on `namespace`. A poll cannot be behind.
+    pub async fn is_outdated(&self, namespace: &Arc<str>) -> Result<bool> {
+        if !self.scope.is_cluster_wide() {
+            return Ok(false);
+        }
+        let (own, system) = futures::try_join!(self.list_one(namespace), self.list_one(&self.system))?;
+        let is_frozen = [&own, &system].iter().any(|object| policy::freezes(|key| object.annotation(key)));
+        Ok(is_frozen != self.frozen(namespace).is_some()
+            || NamespaceDefaults::of(&own) != self.workloads.defaults(namespace))
+    }
+
+    /// Null if there is none. The ClusterRole grants no `get`.
+    async fn list_one(&self, namespace: &str) -> Result<Value> {
+        let (by_name, mut found) = (format!("metadata.name={namespace}"), Value::Null);
         let query = Query { fields: Some(&by_name), ..Query::METADATA };
-        self.api.list(Resource::NAMESPACES.within(None), query, |it| defaults = NamespaceDefaults::of(it)).await?;
-        Ok(defaults)
+        self.api.list(Resource::NAMESPACES.within(None), query, |it| found = it.clone()).await?;
+        Ok(found)
     }
 
     async fn get(&self, name: &str) -> Result<()> {

@@ -63,10 +63,11 @@ impl Decision {
         if record.alias != self.recorded.alias {
             record.retire_stamps();
         }
-        // Those that are left have missed what the undone rollout brought besides.
+        // Those that are left have missed what the undone rollout brought besides. A timeline tells which they are.
         let last = record.last.as_ref().filter(|last| !last.over && last.method == Some(Method::Rollout));
-        record.owed |=
-            may_have_old_pods && last.is_some_and(|last| last.unpinned().any(|it| !self.rebased.is_pinned(it)));
+        let has_brought_more = last.is_some_and(|last| last.unpinned().any(|it| !self.rebased.is_pinned(it)));
+        let can_tell = record.timeline.as_ref().is_some_and(|timeline| timeline.last_change().is_some());
+        record.owed |= may_have_old_pods && has_brought_more && !can_tell;
         record.held = marks.held();
         if !undone.is_empty() {
             let mut last =
@@ -82,7 +83,7 @@ impl Decision {
             record.last = Some(last);
         }
         self.look_for_wedges(&mut record, undone);
-        if let Some(timeline) = record.timeline.as_mut().filter(|it| it.has_returned() && it.phase == Phase::Checked) {
+        if let Some(timeline) = record.timeline.as_mut().filter(|it| can_tell && it.phase == Phase::Checked) {
             timeline.phase = Phase::Unchecked;
         }
         marks.with_record(&record.with_stamp(self.stamp.as_deref(), &self.key))

@@ -69,6 +69,12 @@ impl Member {
         self.declared.disabled || (self.marks.rollouts.is_none() && self.annotated().is_disabled(&[]))
     }
 
+    /// Whether their owners have asked for the same.
+    pub fn has_settings_of(&self, other: &Self) -> bool {
+        (&self.declared.said, self.declared.disabled, self.status().paused)
+            == (&other.declared.said, other.declared.disabled, other.status().paused)
+    }
+
     /// What is wrong with what its owner wrote, on it or on its Namespace.
     pub fn problems(&self) -> impl Iterator<Item = Problem> {
         let inherited = self.namespace.problems().iter().filter(|_| self.id().kind.rolls() || self.opts_in());

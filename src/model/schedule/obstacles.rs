@@ -22,6 +22,8 @@ pub struct Obstacles {
     pub stable: Vec<Revision>,
     /// Of a CronJob that allows one run at a time: a Job of its is unfinished.
     pub has_running_job: bool,
+    /// A watch is behind, and has yet to bring a change that may be a hold.
+    pub is_view_outdated: bool,
 }
 
 /// What stops an eviction that has begun. The other holds bound only when a restart begins.

@@ -581,3 +581,16 @@ fn no_record_is_dropped_while_an_opt_in_may_be_moving_to_the_namespace() {
     world.visit();
     assert_eq!(world.marks().record, None);
 }
+
+#[test]
+fn the_webhook_keeps_a_pause_or_a_window_that_the_controller_has_yet_to_see() {
+    let holds =
+        [json!({"spec": {"paused": true}}), json!({"metadata": {"annotations": {"restamp.dev/window": "Sat"}}})];
+    for hold in holds {
+        let mut world = stale(&DEPLOYMENT, &[("settle", "0s")], &json!({}));
+        let (cached, stamp) = (world.group(), world.marks().stamp);
+        json_patch::merge(world.object_mut(), &hold);
+        let trace = world.visit_as_cached(&world.web.clone(), Some(cached), None);
+        assert_eq!((trace.effects, world.marks().stamp), (1, stamp), "{hold}");
+    }
+}

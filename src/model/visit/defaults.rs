@@ -4,7 +4,7 @@
 use jiff::SignedDuration;
 
 use super::{
-    context::VisitState,
+    context::{RECHECK, VisitState},
     step::{Lookup, Next},
 };
 use crate::model::{
@@ -34,10 +34,11 @@ pub(super) fn confirm_settings(group: &Group, state: &mut VisitState) -> Result<
     Ok(())
 }
 
-/// A restart must not go by a Namespace as it was at the last poll.
+/// A restart must not go by a Namespace as it was at the last poll, or by what a broken watch has last shown.
 pub(super) fn obstacles<'a>(group: &Group, state: &'a VisitState) -> Result<&'a Obstacles, Next> {
     confirm(&group.holder, Freshness::Watched, state)?;
-    state.facts.obstacles.as_ref().ok_or_else(|| Next::LookUp(Lookup::Obstacles(group.clone())))
+    let obstacles = state.facts.obstacles.as_ref().ok_or_else(|| Next::LookUp(Lookup::Obstacles(group.clone())))?;
+    if obstacles.is_view_outdated { Err(Next::Done(Some(after(state.now, RECHECK)))) } else { Ok(obstacles) }
 }
 
 fn confirm(member: &Member, freshness: Freshness, state: &VisitState) -> Result<(), Next> {

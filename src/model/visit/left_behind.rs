@@ -78,12 +78,15 @@ pub(super) fn find_stalling(group: &Group, assessment: &mut Assessment, state: &
 /// How the pods that are due get replaced. Evicting a lone ready replica would be an outage, and a rollout has surge.
 pub(super) fn method(group: &Group, policy: &Policy, assessment: &Assessment) -> Method {
     let is_lone = |pod: &Pod| pod.is_ready() && group.count(|status| status.replicas) == 1;
-    let may_roll = policy.method == Method::Rollout
-        && !policy.has_in_place()
+    let can_roll = policy.method == Method::Rollout
         && group.members().all(|member| member.status().spared.is_none() && member.workload.controller.is_none());
+    // What an undo has cut short was a rollout, perhaps with a canary, and so it is again.
+    let last = assessment.decision.rebased.last.as_ref().filter(|_| !assessment.is_wedged);
+    let was_cut_short = last.is_some_and(|last| last.undo && last.unpinned().any(|it| !policy.pins.has(it)));
     match &*assessment.strays {
         [] => assessment.decision.method,
-        [pod] if is_lone(pod) && may_roll => Method::Rollout,
+        _ if can_roll && was_cut_short => Method::Rollout,
+        [pod] if can_roll && is_lone(pod) && !policy.has_in_place() => Method::Rollout,
         _ => Method::Evict,
     }
 }
