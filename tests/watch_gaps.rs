@@ -224,7 +224,7 @@ fn a_hold_that_a_broken_watch_has_yet_to_bring_is_kept() {
         control.deploy(&deployment("web").auto().reads("secret/db").set("settle", "2s"));
         lab.barrier();
 
-        proxied.proxy.set(Fault::Refuse(resource, 503));
+        proxied.proxy.set(Fault::Refuse(resource, 429));
         proxied.restamp.await_log(&format!("cannot watch {resource}"));
         begin(&lab);
         lab.set("secret/db", "2");

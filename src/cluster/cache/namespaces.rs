@@ -114,7 +114,7 @@ impl Namespaces {
             || NamespaceDefaults::of(&own) != self.workloads.defaults(namespace))
     }
 
-    /// Null if there is none. The ClusterRole grants no `get`.
+    /// Null if there is none. The chart grants no `get` on them all.
     async fn list_one(&self, namespace: &str) -> Result<Value> {
         let (by_name, mut found) = (format!("metadata.name={namespace}"), Value::Null);
         let query = Query { fields: Some(&by_name), ..Query::METADATA };
