@@ -211,11 +211,7 @@ fn a_new_leader_that_has_yet_to_see_a_rollout_leaves_its_target_alone() {
 fn a_hold_that_a_broken_watch_has_yet_to_bring_is_kept() {
     let cluster = private();
     let proxied = Proxied::start(&cluster);
-    let cases: [(_, &str, &dyn Fn(&Lab)); 2] = [
-        ("namespaces", "freeze", &|lab| lab.freeze("true")),
-        ("deployments", "awaiting-approval", &|lab| drop(lab.annotate("deployment/web", "trigger", "manual"))),
-    ];
-    for (resource, hold, begin) in cases {
+    for (resource, hold) in [("namespaces", "freeze"), ("deployments", "awaiting-approval")] {
         let lab = Lab::new(&cluster.plane);
         lab.set("secret/db", "1");
         let web = lab.deploy(&deployment("web").auto().reads("secret/db").set("in-place", "true"));
@@ -226,7 +222,10 @@ fn a_hold_that_a_broken_watch_has_yet_to_bring_is_kept() {
 
         proxied.proxy.set(Fault::Refuse(resource, 429));
         proxied.restamp.await_log(&format!("cannot watch {resource}"));
-        begin(&lab);
+        match resource {
+            "namespaces" => lab.annotate(&format!("namespace/{}", lab.namespace), "freeze", "true"),
+            _ => lab.annotate(&web, "trigger", "manual"),
+        };
         lab.set("secret/db", "2");
         control.set("secret/db", "2");
         control.await_values(&web, "secret/db", &["2"; 2]);
