@@ -28,7 +28,7 @@ scenarios![[
     pods_that_a_strategy_spares_are_named,
     a_revert_asks_for_no_spared_pod_to_be_deleted,
     a_pod_that_lacks_a_followed_source_is_not_current,
-    pods_that_lack_only_a_later_release_are_current,
+    pods_that_lack_only_a_later_release_are_not_called_old,
     a_rollout_that_cannot_go_on_says_why,
     status_selects_by_name_label_source_and_time,
     requests_do_not_grow_with_the_workloads,
@@ -191,7 +191,7 @@ fn a_pod_that_lacks_a_followed_source_is_not_current() {
     assert_eq!(lab.await_state(&db, "awaiting-deletion")["oldPods"], json!(["db-0", "db-1"]));
 }
 
-fn pods_that_lack_only_a_later_release_are_current() {
+fn pods_that_lack_only_a_later_release_are_not_called_old() {
     let lab = lab();
     lab.set(DB, "1");
     let db = lab.deploy(&on_delete("db").reads(DB));
@@ -204,8 +204,10 @@ fn pods_that_lack_only_a_later_release_are_current() {
     lab.apply(&on_delete("db").reads(DB).image("app:2"));
     assert_eq!(lab.await_state(&db, "awaiting-deletion")["oldPods"], json!(["db-1"]));
     lab.delete("pod/db-1");
+    lab.await_values(&db, DB, &["2"; 2]);
+    wait_until("the reason", || text(&lab.status(&db)["reason"]).starts_with("every pod has the latest config, but"));
+    lab.delete("pod/db-0");
     lab.await_state(&db, "current");
-    assert_eq!(lab.values(&db, DB), ["2"; 2]);
 }
 
 fn a_rollout_that_cannot_go_on_says_why() {

@@ -119,6 +119,11 @@ impl Soak {
         if member.is(Mode::Canary) {
             self.carry_out(Operation::Retry, member).or_else(|| self.carry_out(Operation::Promote, member));
         }
+        // A release has joined the restart. Its pods have today's data, and the state lasts until they have its image too.
+        if state == "awaiting-deletion" && items(&row["oldPods"]).is_empty() {
+            self.tally.count(Heading::Limits, "restart-ends-with-the-release-that-joined-it");
+            self.lab.plane.api.delete(&self.lab.path(&format!("pod?labelSelector=app={}", member.name)));
+        }
         let named = match state {
             "awaiting-deletion" | "may-be-stale" => items(&row["oldPods"]),
             "current" => items(&row["unpinnedPods"]),

@@ -98,18 +98,12 @@ impl Case<'_> {
             return (State::Failing, failure.1.clone());
         }
         let missing = reading.missing();
-        // A release has joined the restart, and pods that have today's data wait to be deleted for its sake.
-        let are_all_up = |pods: &[Pod]| {
-            pods.iter().all(Pod::is_ready) && i64::try_from(pods.len()) == Ok(group.count(|status| status.replicas))
-        };
-        let lacks_only_a_release =
-            recorded == State::AwaitingDeletion && old_pods.is_empty() && self.evidence.pods.is_some_and(are_all_up);
         match due {
             Some(due) if !is_held(due) => self.awaiting_restamp(&change::found_by(due, reading, &[])),
             None if let Some(withheld) = decision.filter(|it| !it.pinning.withheld.is_empty() && !has_hold) => {
                 self.awaiting_restamp(&change::found_by(withheld, reading, &[]))
             }
-            _ if recorded != State::Current && !lacks_only_a_release => (recorded, self.progress(recorded, old_pods)),
+            _ if recorded != State::Current => (recorded, self.progress(recorded, old_pods)),
             // A release records what is missing as missing, so the record agrees with it until the hold is back.
             None if decision.is_none() && self.findings.is_empty() && !missing.is_empty() => {
                 self.awaiting_restamp(&list(missing))
@@ -234,6 +228,9 @@ impl Case<'_> {
             }
             (State::AwaitingPromotion, ..) => {
                 format!("promote the Rollout; until then the old config stays on {named}")
+            }
+            (State::AwaitingDeletion, ..) if old_pods.is_empty() && pods.is_some() => {
+                "every pod has the latest config, but some are of an earlier revision; the restart ends once you replace those".to_owned()
             }
             (State::AwaitingDeletion, _, _, Some(spared)) => trouble::of_spared(spared, &named),
             (_, _, Some(eviction), _) => {

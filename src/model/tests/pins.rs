@@ -289,13 +289,20 @@ fn the_controller_moves_the_pins_when_the_webhook_is_down() {
 /// The pods that are left of the revision have the old password.
 #[test]
 fn an_undo_of_a_rollout_that_brought_a_rotation_too_still_delivers_that() {
-    let mut story = Story::begin();
-    story.world.put("secret/db", &[("password", "new")]);
-    story.take(&Step::Config(1));
-    story.world.object_mut()["status"]["replicas"] = 2.into();
-    story.undo(1);
-    assert_eq!((story.settle(), story.running.0.as_str()), (1, "0"));
-    assert_eq!(story.world.marks().held().unwrap().hold, HoldKind::RolledBack);
+    for has_an_old_pod in [true, false] {
+        let mut story = Story::begin();
+        let old_pods = story.world.pods.clone();
+        story.world.now = after(story.world.now, SignedDuration::from_mins(1));
+        story.world.put("secret/db", &[("password", "new")]);
+        story.take(&Step::Config(1));
+        story.world.object_mut()["status"]["replicas"] = 2.into();
+        story.undo(1);
+        if has_an_old_pod {
+            story.world.pods = old_pods;
+        }
+        assert_eq!((story.settle(), story.running.0.as_str()), (usize::from(has_an_old_pod), "0"));
+        assert_eq!(story.world.marks().held().unwrap().hold, HoldKind::RolledBack);
+    }
 }
 
 #[test]

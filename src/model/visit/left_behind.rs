@@ -5,7 +5,7 @@ use crate::model::{
     decide::strays,
     group::{Group, restart},
     policy::{Method, Policy},
-    record::Phase,
+    record::{Phase, Record},
     report::{Doubt, Notice, Report, change},
     workload::Pod,
 };
@@ -20,6 +20,7 @@ pub(super) fn find_strays(group: &Group, assessment: &mut Assessment, state: &mu
         Phase::Pending | Phase::Checked => false,
     };
     let (cause, is_settled) = (decision.cause(), !decision.is_behind() && decision.missing.is_empty());
+    let was_cut_short = has_undone_a_rollout(&decision.rebased);
     let Some(timeline) = decision.rebased.timeline.as_mut().filter(|_| is_due && is_settled) else {
         state.memory.cannot_list_pods = false;
         return Ok(());
@@ -27,7 +28,7 @@ pub(super) fn find_strays(group: &Group, assessment: &mut Assessment, state: &mu
     // Nothing had happened to the workload that was worth storing the change for.
     let is_unstored = decision.recorded.phase() == Phase::Checked;
     let pods = listed(group, state)?;
-    if pods.is_none() && timeline.has_returned() && !is_unstored {
+    if pods.is_none() && (timeline.has_returned() || was_cut_short) && !is_unstored {
         if !std::mem::replace(&mut state.memory.cannot_list_pods, true) {
             state.reports.push(Report::on_group(group, Notice::Doubt(Doubt::PodsUnchecked(cause))));
         }
@@ -81,12 +82,16 @@ pub(super) fn method(group: &Group, policy: &Policy, assessment: &Assessment) ->
     let can_roll = policy.method == Method::Rollout
         && group.members().all(|member| member.status().spared.is_none() && member.workload.controller.is_none());
     // What an undo has cut short was a rollout, perhaps with a canary, and so it is again.
-    let last = assessment.decision.rebased.last.as_ref().filter(|_| !assessment.is_wedged);
-    let was_cut_short = last.is_some_and(|last| last.undo && last.unpinned().any(|it| !policy.pins.has(it)));
+    let was_cut_short = has_undone_a_rollout(&assessment.decision.rebased) && !assessment.is_wedged;
     match &*assessment.strays {
         [] => assessment.decision.method,
         _ if can_roll && was_cut_short => Method::Rollout,
         [pod] if can_roll && is_lone(pod) && !policy.has_in_place() => Method::Rollout,
         _ => Method::Evict,
     }
+}
+
+/// Whether the last restart is an undo that has cut short the rollout of a source which does not go back.
+fn has_undone_a_rollout(record: &Record) -> bool {
+    record.last.as_ref().is_some_and(|last| last.undo && last.unpinned().any(|source| !record.is_pinned(source)))
 }
