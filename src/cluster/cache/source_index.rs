@@ -127,7 +127,7 @@ impl SourceIndex {
     pub fn cached(&self, home: &str, wanted: &Wanted) -> Option<Vec<Cached>> {
         let cached = |source: &SourceRef| {
             let Versioned { source: found, read_at, .. } = self.subscribed(home, source)?.read.latest()?;
-            Some(Cached { fetched: (source.clone(), found), age: read_at.map(|at| at.elapsed()) })
+            Some(Cached { fetched: (source.clone(), found), age: read_at.and_then(|at| at.elapsed().try_into().ok()) })
         };
         wanted.sources.iter().map(cached).collect()
     }

@@ -1,20 +1,20 @@
 //! What the webhook need not read again when the leader's own bump comes by.
 
-use std::time::Duration;
+use jiff::SignedDuration;
 
 use super::{decision::Decision, reading::Fetched};
 use crate::model::source::{Pins, SourceKind};
 
 /// A write can always land between the webhook's read and the commit. This widens that gap by no more than
 /// another webhook would, and lets a fan-out read its source a few times and not a thousand.
-const JUST_READ: Duration = Duration::from_millis(50);
+const JUST_READ: SignedDuration = SignedDuration::from_millis(50);
 
 /// The last read of a source that the watch has shown no change to since.
 #[derive(Clone, Debug)]
 pub struct Cached {
     pub fetched: Fetched,
     /// Since its request was sent. `None` if the answer came from the API server's own cache.
-    pub age: Option<Duration>,
+    pub age: Option<SignedDuration>,
 }
 
 #[derive(Debug, Default)]

@@ -1,7 +1,6 @@
 //! Which of the leader's reads its own bump may go by.
 
-use std::time::Duration;
-
+use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use super::world::{NAMESPACE, World, manifest};
@@ -16,7 +15,7 @@ use crate::model::{
 
 const APP: &str = "configmap/app";
 const DB: &str = "secret/db";
-const A_MOMENT: Option<Duration> = Some(Duration::from_millis(5));
+const A_MOMENT: Option<SignedDuration> = Some(SignedDuration::from_millis(5));
 
 fn write(world: &mut World, source: &str, value: &str, version: u64) {
     world.put(source, &[("value", value)]);
@@ -39,7 +38,7 @@ fn followed(version: u64) -> World {
     changed(&json!({SOURCES: format!("{APP},{DB}")}), version)
 }
 
-fn reuse(mut world: World, age: Option<Duration>, is_approved: bool) -> Reuse {
+fn reuse(mut world: World, age: Option<SignedDuration>, is_approved: bool) -> Reuse {
     let (group, now) = (world.group(), world.now);
     let policy = group.policy(&world.defaults).unwrap();
     let fetched = world.fetch(&world.wanted(&group, &policy).sources, Freshness::Watched);
@@ -61,14 +60,14 @@ fn reuse(mut world: World, age: Option<Duration>, is_approved: bool) -> Reuse {
     admission.reuse(&group, &policy, cached, &world.key, now)
 }
 
-fn reused(world: World, age: Option<Duration>, is_approved: bool) -> Vec<String> {
+fn reused(world: World, age: Option<SignedDuration>, is_approved: bool) -> Vec<String> {
     reuse(world, age, is_approved).fetched.iter().map(|(source, _)| source.to_string()).collect()
 }
 
 #[test]
 fn a_changed_source_is_read_again_unless_it_has_only_just_been() {
     assert_eq!(reused(followed(11), A_MOMENT, false), [APP, DB]);
-    assert_eq!(reused(followed(11), Some(Duration::from_millis(51)), false), [DB]);
+    assert_eq!(reused(followed(11), Some(SignedDuration::from_millis(51)), false), [DB]);
     assert_eq!(reused(followed(11), None, false), [DB]);
 }
 
