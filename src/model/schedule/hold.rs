@@ -116,6 +116,7 @@ impl Hold {
     }
 }
 
+/// These words are stored in `pending`. Changing those of a released hold has an upgrade write to every held workload.
 impl fmt::Display for Hold {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -133,7 +134,7 @@ impl fmt::Display for Hold {
             Self::Paused(workload) if workload.kind.is_batch() => write!(f, "{workload} is suspended"),
             Self::Paused(workload) => write!(f, "{workload} is paused"),
             Self::Aborted(rollout) => {
-                write!(f, "a restart would start the aborted release of {rollout} again; roll it back or retry it")
+                write!(f, "a new stamp would revive the aborted release of {rollout}; roll it back or retry it")
             }
             Self::AbortedConfig(rollout, sources) => write!(
                 f,
@@ -171,8 +172,8 @@ impl fmt::Display for Hold {
             Self::Window { window, .. } => write!(f, "it is outside {window}"),
             Self::Unobserved(rollout) => write!(f, "the Argo Rollouts controller has yet to observe {rollout}"),
             Self::AtCap { limit } => write!(f, "the limit of {limit} at a time is reached"),
-            Self::Stuck(source) => write!(f, "three rollouts for {source} are stuck; fix those or the source"),
-            Self::AwaitingApproval => write!(f, "run `restamp approve`, or set {APPROVED} to this config version"),
+            Self::Stuck(source) => write!(f, "three rollouts for {source} are stuck; mend those or the source"),
+            Self::AwaitingApproval => write!(f, "copy the hash into {APPROVED}, or run `restamp approve`"),
             Self::AwaitingSync => f.write_str("the next GitOps sync restarts it, provided that the tool is set up as `restamp gitops` prints"),
         }
     }
