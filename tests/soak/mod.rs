@@ -102,7 +102,8 @@ fn the_promises_hold_under_faults() {
     soak.tally.assert_each(Heading::Operations, MIX.map(|(operation, _)| operation), least);
     soak.tally.assert_each(Heading::Faults, DECK.iter().take(operations / FAULT_EVERY), least);
     soak.tally.assert_each(Heading::Restarts, CAST.iter().map(|member| member.name), least);
-    soak.tally.assert_each(Heading::States, STATES, least);
+    // After the overture it is chance which holds are still in force at a checkpoint.
+    soak.tally.assert_each(Heading::States, STATES, 1);
     soak.tally.assert_each(Heading::Checks, CHECKS, least);
 }
 
