@@ -31,7 +31,7 @@ soak:
 	cargo test --locked --no-run
 	SOAK_OPERATIONS=$${SOAK_OPERATIONS:-10000} scripts/sealed cargo test --locked --offline --test cluster -- soak
 
-# It measures the binary of the image. RELOADER_BIN and WAVE_BIN add those tools; PART=speed or size runs half.
+# It measures the binary of the image. RELOADER_BIN and WAVE_BIN add those tools, and PART picks parts.
 HOST = $(shell rustc --print host-tuple)
 RELEASE = RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target $(HOST) --target-dir target/image
 bench:
@@ -40,25 +40,26 @@ bench:
 	$(RELEASE) --bin restamp
 	scripts/sealed target/image/$(HOST)/release/examples/bench $(PART)
 
-fuzz/Cargo.lock: Cargo.lock
+.fuzz/Cargo.lock: Cargo.lock
 	cp $< $@
 
-# It takes cargo-fuzz and a C++ compiler. Each target gets FUZZ_SECONDS, and what fails is kept in fuzz/artifacts.
+# It takes cargo-fuzz and a C++ compiler. Each target gets FUZZ_SECONDS, and what fails is kept in .fuzz/artifacts.
 # The model has no unsafe code, so no sanitizer is needed, and no nightly toolchain.
 FUZZ_SECONDS ?= 60
 FUZZ_TARGETS ?= annotations record pins
-fuzz: fuzz/Cargo.lock
+fuzz: .fuzz/Cargo.lock
 	for target in $(FUZZ_TARGETS); do \
-		mkdir -p fuzz/corpus/$$target; \
-		cargo fuzz run --sanitizer none --codegen-units 16 --target-dir target/fuzz $$target fuzz/corpus/$$target fuzz/seeds/$$target \
+		mkdir -p .fuzz/corpus/$$target; \
+		cargo fuzz run --fuzz-dir .fuzz --sanitizer none --codegen-units 16 --target-dir target/fuzz \
+			$$target .fuzz/corpus/$$target .fuzz/seeds/$$target \
 			-- -max_total_time=$(FUZZ_SECONDS) -max_len=8192 -timeout=10 -print_final_stats=1 || exit; \
 	done
 
-lint: fuzz/Cargo.lock
+lint: .fuzz/Cargo.lock
 	scripts/tools "$(TEST_TOOLS)" lint
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
-	cargo fmt --check --manifest-path fuzz/Cargo.toml
-	cargo clippy --manifest-path fuzz/Cargo.toml --target-dir target --no-default-features -- -D warnings
+	cargo fmt --check --manifest-path .fuzz/Cargo.toml
+	cargo clippy --manifest-path .fuzz/Cargo.toml --target-dir target --no-default-features -- -D warnings
 	"$(TEST_TOOLS)/bin/shellcheck" .ci/run scripts/* tests/node/*
 	"$(TEST_TOOLS)/bin/actionlint" -shellcheck "$(TEST_TOOLS)/bin/shellcheck" .github/workflows/*

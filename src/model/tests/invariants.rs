@@ -1,6 +1,6 @@
 //! What holds of the parsers for any text. Each function panics if `text` shows otherwise.
 //!
-//! The targets in `fuzz/` compile this file too, so it uses nothing of the other tests.
+//! The targets in `.fuzz/` compile this file too, so it uses nothing of the other tests.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
