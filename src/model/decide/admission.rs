@@ -269,13 +269,18 @@ impl<'a> Admission<'a> {
         now: Timestamp,
     ) -> Pins {
         let decide = || self.decide(group, policy, &Reading::new(group, policy, fetched), key, now).ok();
-        let decision = policy.asks_for_pins().then(decide).flatten();
+        let decision = self.reason_to_pin(policy).and_then(|_| decide());
         decision.map(|decision| self.to_take(group, policy, decision, now)).unwrap_or_default()
     }
 
+    /// An undo brings its own pins.
+    fn reason_to_pin(&self, policy: &Policy) -> Option<StampReason> {
+        self.reason.filter(|reason| policy.asks_for_pins() && *reason != StampReason::Undo)
+    }
+
     fn to_take(&self, group: &Group, policy: &Policy, decision: Decision, now: Timestamp) -> Pins {
-        let reason = self.reason.filter(|reason| policy.asks_for_pins() && *reason != StampReason::Undo);
-        let stamps = reason.is_some_and(|reason| reason.marks(group, policy, &decision, now).is_some());
+        let stamps =
+            self.reason_to_pin(policy).is_some_and(|reason| reason.marks(group, policy, &decision, now).is_some());
         if stamps { decision.pinning.to_take } else { Pins::default() }
     }
 

@@ -65,7 +65,7 @@ impl Decision {
         }
         // Those that are left have missed what the undone rollout brought besides. A timeline tells which they are.
         let last = record.last.as_ref().filter(|last| !last.over && last.method == Some(Method::Rollout));
-        let has_brought_more = last.is_some_and(|last| last.unpinned().any(|it| !self.rebased.is_pinned(it)));
+        let has_brought_more = last.is_some_and(|last| self.rebased.cannot_take_back(last));
         let can_tell = record.timeline.as_ref().is_some_and(|timeline| timeline.last_change().is_some());
         record.owed |= may_have_old_pods && has_brought_more && !can_tell;
         record.held = marks.held();

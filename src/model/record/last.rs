@@ -110,7 +110,7 @@ impl LastRestart {
     }
 
     pub fn is_in_place(&self) -> bool {
-        matches!(self.method, Some(Method::RestartAt | Method::Evict))
+        self.method.is_some_and(Method::is_in_place)
     }
 
     /// After an abort, the stable revision has all the pods already.

@@ -157,6 +157,11 @@ impl Record {
         self.sources.get(source).is_some_and(|entry| entry.snapshot.is_some())
     }
 
+    /// Whether `restart` delivers a source that an undo does not take back.
+    pub fn cannot_take_back(&self, restart: &LastRestart) -> bool {
+        restart.unpinned().any(|source| !self.is_pinned(source))
+    }
+
     /// Whether the pod reads another snapshot of `source` than new pods get.
     pub fn has_moved_on_from(&self, pod: &Pod, source: &SourceRef) -> bool {
         pod.pins.get(source).zip(self.sources.get(source)).is_some_and(|(pin, entry)| entry.snapshot != Some(pin))

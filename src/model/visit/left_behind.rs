@@ -93,5 +93,5 @@ pub(super) fn method(group: &Group, policy: &Policy, assessment: &Assessment) ->
 
 /// Whether the last restart is an undo that has cut short the rollout of a source which does not go back.
 fn has_undone_a_rollout(record: &Record) -> bool {
-    record.last.as_ref().is_some_and(|last| last.undo && last.unpinned().any(|source| !record.is_pinned(source)))
+    record.last.as_ref().is_some_and(|last| last.undo && record.cannot_take_back(last))
 }
