@@ -4,9 +4,10 @@ use serde_json::json;
 
 use crate::{
     harness::{
-        await_next_second,
+        await_next_second, items,
         lab::Lab,
         manifest::{Manifest, cron_job, deployment, job, stateful_set, workload},
+        wait_until,
     },
     stage::private,
 };
@@ -15,6 +16,8 @@ scenarios![[
     a_leader_that_knew_the_record_puts_it_back,
     a_held_removal_that_is_lost_with_the_record_gets_a_warning,
     a_kind_with_no_revisions_gets_a_warning_too,
+    a_change_in_the_second_of_the_replace_is_in_doubt,
+    pods_that_are_older_than_the_newest_revision_are_in_doubt,
 ]];
 
 fn manifests() -> [Manifest; 3] {
@@ -100,4 +103,67 @@ fn a_kind_with_no_revisions_gets_a_warning_too() {
     lab.barrier();
     assert_eq!(newer.map(|workload| lab.events(&workload).len()), [0; 3]);
     lab.plane.api.delete(&lab.path("deploymentconfig"));
+}
+
+fn a_change_in_the_second_of_the_replace_is_in_doubt() {
+    let lab = private();
+    let restamp = lab.start(&[]);
+    let manifests = [deployment("web"), stateful_set("db")].map(|manifest| {
+        let secret = format!("secret/{}", manifest.0["kind"].as_str().unwrap().to_lowercase());
+        lab.set(&secret, "1");
+        let manifest = manifest.auto().reads(&secret);
+        lab.deploy(&manifest);
+        (manifest, secret)
+    });
+    drop(restamp);
+    for (manifest, secret) in &manifests {
+        lab.replace(manifest);
+        wait_until("a revision with no stamp", || lab.revisions(&manifest.id()).len() == 2);
+        lab.await_running(&manifest.id());
+        lab.set(secret, "2");
+        // No test can be sure to fit into one second, so the write is dated back. A label then follows it.
+        let revisions = lab.revisions(&manifest.id());
+        let newest = revisions.iter().map(|it| it["metadata"]["creationTimestamp"].as_str().unwrap()).max().unwrap();
+        let mut managers = lab.get(secret)["metadata"]["managedFields"].take();
+        managers[0]["time"] = newest.into();
+        lab.patch(secret, &json!({"metadata": {"managedFields": managers}}));
+        await_next_second();
+        lab.patch(secret, &json!({"metadata": {"labels": {"team": "a"}}}));
+    }
+
+    let _restamp = lab.start(&[]);
+    for (manifest, secret) in &manifests {
+        lab.await_mark(&manifest.id(), "applied", "");
+        assert_eq!(lab.status(&manifest.id())["state"], "may-be-stale");
+        assert_eq!(lab.values(&manifest.id(), secret), ["1", "1"]);
+    }
+}
+
+fn pods_that_are_older_than_the_newest_revision_are_in_doubt() {
+    let lab = private();
+    let [stale, fine] = ["stale", "fine"].map(|name| {
+        lab.set(&format!("secret/{name}"), "1");
+        let manifest = stateful_set(name).auto().reads(&format!("secret/{name}"));
+        manifest.spec(&json!({"updateStrategy": {"type": "OnDelete"}}))
+    });
+    let ids = [&stale, &fine].map(|manifest| lab.deploy(manifest));
+    await_next_second();
+    lab.set("secret/stale", "2");
+    await_next_second();
+    for (manifest, id) in [stale, fine].into_iter().zip(&ids) {
+        lab.apply(&manifest.image("app:2"));
+        wait_until("a second revision", || lab.get(id)["status"]["observedGeneration"] == 2);
+    }
+
+    let _restamp = lab.start(&[]);
+    ids.iter().for_each(|id| drop(lab.await_mark(id, "applied", "")));
+    let [stale, fine] = ids.each_ref().map(|id| lab.status(id));
+    assert_eq!([&stale["state"], &fine["state"]], ["may-be-stale", "current"]);
+    assert_eq!(items(&stale["oldPods"]).len(), 2);
+    lab.await_event(&ids[0], "MayBeStale: restamp.dev/applied is missing, and secret/stale was written after pods");
+
+    await_next_second();
+    lab.kubectl(&["delete", "pod", "stale-0", "stale-1"]).ok();
+    lab.await_values(&ids[0], "secret/stale", &["2", "2"]);
+    lab.await_state(&ids[0], "current");
 }

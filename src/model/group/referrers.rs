@@ -2,6 +2,8 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use jiff::Timestamp;
+
 use super::member::Member;
 use crate::model::{
     policy::{Annotated, Defaults, Policy, Setting},
@@ -121,6 +123,11 @@ impl Group {
     /// Whether every pod is of the template as it is now.
     pub fn is_rolled_out(&self) -> bool {
         self.progress() == Progress::Complete && !self.holder.status().undated && !self.has_old_pods()
+    }
+
+    /// When the first of its members was.
+    pub fn created(&self) -> Timestamp {
+        self.members().map(|member| member.workload.created).min().unwrap_or_default()
     }
 
     pub fn has_old_pods(&self) -> bool {

@@ -1,6 +1,6 @@
 //! The ways in which restamp may have missed a change, and cannot tell.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use jiff::Timestamp;
 
@@ -10,10 +10,10 @@ use crate::model::{
     decide::{Basis, Decision, Reading},
     group::Group,
     record::Unseen,
-    source::SourceRef,
+    source::{Source, SourceRef},
     text::list,
     time::next_whole_second,
-    workload::{Progress, WorkloadId},
+    workload::{Pod, Progress, WorkloadId},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +24,8 @@ pub enum Doubt {
     WrittenAfterRevision(Vec<SourceRef>),
     /// The same, for a kind with no revisions.
     WrittenAfterCreation(Vec<SourceRef>),
+    /// There is no record, and these sources are newer than a pod that an unfinished rollout has left.
+    WrittenAfterPods(Vec<SourceRef>),
     StampMoved,
     /// Pods start as soon as a required source is there, so they may have read it before this edit.
     EditedUnseen(SourceRef),
@@ -36,7 +38,13 @@ pub enum Doubt {
 }
 
 /// The changes that moving the record without a restart may have covered up.
-pub fn on_rebase(group: &Group, reading: &Reading, decision: &Decision, revisions: Option<&Revisions>) -> Vec<Doubt> {
+pub fn on_rebase(
+    group: &Group,
+    reading: &Reading,
+    decision: &Decision,
+    revisions: Option<&Revisions>,
+    pods: Option<&[Pod]>,
+) -> Vec<Doubt> {
     let about_the_record = match decision.basis {
         Basis::UnknownKey => Some(Doubt::ForeignRecord),
         Basis::Garbage => Some(Doubt::UnreadableRecord),
@@ -48,7 +56,7 @@ pub fn on_rebase(group: &Group, reading: &Reading, decision: &Decision, revision
             } else {
                 Doubt::WrittenAfterCreation
             };
-            newer.filter(|newer| !newer.is_empty()).map(doubt)
+            newer.filter(|newer| !newer.is_empty()).map(doubt).or_else(|| about_old_pods(group, reading, pods))
         }
     };
     let has_started =
@@ -58,6 +66,23 @@ pub fn on_rebase(group: &Group, reading: &Reading, decision: &Decision, revision
         _ => has_started.then(|| Doubt::StartedBefore(source.clone())),
     };
     about_the_record.into_iter().chain(decision.arrived.iter().filter_map(about_an_arrival)).collect()
+}
+
+/// Whether a workload with no record has pods that its newest revision says nothing about.
+pub fn needs_pods(group: &Group, reading: &Reading, decision: &Decision) -> bool {
+    decision.basis == Basis::NoRecord && group.has_old_pods() && reading.written() >= group.created()
+}
+
+/// Pods that cannot be listed may be as old as their workload.
+fn about_old_pods(group: &Group, reading: &Reading, pods: Option<&[Pod]>) -> Option<Doubt> {
+    let oldest = match pods {
+        Some(pods) => pods.iter().filter(|pod| !pod.terminating).map(|pod| pod.created).min()?,
+        None => group.has_old_pods().then(|| group.created())?,
+    };
+    let is_newer = |found: &Arc<Source>| found.written > oldest || (found.written == oldest && found.created < oldest);
+    let newer: Vec<_> =
+        reading.0.keys().filter(|source| reading.found(source).is_some_and(is_newer)).cloned().collect();
+    (!newer.is_empty()).then_some(Doubt::WrittenAfterPods(newer))
 }
 
 /// What to keep of such doubts. `None` if no source has been written since the workload was created.
@@ -72,7 +97,7 @@ pub fn unseen(
     let in_doubt_until = |doubt: &Doubt| match doubt {
         Doubt::ForeignRecord | Doubt::UnreadableRecord => (written > group.holder.workload.created).then_some(written),
         Doubt::WrittenAfterRevision(_) if revisions.is_some_and(|it| it.are_older_than(written)) => Some(written),
-        Doubt::EditedUnseen(_) | Doubt::StartedBefore(_) => Some(written),
+        Doubt::WrittenAfterPods(_) | Doubt::EditedUnseen(_) | Doubt::StartedBefore(_) => Some(written),
         _ => Some(written.max(now)),
     };
     let dated = doubts.iter().filter_map(|doubt| Some((in_doubt_until(doubt)?, doubt)));
@@ -104,6 +129,9 @@ impl fmt::Display for Doubt {
                     "{RECORD} is missing, and {} was written after the workload was created or last ran",
                     list(sources)
                 )
+            }
+            Self::WrittenAfterPods(sources) => {
+                write!(f, "{RECORD} is missing, and {} was written after pods that are still running", list(sources))
             }
             Self::StampMoved => {
                 write!(

@@ -23,17 +23,18 @@ pub struct Revisions {
     newest_version: Option<u64>,
     /// The record that Kubernetes has copied to the latest ReplicaSet, and that one's revision number.
     kept: Option<(i64, Option<Box<Record>>)>,
+    /// Some revision has a copy of a record, so the workload is not new to restamp.
+    had_record: bool,
 }
 
 impl Revisions {
     /// Whether they are worth a request. Most sources are older than their workload, and a Deployment that
     /// has never been edited cannot have lost a record.
     pub fn are_needed(group: &Group, reading: &Reading, decision: &Decision) -> bool {
-        let created = group.members().map(|member| member.workload.created).min().unwrap_or_default();
         let holder = &group.holder.workload;
         let is_untouched =
             holder.id.kind.revisions.is_none() || (*holder.id.kind == DEPLOYMENT && holder.generation <= 1);
-        decision.basis == Basis::NoRecord && (!is_untouched || reading.written_after(created).next().is_some())
+        decision.basis == Basis::NoRecord && (!is_untouched || reading.written_after(group.created()).next().is_some())
     }
 
     pub fn of_kind_with_none(object: &Value) -> Self {
@@ -50,6 +51,7 @@ impl Revisions {
             return;
         }
         self.newest = self.newest.max(revision.created());
+        self.had_record |= revision.annotation(RECORD).is_some();
         match Revision::annotated_number(revision) {
             None => self.newest_version = self.newest_version.max(Some(revision.version())),
             Some(number) if is_owned_by(&group.holder) && self.kept.as_ref().is_none_or(|(kept, _)| *kept < number) => {
@@ -71,7 +73,12 @@ impl Revisions {
         let changed = kept.map(|kept| decision.changed_since(kept, reading, &group.id().namespace)).unwrap_or_default();
         let is_newer = |found: &Arc<Source>| {
             let is_later_version = self.newest_version.is_some_and(|version| found.version > version);
-            found.written > newest || (is_later_version && found.touched <= Some(newest))
+            // An ordinary release writes its config a moment before its template, so a tie is no cause for doubt,
+            // unless a record has been lost.
+            let may_follow = self.had_record && kept.is_none() && (is_later_version || self.newest_version.is_none());
+            found.written > newest
+                || (found.written == newest && may_follow)
+                || (is_later_version && found.touched <= Some(newest))
         };
         let newer = |source: &&SourceRef| changed.contains(source) || reading.found(source).is_some_and(is_newer);
         reading.0.keys().filter(newer).cloned().collect()

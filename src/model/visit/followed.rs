@@ -146,12 +146,14 @@ impl FollowedGroup<'_> {
         if state.facts.revisions.is_none() && Revisions::are_needed(group, &assessment.reading, decision) {
             return Err(Next::LookUp(Lookup::Revisions(group.clone())));
         }
+        let pods =
+            if doubt::needs_pods(group, &assessment.reading, decision) { pods::listed(group, state)? } else { None };
         if let Action::Hold(reason @ (Hold::AtCap { .. } | Hold::Stuck(_))) = &plan.action {
             state.cap.wait(group.id(), &decision.cause(), reason.clone(), held.map_or(now, |held| held.since));
         }
         if plan.marks.record != holder.marks.record {
             let (reading, revisions) = (&assessment.reading, state.facts.revisions.as_ref());
-            plan.doubts = doubt::on_rebase(group, reading, decision, revisions);
+            plan.doubts = doubt::on_rebase(group, reading, decision, revisions, pods.as_deref());
             if let Some(unseen) = doubt::unseen(&plan.doubts, group, reading, revisions, now) {
                 plan.marks = plan.marks.with_edited_record(|record| record.unseen = Some(unseen));
             }
