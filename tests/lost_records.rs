@@ -1,6 +1,6 @@
-//! Promise 1 when a write that no webhook sees takes the record away.
+//! Promises 1 and 7 when a write that no webhook sees takes the record away, or moves the stamp.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     harness::{
@@ -18,6 +18,7 @@ scenarios![[
     a_kind_with_no_revisions_gets_a_warning_too,
     a_change_in_the_second_of_the_replace_is_in_doubt,
     pods_that_are_older_than_the_newest_revision_are_in_doubt,
+    a_reader_doubts_what_restamp_is_going_to_doubt,
 ]];
 
 fn manifests() -> [Manifest; 3] {
@@ -166,4 +167,25 @@ fn pods_that_are_older_than_the_newest_revision_are_in_doubt() {
     lab.kubectl(&["delete", "pod", "stale-0", "stale-1"]).ok();
     lab.await_values(&ids[0], "secret/stale", &["2", "2"]);
     lab.await_state(&ids[0], "current");
+}
+
+fn a_reader_doubts_what_restamp_is_going_to_doubt() {
+    let lab = private();
+    let restamp = lab.start(&[]);
+    lab.set("secret/db", "1");
+    let undone = stateful_set("undone").auto().reads("secret/db");
+    let undone = lab.deploy(&undone.spec(&json!({"updateStrategy": {"type": "OnDelete"}})));
+    await_next_second();
+    lab.set("secret/db", "2");
+    lab.await_state(&undone, "awaiting-deletion");
+    drop(restamp);
+
+    lab.kubectl(&["rollout", "undo", &undone]).ok();
+    wait_until("the old revision to be the latest", || lab.get(&undone)["status"]["updatedReplicas"] == 2);
+    assert_eq!(lab.values(&undone, "secret/db"), ["1", "1"]);
+    for reader in [lab.plane.kubeconfig("admin"), lab.reader("tenant", &["*"])] {
+        let report: Value = lab.restamp_as(&reader, &["status", "-ojson"]).ok().parse().unwrap();
+        let row = &report["items"][0];
+        assert_eq!((&row["state"], items(&row["oldPods"]).len()), (&json!("may-be-stale"), 2), "{row}");
+    }
 }

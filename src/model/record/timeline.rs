@@ -136,6 +136,12 @@ impl Timeline {
         pod.starts().all(is_right)
     }
 
+    /// Whether every part of the pod has certainly started on one other value.
+    pub fn rules_out(&self, pod: &Pod) -> bool {
+        let mut others = self.earlier.iter().filter(|span| !span.has(self.latest.hash));
+        others.any(|span| pod.starts().all(|start| span.holds(start, pod)))
+    }
+
     /// Whether the pod is from before every change.
     pub fn predates_changes(&self, pod: &Pod) -> bool {
         self.earlier.first().is_none_or(|first| pod.starts().all(|start| first.holds(start, pod)))

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::doubt::{self, Doubt};
 use crate::model::{
-    decide::{Decision, Reading, Snapshot},
+    decide::{Decision, Reading, Snapshot, Verdict},
     group::Group,
     policy::{Method, Need},
-    record::{Entry, Phase, Record},
+    record::{Entry, LastRestart, Phase, Record, Unseen},
     source::{Likeness, Source, SourceRef},
     time::{is_future, next_whole_second},
     workload::Pod,
@@ -77,6 +78,25 @@ impl Evidence<'_> {
             Likeness::SameKeys if self.pods.is_some_and(are_all_newer) => Finding::Same,
             Likeness::SameKeys | Likeness::Different => Finding::Rewritten,
         }
+    }
+
+    /// The doubt that restamp is going to put into `record`, once it sees what the reader has seen.
+    pub fn unrecorded_doubt(&self, record: &Record) -> Option<Unseen> {
+        let Self { group, reading, pods, now, .. } = *self;
+        let doubts = match self.decision {
+            Some(decision) if decision.verdict() != Verdict::Rebase => Vec::new(),
+            Some(decision) => doubt::on_rebase(group, reading, decision, None, pods),
+            None => self.has_stamp_gone_back(record).then_some(Doubt::StampMoved).into_iter().collect(),
+        };
+        doubt::unseen(&doubts, group, reading, None, now)
+    }
+
+    /// It takes the key to tell which stamp a record stands for. But a rollout leaves no old pod with the new stamp.
+    fn has_stamp_gone_back(&self, record: &Record) -> bool {
+        let is_in_place = record.evicting.is_some() || record.last.as_ref().is_some_and(LastRestart::is_in_place);
+        let timeline = record.timeline.as_ref().filter(|timeline| timeline.phase == Phase::Checked && !is_in_place);
+        let mut pods = self.pods.into_iter().flatten().filter(|pod| pod.stamp == self.group.holder.marks.stamp);
+        timeline.is_some_and(|timeline| pods.any(|pod| !pod.terminating && timeline.rules_out(pod)))
     }
 
     /// Whether the pod was created after the last write to the source's data, as far as its metadata shows.

@@ -49,7 +49,8 @@ impl Standing {
             return Self { state, reason, old_pods: Vec::new(), unpinned_pods: Vec::new(), findings: Vec::new() };
         };
         let findings = evidence.findings(&stored);
-        let record = decision.map_or(stored, |decision| decision.rebased.clone());
+        let mut record = decision.map_or(stored, |decision| decision.rebased.clone());
+        record.unseen = evidence.unrecorded_doubt(&record).or(record.unseen);
         let case = Case { evidence, policy, record: &record, findings: &findings };
         let old_pods = case.old_pods();
         let (state, reason) = case.state(&old_pods);
