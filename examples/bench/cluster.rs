@@ -7,7 +7,7 @@ use crate::{
     harness::{
         api::{JSON, path},
         manifest::source,
-        text,
+        text, wait_until,
     },
     rig::{Rig, each, finish_rollout, opted_in, pod_of},
 };
@@ -63,6 +63,16 @@ impl Cluster {
 
     pub fn edit_config_maps(self, rig: &Rig, letter: &str) {
         each(0..self.workloads, |n| self.write(rig, n, &format!("configmap/web-{n}"), letter));
+    }
+
+    /// Until there are so many of each ConfigMap.
+    pub fn await_snapshots(self, rig: &Rig, each: usize) {
+        for home in self.namespaces() {
+            wait_until("the snapshots", || {
+                let config_maps = rig.plane.api.list(&path(&home, "configmap"));
+                config_maps.iter().filter(|it| it["immutable"] == true).count() == each * PER_NAMESPACE
+            });
+        }
     }
 
     /// As their controllers would: a ReplicaSet for each workload's present template, its pods, and the status.

@@ -53,12 +53,12 @@ pub fn measure_pinned(report: &mut Report) {
     let rig = Rig::start();
     let first = rig.run(Tool::Restamp);
     PINNED.grow(&rig);
-    for letter in ["y", "z"] {
+    for (letter, revisions) in [("y", 2), ("z", 3)] {
         PINNED.roll_out(&rig, 0);
-        let requests = rig.requests_for(|| PINNED.edit_config_maps(&rig, letter));
-        let is_a_snapshot =
-            |it: &&Value| it["objectRef"]["resource"] == "configmaps" && it["responseStatus"]["code"] == 201;
-        assert_eq!(requests.iter().filter(is_a_snapshot).count(), PINNED.workloads);
+        PINNED.edit_config_maps(&rig, letter);
+        rig.await_quiet();
+        PINNED.await_snapshots(&rig, revisions);
+        rig.await_quiet();
     }
     PINNED.roll_out(&rig, PODS_EACH);
     measure_all(&rig, PINNED, peak_at_rest(&rig, first), &[Tool::Restamp], report);
