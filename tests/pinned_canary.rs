@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::{
     argo_rollouts::CLUSTER,
     harness::{
+        await_next_second,
         lab::Lab,
         manifest::{Manifest, deployment, referrer, rollout},
         rollouts::REAL,
@@ -20,6 +21,7 @@ scenarios![needs REAL => [
     a_preview_alone_reads_the_new_config_through_a_scale_up_and_an_abort,
     a_rotation_after_an_abort_leaves_the_aborted_config_out,
     a_revert_finds_the_stable_revision_after_a_rotation_in_place,
+    an_undo_leaves_an_unfinished_rotation_to_restart_at,
     an_aborted_source_that_is_not_pinned_still_holds_a_rotation,
     an_undo_of_a_promoted_config_goes_back_to_its_replica_set,
 ]];
@@ -199,6 +201,33 @@ fn a_revert_finds_the_stable_revision_after_a_rotation_in_place() {
         lab.await_state(WEB, "current");
         assert_eq!((case.template(), lab.values(WEB, "secret/db")), (first, vec!["2".to_owned(); 2]));
         assert!(case.stable_pods().contains(&stable[0]));
+    });
+}
+
+fn an_undo_leaves_an_unfinished_rotation_to_restart_at() {
+    each_case(|case| {
+        let lab = &case.lab;
+        case.deploy(&canary(&json!([{"setWeight": 50}, {"pause": {}}])), |it| it.set("in-place", "secret/db"));
+        let (first, spec) = (case.template(), json!({"selector": {}, "maxUnavailable": 0}));
+        lab.create(&Manifest(
+            json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "all"}, "spec": spec}),
+        ));
+        lab.patch("poddisruptionbudget/all/status", &json!({"status": {"observedGeneration": 1}}));
+        await_next_second();
+        lab.set("secret/db", "2");
+        lab.await_event(WEB, "Restarted");
+        lab.set(APP, "bad");
+        wait_until("a second revision", || lab.revisions(WEB).len() == 2);
+
+        lab.restamp(&["undo", WEB]).ok();
+        wait_until("the hold", || lab.status(WEB)["pending"]["hold"] == "rolled-back");
+        assert_eq!(case.template(), first);
+        lab.delete("poddisruptionbudget/all");
+        // Argo Rollouts would try again only after half a minute.
+        lab.patch(WEB, &json!({"metadata": {"labels": {"nudge": "1"}}}));
+        lab.await_values(WEB, "secret/db", &["2"; 2]);
+        lab.await_all_on(WEB, "good");
+        assert_eq!(lab.revisions(WEB).len(), 2);
     });
 }
 

@@ -103,6 +103,8 @@ pub struct Decision {
     /// A StatefulSet with an unready pod, which may keep it from rolling.
     pub(super) may_be_wedged: bool,
     pub(super) has_old_pods: bool,
+    /// When a source that is not pinned was last written.
+    pub(super) unpinned_written: Timestamp,
 }
 
 impl Decision {
@@ -171,6 +173,7 @@ impl Decision {
             unfinished: unfinished.map(|last| (restart::outcome_if_cut_short(group, &last), last)),
             has_undated_change: has_undated_change || changed_undated_in_hold,
             changed_undated_in_hold,
+            unpinned_written: reading.written_among(|source| !recorded.is_pinned(source)),
             recorded,
             today,
             stamp,

@@ -67,7 +67,9 @@ impl Decision {
         let last = record.last.as_ref().filter(|last| !last.over && last.method == Some(Method::Rollout));
         let has_brought_more = last.is_some_and(|last| self.rebased.cannot_take_back(last));
         let can_tell = record.timeline.as_ref().is_some_and(|timeline| timeline.last_change().is_some());
-        record.owed |= may_have_old_pods && has_brought_more && !can_tell;
+        // A `restartAt` outlasts the undo, and reaches the pods of every revision.
+        let is_seen_to = group.restart_ats().min().flatten().is_some_and(|at| at > self.unpinned_written);
+        record.owed |= may_have_old_pods && has_brought_more && !can_tell && !is_seen_to;
         record.held = marks.held();
         if !undone.is_empty() {
             let mut last =

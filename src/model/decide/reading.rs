@@ -145,7 +145,12 @@ impl Reading {
 
     /// The latest write to any of their data, as far as their metadata shows.
     pub fn written(&self) -> Timestamp {
-        self.0.keys().filter_map(|source| Some(self.found(source)?.written)).max().unwrap_or_default()
+        self.written_among(|_| true)
+    }
+
+    pub(super) fn written_among(&self, counts: impl Fn(&SourceRef) -> bool) -> Timestamp {
+        let sources = self.0.keys().filter(|source| counts(source));
+        sources.filter_map(|source| Some(self.found(source)?.written)).max().unwrap_or_default()
     }
 
     /// The latest resource version among them.

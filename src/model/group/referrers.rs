@@ -125,6 +125,11 @@ impl Group {
         self.progress() == Progress::Complete && !self.holder.status().undated && !self.has_old_pods()
     }
 
+    /// Of each Rollout.
+    pub fn restart_ats(&self) -> impl Iterator<Item = Option<Timestamp>> {
+        self.rollouts().map(|rollout| rollout.marks.restart_at.as_ref()?.parse().ok())
+    }
+
     /// When the first of its members was.
     pub fn created(&self) -> Timestamp {
         self.members().map(|member| member.workload.created).min().unwrap_or_default()

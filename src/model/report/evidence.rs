@@ -124,14 +124,14 @@ impl Evidence<'_> {
             || record.sources.keys().any(|source| is_consumed(source) && !pod.sources.contains(source));
         let has_old_stamp = pod.stamp != self.group.holder.marks.stamp;
         let awaits_restart_at = |restart_at| pod.created < restart_at && !is_future(restart_at, self.now);
-        let mut restart_ats = self.group.rollouts().filter_map(|it| it.marks.restart_at.as_ref()?.parse().ok());
-        let was_in_place = record.last.as_ref().is_some_and(|last| last.method == Some(Method::RestartAt));
+        let may_rest_on_it = |last: &LastRestart| last.method == Some(Method::RestartAt) || !last.carries.is_empty();
+        let was_in_place = record.last.as_ref().is_some_and(may_rest_on_it);
 
         record.evicting.as_ref().is_some_and(|eviction| eviction.includes(pod))
             || timeline.is_some_and(|timeline| timeline.phase != Phase::Checked && !timeline.vouches_for(pod))
             || (is_older && (has_old_stamp || pod.terminating))
             || (has_old_stamp
                 && (lacks_a_source() || pod.pins.sources().any(|source| record.has_moved_on_from(pod, source))))
-            || (is_older && was_in_place && restart_ats.any(awaits_restart_at))
+            || (is_older && was_in_place && self.group.restart_ats().flatten().any(awaits_restart_at))
     }
 }
