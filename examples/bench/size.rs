@@ -105,15 +105,16 @@ fn measure_start(rig: &Rig, Cluster { name, workloads, .. }: Cluster, tool: Tool
 }
 
 fn measure_commands(rig: &Rig, Cluster { name, workloads, .. }: Cluster, report: &mut Report) {
-    for (command, scope) in [("status", "-A"), ("explain secret/web-0", "--namespace=team-0")] {
+    let commands =
+        [("status", "-A", "current", workloads), ("explain secret/web-0", "--namespace=team-0", "no pod", 1)];
+    for (command, scope, verdict, rows) in commands {
         let mut restamp = Command::new(restamp::binary());
         rig.plane.aim(&mut restamp).env("KUBECONFIG", rig.plane.kubeconfig(GUEST));
         restamp.args(command.split(' ')).arg(scope);
         let (mut time, mut printed) = (0.0, String::new());
         let requests = rig.requests_for(|| time = seconds(|| printed = run(&mut restamp).ok()));
-        let rows = if command == "status" { workloads } else { 1 };
         assert!(
-            printed.matches("current").count() >= rows,
+            printed.matches(verdict).count() >= rows,
             "{}",
             printed.lines().take(20).collect::<Vec<_>>().join("\n")
         );
