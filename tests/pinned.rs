@@ -23,6 +23,7 @@ scenarios![needs &["helm4"] => [
     rejected_config_comes_in_only_by_a_new_approval_or_a_release,
     turning_pin_on_or_off_is_one_rollout_under_the_usual_holds,
     an_undo_of_a_rotation_under_way_rolls_again_only_for_pods_that_missed_it,
+    an_undo_of_a_release_that_lacked_a_source_does_the_same,
     a_pinned_change_is_always_a_new_revision,
     a_release_that_adds_or_drops_a_source_is_one_rollout,
     a_change_after_an_undo_of_an_image_is_no_undo,
@@ -316,10 +317,38 @@ fn an_undo_of_a_rotation_under_way_rolls_again_only_for_pods_that_missed_it() {
         lab.await_values(what, APP, &["better", "better", BROKEN]);
     }
 
-    // The first revision has no pods, and the second has two that read the old password.
-    lab.kubectl(&["rollout", "undo", &far, "--to-revision=1"]).ok();
-    lab.kubectl(&["rollout", "undo", &near]).ok();
-    for (what, config, rollouts) in [(&far, "good", 3), (&near, "better", 4)] {
+    undo_far_and_near(&lab, &far, &near);
+}
+
+/// While a source is missing, restamp keeps no times of changes.
+fn an_undo_of_a_release_that_lacked_a_source_does_the_same() {
+    let lab = lab();
+    ["secret/db", "secret/tls"].iter().for_each(|secret| lab.set(secret, "1"));
+    let manifests =
+        ["far", "near"].map(|it| deployment(it).pinned().auto().reads(APP).reads("secret/db").reads("secret/tls"));
+    let [far, near] = manifests.each_ref().map(|manifest| lab.deploy(manifest));
+    lab.set(APP, "better");
+    lab.expect_all(&[(&far, 1), (&near, 1)]);
+    await_next_second();
+    lab.delete("secret/tls");
+    lab.barrier();
+    lab.set(APP, BROKEN);
+    lab.set("secret/db", "2");
+    manifests.into_iter().for_each(|manifest| drop(lab.apply(&manifest.image("app:2"))));
+    lab.set("secret/tls", "1");
+    for what in [&far, &near] {
+        lab.await_values(what, APP, &["better", "better", BROKEN]);
+    }
+    lab.barrier();
+    await_next_second();
+    undo_far_and_near(&lab, &far, &near);
+}
+
+/// The first revision has no pods, and the second has two that read the old password.
+fn undo_far_and_near(lab: &Lab, far: &str, near: &str) {
+    lab.kubectl(&["rollout", "undo", far, "--to-revision=1"]).ok();
+    lab.kubectl(&["rollout", "undo", near]).ok();
+    for (what, config, rollouts) in [(far, "good", 3), (near, "better", 4)] {
         lab.await_values(what, "secret/db", &["2"; 2]);
         lab.await_all_on(what, config);
         lab.expect_only(what, rollouts);

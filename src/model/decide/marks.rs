@@ -11,6 +11,7 @@ use crate::model::{
     policy::Method,
     record::{Eviction, LastRestart, Marks, Outcome, Phase, PinMarks, Record, Timeline},
     source::{Checksum, SourceRef},
+    time::{next_whole_second, whole_second},
     workload::Pod,
 };
 
@@ -65,11 +66,15 @@ impl Decision {
         }
         // Those that are left have missed what the undone rollout brought besides. A timeline tells which they are.
         let last = record.last.as_ref().filter(|last| !last.over && last.method == Some(Method::Rollout));
-        let has_brought_more = last.is_some_and(|last| self.rebased.cannot_take_back(last));
-        let can_tell = record.timeline.as_ref().is_some_and(|timeline| timeline.last_change().is_some());
+        let missed = last.filter(|last| may_have_old_pods && self.rebased.cannot_take_back(last));
         // A `restartAt` outlasts the undo, and reaches the pods of every revision.
         let is_seen_to = group.restart_ats().min().flatten().is_some_and(|at| at > self.unpinned_written);
-        record.owed |= may_have_old_pods && has_brought_more && !can_tell && !is_seen_to;
+        let can_tell = record.timeline.as_ref().is_some_and(Timeline::has_a_past);
+        if let Some(missed) = missed.filter(|_| !can_tell && !is_seen_to) {
+            let from = whole_second(now).max(next_whole_second(self.unpinned_written));
+            let cause = missed.unpinned().cloned().collect();
+            record.timeline = Some(Timeline::since(record.unpinned_hash(&self.key), from, cause));
+        }
         record.held = marks.held();
         if !undone.is_empty() {
             let mut last =
@@ -85,7 +90,7 @@ impl Decision {
             record.last = Some(last);
         }
         self.look_for_wedges(&mut record, undone);
-        if let Some(timeline) = record.timeline.as_mut().filter(|it| can_tell && it.phase == Phase::Checked) {
+        if let Some(timeline) = record.timeline.as_mut().filter(|it| it.has_a_past() && it.phase == Phase::Checked) {
             timeline.phase = Phase::Unchecked;
         }
         marks.with_record(&record.with_stamp(self.stamp.as_deref(), &self.key))

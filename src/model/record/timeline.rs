@@ -87,6 +87,17 @@ impl Timeline {
         Self { earlier: Vec::new(), latest, cause: BTreeSet::new(), phase: Phase::Checked }
     }
 
+    /// For pods that may run anything, unless they have started since `from`.
+    pub fn since(hash: ConfigHash, from: Timestamp, cause: BTreeSet<SourceRef>) -> Self {
+        let known = Self::new(hash);
+        Self { latest: Span { from: Some(from), ..known.latest }, cause, ..known }
+    }
+
+    /// Whether it tells some pods from others.
+    pub fn has_a_past(&self) -> bool {
+        self.latest.from.is_some() || !self.earlier.is_empty()
+    }
+
     pub fn is_at(&self, hash: ConfigHash) -> bool {
         self.latest.hash == hash.short()
     }
@@ -123,7 +134,10 @@ impl Timeline {
 
     /// Whether the latest value may be one that was there before.
     pub fn has_returned(&self) -> bool {
-        self.earlier.len() >= MAX_SPANS || self.earlier.iter().any(|span| span.has(self.latest.hash))
+        let has_unknown_past = self.earlier.first().unwrap_or(&self.latest).from.is_some();
+        has_unknown_past
+            || self.earlier.len() >= MAX_SPANS
+            || self.earlier.iter().any(|span| span.has(self.latest.hash))
     }
 
     /// Whether every part of the pod started on the latest value.
