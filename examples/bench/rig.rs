@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{BufRead as _, BufReader},
+    io::{Read as _, Seek as _},
     ops::Range,
     process::Command,
     sync::{Arc, Mutex},
@@ -99,7 +99,7 @@ impl Running {
 pub struct Rig {
     pub plane: ControlPlane,
     /// As far as it has been read.
-    audit: Mutex<BufReader<File>>,
+    audit: Mutex<File>,
 }
 
 impl Rig {
@@ -108,7 +108,7 @@ impl Rig {
         let mut plane = ControlPlane::with("ttl", &[]);
         plane.kubelet = Arc::default();
         plane.grant(GUEST, None, "everything", &json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]));
-        Self { audit: Mutex::new(BufReader::new(File::open(plane.directory.join("audit.log")).unwrap())), plane }
+        Self { audit: Mutex::new(File::open(plane.directory.join("audit.log")).unwrap()), plane }
     }
 
     pub fn run(&self, tool: Tool) -> Running {
@@ -180,9 +180,13 @@ impl Rig {
     /// Parsing waits, since it would take the CPU from what is measured.
     fn audit_lines(&self) -> Vec<String> {
         let log = &mut *self.audit.lock().unwrap();
-        let counts =
-            |line: &String| ![r#""resource":"leases""#, r#""verb":"watch""#].iter().any(|it| line.contains(it));
-        log.lines().map(Result::unwrap).filter(counts).collect()
+        let counts = |line: &&str| ![r#""resource":"leases""#, r#""verb":"watch""#].iter().any(|it| line.contains(it));
+        let mut unread = String::new();
+        log.read_to_string(&mut unread).unwrap();
+        // The API server may be halfway through a line.
+        let (whole, half) = unread.rsplit_once('\n').unwrap_or(("", &unread));
+        log.seek_relative(-i64::try_from(half.len()).unwrap()).unwrap();
+        whole.lines().filter(counts).map(str::to_owned).collect()
     }
 
     pub fn namespace(&self, name: &str) {
