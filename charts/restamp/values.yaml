@@ -169,7 +169,7 @@ serviceAccount:
   # Annotations for the ServiceAccount.
   annotations: {}
 
-# The request covers 5,000 workloads, and the limit a flood of reviews on top: see docs/performance.md.
+# The request covers 5,000 workloads that are not pinned, and the limit a flood of reviews on top: see docs/performance.md.
 resources:
   requests: {cpu: 10m, memory: 48Mi}
   limits: {memory: 192Mi}
