@@ -7,7 +7,7 @@ use crate::{
         await_next_second, chart, items,
         kubelet::{BROKEN, READY_AFTER},
         lab::Lab,
-        manifest::{Manifest, daemon_set, deployment, stateful_set},
+        manifest::{Manifest, daemon_set, deployment, disruption_budget, stateful_set},
         text, wait_until,
     },
     stage::{lab, private},
@@ -95,11 +95,7 @@ fn it_awaits_approval_and_spares_pods_that_are_new() {
 fn a_disruption_budget_is_waited_for_visibly() {
     let lab = lab();
     let db = start(&lab, stateful_set("db"));
-    let spec = json!({"maxUnavailable": 0, "selector": {"matchLabels": {"app": "db"}}});
-    let budget =
-        json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "db"}, "spec": spec});
-    lab.create(&Manifest(budget));
-    // No disruption controller runs here.
+    lab.create(&disruption_budget("db"));
     let allow = |disruptions: u8| {
         let status = json!({"observedGeneration": 1, "disruptionsAllowed": disruptions, "currentHealthy": 2, "desiredHealthy": 1, "expectedPods": 2});
         lab.patch("poddisruptionbudget/db/status", &json!({"status": status}));

@@ -9,7 +9,7 @@ use crate::{
     harness::{
         await_next_second,
         lab::Lab,
-        manifest::{Manifest, deployment, referrer, rollout},
+        manifest::{Manifest, deployment, disruption_budget, referrer, rollout},
         rollouts::REAL,
         text, wait_for, wait_until,
     },
@@ -208,10 +208,8 @@ fn an_undo_leaves_an_unfinished_rotation_to_restart_at() {
     each_case(|case| {
         let lab = &case.lab;
         case.deploy(&canary(&json!([{"setWeight": 50}, {"pause": {}}])), |it| it.set("in-place", "secret/db"));
-        let (first, spec) = (case.template(), json!({"selector": {}, "maxUnavailable": 0}));
-        lab.create(&Manifest(
-            json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "all"}, "spec": spec}),
-        ));
+        let first = case.template();
+        lab.create(&disruption_budget("all"));
         lab.patch("poddisruptionbudget/all/status", &json!({"status": {"observedGeneration": 1}}));
         await_next_second();
         lab.set("secret/db", "2");

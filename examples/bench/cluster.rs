@@ -66,11 +66,11 @@ impl Cluster {
     }
 
     /// Until there are so many of each ConfigMap.
-    pub fn await_snapshots(self, rig: &Rig, each: usize) {
+    pub fn await_snapshots(self, rig: &Rig, revisions: usize) {
         for home in self.namespaces() {
             wait_until("the snapshots", || {
                 let config_maps = rig.plane.api.list(&path(&home, "configmap"));
-                config_maps.iter().filter(|it| it["immutable"] == true).count() == each * PER_NAMESPACE
+                config_maps.iter().filter(|it| it["immutable"] == true).count() == revisions * PER_NAMESPACE
             });
         }
     }

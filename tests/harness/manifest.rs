@@ -26,6 +26,14 @@ pub fn daemon_set(name: &str) -> Manifest {
     workload("apps/v1", "DaemonSet", name)
 }
 
+/// It keeps every pod of the namespace, until its status says otherwise. No disruption controller runs here.
+pub fn disruption_budget(name: &str) -> Manifest {
+    let spec = json!({"selector": {}, "maxUnavailable": 0});
+    Manifest(
+        json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": spec}),
+    )
+}
+
 pub fn job(name: &str) -> Manifest {
     workload("batch/v1", "Job", name).spec(&json!({"selector": null})).pod_spec(&json!({"restartPolicy": "Never"}))
 }

@@ -153,6 +153,7 @@ impl Decision {
             None if policy.is_all_in_place() && policy.pins.is_empty() => OnRelease::Stays,
             None => OnRelease::Moves,
         };
+        let unpinned = reading.present().filter(|(source, _)| !recorded.is_pinned(source));
         let mut decision = Self {
             basis,
             hash,
@@ -173,7 +174,7 @@ impl Decision {
             unfinished: unfinished.map(|last| (restart::outcome_if_cut_short(group, &last), last)),
             has_undated_change: has_undated_change || changed_undated_in_hold,
             changed_undated_in_hold,
-            unpinned_written: reading.written_among(|source| !recorded.is_pinned(source)),
+            unpinned_written: unpinned.map(|(_, found)| found.written).max().unwrap_or_default(),
             recorded,
             today,
             stamp,

@@ -143,19 +143,19 @@ impl Reading {
         self.0.get(source)?.found.as_ref()
     }
 
-    /// The latest write to any of their data, as far as their metadata shows.
-    pub fn written(&self) -> Timestamp {
-        self.written_among(|_| true)
+    /// The sources that exist.
+    pub fn present(&self) -> impl Iterator<Item = (&SourceRef, &Source)> {
+        self.0.iter().filter_map(|(source, observed)| Some((source, observed.found.as_deref()?)))
     }
 
-    pub(super) fn written_among(&self, counts: impl Fn(&SourceRef) -> bool) -> Timestamp {
-        let sources = self.0.keys().filter(|source| counts(source));
-        sources.filter_map(|source| Some(self.found(source)?.written)).max().unwrap_or_default()
+    /// The latest write to any of their data, as far as their metadata shows.
+    pub fn written(&self) -> Timestamp {
+        self.present().map(|(_, found)| found.written).max().unwrap_or_default()
     }
 
     /// The latest resource version among them.
     pub fn version(&self) -> u64 {
-        self.0.keys().filter_map(|source| Some(self.found(source)?.version)).max().unwrap_or(0)
+        self.present().map(|(_, found)| found.version).max().unwrap_or(0)
     }
 
     /// Stands for which of the followed sources and keys exist. `None` if some source keeps no times of writes.
@@ -172,6 +172,6 @@ impl Reading {
 
     /// The sources whose metadata shows a later write to their data.
     pub fn written_after(&self, time: Timestamp) -> impl Iterator<Item = &SourceRef> {
-        self.0.keys().filter(move |source| self.found(source).is_some_and(|found| found.written > time))
+        self.present().filter(move |(_, found)| found.written > time).map(|(source, _)| source)
     }
 }

@@ -1,6 +1,6 @@
 //! The ways in which restamp may have missed a change, and cannot tell.
 
-use std::{fmt, sync::Arc};
+use std::fmt;
 
 use jiff::Timestamp;
 
@@ -56,7 +56,9 @@ pub fn on_rebase(
             } else {
                 Doubt::WrittenAfterCreation
             };
-            newer.filter(|newer| !newer.is_empty()).map(doubt).or_else(|| about_old_pods(group, reading, pods))
+            let about_the_pods =
+                || needs_pods(group, reading, decision).then(|| about_old_pods(group, reading, pods))?;
+            newer.filter(|newer| !newer.is_empty()).map(doubt).or_else(about_the_pods)
         }
     };
     let has_started =
@@ -77,11 +79,10 @@ pub fn needs_pods(group: &Group, reading: &Reading, decision: &Decision) -> bool
 fn about_old_pods(group: &Group, reading: &Reading, pods: Option<&[Pod]>) -> Option<Doubt> {
     let oldest = match pods {
         Some(pods) => pods.iter().filter(|pod| !pod.terminating).map(|pod| pod.created).min()?,
-        None => group.has_old_pods().then(|| group.created())?,
+        None => group.created(),
     };
-    let is_newer = |found: &Arc<Source>| found.written > oldest || (found.written == oldest && found.created < oldest);
-    let newer: Vec<_> =
-        reading.0.keys().filter(|source| reading.found(source).is_some_and(is_newer)).cloned().collect();
+    let is_newer = |found: &Source| found.written > oldest || (found.written == oldest && found.created < oldest);
+    let newer: Vec<_> = reading.present().filter(|(_, found)| is_newer(found)).map(|(name, _)| name.clone()).collect();
     (!newer.is_empty()).then_some(Doubt::WrittenAfterPods(newer))
 }
 
