@@ -9,6 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::harness::{
@@ -197,6 +198,10 @@ impl Rig {
 
 fn parse(lines: Vec<String>) -> Vec<Value> {
     lines.into_iter().filter_map(|line| line.parse().ok()).collect()
+}
+
+pub fn timestamp(field: &Value) -> Timestamp {
+    text(field).parse().unwrap()
 }
 
 pub fn finish_rollout(rig: &Rig, workload: &Value) {

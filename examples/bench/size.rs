@@ -12,7 +12,7 @@ use crate::{
         restamp, text, wait_until,
     },
     report::{Report, seconds},
-    rig::{GUEST, Rig, Running, Tool},
+    rig::{GUEST, Rig, Running, Tool, timestamp},
 };
 
 pub const PEAK_LARGE: &str = "Peak memory, large cluster, MiB";
@@ -98,7 +98,7 @@ fn measure_start(rig: &Rig, Cluster { name, workloads, .. }: Cluster, tool: Tool
     requests.retain(|request| text(&request["objectRef"]["namespace"]).starts_with("team-"));
     let (reads, writes): (Vec<_>, Vec<_>) = requests.iter().partition(|request| request["verb"] == "get");
     assert!(reads.len() >= 2 * workloads, "only {} sources were read", reads.len());
-    let last = reads.iter().map(|read| text(&read["stageTimestamp"]).parse::<Timestamp>().unwrap()).max().unwrap();
+    let last = reads.iter().map(|read| timestamp(&read["stageTimestamp"])).max().unwrap();
     report.add(&format!("Start to ready, {name}, s"), tool.name(), ready_at.duration_since(started).as_secs_f64());
     report.add(&format!("Start to caught up, {name}, s"), tool.name(), last.duration_since(started).as_secs_f64());
     report.add(&format!("Writes meanwhile, {name}"), tool.name(), writes.len() as f64);

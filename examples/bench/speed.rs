@@ -5,6 +5,7 @@ use std::thread::sleep;
 use axum::{Json, Router};
 use axum_server::{accept::NoDelayAcceptor, tls_rustls::RustlsConfig};
 use base64::prelude::*;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
@@ -15,10 +16,12 @@ use crate::{
         process::{free_port, unique},
     },
     report::{Figure, Report, quantile, seconds},
-    rig::{Rig, Tool, each},
+    rig::{Rig, Tool, each, timestamp},
 };
 
 pub const LATENCY: &str = "Source write to template write, median ms";
+const LEGS: [&str; 3] =
+    ["Of that, until the tool's first request", "From there until its write", "That write, in the API server"];
 pub const FAN_OUT_TIME: &str = "One source to 1,000 template writes, s";
 
 const ROUNDS: usize = 5;
@@ -43,11 +46,28 @@ pub fn measure(tools: &[Tool], report: &mut Report) {
 
 fn latency(rig: &Rig, tool: Tool, report: &mut Report) {
     let (_running, consumers) = (rig.run(tool), Consumers::ready(rig, 1));
-    let timings = (0..CHANGES).map(|_| {
+    let time_change = |_| {
         consumers.finish_rollouts();
-        consumers.change(SECRET, LONGEST_WAIT).unwrap().as_secs_f64() * 1000.0
-    });
-    report.add(LATENCY, tool.name(), quantile(timings, 0.5));
+        rig.requests();
+        let started = Timestamp::now();
+        let whole = consumers.change(SECRET, LONGEST_WAIT).unwrap().as_secs_f64() * 1000.0;
+        (whole, legs(started, &rig.requests(), &consumers.namespace))
+    };
+    let (wholes, legs): (Vec<_>, Vec<_>) = (0..CHANGES).map(time_change).unzip();
+    report.add(LATENCY, tool.name(), quantile(wholes.into_iter(), 0.5));
+    for (n, leg) in LEGS.iter().enumerate() {
+        report.add(leg, tool.name(), quantile(legs.iter().map(|legs| legs[n]), 0.5));
+    }
+}
+
+/// The times of [`LEGS`], by the audit log.
+fn legs(started: Timestamp, requests: &[Value], namespace: &str) -> [f64; 3] {
+    let ours = || requests.iter().filter(|request| request["objectRef"]["namespace"] == namespace);
+    let arrival = |request: &Value| timestamp(&request["requestReceivedTimestamp"]);
+    let write = ours().find(|it| it["objectRef"]["resource"] == "deployments" && it["verb"] != "get").unwrap();
+    let first = ours().map(arrival).filter(|arrived| *arrived > started).min().unwrap();
+    [(started, first), (first, arrival(write)), (arrival(write), timestamp(&write["stageTimestamp"]))]
+        .map(|(from, to)| to.duration_since(from).as_millis_f64())
 }
 
 fn fan_out(rig: &Rig, tool: Tool, report: &mut Report) {
