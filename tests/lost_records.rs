@@ -5,11 +5,12 @@ use serde_json::{Value, json};
 use crate::{
     harness::{
         await_next_second, items,
+        kubelet::BROKEN,
         lab::Lab,
         manifest::{Manifest, cron_job, deployment, job, stateful_set, workload},
         wait_until,
     },
-    stage::private,
+    stage::{lab, private},
 };
 
 scenarios![[
@@ -18,6 +19,9 @@ scenarios![[
     a_kind_with_no_revisions_gets_a_warning_too,
     a_change_in_the_second_of_the_replace_is_in_doubt,
     pods_that_are_older_than_the_newest_revision_are_in_doubt,
+    so_are_pods_that_an_undo_has_kept,
+    so_are_pods_that_a_first_release_with_no_stamp_leaves,
+    a_doubt_outlasts_a_restart_that_is_taken_back,
     a_reader_doubts_what_restamp_is_going_to_doubt,
 ]];
 
@@ -187,5 +191,86 @@ fn a_reader_doubts_what_restamp_is_going_to_doubt() {
         let report: Value = lab.restamp_as(&reader, &["status", "-ojson"]).ok().parse().unwrap();
         let row = &report["items"][0];
         assert_eq!((&row["state"], items(&row["oldPods"]).len()), (&json!("may-be-stale"), 2), "{row}");
+    }
+}
+
+/// Its pods have read `secret/NAME`, which has changed since.
+fn deploy_and_outdate(lab: &Lab, name: &str, manifest: Manifest) -> Manifest {
+    let (secret, manifest) = (format!("secret/{name}"), manifest.reads(&format!("secret/{name}")));
+    lab.set(&secret, "1");
+    lab.deploy(&manifest);
+    await_next_second();
+    lab.set(&secret, "2");
+    await_next_second();
+    manifest
+}
+
+/// A release whose pods cannot start, and its undo.
+fn release_in_vain(lab: &Lab, manifest: Manifest) {
+    let (id, pods) = (manifest.id(), lab.pod_uids(&manifest.id()));
+    lab.apply(&manifest.reads("secret/misspelt"));
+    wait_until("a third pod", || lab.pods(&id).len() == 3);
+    lab.kubectl(&["rollout", "undo", &id]).ok();
+    wait_until("the first pods alone", || lab.running(&id).is_ok() && lab.pod_uids(&id) == pods);
+}
+
+fn so_are_pods_that_an_undo_has_kept() {
+    let lab = lab();
+    let stale = deploy_and_outdate(&lab, "stale", deployment("stale"));
+    let fine = deploy_and_outdate(&lab, "fine", deployment("fine"));
+    lab.kubectl(&["delete", "pods", "--selector=app=fine"]).ok();
+    lab.await_values(&fine.id(), "secret/fine", &["2"; 2]);
+    let ids = [stale.id(), fine.id()];
+    [stale, fine].into_iter().for_each(|manifest| release_in_vain(&lab, manifest));
+
+    for id in &ids {
+        lab.annotate(id, "auto", "true");
+        lab.await_mark(id, "applied", "");
+    }
+    assert_eq!(ids.each_ref().map(|id| lab.status(id)["state"].take()), ["may-be-stale", "current"]);
+    assert_eq!(lab.values(&ids[0], "secret/stale"), ["1"; 2]);
+}
+
+fn so_are_pods_that_a_first_release_with_no_stamp_leaves() {
+    let lab = lab();
+    let on_delete = stateful_set("db").spec(&json!({"updateStrategy": {"type": "OnDelete"}}));
+    let [db, web] = [("db", on_delete), ("web", deployment("web"))].map(|(name, manifest)| {
+        let manifest = deploy_and_outdate(&lab, name, manifest).auto().set("in-place", "true").image("app:2");
+        lab.apply(&manifest);
+        manifest.id()
+    });
+    lab.await_values(&web, "secret/web", &["2"; 2]);
+    lab.await_state(&web, "current");
+    assert_eq!(items(&lab.await_state(&db, "awaiting-deletion")["oldPods"]).len(), 2);
+    assert_eq!(lab.values(&db, "secret/db"), ["1"; 2]);
+
+    lab.kubectl(&["delete", "pod", "db-0", "db-1"]).ok();
+    lab.await_values(&db, "secret/db", &["2"; 2]);
+    lab.await_state(&db, "current");
+    wait_until("no doubt to be left", || [&db, &web].iter().all(|id| lab.record(id)["unseen"].is_null()));
+}
+
+fn a_doubt_outlasts_a_restart_that_is_taken_back() {
+    let lab = lab();
+    lab.set("configmap/app", "good");
+    let [reverted, undone] = ["reverted", "undone"].map(|name| {
+        let manifest = if name == "reverted" { deployment(name).reads("configmap/app") } else { deployment(name) };
+        let manifest = deploy_and_outdate(&lab, name, manifest).auto();
+        lab.apply(&manifest);
+        lab.await_state(&manifest.id(), "may-be-stale");
+        manifest
+    });
+    let ids = [reverted.id(), undone.id()];
+    lab.set("configmap/app", BROKEN);
+    lab.await_values(&ids[0], "configmap/app", &[BROKEN, "good", "good"]);
+    lab.set("configmap/app", "good");
+    lab.await_values(&ids[0], "configmap/app", &["good"; 2]);
+    lab.await_running(&ids[0]);
+    release_in_vain(&lab, undone);
+
+    lab.barrier();
+    for (id, secret) in ids.iter().zip(["secret/reverted", "secret/undone"]) {
+        assert_eq!(lab.values(id, secret), ["1"; 2]);
+        assert_eq!(items(&lab.await_state(id, "may-be-stale")["oldPods"]).len(), 2);
     }
 }

@@ -24,6 +24,7 @@ scenarios![needs &["helm4"] => [
     turning_pin_on_or_off_is_one_rollout_under_the_usual_holds,
     an_undo_of_a_rotation_under_way_rolls_again_only_for_pods_that_missed_it,
     an_undo_of_a_release_that_lacked_a_source_does_the_same,
+    so_does_an_undo_that_moves_no_pin,
     a_pinned_change_is_always_a_new_revision,
     a_release_that_adds_or_drops_a_source_is_one_rollout,
     a_change_after_an_undo_of_an_image_is_no_undo,
@@ -354,6 +355,23 @@ fn undo_far_and_near(lab: &Lab, far: &str, near: &str) {
         lab.expect_only(what, rollouts);
     }
     assert_eq!(lab.evicted(), [""; 0]);
+}
+
+fn so_does_an_undo_that_moves_no_pin() {
+    let lab = lab();
+    lab.set("secret/db", "1");
+    let web = lab.deploy(&web().auto().reads("secret/db"));
+    await_next_second();
+    lab.set("secret/db", BROKEN);
+    lab.await_values(&web, "secret/db", &["1", "1", BROKEN]);
+    let serving = lab.pods_on(&web, "secret/db", "1");
+
+    lab.kubectl(&["rollout", "undo", &web]).ok();
+    wait_until("restamp to act", || lab.revisions(&web).len() == 3 || !lab.evicted().is_empty());
+    lab.barrier();
+    assert_eq!((lab.evicted().len(), lab.pods_on(&web, "secret/db", "1")), (0, serving));
+    lab.set("secret/db", "2");
+    lab.await_values(&web, "secret/db", &["2"; 2]);
 }
 
 fn a_pinned_change_is_always_a_new_revision() {

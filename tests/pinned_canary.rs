@@ -22,6 +22,7 @@ scenarios![needs REAL => [
     a_rotation_after_an_abort_leaves_the_aborted_config_out,
     a_revert_finds_the_stable_revision_after_a_rotation_in_place,
     an_undo_leaves_an_unfinished_rotation_to_restart_at,
+    it_does_so_for_a_restart_at_of_the_owner_too,
     an_aborted_source_that_is_not_pinned_still_holds_a_rotation,
     an_undo_of_a_promoted_config_goes_back_to_its_replica_set,
 ]];
@@ -74,6 +75,24 @@ impl Case {
             self.lab.delete_pod_on(WEB, APP, value);
             self.lab.await_values(WEB, APP, expected);
         }
+    }
+
+    fn block_evictions(&self) {
+        self.lab.create(&disruption_budget("all"));
+        self.lab.patch("poddisruptionbudget/all/status", &json!({"status": {"observedGeneration": 1}}));
+    }
+
+    fn undo_and_let_restart_at_finish(&self, first_template: &Value) {
+        let lab = &self.lab;
+        lab.restamp(&["undo", WEB]).ok();
+        wait_until("the hold", || lab.status(WEB)["pending"]["hold"] == "rolled-back");
+        assert_eq!(&self.template(), first_template);
+        lab.delete("poddisruptionbudget/all");
+        // Argo Rollouts would try again only after half a minute.
+        lab.patch(WEB, &json!({"metadata": {"labels": {"nudge": "1"}}}));
+        lab.await_values(WEB, "secret/db", &["2"; 2]);
+        lab.await_all_on(WEB, "good");
+        assert_eq!(lab.revisions(WEB).len(), 2);
     }
 
     fn abort_and_revert(&self, first_template: &Value) {
@@ -209,23 +228,29 @@ fn an_undo_leaves_an_unfinished_rotation_to_restart_at() {
         let lab = &case.lab;
         case.deploy(&canary(&json!([{"setWeight": 50}, {"pause": {}}])), |it| it.set("in-place", "secret/db"));
         let first = case.template();
-        lab.create(&disruption_budget("all"));
-        lab.patch("poddisruptionbudget/all/status", &json!({"status": {"observedGeneration": 1}}));
+        case.block_evictions();
         await_next_second();
         lab.set("secret/db", "2");
         lab.await_event(WEB, "Restarted");
         lab.set(APP, "bad");
         wait_until("a second revision", || lab.revisions(WEB).len() == 2);
+        case.undo_and_let_restart_at_finish(&first);
+    });
+}
 
-        lab.restamp(&["undo", WEB]).ok();
-        wait_until("the hold", || lab.status(WEB)["pending"]["hold"] == "rolled-back");
-        assert_eq!(case.template(), first);
-        lab.delete("poddisruptionbudget/all");
-        // Argo Rollouts would try again only after half a minute.
-        lab.patch(WEB, &json!({"metadata": {"labels": {"nudge": "1"}}}));
-        lab.await_values(WEB, "secret/db", &["2"; 2]);
-        lab.await_all_on(WEB, "good");
-        assert_eq!(lab.revisions(WEB).len(), 2);
+fn it_does_so_for_a_restart_at_of_the_owner_too() {
+    each_case(|case| {
+        let lab = &case.lab;
+        case.deploy(&canary(&json!([{"setWeight": 50}, {"pause": {}}])), |it| it.set("settle", "2s"));
+        let first = case.template();
+        case.block_evictions();
+        await_next_second();
+        lab.set("secret/db", "2");
+        lab.set(APP, "bad");
+        lab.await_pause(WEB, 1);
+        let now = jiff::Timestamp::from_second(jiff::Timestamp::now().as_second()).unwrap();
+        lab.patch(WEB, &json!({"spec": {"restartAt": now}}));
+        case.undo_and_let_restart_at_finish(&first);
     });
 }
 

@@ -135,7 +135,8 @@ impl Decision {
         let mut rebased = recorded.with_sources(running);
         (rebased.departed, rebased.trigger) = (departed, policy.default_trigger);
         (rebased.rolled_back, rebased.pins_dropped) = (pinning.rolled_back.clone(), pinning.dropped);
-        let is_replaced = rebased.evicting.is_none() && group.is_rolled_out();
+        // Of any other kind, it takes a look at the pods: a revert or an undo may have kept them.
+        let is_replaced = group.id().kind.is_batch() && group.is_rolled_out();
         let has_run_since = |unseen: &Unseen| holder.status().last_scheduled >= Some(unseen.before);
         rebased.unseen.take_if(|unseen| (unseen.replacing && is_replaced) || has_run_since(unseen));
         let rebased = rebased.with_stamp(stamp.as_deref(), key);

@@ -3,13 +3,13 @@
 use jiff::Timestamp;
 
 use super::{
-    decision::{Decision, OnRelease},
+    decision::{Basis, Decision, OnRelease},
     strays,
 };
 use crate::model::{
     group::{Group, restart},
     policy::Method,
-    record::{Eviction, LastRestart, Marks, Outcome, Phase, PinMarks, Record, Timeline},
+    record::{Eviction, LastRestart, Marks, Outcome, Phase, PinMarks, Record, Timeline, Unseen},
     source::{Checksum, SourceRef},
     time::{next_whole_second, whole_second},
     workload::Pod,
@@ -33,7 +33,8 @@ impl Decision {
         if let Some(last) = &mut record.last {
             last.over |= restart::ends_before_release(group, last);
         }
-        record.unseen.iter_mut().for_each(|unseen| unseen.replacing = true);
+        record.unseen = record.unseen.or_else(|| self.unseen_before_first_release(group));
+        record.unseen.iter_mut().for_each(|unseen| unseen.begin_replacing(now));
         if self.on_release == OnRelease::Moves {
             // The last check has passed over pods with another stamp, and this may be the return to theirs.
             let may_return = !group.is_rolled_out() && self.next_stamp(&record) != self.stamp;
@@ -51,6 +52,17 @@ impl Decision {
             record.retire_stamps();
         }
         self.new_revision(marks, stamp, record, now)
+    }
+
+    /// If a release brings the first record and no stamp, nothing else sets the pods from before it apart.
+    fn unseen_before_first_release(&self, group: &Group) -> Option<Unseen> {
+        let has_older_pods = group.count(|status| status.replicas) > 0 && self.unpinned_written > group.created();
+        (self.basis != Basis::Record && self.on_release != OnRelease::Moves && has_older_pods).then(|| Unseen {
+            before: next_whole_second(self.unpinned_written),
+            why: "a source was written before restamp began to follow it; if the pods need it, restart them by hand"
+                .to_owned(),
+            replacing: false,
+        })
     }
 
     /// The holder's marks for a template that has gone back to a retained revision, whose stamp and pins stay.
@@ -259,7 +271,7 @@ impl Decision {
             // A release may have ended one that had gone wrong.
             last.supersedes = last.supersedes.or(record.last.as_ref().filter(|it| it.over).and_then(|it| it.outcome));
             record.last = Some(last);
-            record.unseen.iter_mut().for_each(|unseen| unseen.replacing = true);
+            record.unseen.iter_mut().for_each(|unseen| unseen.begin_replacing(now));
         }
         let record = record.with_stamp(stamp.as_deref(), &self.key);
         Marks { stamp, ..marks.with_record(&record) }

@@ -1,8 +1,11 @@
 //! Strays: pods that started on data which is gone again, and that no rollout is going to replace.
 
+use jiff::Timestamp;
+
 use crate::model::{
     group::Group,
     record::{Phase, Timeline},
+    time::is_future,
     workload::{Pod, Progress, Readiness, Spared, kind::STATEFUL_SET},
 };
 
@@ -16,6 +19,14 @@ pub fn among(pods: &[Pod], group: &Group, timeline: &Timeline) -> Vec<Pod> {
 /// With no stamp to tell revisions by, any pod may yet be replaced by the release that took the change along.
 pub fn await_release(group: &Group, timeline: &Timeline) -> bool {
     timeline.phase == Phase::Releasing && group.progress() > Progress::AwaitingDeletion
+}
+
+/// Whether a `restartAt` that is under way is going to replace the pod, whichever Rollout it belongs to. One that is
+/// not ready may stall that.
+pub fn awaits_restart_at(pod: &Pod, group: &Group, now: Timestamp) -> bool {
+    let restart_at =
+        group.rollouts().map(|rollout| rollout.status().restarting.filter(|at| !is_future(*at, now))).min();
+    pod.is_ready() && restart_at.flatten().is_some_and(|at| pod.created < at)
 }
 
 fn is_of_an_old_revision(pod: &Pod, group: &Group, timeline: &Timeline) -> bool {

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::field;
+use crate::model::time::whole_second;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unseen {
@@ -14,4 +15,11 @@ pub struct Unseen {
     /// A restart or a release has begun to replace them since.
     #[serde(default, skip_serializing_if = "field::is_default")]
     pub replacing: bool,
+}
+
+impl Unseen {
+    /// The pods that replace them may come within this very second.
+    pub fn begin_replacing(&mut self, now: Timestamp) {
+        (self.before, self.replacing) = (self.before.min(whole_second(now)), true);
+    }
 }

@@ -24,7 +24,7 @@ pub enum Doubt {
     WrittenAfterRevision(Vec<SourceRef>),
     /// The same, for a kind with no revisions.
     WrittenAfterCreation(Vec<SourceRef>),
-    /// There is no record, and these sources are newer than a pod that an unfinished rollout has left.
+    /// There is no record, and these sources are newer than a pod that an unfinished rollout or an undo has left.
     WrittenAfterPods(Vec<SourceRef>),
     StampMoved,
     /// Pods start as soon as a required source is there, so they may have read it before this edit.
@@ -70,18 +70,27 @@ pub fn on_rebase(
     about_the_record.into_iter().chain(decision.arrived.iter().filter_map(about_an_arrival)).collect()
 }
 
-/// Whether a workload with no record has pods that its newest revision says nothing about.
+/// Whether a workload with no record may have pods that are older than a source, though its newest revision is not.
+/// An unfinished rollout leaves such pods, and so does an undo.
 pub fn needs_pods(group: &Group, reading: &Reading, decision: &Decision) -> bool {
-    decision.basis == Basis::NoRecord && group.has_old_pods() && reading.written() >= group.created()
+    let (written, created) = (reading.written(), group.created());
+    let may_be_older = if group.has_old_pods() {
+        written >= created
+    } else {
+        written > created && group.id().kind.revisions.is_some()
+    };
+    decision.basis == Basis::NoRecord && may_be_older
 }
 
-/// Pods that cannot be listed may be as old as their workload.
+/// Old pods that cannot be listed may be as old as their workload.
 fn about_old_pods(group: &Group, reading: &Reading, pods: Option<&[Pod]>) -> Option<Doubt> {
     let oldest = match pods {
         Some(pods) => pods.iter().filter(|pod| !pod.terminating).map(|pod| pod.created).min()?,
-        None => group.created(),
+        None => group.has_old_pods().then(|| group.created())?,
     };
-    let is_newer = |found: &Source| found.written > oldest || (found.written == oldest && found.created < oldest);
+    // The pods of an ordinary release often share a second with its config.
+    let is_tie = |found: &Source| group.has_old_pods() && found.written == oldest && found.created < oldest;
+    let is_newer = |found: &Source| found.written > oldest || is_tie(found);
     let newer: Vec<_> = reading.present().filter(|(_, found)| is_newer(found)).map(|(name, _)| name.clone()).collect();
     (!newer.is_empty()).then_some(Doubt::WrittenAfterPods(newer))
 }

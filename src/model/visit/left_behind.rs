@@ -5,7 +5,7 @@ use crate::model::{
     decide::strays,
     group::{Group, restart},
     policy::{Method, Policy},
-    record::{Phase, Record},
+    record::{LastRestart, Phase, Record},
     report::{Doubt, Notice, Report, change},
     workload::Pod,
 };
@@ -20,33 +20,40 @@ pub(super) fn find_strays(group: &Group, assessment: &mut Assessment, state: &mu
         Phase::Pending | Phase::Checked => false,
     };
     let (cause, is_settled) = (decision.cause(), !decision.is_behind() && decision.missing.is_empty());
-    let was_cut_short = has_undone_a_rollout(&decision.rebased);
-    let Some(timeline) = decision.rebased.timeline.as_mut().filter(|_| is_due && is_settled) else {
+    let Some(mut timeline) = decision.rebased.timeline.clone().filter(|_| is_due && is_settled) else {
         state.memory.cannot_list_pods = false;
         return Ok(());
     };
     // Nothing had happened to the workload that was worth storing the change for.
     let is_unstored = decision.recorded.phase() == Phase::Checked;
     let pods = listed(group, state)?;
+    let strays = strays::among(pods.as_deref().unwrap_or_default(), group, &timeline);
+    let was_cut_short = has_undone_a_rollout(&decision.rebased, &strays);
     if pods.is_none() && (timeline.has_returned() || was_cut_short) && !is_unstored {
         if !std::mem::replace(&mut state.memory.cannot_list_pods, true) {
             state.reports.push(Report::on_group(group, Notice::Doubt(Doubt::PodsUnchecked(cause))));
         }
         return Ok(());
     }
-    assessment.strays = strays::among(pods.as_deref().unwrap_or_default(), group, timeline);
-    if !assessment.strays.is_empty() {
-        assessment.change = change::of_strays(&assessment.strays, &cause);
-        assessment.is_wedged = assessment.strays.iter().any(|pod| strays::wedges(pod, group, timeline));
+    if was_cut_short && !strays.is_empty() && strays.iter().all(|pod| strays::awaits_restart_at(pod, group, state.now))
+    {
+        return Ok(());
+    }
+    if !strays.is_empty() {
+        assessment.change = change::of_strays(&strays, &cause);
+        assessment.is_wedged = strays.iter().any(|pod| strays::wedges(pod, group, &timeline));
+        assessment.strays = strays;
         // Writing a hold moves a Deployment's generation, which would look as if the release went on.
         if !awaits_release {
             timeline.phase = Phase::Unchecked;
         }
     } else if group.is_rolled_out() {
         decision.rebased.timeline = decision.recorded.timeline.clone().filter(|_| is_unstored);
+        return Ok(());
     } else if !awaits_release {
         timeline.phase = Phase::Checked;
     }
+    decision.rebased.timeline = Some(timeline);
     Ok(())
 }
 
@@ -82,7 +89,7 @@ pub(super) fn method(group: &Group, policy: &Policy, assessment: &Assessment) ->
     let can_roll = policy.method == Method::Rollout
         && group.members().all(|member| member.status().spared.is_none() && member.workload.controller.is_none());
     // What an undo has cut short was a rollout, perhaps with a canary, and so it is again.
-    let was_cut_short = has_undone_a_rollout(&assessment.decision.rebased) && !assessment.is_wedged;
+    let was_cut_short = has_undone_a_rollout(&assessment.decision.rebased, &assessment.strays) && !assessment.is_wedged;
     match &*assessment.strays {
         [] => assessment.decision.method,
         _ if can_roll && was_cut_short => Method::Rollout,
@@ -91,7 +98,11 @@ pub(super) fn method(group: &Group, policy: &Policy, assessment: &Assessment) ->
     }
 }
 
-/// Whether the last restart is an undo that has cut short the rollout of a source which does not go back.
-fn has_undone_a_rollout(record: &Record) -> bool {
-    record.last.as_ref().is_some_and(|last| last.undo && record.cannot_take_back(last))
+/// Whether an undo has cut short the rollout of a source which does not go back. One that moves no pin is not recorded
+/// as a restart, and shows only in that pinned pods from before the change have the template's stamp again.
+fn has_undone_a_rollout(record: &Record, strays: &[Pod]) -> bool {
+    let is_back = |pod: &Pod| !pod.pins.is_empty() && record.timeline.iter().any(|it| it.predates_changes(pod));
+    let is_undone =
+        |last: &LastRestart| last.undo || (last.method == Some(Method::Rollout) && strays.iter().any(is_back));
+    record.last.as_ref().is_some_and(|last| is_undone(last) && record.cannot_take_back(last))
 }

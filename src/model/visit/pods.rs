@@ -11,6 +11,7 @@ use crate::model::{
     decide::{Census, Decision, Pods},
     group::Group,
     policy::Method,
+    record::Record,
     schedule::Hold,
     workload::Pod,
 };
@@ -52,13 +53,15 @@ pub(super) fn to_evict(pods: &[Pod], decision: &Decision) -> Vec<Pod> {
 
 /// A doubt ends with the last pod that it is about, whoever has replaced that.
 pub(super) fn dispel_doubt(group: &Group, assessment: &mut Assessment, state: &mut VisitState) -> Result<(), Next> {
-    let (unseen, version) = (&mut assessment.decision.rebased.unseen, Some(group.version()));
+    let (Record { unseen, evicting, .. }, version) = (&mut assessment.decision.rebased, Some(group.version()));
     if unseen.is_none() || group.id().kind.is_batch() || !group.is_rolled_out() || state.memory.listed_at == version {
         return Ok(());
     }
     let pods = listed(group, state)?;
-    unseen
-        .take_if(|unseen| pods.is_some_and(|pods| pods.iter().all(|it| it.terminating || it.created >= unseen.before)));
+    unseen.take_if(|unseen| match pods {
+        Some(pods) => pods.iter().all(|pod| pod.terminating || pod.created >= unseen.before),
+        None => unseen.replacing && evicting.is_none(),
+    });
     state.memory.listed_at = version.filter(|_| unseen.is_some());
     Ok(())
 }
