@@ -8,7 +8,7 @@ use crate::{
         kubelet::BROKEN,
         lab::Lab,
         manifest::{Manifest, cron_job, deployment, job, stateful_set, workload},
-        wait_until,
+        text, wait_until,
     },
     stage::{lab, private},
 };
@@ -248,6 +248,15 @@ fn so_are_pods_that_a_first_release_with_no_stamp_leaves() {
     lab.await_values(&db, "secret/db", &["2"; 2]);
     lab.await_state(&db, "current");
     wait_until("no doubt to be left", || [&db, &web].iter().all(|id| lab.record(id)["unseen"].is_null()));
+
+    // Neither a new workload nor one that is newer than its sources has such pods.
+    let [new, newer] = ["new", "newer"].map(|name| deployment(name).reads("secret/web"));
+    lab.deploy(&newer);
+    let opt_in = |manifest: Manifest| manifest.auto().set("in-place", "true").image("app:2");
+    for reply in [lab.create(&opt_in(new)), lab.replace(&opt_in(newer))] {
+        let record = text(&reply.body["metadata"]["annotations"]["restamp.dev/applied"]);
+        assert!(record.contains("secret/web") && !record.contains("unseen"), "{record}");
+    }
 }
 
 fn a_doubt_outlasts_a_restart_that_is_taken_back() {

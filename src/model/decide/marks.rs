@@ -56,7 +56,7 @@ impl Decision {
 
     /// If a release brings the first record and no stamp, nothing else sets the pods from before it apart.
     fn unseen_before_first_release(&self, group: &Group) -> Option<Unseen> {
-        let has_older_pods = group.count(|status| status.replicas) > 0 && self.unpinned_written > group.created();
+        let has_older_pods = group.holder.workload.is_stored() && self.unpinned_written > group.created();
         (self.basis != Basis::Record && self.on_release != OnRelease::Moves && has_older_pods).then(|| Unseen {
             before: next_whole_second(self.unpinned_written),
             why: "a source was written before restamp began to follow it; if the pods need it, restart them by hand"

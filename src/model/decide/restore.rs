@@ -103,6 +103,7 @@ pub fn put_back(old: &Member, new: &mut Member) {
     // The pods are still those of the old object, and a replace comes with no status.
     (new.workload.status, new.workload.generation) = (old.status().clone(), old.workload.generation);
     (new.workload.uid, new.workload.version) = (old.workload.uid.clone(), old.workload.version);
+    new.workload.created = old.workload.created;
     let sent = std::mem::replace(&mut new.marks, old.marks.clone());
     // Others write these two as well, so they are put back only when they are gone.
     new.marks.requested = sent.requested.or(new.marks.requested.take());

@@ -83,7 +83,7 @@ impl Case<'_> {
                 || evidence.may_have_strayed(pod)
                 || self.sources(Finding::Rewritten).any(|source| !evidence.is_newer_than(pod, source))
                 || evidence.is_left_over(pod, record)
-                || record.unseen.as_ref().is_some_and(|unseen| pod.created < unseen.before)
+                || record.unseen.as_ref().is_some_and(|unseen| unseen.covers(pod))
         };
         evidence.pods.into_iter().flatten().filter(is_old).collect()
     }

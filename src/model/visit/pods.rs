@@ -13,7 +13,7 @@ use crate::model::{
     policy::Method,
     record::Record,
     schedule::Hold,
-    workload::Pod,
+    workload::{Pod, Progress},
 };
 
 /// `None` if they cannot be listed.
@@ -46,7 +46,7 @@ pub(super) fn census(group: &Group, assessment: &Assessment, state: &mut VisitSt
 /// Those that a change in place has to evict. Pods that started on today's data are spared.
 pub(super) fn to_evict(pods: &[Pod], decision: &Decision) -> Vec<Pod> {
     let timeline = decision.rebased.timeline.as_ref().filter(|_| !decision.rebased.owed);
-    let is_in_doubt = |pod: &Pod| decision.rebased.unseen.as_ref().is_some_and(|unseen| pod.created < unseen.before);
+    let is_in_doubt = |pod: &Pod| decision.rebased.unseen.as_ref().is_some_and(|unseen| unseen.covers(pod));
     let is_old = |pod: &Pod| is_in_doubt(pod) || timeline.is_none_or(|it| !it.vouches_for(pod));
     pods.iter().filter(|pod| !pod.terminating && is_old(pod)).cloned().collect()
 }
@@ -54,13 +54,14 @@ pub(super) fn to_evict(pods: &[Pod], decision: &Decision) -> Vec<Pod> {
 /// A doubt ends with the last pod that it is about, whoever has replaced that.
 pub(super) fn dispel_doubt(group: &Group, assessment: &mut Assessment, state: &mut VisitState) -> Result<(), Next> {
     let (Record { unseen, evicting, .. }, version) = (&mut assessment.decision.rebased, Some(group.version()));
-    if unseen.is_none() || group.id().kind.is_batch() || !group.is_rolled_out() || state.memory.listed_at == version {
+    let is_at_rest = group.progress() == Progress::Complete && !group.has_old_pods();
+    if unseen.is_none() || group.id().kind.is_batch() || !is_at_rest || state.memory.listed_at == version {
         return Ok(());
     }
     let pods = listed(group, state)?;
     unseen.take_if(|unseen| match pods {
-        Some(pods) => pods.iter().all(|pod| pod.terminating || pod.created >= unseen.before),
-        None => unseen.replacing && evicting.is_none(),
+        Some(pods) => pods.iter().all(|pod| pod.terminating || !unseen.covers(pod)),
+        None => unseen.replacing && evicting.is_none() && group.is_rolled_out(),
     });
     state.memory.listed_at = version.filter(|_| unseen.is_some());
     Ok(())

@@ -100,6 +100,11 @@ impl Workload {
         })
     }
 
+    /// False while the webhook reviews its creation.
+    pub fn is_stored(&self) -> bool {
+        !self.uid.is_empty()
+    }
+
     pub fn is_flaggers_primary(&self) -> bool {
         self.controller == Some(Controller::Flagger)
     }
