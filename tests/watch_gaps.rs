@@ -26,6 +26,9 @@ scenarios![[
     a_restart_takes_along_a_change_that_the_watch_has_yet_to_bring,
     a_source_that_came_and_went_unwatched_is_not_missed,
     a_hold_that_a_broken_watch_has_yet_to_bring_is_kept,
+    a_freeze_that_a_mended_watch_brings_during_a_visit_is_kept,
+    a_trigger_that_a_mended_watch_brings_during_a_visit_is_kept,
+    a_watch_that_resumes_after_a_failure_gets_time_to_bring_what_it_missed,
 ]];
 
 struct Proxied {
@@ -42,10 +45,19 @@ impl Proxied {
         Self { proxy, restamp }
     }
 
+    fn is_watching(&self, resource: &str) -> bool {
+        let is_up = format!(r#"restamp_watch_up{{resource="{resource}",within="cluster"}} 1"#);
+        self.restamp.http("/metrics").unwrap().1.contains(&is_up)
+    }
+
+    fn refuse_watch(&self, resource: &'static str) {
+        self.proxy.set(Fault::Refuse(resource, 429));
+        wait_until("the watch to fail", || !self.is_watching(resource));
+    }
+
     fn blind(&self) {
         self.proxy.set(Fault::BlindToSecrets);
-        let is_failing = r#"restamp_watch_up{resource="secrets",within="cluster"} 0"#;
-        wait_until("the watch to fail", || self.restamp.http("/metrics").unwrap().1.contains(is_failing));
+        wait_until("the watch to fail", || !self.is_watching("secrets"));
         self.restamp.await_log("cannot watch secrets: HTTP status 503");
     }
 }
@@ -220,8 +232,7 @@ fn a_hold_that_a_broken_watch_has_yet_to_bring_is_kept() {
         control.deploy(&deployment("web").auto().reads("secret/db").set("settle", "2s"));
         lab.barrier();
 
-        proxied.proxy.set(Fault::Refuse(resource, 429));
-        proxied.restamp.await_log(&format!("cannot watch {resource}"));
+        proxied.refuse_watch(resource);
         match resource {
             "namespaces" => lab.annotate(&format!("namespace/{}", lab.namespace), "freeze", "true"),
             _ => lab.annotate(&web, "trigger", "manual"),
@@ -234,4 +245,60 @@ fn a_hold_that_a_broken_watch_has_yet_to_bring_is_kept() {
         assert_eq!(lab.values(&web, "secret/db"), ["1"; 2]);
         assert_eq!(lab.count_events(&web, "Restarted"), 0);
     }
+}
+
+fn a_freeze_that_a_mended_watch_brings_during_a_visit_is_kept() {
+    mend_during_a_visit("namespaces", ("freeze", "true"), "freeze");
+}
+
+fn a_trigger_that_a_mended_watch_brings_during_a_visit_is_kept() {
+    mend_during_a_visit("deployments", ("trigger", "manual"), "awaiting-approval");
+}
+
+/// The visit begins without the setting, and waits for an answer until the watch has brought it.
+fn mend_during_a_visit(resource: &'static str, (setting, value): (&str, &str), hold: &str) {
+    let lab = private();
+    let proxied = Proxied::start(&lab);
+    let [web, witness] = ["web", "witness"].map(|name| {
+        let source = format!("secret/{name}");
+        lab.set(&source, "1");
+        // With no settle time, the first visit is the one that would restart it.
+        let manifest = deployment(name).auto().reads(&source).set("settle", "0s");
+        // The webhook would know of the workload's own trigger, but has no part in an eviction.
+        lab.deploy(&if resource == "deployments" { manifest.set("in-place", "true") } else { manifest })
+    });
+    lab.barrier();
+
+    proxied.refuse_watch(resource);
+    let (annotated, slow_request) = match resource {
+        "namespaces" => (vec![format!("namespace/{}", lab.namespace)], format!("name%3D{}", lab.namespace)),
+        _ => (vec![web.clone(), witness.clone()], "/secrets/web".to_owned()),
+    };
+    for object in &annotated {
+        lab.annotate(object, setting, value);
+    }
+    proxied.proxy.catch(&slow_request, || lab.set("secret/web", "2"));
+    proxied.proxy.set(Fault::None);
+    wait_until("the watch to be mended", || proxied.is_watching(resource));
+    lab.set("secret/witness", "2");
+    lab.await_mark(&witness, "pending", hold);
+
+    proxied.proxy.release();
+    let is_held = || lab.mark(&web, "pending").is_some_and(|pending| pending.contains(hold));
+    wait_until("a hold or a restart", || is_held() || lab.count_events(&web, "Restarted") > 0);
+    assert_eq!(lab.count_events(&web, "Restarted"), 0);
+    assert_eq!(lab.values(&web, "secret/web"), ["1"; 2]);
+}
+
+fn a_watch_that_resumes_after_a_failure_gets_time_to_bring_what_it_missed() {
+    let lab = private();
+    let proxied = Proxied::start(&lab);
+    proxied.refuse_watch("namespaces");
+    proxied.proxy.catch("/namespaces?watch=", || {});
+    proxied.proxy.set(Fault::None);
+
+    let resumed = Instant::now();
+    proxied.proxy.release();
+    wait_until("the watch to count as mended", || proxied.is_watching("namespaces"));
+    assert!(resumed.elapsed() >= Duration::from_secs(1), "after {:?}", resumed.elapsed());
 }

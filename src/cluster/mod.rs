@@ -45,6 +45,12 @@ pub struct Cluster {
     kinds: Mutex<HashMap<&'static Kind, Synced>>,
 }
 
+/// The watches that are known to be behind at one moment.
+pub struct Lag {
+    kinds: Vec<&'static Kind>,
+    namespaces: bool,
+}
+
 impl Cluster {
     pub fn watch(watcher: Watcher, scope: Scope, system_namespace: &str, enqueue: &Enqueue) -> Self {
         let (api, scope) = (watcher.api.clone(), Arc::new(scope));
@@ -104,17 +110,25 @@ impl Cluster {
         Ok(futures::future::try_join_all(ids.into_iter().map(read)).await?.into_iter().flatten().collect())
     }
 
-    /// Whether the group or its Namespace has a pause, a freeze or a setting that the cache lacks. It asks only while
-    /// a watch is known to be behind, as for some seconds after an outage, when requests succeed again.
-    pub async fn has_unseen_settings(&self, group: &Group) -> client::Result<bool> {
-        let namespace = &group.id().namespace;
-        for cached in group.members().filter(|it| !self.watch_kind(it.id().kind).within(namespace).is_current()) {
+    /// Ask before reading the cache: a watch that catches up later does not mend what has been read.
+    pub fn lag(&self, namespace: &str) -> Lag {
+        let kinds = self.kinds.lock();
+        let behind = kinds.iter().filter(|(_, watch)| !watch.within(namespace).is_current());
+        Lag { kinds: behind.map(|(kind, _)| *kind).collect(), namespaces: !self.source_watches.is_current() }
+    }
+
+    /// Whether there is a pause, a freeze or a setting other than the cache has shown, with `earlier` as its lag. It
+    /// asks only for a watch that was or is known to be behind, as after an outage, when requests succeed again.
+    pub async fn has_unseen_settings(&self, group: &Group, is_frozen: bool, earlier: &Lag) -> client::Result<bool> {
+        let (namespace, defaults) = (&group.id().namespace, &group.holder.namespace);
+        let lags = [earlier, &self.lag(namespace)];
+        for cached in group.members().filter(|it| lags.iter().any(|lag| lag.kinds.contains(&it.id().kind))) {
             let live = self.api.get(Path::of(cached.id())).await?.and_then(|it| self.member(cached.id(), &it));
             if live.is_none_or(|live| !live.has_settings_of(cached)) {
                 return Ok(true);
             }
         }
-        Ok(!self.source_watches.is_current() && self.namespaces.is_outdated(namespace).await?)
+        Ok(lags.iter().any(|lag| lag.namespaces) && self.namespaces.differs(namespace, is_frozen, defaults).await?)
     }
 
     pub fn source_watches(&self) -> &Synced {

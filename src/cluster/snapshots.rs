@@ -69,9 +69,10 @@ impl Snapshots {
 
     /// Why the snapshot could not be made again, if its source has not been written since.
     pub fn known_loss(&self, namespace: &str, source: &SourceRef, pin: Pin) -> Option<Unavailable> {
+        let is_current = self.source_watches.within(namespace).is_current();
         let version = self.sources.index().version(namespace, source);
         let (then, why) = self.lost.lock().get(&(namespace.into(), pin.target(source))).cloned()?;
-        (then == version && self.source_watches.within(namespace).is_current()).then_some(why)
+        (is_current && then == version).then_some(why)
     }
 
     /// The index is no help while a watch is known to be behind.

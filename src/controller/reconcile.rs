@@ -12,7 +12,7 @@ use tracing::{debug, warn};
 use super::executor::Executor;
 use crate::{
     cluster::{
-        Cluster,
+        Cluster, Lag,
         client::{Error, Resource, Result, jobs, pods, revisions},
         own::{Events, OwnSecret},
         snapshots::Mode,
@@ -62,8 +62,9 @@ impl Reconciler {
             return Ok(Some(after(Timestamp::now(), LIST_POLL)));
         }
         let context = Context { defaults: &self.defaults, key: self.key.wait().await, webhook: self.webhook };
+        let lag = self.cluster.lag(&id.namespace);
         let mut visit = Visit::new(self.view(id), context, memory);
-        let (error, effect) = match self.drive(&mut visit, cap).await {
+        let (error, effect) = match self.drive(&mut visit, &lag, cap).await {
             Ok(look_again) => return Ok(look_again),
             Err(failure) => failure,
         };
@@ -89,13 +90,14 @@ impl Reconciler {
     async fn drive(
         &self,
         visit: &mut Visit<'_>,
+        lag: &Lag,
         cap: &Mutex<RolloutCap>,
     ) -> std::result::Result<Option<Timestamp>, (Error, Option<Box<Effect>>)> {
         loop {
             let Step { reports, next } = visit.step(&mut cap.lock(), Timestamp::now());
             reports.into_iter().for_each(|report| self.publish(report));
             match next {
-                Next::LookUp(lookup) => visit.learn(self.look_up(lookup).await.map_err(|error| (error, None))?),
+                Next::LookUp(lookup) => visit.learn(self.look_up(lookup, lag).await.map_err(|error| (error, None))?),
                 Next::Apply(effects) => {
                     for effect in effects {
                         visit.learn(self.apply(effect.clone()).await.map_err(|error| (error, Some(effect.into())))?);
@@ -106,7 +108,7 @@ impl Reconciler {
         }
     }
 
-    async fn look_up(&self, lookup: Lookup) -> Result<Fact> {
+    async fn look_up(&self, lookup: Lookup, lag: &Lag) -> Result<Fact> {
         let Cluster { api, namespaces, sources, .. } = &*self.cluster;
         Ok(match lookup {
             Lookup::Sources { namespace, sources: wanted, freshness } => {
@@ -115,7 +117,7 @@ impl Reconciler {
             Lookup::Defaults { namespace, freshness } => {
                 Fact::Defaults(freshness, namespaces.defaults(&namespace, freshness).await?)
             }
-            Lookup::Obstacles(group) => Fact::Obstacles(self.obstacles(&group).await?),
+            Lookup::Obstacles(group) => Fact::Obstacles(self.obstacles(&group, lag).await?),
             Lookup::Pods(group) => Fact::Pods(match pods::of(api, &group).await {
                 // The first release's RBAC lacks this right, and a restart must not wait for it.
                 Err(error) if error.is_forbidden() => {
@@ -146,7 +148,7 @@ impl Reconciler {
         })
     }
 
-    async fn obstacles(&self, group: &Group) -> Result<Obstacles> {
+    async fn obstacles(&self, group: &Group, lag: &Lag) -> Result<Obstacles> {
         let (Cluster { api, namespaces, sources, .. }, holder) = (&*self.cluster, &group.holder.workload);
         let frozen = namespaces.frozen(&holder.id.namespace);
         let missing = sources.missing(group).await?;
@@ -157,7 +159,7 @@ impl Reconciler {
             stable.extend(found);
         }
         let has_running_job = holder.status.runs_alone && jobs::is_any_running(api, holder).await?;
-        let is_view_outdated = self.cluster.has_unseen_settings(group).await?;
+        let is_view_outdated = self.cluster.has_unseen_settings(group, frozen.is_some(), lag).await?;
         Ok(Obstacles { frozen, missing, aborts_are_config_only, stable, has_running_job, is_view_outdated })
     }
 

@@ -218,7 +218,8 @@ impl Webhook {
         let (Cluster { sources, snapshots, .. }, namespace) = (&*self.cluster, &group.id().namespace);
         let mut wanted = sources.index().wanted(group, policy);
         // The cache is no help while a watch is known to be behind.
-        let cached = sources.index().cached(namespace, &wanted).filter(|_| self.cluster.source_watches().is_current());
+        let cached =
+            self.cluster.source_watches().is_current().then(|| sources.index().cached(namespace, &wanted)).flatten();
         let Reuse { fetched, to_take: expected } =
             cached.map(|cached| admission.reuse(group, policy, cached, key, Timestamp::now())).unwrap_or_default();
         let mut taken = Taken { fetched, refused: Vec::new() };

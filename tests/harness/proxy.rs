@@ -21,6 +21,7 @@ use super::{
     api::{Api, MERGE},
     control_plane::{ControlPlane, write_kubeconfig},
     process::{free_port, scratch, unique},
+    wait_until,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,9 +67,29 @@ impl Attempts {
     }
 }
 
+/// Keeps requests waiting, whatever the [`Fault`].
+#[derive(Default)]
+struct Gate {
+    /// For those whose URI contains this.
+    closed_to: watch::Sender<Option<String>>,
+    arrivals: AtomicU64,
+}
+
+impl Gate {
+    async fn pass(&self, uri: String) {
+        let is_open = |part: &Option<String>| part.as_ref().is_none_or(|part| !uri.contains(part));
+        let mut closed_to = self.closed_to.subscribe();
+        if !is_open(&closed_to.borrow()) {
+            self.arrivals.fetch_add(1, Relaxed);
+            closed_to.wait_for(is_open).await.unwrap();
+        }
+    }
+}
+
 pub struct Proxy {
     pub kubeconfig: PathBuf,
     fault: watch::Sender<Fault>,
+    gate: Arc<Gate>,
     task: tokio::task::JoinHandle<std::io::Result<()>>,
 }
 
@@ -87,8 +108,10 @@ impl Proxy {
             (Api::from_kubeconfig(&plane.kubeconfig("restamp")).0, format!("127.0.0.1:{}", free_port()));
         let (fault, turns) = (watch::Sender::new(fault), Arc::new(AtomicU64::new(0)));
         let (faults, patches) = (fault.subscribe(), Arc::new(AtomicU64::new(0)));
-        let attempts = Arc::new(Attempts::default());
+        let (attempts, gate) = (Arc::new(Attempts::default()), Arc::new(Gate::default()));
+        let entrance = gate.clone();
         let forward = async move |request: Request| {
+            entrance.pass(request.uri().to_string()).await;
             let mut faults = faults.clone();
             let fault = if turns.fetch_add(1, Relaxed) % 2 == 0 { *faults.borrow() } else { Fault::None };
             let [is_list, is_watch] = ["limit=", "watch="].map(|part| request.uri().to_string().contains(part));
@@ -168,11 +191,23 @@ impl Proxy {
         let task = RUNTIME.spawn(axum::serve(listener, Router::new().fallback(forward)).into_future());
         let kubeconfig = scratch("proxy").join("config");
         write_kubeconfig(&kubeconfig, &format!("http://{address}"), &plane.directory.join("server.crt"), "unused");
-        Self { kubeconfig, fault, task }
+        Self { kubeconfig, fault, gate, task }
     }
 
     pub fn set(&self, fault: Fault) {
         self.fault.send_replace(fault);
+    }
+
+    /// Runs `cause`, and returns once a request with `part` in its URI waits. It does so until [`Self::release`].
+    pub fn catch(&self, part: &str, cause: impl FnOnce()) {
+        let before = self.gate.arrivals.load(Relaxed);
+        self.gate.closed_to.send_replace(Some(part.to_owned()));
+        cause();
+        wait_until(&format!("a request for {part}"), || self.gate.arrivals.load(Relaxed) > before);
+    }
+
+    pub fn release(&self) {
+        self.gate.closed_to.send_replace(None);
     }
 }
 

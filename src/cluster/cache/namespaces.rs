@@ -103,15 +103,14 @@ impl Namespaces {
         Ok(self.workloads.defaults(namespace))
     }
 
-    /// Whether the watch has yet to bring a freeze or a default that bears on `namespace`. A poll cannot be behind.
-    pub async fn is_outdated(&self, namespace: &Arc<str>) -> Result<bool> {
+    /// Whether the freeze or the defaults of `namespace` are other than the watch has shown. A poll cannot be behind.
+    pub async fn differs(&self, namespace: &str, is_frozen: bool, defaults: &NamespaceDefaults) -> Result<bool> {
         if !self.scope.is_cluster_wide() {
             return Ok(false);
         }
         let (own, system) = futures::try_join!(self.list_one(namespace), self.list_one(&self.system))?;
-        let is_frozen = [&own, &system].iter().any(|object| policy::freezes(|key| object.annotation(key)));
-        Ok(is_frozen != self.frozen(namespace).is_some()
-            || NamespaceDefaults::of(&own) != self.workloads.defaults(namespace))
+        let has_freeze = [&own, &system].iter().any(|object| policy::freezes(|key| object.annotation(key)));
+        Ok(has_freeze != is_frozen || NamespaceDefaults::of(&own) != *defaults)
     }
 
     /// Null if there is none. The chart grants no `get` on them all.

@@ -22,7 +22,7 @@ pub struct Obstacles {
     pub stable: Vec<Revision>,
     /// Of a CronJob that allows one run at a time: a Job of its is unfinished.
     pub has_running_job: bool,
-    /// A watch is behind, and has yet to bring a change that may be a hold.
+    /// The view is from a watch that was behind, and lacks a change that may be a hold.
     pub is_view_outdated: bool,
 }
 

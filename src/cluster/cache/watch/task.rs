@@ -5,7 +5,7 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use futures::{StreamExt as _, TryStreamExt as _};
+use futures::{Stream, StreamExt as _, TryStreamExt as _};
 use tokio::{
     sync::watch,
     time::{self, Instant},
@@ -23,6 +23,8 @@ const REQUEST_DEADLINE: Duration = Duration::from_mins(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
 /// A connection that ends sooner counts towards the backoff, even with no error.
 const LASTING: Duration = Duration::from_secs(5);
+/// A watch that resumes first brings what it has missed, and nothing marks the end of that.
+const REPLAY: Duration = Duration::from_secs(1);
 /// So many early ends in a row are usual.
 const QUICK_TRIES: u32 = 3;
 /// How often to ask for a resource that is not served, since an aggregated API has no CRD to announce it: if
@@ -140,7 +142,14 @@ impl WatchTask {
             return Ok(());
         }
         (self.opened, self.was_served) = (Some(Instant::now()), true);
+        if is_resumed && let Ok(ended) = time::timeout(REPLAY, self.follow(&mut events)).await {
+            return ended;
+        }
         self.report(|health| health.failures = 0);
+        self.follow(&mut events).await
+    }
+
+    async fn follow(&mut self, events: &mut (impl Stream<Item = Result<Event>> + Unpin)) -> Result<()> {
         while let Some(event) = events.try_next().await? {
             self.position = Some(match event {
                 Event::Applied(object) => self.seen.apply(object.raw()),
