@@ -5,6 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use serde_json::json;
+
 use crate::{
     harness::{
         control_plane::{ControlPlane, RESTAMP_USER},
@@ -26,6 +28,9 @@ scenarios![[
     a_restart_takes_along_a_change_that_the_watch_has_yet_to_bring,
     a_source_that_came_and_went_unwatched_is_not_missed,
     a_hold_that_a_broken_watch_has_yet_to_bring_is_kept,
+    an_abort_that_a_broken_watch_has_yet_to_bring_holds_a_restart,
+    a_deletion_that_a_broken_watch_has_yet_to_bring_blocks_a_restart,
+    a_namespace_that_has_left_the_scope_unwatched_gets_no_restart,
     a_freeze_that_a_mended_watch_brings_during_a_visit_is_kept,
     a_trigger_that_a_mended_watch_brings_during_a_visit_is_kept,
     a_watch_that_resumes_after_a_failure_gets_time_to_bring_what_it_missed,
@@ -38,8 +43,12 @@ struct Proxied {
 
 impl Proxied {
     fn start(lab: &Lab) -> Self {
+        Self::with_flags(lab, &[])
+    }
+
+    fn with_flags(lab: &Lab, flags: &[&str]) -> Self {
         let proxy = Proxy::start(&lab.plane, Fault::None);
-        let restamp = Restamp::spawn(&proxy.kubeconfig, &[]);
+        let restamp = Restamp::spawn(&proxy.kubeconfig, flags);
         restamp.await_ready();
         await_webhook(&lab.plane);
         Self { proxy, restamp }
@@ -53,6 +62,22 @@ impl Proxied {
     fn refuse_watch(&self, resource: &'static str) {
         self.proxy.set(Fault::Refuse(resource, 429));
         wait_until("the watch to fail", || !self.is_watching(resource));
+    }
+
+    /// Makes `change` while the watch of `resource` is down, and edits `configmap/app`. Returns after the time that a
+    /// restart for that would take, with the watch let through again.
+    fn edit_after_unseen(&self, lab: &Lab, resource: &'static str, change: impl FnOnce()) {
+        let control = Lab::new(&lab.plane);
+        control.set("configmap/app", "1");
+        let web = control.deploy(&deployment("web").auto().reads("configmap/app").set("settle", "2s"));
+        lab.barrier();
+
+        self.refuse_watch(resource);
+        change();
+        lab.set("configmap/app", "2");
+        control.set("configmap/app", "2");
+        control.await_values(&web, "configmap/app", &["2"; 2]);
+        self.proxy.set(Fault::None);
     }
 
     fn blind(&self) {
@@ -172,10 +197,7 @@ fn a_workload_watch_that_lags_repeats_no_event() {
     // Each of these has the workload visited, as the cache had it before the restart.
     let began = Instant::now();
     wait_until("the lag to last", || {
-        lab.patch(
-            "secret/db",
-            &serde_json::json!({"metadata": {"labels": {"at": began.elapsed().as_millis().to_string()}}}),
-        );
+        lab.patch("secret/db", &json!({"metadata": {"labels": {"at": began.elapsed().as_millis().to_string()}}}));
         began.elapsed() > Duration::from_secs(4)
     });
     proxied.proxy.set(Fault::None);
@@ -225,26 +247,61 @@ fn a_hold_that_a_broken_watch_has_yet_to_bring_is_kept() {
     let proxied = Proxied::start(&cluster);
     for (resource, hold) in [("namespaces", "freeze"), ("deployments", "awaiting-approval")] {
         let lab = Lab::new(&cluster.plane);
-        lab.set("secret/db", "1");
-        let web = lab.deploy(&deployment("web").auto().reads("secret/db").set("in-place", "true"));
-        let control = Lab::new(&cluster.plane);
-        control.set("secret/db", "1");
-        control.deploy(&deployment("web").auto().reads("secret/db").set("settle", "2s"));
-        lab.barrier();
-
-        proxied.refuse_watch(resource);
-        match resource {
-            "namespaces" => lab.annotate(&format!("namespace/{}", lab.namespace), "freeze", "true"),
-            _ => lab.annotate(&web, "trigger", "manual"),
-        };
-        lab.set("secret/db", "2");
-        control.set("secret/db", "2");
-        control.await_values(&web, "secret/db", &["2"; 2]);
-        proxied.proxy.set(Fault::None);
+        lab.set("configmap/app", "1");
+        let web = lab.deploy(&deployment("web").auto().reads("configmap/app").set("in-place", "true"));
+        proxied.edit_after_unseen(&lab, resource, || {
+            match resource {
+                "namespaces" => lab.annotate(&format!("namespace/{}", lab.namespace), "freeze", "true"),
+                _ => lab.annotate(&web, "trigger", "manual"),
+            };
+        });
         lab.await_mark(&web, "pending", hold);
-        assert_eq!(lab.values(&web, "secret/db"), ["1"; 2]);
+        assert_eq!(lab.values(&web, "configmap/app"), ["1"; 2]);
         assert_eq!(lab.count_events(&web, "Restarted"), 0);
     }
+}
+
+fn an_abort_that_a_broken_watch_has_yet_to_bring_holds_a_restart() {
+    let lab = private();
+    let proxied = Proxied::start(&lab);
+    lab.set("configmap/app", "1");
+    let canary = json!({"strategy": {"canary": {"steps": [{"pause": {}}]}}});
+    let manifest = rollout("web").auto().reads("configmap/app").spec(&canary);
+    let web = lab.deploy(&manifest);
+    lab.apply(&manifest.image("app:2"));
+    wait_until("the canary", || lab.get(&web)["status"]["phase"] == "Paused");
+    proxied.edit_after_unseen(&lab, "rollouts", || {
+        lab.patch(&format!("{web}/status"), &json!({"status": {"abort": true}}));
+    });
+    assert_eq!(lab.rollouts(&web), 1, "the release alone");
+    lab.await_mark(&web, "pending", "aborted");
+}
+
+fn a_deletion_that_a_broken_watch_has_yet_to_bring_blocks_a_restart() {
+    let lab = private();
+    let proxied = Proxied::start(&lab);
+    lab.set("configmap/app", "1");
+    lab.set("secret/unfollowed", "1");
+    let manifest = deployment("web").set("sources", "configmap/app").reads("configmap/app").reads("secret/unfollowed");
+    let web = lab.deploy(&manifest);
+    proxied.edit_after_unseen(&lab, "secrets", || {
+        lab.delete("secret/unfollowed");
+    });
+    assert_eq!(lab.rollouts(&web), 0);
+    lab.await_mark(&web, "pending", "blocked");
+    lab.set("secret/unfollowed", "1");
+    lab.expect(&web, 1);
+}
+
+fn a_namespace_that_has_left_the_scope_unwatched_gets_no_restart() {
+    let lab = private();
+    let proxied = Proxied::with_flags(&lab, &["--namespace-selector=!left"]);
+    lab.set("configmap/app", "1");
+    let web = lab.deploy(&deployment("web").auto().reads("configmap/app"));
+    proxied.edit_after_unseen(&lab, "namespaces", || {
+        lab.patch(&format!("namespace/{}", lab.namespace), &json!({"metadata": {"labels": {"left": "true"}}}));
+    });
+    assert_eq!(lab.rollouts(&web), 0);
 }
 
 fn a_freeze_that_a_mended_watch_brings_during_a_visit_is_kept() {

@@ -45,10 +45,21 @@ pub struct Cluster {
     kinds: Mutex<HashMap<&'static Kind, Synced>>,
 }
 
-/// The watches that are known to be behind at one moment.
+/// The watches that were known to be behind when the cache was read.
 pub struct Lag {
     kinds: Vec<&'static Kind>,
-    namespaces: bool,
+    /// Those of sources, or that of Namespaces.
+    pub sources: bool,
+}
+
+impl Lag {
+    /// For what rests on two reads.
+    #[must_use]
+    pub fn and(mut self, other: &Self) -> Self {
+        self.kinds.extend(&other.kinds);
+        self.sources |= other.sources;
+        self
+    }
 }
 
 impl Cluster {
@@ -114,21 +125,20 @@ impl Cluster {
     pub fn lag(&self, namespace: &str) -> Lag {
         let kinds = self.kinds.lock();
         let behind = kinds.iter().filter(|(_, watch)| !watch.within(namespace).is_current());
-        Lag { kinds: behind.map(|(kind, _)| *kind).collect(), namespaces: !self.source_watches.is_current() }
+        Lag { kinds: behind.map(|(kind, _)| *kind).collect(), sources: !self.source_watches.is_current() }
     }
 
-    /// Whether there is a pause, a freeze or a setting other than the cache has shown, with `earlier` as its lag. It
-    /// asks only for a watch that was or is known to be behind, as after an outage, when requests succeed again.
-    pub async fn has_unseen_settings(&self, group: &Group, is_frozen: bool, earlier: &Lag) -> client::Result<bool> {
+    /// Whether there is a pause, a freeze or a setting that the cache has not shown. It asks only where there is `lag`,
+    /// as for some seconds after an outage, when requests succeed again.
+    pub async fn has_unseen_settings(&self, group: &Group, is_frozen: bool, lag: &Lag) -> client::Result<bool> {
         let (namespace, defaults) = (&group.id().namespace, &group.holder.namespace);
-        let lags = [earlier, &self.lag(namespace)];
-        for cached in group.members().filter(|it| lags.iter().any(|lag| lag.kinds.contains(&it.id().kind))) {
+        for cached in group.members().filter(|it| lag.kinds.contains(&it.id().kind)) {
             let live = self.api.get(Path::of(cached.id())).await?.and_then(|it| self.member(cached.id(), &it));
             if live.is_none_or(|live| !live.has_settings_of(cached)) {
                 return Ok(true);
             }
         }
-        Ok(lags.iter().any(|lag| lag.namespaces) && self.namespaces.differs(namespace, is_frozen, defaults).await?)
+        Ok(lag.sources && self.namespaces.differs(namespace, is_frozen, defaults).await?)
     }
 
     pub fn source_watches(&self) -> &Synced {

@@ -18,6 +18,7 @@ use crate::{
         snapshots::Mode,
     },
     model::{
+        decide::Freshness,
         delivery::{Effect, Via},
         group::Group,
         policy::Defaults,
@@ -148,10 +149,11 @@ impl Reconciler {
         })
     }
 
-    async fn obstacles(&self, group: &Group, lag: &Lag) -> Result<Obstacles> {
+    async fn obstacles(&self, group: &Group, lag_of_view: &Lag) -> Result<Obstacles> {
         let (Cluster { api, namespaces, sources, .. }, holder) = (&*self.cluster, &group.holder.workload);
+        let lag = self.cluster.lag(&holder.id.namespace).and(lag_of_view);
         let frozen = namespaces.frozen(&holder.id.namespace);
-        let missing = sources.missing(group).await?;
+        let missing = sources.missing(group, if lag.sources { Freshness::Live } else { Freshness::Watched }).await?;
         let (mut aborts_are_config_only, mut stable) = (true, Vec::new());
         for rollout in group.rollouts().filter(|it| it.status().is_aborted || group.holder.marks.pins.are_there()) {
             let found = revisions::stable_behind_config_canary(api, rollout).await?;
@@ -159,7 +161,7 @@ impl Reconciler {
             stable.extend(found);
         }
         let has_running_job = holder.status.runs_alone && jobs::is_any_running(api, holder).await?;
-        let is_view_outdated = self.cluster.has_unseen_settings(group, frozen.is_some(), lag).await?;
+        let is_view_outdated = self.cluster.has_unseen_settings(group, frozen.is_some(), &lag).await?;
         Ok(Obstacles { frozen, missing, aborts_are_config_only, stable, has_running_job, is_view_outdated })
     }
 

@@ -162,6 +162,10 @@ impl Proxy {
                 return StatusCode::BAD_GATEWAY.into_response();
             };
             faults.mark_unchanged();
+            // A refusal that began while the answer was on its way must cut this watch too.
+            if matches!(*faults.borrow(), Fault::Refuse(..)) {
+                faults.mark_changed();
+            }
             if let Fault::ClockAhead(minutes) = standing {
                 let date = DateTimePrinter::new().timestamp_to_rfc9110_string(&(Timestamp::now() + minutes.minutes()));
                 response.headers_mut().insert("date", date.unwrap().parse().unwrap());

@@ -103,14 +103,15 @@ impl Namespaces {
         Ok(self.workloads.defaults(namespace))
     }
 
-    /// Whether the freeze or the defaults of `namespace` are other than the watch has shown. A poll cannot be behind.
+    /// Whether `namespace` has left the scope, or has another freeze or other defaults. A poll cannot be behind.
     pub async fn differs(&self, namespace: &str, is_frozen: bool, defaults: &NamespaceDefaults) -> Result<bool> {
         if !self.scope.is_cluster_wide() {
             return Ok(false);
         }
         let (own, system) = futures::try_join!(self.list_one(namespace), self.list_one(&self.system))?;
         let has_freeze = [&own, &system].iter().any(|object| policy::freezes(|key| object.annotation(key)));
-        Ok(has_freeze != is_frozen || NamespaceDefaults::of(&own) != *defaults)
+        let is_selected = self.scope.namespace_selector.matches(&own);
+        Ok(!is_selected || has_freeze != is_frozen || NamespaceDefaults::of(&own) != *defaults)
     }
 
     /// Null if there is none. The chart grants no `get` on them all.

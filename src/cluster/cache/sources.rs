@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 use super::{source_index::SourceIndex, workloads::Enqueue};
 use crate::{
     cluster::client::{
-        Api, Result,
+        Api, Resource, Result,
         fetch::{Versioned, fetch, fetch_version, synced_secrets},
     },
     model::{
@@ -71,9 +71,13 @@ impl Sources {
 
     /// What the group's pods require and would not find, followed or not. A source is read only if the
     /// template names keys in it, and only of a kind that restamp may read.
-    pub async fn missing(&self, group: &Group) -> Result<Vec<Missing>> {
+    pub async fn missing(&self, group: &Group, freshness: Freshness) -> Result<Vec<Missing>> {
         let (home, Some(usages)) = (&group.id().namespace, group.usages()) else { return Ok(Vec::new()) };
-        let (absent, mut missing) = (self.index().absent(group), Vec::new());
+        let absent = match freshness {
+            Freshness::Watched => self.index().absent(group),
+            Freshness::Live => self.absent(home, usages).await?,
+        };
+        let mut missing = Vec::new();
         for source in absent {
             if !self.is_synced(home, usages, &source).await? {
                 missing.push(Missing::source(&source));
@@ -83,9 +87,20 @@ impl Sources {
             .filter(|(source, keys)| !keys.is_empty() && self.scope.source_kinds.contains(&source.kind))
             .take(MAX_SOURCES)
             .collect();
-        let read = self.read(home, required.keys().copied().cloned().collect(), Freshness::Watched).await?;
+        let read = self.read(home, required.keys().copied().cloned().collect(), freshness).await?;
         let lacking = |(source, found): &Fetched| Missing::keys(source, required.get(source)?, found.as_ref()?);
         Ok(missing.into_iter().chain(read.iter().filter_map(lacking)).collect())
+    }
+
+    /// The required sources that the API server does not have.
+    async fn absent(&self, home: &str, usages: &Usages) -> Result<Vec<SourceRef>> {
+        let (required, mut absent) = (usages.required().map(|(source, _)| source), Vec::new());
+        for source in required.filter(|source| self.scope.source_kinds.contains(&source.kind)).take(MAX_SOURCES) {
+            if !self.api.exists(Resource::source(source.kind).object(home, source.name())).await? {
+                absent.push(source.clone());
+            }
+        }
+        Ok(absent)
     }
 
     /// Whether a new pod's CSI volume brings this Secret along. With no right to read the class, it may.

@@ -120,6 +120,14 @@ impl Api {
         }
     }
 
+    /// Reads its metadata alone.
+    pub async fn exists(&self, path: Path<'_>) -> Result<bool> {
+        match self.send::<Value>("get", path, path.request().get_metadata(path.name(), &GetParams::default())).await {
+            Err(error) if error.is_not_found() => Ok(false),
+            result => result.map(|_| true),
+        }
+    }
+
     /// Whether the cluster has a resource's API group, which anybody may ask.
     pub async fn serves(&self, resource: Resource) -> Result<bool> {
         match self.in_time("discover", resource, self.client.list_api_group_resources(resource.api_version)).await {

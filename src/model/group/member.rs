@@ -69,10 +69,10 @@ impl Member {
         self.declared.disabled || (self.marks.rollouts.is_none() && self.annotated().is_disabled(&[]))
     }
 
-    /// Whether their owners have asked for the same.
+    /// Whether their owners have asked for the same, a pause and an abort included.
     pub fn has_settings_of(&self, other: &Self) -> bool {
-        (&self.declared.said, self.declared.disabled, self.status().paused)
-            == (&other.declared.said, other.declared.disabled, other.status().paused)
+        let switches = |it: &Self| (it.declared.disabled, it.status().paused, it.status().is_aborted);
+        self.declared.said == other.declared.said && switches(self) == switches(other)
     }
 
     /// What is wrong with what its owner wrote, on it or on its Namespace.
