@@ -30,6 +30,7 @@ scenarios![
     [
         a_lost_key_restarts_nothing_and_lets_nothing_in,
         with_no_replica_pods_start_unpinned_and_show_as_such,
+    an_unpinned_pod_is_named_even_if_the_record_is_lost,
         a_kill_between_a_snapshot_and_its_stamp_loses_nothing,
         without_the_webhook_or_the_rights_restarts_go_on_unpinned,
         after_an_uninstall_new_pods_read_the_sources,
@@ -322,6 +323,20 @@ fn with_no_replica_pods_start_unpinned_and_show_as_such() {
         lab.await_values(what, "configmap/db", &["good"; 2]);
         lab.expect_only(what, 2);
     }
+}
+
+fn an_unpinned_pod_is_named_even_if_the_record_is_lost() {
+    let lab = private();
+    let mut restamp = lab.start(&[]);
+    lab.set(APP, "good");
+    lab.deploy(&web());
+
+    restamp.process.kill();
+    lab.set(APP, "new");
+    lab.scale(WEB, 3);
+    lab.await_values(WEB, APP, &["good", "good", "new"]);
+    lab.annotate(WEB, "applied", None);
+    assert_eq!(lab.await_state(WEB, "unrecorded")["unpinnedPods"], json!(lab.pods_on(WEB, APP, "new")));
 }
 
 fn a_kill_between_a_snapshot_and_its_stamp_loses_nothing() {

@@ -41,12 +41,14 @@ pub struct Standing {
 impl Standing {
     pub fn of(evidence: &Evidence, policy: &Policy) -> Self {
         let Evidence { group, decision, .. } = *evidence;
+        let unpinned = evidence.pods.into_iter().flatten().filter(|pod| !pod.unpinned.is_empty());
+        let unpinned_pods = unpinned.map(|pod| pod.name.clone()).collect();
         let Some(stored) = group.record() else {
             let (state, reason) = match group.holder.marks.stored().newer() {
                 Some(newer) => (State::Unknown, newer.to_string()),
                 None => (State::Unrecorded, format!("restamp has yet to adopt it; {IS_IT_RUNNING}")),
             };
-            return Self { state, reason, old_pods: Vec::new(), unpinned_pods: Vec::new(), findings: Vec::new() };
+            return Self { state, reason, old_pods: Vec::new(), unpinned_pods, findings: Vec::new() };
         };
         let findings = evidence.findings(&stored);
         let mut record = decision.map_or(stored, |decision| decision.rebased.clone());
@@ -54,8 +56,6 @@ impl Standing {
         let case = Case { evidence, policy, record: &record, findings: &findings };
         let old_pods = case.old_pods();
         let (state, reason) = case.state(&old_pods);
-        let unpinned = evidence.pods.into_iter().flatten().filter(|pod| !pod.unpinned.is_empty());
-        let unpinned_pods = unpinned.map(|pod| pod.name.clone()).collect();
         Self { state, reason, old_pods: old_pods.iter().map(|pod| pod.name.clone()).collect(), unpinned_pods, findings }
     }
 }
