@@ -69,7 +69,7 @@ impl Case {
     }
 
     fn scale_up_and_lose_pods(&self, replicas: u32, expected: &[&str]) {
-        self.lab.scale(WEB, replicas);
+        self.lab.scale_rollout(WEB, replicas);
         self.lab.await_values(WEB, APP, expected);
         for value in ["good", "bad"].into_iter().filter(|value| expected.contains(value)) {
             self.lab.delete_pod_on(WEB, APP, value);

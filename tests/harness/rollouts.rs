@@ -83,6 +83,19 @@ impl Lab {
         });
     }
 
+    /// The controller can miss this too.
+    pub fn scale_rollout(&self, what: &str, replicas: u32) {
+        self.scale(what, replicas);
+        wait_for("the controller to observe the scale", || {
+            let rollout = self.get(what);
+            if rollout["status"]["observedGeneration"] == rollout["metadata"]["generation"].to_string().as_str() {
+                return Ok(());
+            }
+            self.patch(what, &json!({"metadata": {"labels": {"scaled": rollout["metadata"]["resourceVersion"]}}}));
+            Err(rollout["status"].to_string())
+        });
+    }
+
     /// The controller can miss an abort just as it can a promotion.
     pub fn abort(&self, what: &str) {
         wait_for("the controller to act on the abort", || {
