@@ -30,7 +30,7 @@ scenarios![
     [
         a_lost_key_restarts_nothing_and_lets_nothing_in,
         with_no_replica_pods_start_unpinned_and_show_as_such,
-    an_unpinned_pod_is_named_even_if_the_record_is_lost,
+        an_unpinned_pod_is_named_even_if_the_record_is_lost,
         a_kill_between_a_snapshot_and_its_stamp_loses_nothing,
         without_the_webhook_or_the_rights_restarts_go_on_unpinned,
         after_an_uninstall_new_pods_read_the_sources,

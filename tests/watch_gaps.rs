@@ -54,14 +54,14 @@ impl Proxied {
         Self { proxy, restamp }
     }
 
-    fn is_watching(&self, resource: &str) -> bool {
-        let is_up = format!(r#"restamp_watch_up{{resource="{resource}",within="cluster"}} 1"#);
-        self.restamp.http("/metrics").unwrap().1.contains(&is_up)
+    fn await_watch_up(&self, resource: &str, value: u8) {
+        let sample = format!(r#"restamp_watch_up{{resource="{resource}",within="cluster"}} {value}"#);
+        wait_until(&sample, || self.restamp.http("/metrics").unwrap().1.contains(&sample));
     }
 
     fn refuse_watch(&self, resource: &'static str) {
         self.proxy.set(Fault::Refuse(resource, 429));
-        wait_until("the watch to fail", || !self.is_watching(resource));
+        self.await_watch_up(resource, 0);
     }
 
     /// Makes `change` while the watch of `resource` is down, and edits `configmap/app`. Returns after the time that a
@@ -82,7 +82,7 @@ impl Proxied {
 
     fn blind(&self) {
         self.proxy.set(Fault::BlindToSecrets);
-        wait_until("the watch to fail", || !self.is_watching("secrets"));
+        self.await_watch_up("secrets", 0);
         self.restamp.await_log("cannot watch secrets: HTTP status 503");
     }
 }
@@ -336,7 +336,7 @@ fn mend_during_a_visit(resource: &'static str, (setting, value): (&str, &str), h
     }
     proxied.proxy.catch(&slow_request, || lab.set("secret/web", "2"));
     proxied.proxy.set(Fault::None);
-    wait_until("the watch to be mended", || proxied.is_watching(resource));
+    proxied.await_watch_up(resource, 1);
     lab.set("secret/witness", "2");
     lab.await_mark(&witness, "pending", hold);
 
@@ -356,6 +356,6 @@ fn a_watch_that_resumes_after_a_failure_gets_time_to_bring_what_it_missed() {
 
     let resumed = Instant::now();
     proxied.proxy.release();
-    wait_until("the watch to count as mended", || proxied.is_watching("namespaces"));
+    proxied.await_watch_up("namespaces", 1);
     assert!(resumed.elapsed() >= Duration::from_secs(1), "after {:?}", resumed.elapsed());
 }
