@@ -31,6 +31,7 @@ scenarios![[
     an_abort_that_a_broken_watch_has_yet_to_bring_holds_a_restart,
     a_deletion_that_a_broken_watch_has_yet_to_bring_blocks_a_restart,
     a_namespace_that_has_left_the_scope_unwatched_gets_no_restart,
+    a_release_goes_by_a_default_that_a_broken_watch_has_yet_to_bring,
     a_freeze_that_a_mended_watch_brings_during_a_visit_is_kept,
     a_trigger_that_a_mended_watch_brings_during_a_visit_is_kept,
     a_watch_that_resumes_after_a_failure_gets_time_to_bring_what_it_missed,
@@ -302,6 +303,25 @@ fn a_namespace_that_has_left_the_scope_unwatched_gets_no_restart() {
         lab.patch(&format!("namespace/{}", lab.namespace), &json!({"metadata": {"labels": {"left": "true"}}}));
     });
     assert_eq!(lab.rollouts(&web), 0);
+}
+
+fn a_release_goes_by_a_default_that_a_broken_watch_has_yet_to_bring() {
+    let lab = private();
+    let proxied = Proxied::start(&lab);
+    lab.set("configmap/app", "1");
+    let manifest = deployment("web").auto().reads("configmap/app");
+    let web = lab.deploy(&manifest);
+
+    for (releases, pin, pins) in [(1, Some("true"), 1), (2, None, 0)] {
+        proxied.refuse_watch("namespaces");
+        lab.patch(&format!("namespace/{}", lab.namespace), &json!({"metadata": {"labels": {"restamp.dev/pin": pin}}}));
+        lab.apply(&manifest.clone().image(&format!("app:release-{releases}")));
+        assert_eq!(lab.pins(&web).len(), pins, "or else that takes a second rollout");
+        lab.await_running(&web);
+        proxied.proxy.set(Fault::None);
+        proxied.await_watch_up("namespaces", 1);
+        lab.expect(&web, releases);
+    }
 }
 
 fn a_freeze_that_a_mended_watch_brings_during_a_visit_is_kept() {
