@@ -106,7 +106,7 @@ impl Live {
         let Err(error) = jobs::create(api, job, &rerun::job(original.id(), &object, &job.name)).await else {
             return Ok(Fact::JobCreated);
         };
-        match jobs::exists(api, job).await {
+        match api.exists(Path::of(job)).await {
             Ok(true) => Ok(Fact::JobCreated),
             Ok(false) => Err(self.mark(original, if_refused).await.err().unwrap_or(error).with_nothing_done()),
             Err(_) => Err(error),

@@ -13,7 +13,7 @@ use super::executor::Executor;
 use crate::{
     cluster::{
         Cluster, Lag,
-        client::{Error, Resource, Result, jobs, pods, revisions},
+        client::{Error, Path, Resource, Result, jobs, pods, revisions},
         own::{Events, OwnSecret},
         snapshots::Mode,
     },
@@ -139,7 +139,7 @@ impl Reconciler {
             }
             Lookup::Target(id) => Fact::Target(self.target(&id).await?),
             Lookup::Referrers(ids) => Fact::Referrers(self.cluster.referrers(ids).await?),
-            Lookup::Job(id) => Fact::JobExists(jobs::exists(api, &id).await?),
+            Lookup::Job(id) => Fact::JobExists(api.exists(Path::of(&id)).await?),
             Lookup::DryRun { member, marks } => Fact::DryRun(self.executor.try_out(member, *marks).await?),
             Lookup::ServerTime => Fact::ServerTime(api.server_time().await?),
             Lookup::Snapshots { namespace, pins } => {

@@ -2,12 +2,7 @@
 
 use serde_json::Value;
 
-use super::{
-    api::Api,
-    collection::Query,
-    error::Result,
-    path::{Path, Resource},
-};
+use super::{api::Api, collection::Query, error::Result, path::Resource};
 use crate::model::{
     delivery::rerun,
     workload::{Workload, WorkloadId, kind::JOB},
@@ -15,10 +10,6 @@ use crate::model::{
 
 pub async fn create(api: &Api, id: &WorkloadId, job: &Value) -> Result<()> {
     api.for_admission().create(Resource::workload(&JOB).within(Some(&id.namespace)), job).await.map(drop)
-}
-
-pub async fn exists(api: &Api, id: &WorkloadId) -> Result<bool> {
-    Ok(api.get::<Value>(Path::of(id)).await?.is_some())
 }
 
 /// Whether a run of this CronJob is unfinished. Its status lists only the scheduled ones.
