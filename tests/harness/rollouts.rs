@@ -78,7 +78,7 @@ impl Lab {
             let version = &rollout["metadata"]["resourceVersion"];
             let promotion = json!({"metadata": {"resourceVersion": version}, "status": {"pauseConditions": null}});
             self.plane.api.merge(&self.path(&format!("{what}/status")), &promotion);
-            self.patch(what, &json!({"metadata": {"labels": {"promoted": version}}}));
+            self.nudge(what, &rollout);
             Err(rollout["status"].to_string())
         });
     }
@@ -91,7 +91,7 @@ impl Lab {
             if rollout["status"]["observedGeneration"] == rollout["metadata"]["generation"].to_string().as_str() {
                 return Ok(());
             }
-            self.patch(what, &json!({"metadata": {"labels": {"scaled": rollout["metadata"]["resourceVersion"]}}}));
+            self.nudge(what, &rollout);
             Err(rollout["status"].to_string())
         });
     }
@@ -104,9 +104,14 @@ impl Lab {
                 return Ok(());
             }
             self.patch(&format!("{what}/status"), &json!({"status": {"abort": true}}));
-            self.patch(what, &json!({"metadata": {"labels": {"aborted": rollout["metadata"]["resourceVersion"]}}}));
+            self.nudge(what, &rollout);
             Err(rollout["status"].to_string())
         });
+    }
+
+    /// Has the controller look at the Rollout again.
+    fn nudge(&self, what: &str, rollout: &Value) {
+        self.patch(what, &json!({"metadata": {"labels": {"nudged": rollout["metadata"]["resourceVersion"]}}}));
     }
 }
 
