@@ -123,9 +123,14 @@ fn held(lab: &Lab, value: &str, spec: &Value) -> String {
 fn approve_waits_for_the_old_pods_to_go() {
     let lab = lab();
     let web = held(&lab, "2", &json!({}));
-    let progress = lab.restamp(&["approve", "deploy/web", "--wait"]).ok();
+    let mut approve = lab.while_no_pod_gets_ready(|| {
+        let approve = Process::spawn("approve", &mut lab.restamp_command(&["approve", "deploy/web", "--wait"]));
+        approve.await_log("rolling: 1 of 2 pods are of the newest revision");
+        approve
+    });
+    assert_eq!(approve.exit_code(), Some(0));
     assert_eq!(lab.values(&web, "secret/db"), ["2", "2"]);
-    assert!(progress.contains("rolling: ") && progress.ends_with("Deployment/web: restarted\n"), "{progress}");
+    assert!(approve.log().ends_with("Deployment/web: restarted\n"), "{}", approve.log());
     lab.expect(&web, 1);
 }
 

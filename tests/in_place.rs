@@ -41,9 +41,11 @@ fn an_on_delete_stateful_set_goes_one_by_one_across_a_kill() {
     let spec = lab.get(&db)["spec"].clone();
 
     let fewest = lab.fewest_ready(|| {
-        lab.set(DB, "new");
-        lab.await_values(&db, DB, &["new", "new", "old", "old"]);
-        restamp.process.kill();
+        lab.while_no_pod_gets_ready(|| {
+            lab.set(DB, "new");
+            lab.await_values(&db, DB, &["new", "old", "old", "old"]);
+            restamp.process.kill();
+        });
         restamp = lab.start(&[]);
         lab.await_event(&db, "RestartCompleted");
     });
@@ -131,11 +133,12 @@ fn it_stops_at_a_replacement_that_does_not_get_ready() {
 
 fn a_freeze_stops_it_halfway_and_a_revert_ends_it() {
     let lab = lab();
-    let web =
-        start(&lab, deployment("web").on_template(READY_AFTER, "3").spec(&json!({"progressDeadlineSeconds": 20})));
-    lab.set(DB, "new");
-    lab.await_values(&web, DB, &["new", "old"]);
-    lab.freeze("true");
+    let web = start(&lab, deployment("web").spec(&json!({"progressDeadlineSeconds": 20})));
+    lab.while_no_pod_gets_ready(|| {
+        lab.set(DB, "new");
+        lab.await_values(&web, DB, &["new", "old"]);
+        lab.freeze("true");
+    });
     lab.await_mark(&web, "applied", "is next, but Namespace");
     lab.restamp(&["wait", &web, "--timeout=25s"]).fails_with(&["rolling", "gave up after 25s"]);
     assert_eq!(lab.values(&web, DB), ["new", "old"]);

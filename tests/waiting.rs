@@ -9,7 +9,7 @@ use crate::{
         await_next_second,
         kubelet::{BROKEN, READY_AFTER},
         manifest::{Manifest, deployment, job, stateful_set},
-        process::{Output, find, project, run, tool},
+        process::{Output, Process, find, project, run, tool},
         restamp::binary,
         wait_until,
     },
@@ -234,11 +234,14 @@ fn a_mistake_or_a_missing_right_gets_one_line() {
 fn a_terminal_gets_progress() {
     let lab = lab();
     lab.set(DB, "old");
-    lab.deploy(&follower(deployment("web")).set("settle", "3s"));
-    lab.set(DB, "new");
+    lab.deploy(&follower(deployment("web")));
     let wait = format!("{} wait deploy/web -n {}", binary().display(), lab.namespace);
-    let shown = run(lab.plane.aim(&mut tool("script")).args(["-qec", &wait, "/dev/null"])).ok();
-    for part in ["waiting for Deployment/web (rolling, ", "Deployment/web: every pod has the latest config"] {
-        assert!(shown.contains(part), "{shown:?}");
-    }
+    let mut terminal = lab.while_no_pod_gets_ready(|| {
+        lab.set(DB, "new");
+        let terminal = Process::spawn("wait", lab.plane.aim(&mut tool("script")).args(["-qec", &wait, "/dev/null"]));
+        terminal.await_log("waiting for Deployment/web (rolling, 2 to go)");
+        terminal
+    });
+    assert_eq!(terminal.exit_code(), Some(0));
+    assert!(terminal.log().ends_with("Deployment/web: every pod has the latest config\r\n"), "{:?}", terminal.log());
 }

@@ -2,10 +2,11 @@
 //! namespace, and stays Pending while something that it requires is missing.
 //!
 //! A pod that reads the value [`BROKEN`] never gets ready, and one with the annotation
-//! [`READY_AFTER`] takes that many seconds.
+//! [`READY_AFTER`] takes that many seconds. A test that must see a rollout half done uses
+//! [`Kubelet::withhold_readiness`], since a busy machine can miss any number of seconds.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
@@ -43,6 +44,8 @@ pub struct Started {
 #[derive(Default)]
 pub struct Kubelet {
     started: Mutex<HashMap<String, Started>>,
+    /// Namespaces in which no pod gets ready for now.
+    withheld: Mutex<HashSet<String>>,
 }
 
 enum Phase {
@@ -77,6 +80,14 @@ impl Kubelet {
         self.started.lock().unwrap().get(uid).cloned()
     }
 
+    /// Pods in `namespace` start, but none gets ready until `during` has returned.
+    pub fn withhold_readiness<T>(&self, namespace: &str, during: impl FnOnce() -> T) -> T {
+        self.withheld.lock().unwrap().insert(namespace.to_owned());
+        let result = during();
+        self.withheld.lock().unwrap().remove(namespace);
+        result
+    }
+
     /// For a long run, whose pods would add up.
     pub fn forget(&self, uid: &str) {
         self.started.lock().unwrap().remove(uid);
@@ -104,6 +115,9 @@ impl Kubelet {
         let (meta, retry) = (&pod["metadata"], Instant::now() + RETRY);
         let namespace = text(&meta["namespace"]);
         if matches!(phase, Phase::Starting(_)) {
+            if self.withheld.lock().unwrap().contains(namespace) {
+                return Phase::Starting(retry);
+            }
             let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap();
             let conditions = json!([{"type": "Ready", "status": "True", "lastTransitionTime": now}]);
             let status =

@@ -189,6 +189,11 @@ impl Lab {
         })
     }
 
+    /// A rollout gets no further than its first new pod until `during` has returned.
+    pub fn while_no_pod_gets_ready<T>(&self, during: impl FnOnce() -> T) -> T {
+        self.plane.kubelet.withhold_readiness(&self.namespace, during)
+    }
+
     pub fn scale(&self, what: &str, replicas: u32) {
         self.patch(what, &json!({"spec": {"replicas": replicas}}));
     }

@@ -138,6 +138,11 @@ impl Process {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 
+    #[track_caller]
+    pub fn await_log(&self, part: &str) {
+        super::wait_until(&format!("{part:?} in the log of {}", self.name), || self.log().contains(part));
+    }
+
     /// The most that it has had resident, in MiB.
     pub fn peak_memory(&self) -> f64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();

@@ -95,7 +95,7 @@ impl Restamp {
 
     #[track_caller]
     pub fn await_log(&self, part: &str) {
-        wait_until(&format!("{part:?} in the log"), || self.process.log().contains(part));
+        self.process.await_log(part);
     }
 
     /// A client that talks to the webhook as the API server does.
