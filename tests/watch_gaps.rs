@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::{
     harness::{
         control_plane::{ControlPlane, RESTAMP_USER},
-        lab::Lab,
+        lab::{Lab, pins_in},
         manifest::{deployment, referrer, rollout},
         proxy::{Fault, Proxy},
         restamp::{Restamp, await_webhook},
@@ -305,22 +305,28 @@ fn a_namespace_that_has_left_the_scope_unwatched_gets_no_restart() {
     assert_eq!(lab.rollouts(&web), 0);
 }
 
+/// Otherwise the right pins would take a second rollout.
 fn a_release_goes_by_a_default_that_a_broken_watch_has_yet_to_bring() {
     let lab = private();
     let proxied = Proxied::start(&lab);
     lab.set("configmap/app", "1");
-    let manifest = deployment("web").auto().reads("configmap/app");
-    let web = lab.deploy(&manifest);
+    // The second has no opt-in of its own. With no annotation at all, its updates would not come to the webhook.
+    let manifests = [deployment("followed").auto(), deployment("inheriting").set("settle", "1s")];
+    let manifests = manifests.map(|it| it.reads("configmap/app"));
+    let workloads = manifests.each_ref().map(|manifest| lab.deploy(manifest));
 
-    for (releases, pin, pins) in [(1, Some("true"), 1), (2, None, 0)] {
+    for (rollouts, pin) in [(1, Some("true")), (2, None)] {
         proxied.refuse_watch("namespaces");
         lab.patch(&format!("namespace/{}", lab.namespace), &json!({"metadata": {"labels": {"restamp.dev/pin": pin}}}));
-        lab.apply(&manifest.clone().image(&format!("app:release-{releases}")));
-        assert_eq!(lab.pins(&web).len(), pins, "or else that takes a second rollout");
-        lab.await_running(&web);
+        for manifest in &manifests {
+            // Dry runs can be repeated: the webhook goes by its cache if the Namespace is slow to come.
+            wait_until(&format!("a release of {} to go by pin={pin:?}", manifest.id()), || {
+                let released = lab.replace_with(&manifest.clone().image("app:2"), "dryRun=All").body;
+                pins_in(&released["spec"]["template"]).len() == usize::from(pin.is_some())
+            });
+        }
         proxied.proxy.set(Fault::None);
-        proxied.await_watch_up("namespaces", 1);
-        lab.expect(&web, releases);
+        lab.expect_all(&workloads.each_ref().map(|what| (what.as_str(), rollouts)));
     }
 }
 

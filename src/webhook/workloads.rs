@@ -108,11 +108,12 @@ impl Webhook {
     ) -> anyhow::Result<NamespaceDefaults> {
         let watches = self.cluster.source_watches();
         let is_watched = self.cluster.scope.is_cluster_wide() && watches.is_done();
-        let is_new = write.old.is_none() && !write.kind.is_batch();
+        // Before a write of its own, the controller has asked already.
+        let is_behind = !watches.is_current() && write.writer != Writer::Restamp;
         let read = Box::pin(self.cluster.namespaces.defaults(write.namespace, Freshness::Live));
         if admission.drops_record() || (admission.may_stamp() && !is_watched) {
             unless(give_up, read).await
-        } else if is_new || (admission.may_stamp() && !watches.is_current()) {
+        } else if (write.old.is_none() || is_behind) && !write.kind.is_batch() {
             // The cache is seldom wrong, so this must leave time for the sources.
             let live = unless(give_up, async { anyhow::Ok(time::timeout(BRIEFLY, read).await) }).await?;
             Ok(live.ok().and_then(Result::ok).unwrap_or_else(|| write.defaults.clone()))
