@@ -63,7 +63,7 @@ fn replicas_that_start_at_once_agree_on_one_ca_and_one_key() {
 
 fn a_rolling_restart_leaves_no_workload_unstamped() {
     let lab = private();
-    let flags = ["--shutdown-delay=2s"];
+    let flags = ["--shutdown-delay=5s"];
     let (service, old) = pair(&lab, &flags);
     lab.set("secret/db", "1");
     let web = lab.deploy(&deployment("web").auto().reads("secret/db"));

@@ -72,9 +72,11 @@ fn leaves_renew_and_the_ca_rotates_with_no_workload_unstamped() {
     all_stamped(&lab, || {
         wait_until("every replica to be on the next CA", || {
             for replica in &replicas {
-                leaves.insert(
-                    served(replica.admission_port, &registered_roots(&lab), None).expect("a trusted certificate"),
-                );
+                let roots = registered_roots(&lab);
+                match served(replica.admission_port, &roots, None) {
+                    Ok(leaf) => drop(leaves.insert(leaf)),
+                    Err(why) => assert_ne!(registered_roots(&lab), roots, "no trusted certificate: {why}"),
+                }
             }
             replicas.iter().all(|replica| served(replica.admission_port, &first, None).is_err())
         });

@@ -44,6 +44,7 @@ fn an_on_delete_stateful_set_goes_one_by_one_across_a_kill() {
         lab.while_no_pod_gets_ready(|| {
             lab.set(DB, "new");
             lab.await_values(&db, DB, &["new", "old", "old", "old"]);
+            lab.await_event(&db, "Restarted");
             restamp.process.kill();
         });
         restamp = lab.start(&[]);

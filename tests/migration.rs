@@ -68,7 +68,7 @@ fn reloaders_command_line_runs_with_its_meaning() {
         ("e", "my.io/s", "db"),
         ("f", "my.io/search", "true"),
     ];
-    let followed = followed.map(|(name, key, value)| lab.deploy(&reader(name, key, value).set("settle", "2s")));
+    let followed = followed.map(|(name, key, value)| lab.deploy(&reader(name, key, value)));
     let left = [
         reader("replaced-key", AUTO, "true"),
         deployment("hidden").with("my.io/s", "hidden"),
@@ -79,8 +79,12 @@ fn reloaders_command_line_runs_with_its_meaning() {
     let comes = lab.deploy(&deployment("comes").with("my.io/s", "later"));
     assert!(lab.stamp(&comes).is_some(), "the registration does not follow the keys");
 
+    // However slow the writes are, a workload that follows two of them restarts once.
+    lab.freeze("true");
     write("2");
     lab.set("secret/later", "1");
+    lab.barrier();
+    lab.freeze(None);
     lab.expect_all(&followed.iter().chain([&comes]).map(|workload| (workload.as_str(), 1)).collect::<Vec<_>>());
     assert_eq!(left.map(|workload| lab.rollouts(&workload)), [0; 4]);
     lab.await_mark("deployment/gathers", "pending", "pause-period");

@@ -215,8 +215,7 @@ fn a_source_that_never_rests_is_still_rolled_out() {
         lab.set("configmap/app", &writes.to_string());
         lab.stamp(&web) != first
     });
-    lab.set("configmap/app", "last");
-    wait_until("the last value", || lab.values(&web, "configmap/app") == ["last", "last"]);
+    lab.await_values(&web, "configmap/app", &[writes.to_string().as_str(); 2]);
     assert!(lab.rollouts(&web) <= 2, "{} rollouts for {writes} writes", lab.rollouts(&web));
 }
 

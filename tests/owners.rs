@@ -64,6 +64,9 @@ fn an_operator_gets_its_own_template_until_the_config_changes() {
         lab.expect(&what, 3);
         assert!(has_own_template(&lab, &manifest));
 
+        // The release comes within this settle time, and takes the annotation off again.
+        lab.annotate(&what, "settle", "1h");
+        lab.barrier();
         lab.set(DB, "with a release");
         write_as_operator(&lab, &manifest.clone().image("app:4"));
         lab.expect(&what, 4);

@@ -207,8 +207,9 @@ fn a_restored_backup_stays_rolled_back() {
         .map(|it| exported(it).merged(&json!({"apiVersion": "v1", "kind": "ConfigMap"})))
         .collect();
 
-    // Into another namespace, where the record and the snapshots' names are under another key.
-    let restored = self::lab();
+    // Into another cluster, with another key, and with the usual grace for snapshots that nothing uses yet.
+    let restored = private();
+    let _restamp = restored.start(&[]);
     restored.set(APP, "bad");
     backup.iter().for_each(|snapshot| drop(restored.create(snapshot)));
     restored.create(&exported(&lab.get(WEB)));
