@@ -111,7 +111,7 @@ fn pin_reaches_a_workload_at_its_creation() {
     lab.annotate(&out, "pin", None);
     lab.expect(&out, 1);
     assert_eq!(lab.pins(&out).len(), 1);
-    lab.patch(&format!("namespace/{name}"), &json!({"metadata": {"labels": {"restamp.dev/pin": null}}}));
+    lab.pin_by_default(None);
     lab.expect(&out, 2);
     assert_eq!(lab.pins(&out).len(), 0);
 }
@@ -125,7 +125,7 @@ fn a_rollout_keeps_its_target_out_and_so_does_the_namespace() {
     let rollout = lab.deploy(&referrer("web", &target).set("enabled", "false"));
     let other = lab.deploy(&deployment("other").reads(APP));
     lab.barrier();
-    lab.patch(&format!("namespace/{}", lab.namespace), &json!({"metadata": {"labels": {"restamp.dev/pin": "true"}}}));
+    lab.pin_by_default(Some("true"));
     lab.expect(&other, 1);
     lab.replace(&target.clone().image("app:2"));
     lab.expect(&rollout, 1);

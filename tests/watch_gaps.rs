@@ -317,7 +317,7 @@ fn a_release_goes_by_a_default_that_a_broken_watch_has_yet_to_bring() {
 
     for (rollouts, pin) in [(1, Some("true")), (2, None)] {
         proxied.refuse_watch("namespaces");
-        lab.patch(&format!("namespace/{}", lab.namespace), &json!({"metadata": {"labels": {"restamp.dev/pin": pin}}}));
+        lab.pin_by_default(pin);
         for manifest in &manifests {
             // Dry runs can be repeated: the webhook goes by its cache if the Namespace is slow to come.
             wait_until(&format!("a release of {} to go by pin={pin:?}", manifest.id()), || {

@@ -511,6 +511,12 @@ impl Lab {
         self.barrier();
     }
 
+    /// Sets or, with `None`, removes the label that makes `pin` the namespace's default.
+    pub fn pin_by_default(&self, value: Option<&str>) {
+        let label = json!({"metadata": {"labels": {"restamp.dev/pin": value}}});
+        self.patch(&format!("namespace/{}", self.namespace), &label);
+    }
+
     /// The requests that restamp has made in this namespace, but for those of barriers.
     pub fn requests(&self) -> Vec<Value> {
         let is_ours = |entry: &Value| {
