@@ -73,10 +73,11 @@ fn leaves_renew_and_the_ca_rotates_with_no_workload_unstamped() {
         wait_until("every replica to be on the next CA", || {
             for replica in &replicas {
                 let roots = registered_roots(&lab);
-                match served(replica.admission_port, &roots, None) {
-                    Ok(leaf) => drop(leaves.insert(leaf)),
-                    Err(why) => assert_ne!(registered_roots(&lab), roots, "no trusted certificate: {why}"),
-                }
+                let leaf = served(replica.admission_port, &roots, None).or_else(|why| {
+                    let newer = registered_roots(&lab);
+                    if newer == roots { Err(why) } else { served(replica.admission_port, &newer, None) }
+                });
+                leaves.insert(leaf.expect("a trusted certificate"));
             }
             replicas.iter().all(|replica| served(replica.admission_port, &first, None).is_err())
         });

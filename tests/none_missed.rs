@@ -217,6 +217,8 @@ fn a_source_that_never_rests_is_still_rolled_out() {
     });
     lab.await_values(&web, "configmap/app", &[writes.to_string().as_str(); 2]);
     assert!(lab.rollouts(&web) <= 2, "{} rollouts for {writes} writes", lab.rollouts(&web));
+    lab.set("configmap/app", "last");
+    lab.await_values(&web, "configmap/app", &["last"; 2]);
 }
 
 fn a_second_writer_that_never_stops_loses_no_restart() {
