@@ -151,7 +151,17 @@ fn reconciler(replica: &Replica, flags: &RunFlags, queue: &Arc<Queue>, events: A
         (false, false) => (live(), WebhookMode::Off),
     };
     let (metrics, defaults) = (replica.metrics.clone(), replica.defaults.clone());
-    Reconciler { cluster, executor, events, metrics, key, defaults, webhook, warned_of_pods: Once::new() }
+    Reconciler {
+        cluster,
+        executor,
+        events,
+        metrics,
+        key,
+        defaults,
+        webhook,
+        warned_of_pods: Once::new(),
+        shares_etcd: tokio::sync::OnceCell::new(),
+    }
 }
 
 fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {

@@ -24,18 +24,18 @@ use crate::{
     cluster::client::Path,
     model::{
         annotation::APPROVED,
-        group::Group,
         policy::value,
-        record::HoldKind,
         report::{Finding, State},
+        restart::HoldKind,
+        schedule::Settling,
         source::ConfigHash,
-        text::list,
+        text::{self, list},
         time::is_within,
-        workload::WorkloadId,
+        workload::{Pod, WorkloadId},
     },
 };
 
-/// How long to wait for a change that was made a moment ago to be held.
+/// How long restamp may take to hold a change, beyond the workload's own settle time. A reader cannot see `--settle`.
 const SETTLING: SignedDuration = SignedDuration::from_secs(20);
 
 #[derive(Debug, clap::Args)]
@@ -68,7 +68,8 @@ pub struct Arguments {
 pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     let (selection, namespace) = (&arguments.selection, arguments.namespace.resolve(&finder.api));
     let mut surveyor = Surveyor::new(finder, Some(namespace), &arguments.system.name, selection);
-    let survey = once_settled(&mut surveyor).await?;
+    let deadline = Instant::now() + arguments.timeout.unsigned_abs();
+    let survey = once_settled(&mut surveyor, arguments.wait.then_some(deadline)).await?;
     survey.check_followed(selection)?;
 
     let (mut approved, mut refusals) = (HashMap::new(), Vec::new());
@@ -91,7 +92,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     } else if approved.is_empty() {
         eprintln!("nothing was approved in {namespace}; `restamp status` shows what is held");
     } else if arguments.wait {
-        let result = tokio::time::timeout(arguments.timeout.unsigned_abs(), follow(&mut surveyor, &mut approved)).await;
+        let result = tokio::time::timeout_at(deadline, follow(&mut surveyor, &mut approved)).await;
         let late = list(approved.keys());
         result
             .ok()
@@ -100,21 +101,24 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A change that is still settling has no hash to approve yet.
-async fn once_settled(surveyor: &mut Surveyor<'_>) -> anyhow::Result<Survey> {
-    let (deadline, mut poll) = (Instant::now() + SETTLING.unsigned_abs(), Poll::default());
+/// A change that is still settling has no hash to approve yet. Without a `deadline`, it waits for as long as a
+/// change can take to settle.
+async fn once_settled(surveyor: &mut Surveyor<'_>, deadline: Option<Instant>) -> anyhow::Result<Survey> {
+    let (began, mut poll) = (Instant::now(), Poll::default());
     loop {
         let survey = poll.once(surveyor.take()).await?;
-        let is_settling = |(subject, Followed { standing, reading, .. }): &(&Subject, &Followed)| {
+        let is_settling = |(subject, Followed { standing, reading, policy, .. }): &(&Subject, &Followed)| {
             let may_be = standing.findings.iter().any(|(finding, _)| *finding == Finding::Rewritten)
                 && subject.group.holder.marks.held().is_none()
-                && is_within(reading.written(), SETTLING, survey.now);
+                && is_within(reading.written(), policy.settle.saturating_add(SETTLING), survey.now);
             standing.state == State::Settling || may_be
         };
-        let settling = list(survey.followed().filter(is_settling).map(|(subject, _)| subject.name()));
-        if settling.is_empty() || Instant::now() >= deadline {
+        let longest = survey.followed().filter(is_settling).map(|(_, it)| Settling::longest(it.policy.settle)).max();
+        let patience = longest.map(|longest| began + longest.saturating_add(SETTLING).unsigned_abs());
+        if patience.is_none_or(|patience| Instant::now() >= deadline.unwrap_or(patience)) {
             return Ok(survey);
         }
+        let settling = list(survey.followed().filter(is_settling).map(|(subject, _)| subject.name()));
         poll.line.show(&format!("waiting for the change to {settling} to settle"));
     }
 }
@@ -136,10 +140,11 @@ async fn approve(
         Ok(None)
     };
     let Some(held) = group.holder.marks.held().filter(|_| standing.state != State::Settling) else {
-        let last = group.record().and_then(|record| record.last).filter(|last| last.hash.is_some());
+        let last = group.record().and_then(|record| record.restarts.last().cloned()).filter(|last| last.hash.is_some());
         return match policy.approved.iter().copied().find(|hash| last.as_ref().is_some_and(|last| last.is_for(*hash))) {
+            // Its change would be left behind, so a script must not take this for success.
             _ if matches!(standing.state, State::Settling | State::Stale) => {
-                skip(format!("{name} has nothing to approve yet: {}", standing.reason))
+                bail!("{name} has nothing to approve yet: {}", standing.reason)
             }
             Some(hash) => Ok(print(format!("{name}: {hash} is approved already")).map(|()| Some(hash))?),
             None if is_named => bail!("{name} has no change to approve; see `restamp explain {name}`"),
@@ -182,10 +187,13 @@ async fn follow(surveyor: &mut Surveyor<'_>, approved: &mut HashMap<WorkloadId, 
     loop {
         let survey = poll.patiently(async || surveyor.take().await).await?;
         poll.line.show("");
-        for (subject, _) in survey.followed() {
+        if let Some(id) = approved.keys().find(|id| survey.followed().all(|(it, _)| it.group.id() != *id)) {
+            bail!("{id} is gone or no longer followed, so its pods may not have been restarted");
+        }
+        for (subject, followed) in survey.followed() {
             let (id, name) = (subject.group.id(), subject.name());
             let Some(hash) = approved.get(id) else { continue };
-            let (progress, is_over) = progress(&name, &subject.group, *hash, &survey)?;
+            let (progress, is_over) = progress(subject, followed, *hash, &survey)?;
             if shown.insert(id.clone(), progress.clone()).as_ref() != Some(&progress) {
                 print(format!("{name}: {progress}"))?;
             }
@@ -200,11 +208,19 @@ async fn follow(surveyor: &mut Surveyor<'_>, approved: &mut HashMap<WorkloadId, 
 }
 
 /// In words, and whether it is over.
-fn progress(name: &str, group: &Group, approved: ConfigHash, survey: &Survey) -> anyhow::Result<(String, bool)> {
-    let last = group.record().and_then(|record| record.last);
+fn progress(
+    subject: &Subject,
+    followed: &Followed,
+    approved: ConfigHash,
+    survey: &Survey,
+) -> anyhow::Result<(String, bool)> {
+    let (group, name) = (&subject.group, subject.name());
+    let last = group.record().and_then(|record| record.restarts.last().cloned());
     let has_begun = last.is_some_and(|last| last.is_for(approved)) || group.is_evicting();
+    let is_old = |pod: &&Pod| pod.is_terminating() && followed.standing.old_pods.iter().any(|old| old.name == pod.name);
+    let terminating: Vec<_> = subject.pods.iter().flatten().filter(is_old).map(|pod| &pod.name).collect();
     let (updated, wanted) = (group.count(|status| status.updated), group.count(|status| status.replicas));
-    let state = State::of_unheld(group, survey.now);
+    let state = State::of_last_restart(group, survey.now);
     Ok(match (group.holder.marks.held(), state) {
         (Some(held), _) if held.hash == approved => (format!("waiting for restamp ({})", held.hold), false),
         (Some(later), _) if !has_begun => bail!("{name} changed again and was not restarted: {}", later.change),
@@ -213,6 +229,9 @@ fn progress(name: &str, group: &Group, approved: ConfigHash, survey: &Survey) ->
         (_, State::Rolling) if group.is_evicting() => ("rolling: restamp is evicting the old pods".to_owned(), false),
         (_, State::Rolling) => (format!("rolling: {updated} of {wanted} pods are of the newest revision"), false),
         (_, State::AwaitingPromotion | State::AwaitingDeletion) => (format!("restarted, and {state}"), true),
+        _ if !terminating.is_empty() => {
+            (format!("rolling: waiting for {} to terminate", text::pods(terminating)), false)
+        }
         _ => ("restarted".to_owned(), true),
     })
 }

@@ -20,11 +20,12 @@ use crate::{
     cluster::client::{Query, Resource},
     model::{
         annotation::RECORD,
-        group::{Group, Member, restart},
+        group::{Group, Member, progress},
         json::Lenient,
         policy::Method,
-        record::{LastRestart, Outcome, Stored},
+        record::Stored,
         report::State,
+        restart::{Outcome, Restart, Step},
         source::SourceRef,
         text::list,
         workload::Revision,
@@ -78,7 +79,9 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         let add = |revision: &Value| {
             let mut owners = revision.items("metadata.ownerReferences").iter();
             if owners.any(|owner| owner.text("uid") == Some(&group.holder.workload.uid)) {
-                kept.extend(Stored::parse(revision.annotation(RECORD)).record().and_then(|record| record.last));
+                kept.extend(
+                    Stored::parse(revision.annotation(RECORD)).record().and_then(|it| it.restarts.last().cloned()),
+                );
             }
         };
         let revisions = Resource::new("apps/v1", plural);
@@ -138,8 +141,8 @@ impl Retained {
 }
 
 /// Oldest first. Each restart knows the time and the outcome of the one before it, even where no revision has that.
-fn rows(group: &Group, kept: Vec<LastRestart>, now: Timestamp) -> Vec<Row> {
-    let latest = group.record().and_then(|record| record.last);
+fn rows(group: &Group, kept: Vec<Restart>, now: Timestamp) -> Vec<Row> {
+    let latest = group.record().and_then(|record| record.restarts.last().cloned());
     let restarts: BTreeMap<_, _> =
         kept.into_iter().chain(latest.clone()).map(|it| ((it.at, it.previous, it.id()), it)).collect();
     let mut rows: Vec<Row> = Vec::new();
@@ -148,7 +151,7 @@ fn rows(group: &Group, kept: Vec<LastRestart>, now: Timestamp) -> Vec<Row> {
             if rows.last().is_none_or(|row| row.at < at) {
                 rows.push(Row { at, cause: Vec::new(), method: None, undo: false, outcome: UNKNOWN.to_owned() });
             }
-            // The first release has no method, and noted no outcomes. Nothing follows a rerun's Job.
+            // A release that stored no method stored no outcomes either. Nothing follows a rerun's Job.
             let is_noted = restart.method.is_some_and(|method| method != Method::Rerun);
             if let Some(before) = rows.last_mut().filter(|row| row.at == at && is_noted) {
                 before.outcome = restart.supersedes.map_or_else(|| COMPLETED.to_owned(), |it| it.to_string());
@@ -158,7 +161,7 @@ fn rows(group: &Group, kept: Vec<LastRestart>, now: Timestamp) -> Vec<Row> {
             _ if restart.method == Some(Method::Rerun) => "started".to_owned(),
             _ if latest.as_ref() == Some(&restart) => outcome_so_far(group, &restart, now),
             Some(outcome) => outcome.to_string(),
-            None => (if restart.over { COMPLETED } else { UNKNOWN }).to_owned(),
+            None => (if restart.step == Step::Ended { COMPLETED } else { UNKNOWN }).to_owned(),
         };
         rows.push(Row { at: restart.at, cause: restart.cause, method: restart.method, undo: restart.undo, outcome });
     }
@@ -168,10 +171,12 @@ fn rows(group: &Group, kept: Vec<LastRestart>, now: Timestamp) -> Vec<Row> {
 const COMPLETED: &str = "completed";
 const UNKNOWN: &str = "unknown";
 
-fn outcome_so_far(group: &Group, last: &LastRestart, now: Timestamp) -> String {
-    match State::of_unheld(group, now) {
-        State::Current => last.outcome.filter(|_| last.over).map_or_else(|| COMPLETED.to_owned(), |it| it.to_string()),
-        State::Failed => restart::failure(group, last).unwrap_or(Outcome::Failed).to_string(),
+fn outcome_so_far(group: &Group, last: &Restart, now: Timestamp) -> String {
+    match State::of_last_restart(group, now) {
+        State::Current => {
+            last.outcome.filter(|_| last.step == Step::Ended).map_or_else(|| COMPLETED.to_owned(), |it| it.to_string())
+        }
+        State::Failed => progress::failure(group, last).unwrap_or(Outcome::Failed).to_string(),
         state => state.to_string(),
     }
 }

@@ -4,10 +4,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::model::{
-    group::{Group, restart},
+    group::{Group, progress},
     policy::Method,
-    record::{HeldRestart, HoldKind},
     report::change,
+    restart::{HeldRestart, HoldKind},
     source::{ConfigHash, SourceRef},
 };
 
@@ -19,7 +19,7 @@ pub struct LastRestart {
 
 impl LastRestart {
     pub fn of(group: &Group) -> Option<Self> {
-        group.record()?.last.map(|last| Self { at: last.at, cause: last.cause })
+        group.record()?.restarts.last().map(|last| Self { at: last.at, cause: last.cause.clone() })
     }
 }
 
@@ -45,7 +45,7 @@ impl Pending {
 pub fn risk_of_approval(group: &Group) -> Option<String> {
     use HoldKind::{Aborted, DuringRollout, Freeze, Misconfigured, Paused, RolledBack};
     let held = group.holder.marks.held()?;
-    let rolling = restart::rolling(group, Timestamp::now()).filter(|last| last.method == Some(Method::Rollout));
+    let rolling = progress::active(group, Timestamp::now()).filter(|last| last.method == Some(Method::Rollout));
     let is_in_place = held.method.is_some_and(Method::is_in_place);
     match (held.hold, group.aborted(), rolling) {
         (Aborted | DuringRollout | Freeze | Misconfigured | Paused, _, Some(last))

@@ -155,7 +155,7 @@ fn outcome(group: &Group, pods: &[Pod], target: &Revision) -> anyhow::Result<Opt
     let unpinned: Vec<_> = pods.iter().filter(|pod| !pod.unpinned.is_empty()).map(|pod| &pod.name).collect();
     Ok(match group.progress() {
         Progress::Complete
-            if !group.is_rolled_out() || pods.iter().any(|pod| pod.stamp != *stamp || pod.terminating) =>
+            if !group.is_rolled_out() || pods.iter().any(|pod| pod.stamp != *stamp || pod.is_terminating()) =>
         {
             None
         }

@@ -1,9 +1,12 @@
 //! `restamp wait`: returns once every pod in question runs today's data.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
 
-use anyhow::{anyhow, bail};
-use jiff::SignedDuration;
+use anyhow::{anyhow, bail, ensure};
+use jiff::{SignedDuration, Timestamp};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
@@ -18,10 +21,12 @@ use crate::{
     app::flags::SystemNamespace,
     cluster::client::Resource,
     model::{
+        annotation::PINS,
         policy::value,
         report::{Finding, State},
         text::{self, list},
-        workload::Kind,
+        time::whole_second,
+        workload::{Kind, WorkloadId},
     },
 };
 
@@ -45,6 +50,9 @@ pub struct Arguments {
     namespaces: Namespaces,
     #[command(flatten)]
     system: SystemNamespace,
+    /// First wait for the data of each named source to change, unless it has since this time, as in 2027-01-04T12:00:00Z
+    #[arg(long, value_name = "TIME")]
+    changed_since: Option<Timestamp>,
     /// How long to wait. With 0 it looks once
     #[arg(long, default_value = "15m", value_name = "DURATION", value_parser = value::duration)]
     timeout: SignedDuration,
@@ -65,18 +73,19 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     let deadline = Instant::now() + arguments.timeout.unsigned_abs();
     let mut surveyor = Surveyor::new(finder, namespace, &arguments.system.name, selection);
     let mut poll = Poll::sparing();
+    ensure!(
+        arguments.changed_since.is_none() || !selection.sources().is_empty(),
+        "--changed-since is about a source; name one, as in secret/db"
+    );
     let mut survey = poll.once(surveyor.take()).await?;
+    let followed: BTreeSet<_> =
+        survey.followed().filter(|(it, _)| it.is_selected).map(|(it, _)| it.group.id().clone()).collect();
+    let check = |survey: &Survey, surveyor: &Surveyor| {
+        check_rights(survey, surveyor, selection.names.is_empty().then_some(&finder.kinds))?;
+        check_question(survey, selection, &followed, namespace)
+    };
     survey.check_followed(selection)?;
-    check_rights(&survey, &surveyor, selection.names.is_empty().then_some(&finder.kinds))?;
-    if survey.consumers.is_empty() && survey.followed().next().is_none() {
-        bail!("{}, so there is nothing to wait for", selection.nothing_in(namespace));
-    }
-    if let Some(source) = survey.absent.first() {
-        bail!(
-            "there is no {source} in {}; `restamp explain {source}` shows who needs it",
-            namespace.unwrap_or_default()
-        );
-    }
+    check(&survey, &surveyor)?;
     surveyor.forbidden.report();
     for (subject, followed) in survey.followed().filter(|(_, followed)| followed.absent().next().is_some()) {
         eprintln!("warning: {} follows {}, which does not exist", subject.name(), list(followed.absent()));
@@ -84,7 +93,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
 
     let (mut hopeless_since, mut pinning, mut error) = (HashMap::new(), None, None);
     let (laggards, why) = loop {
-        let (laggards, now) = (laggards(&survey, namespace), Instant::now());
+        let (laggards, now) = (laggards(&survey, namespace, arguments.changed_since), Instant::now());
         let mut awaits_pins = |patience| now < *pinning.get_or_insert(now + patience);
         if laggards.is_empty() && error.is_none() && !patience_for_pins(&survey).is_some_and(&mut awaits_pins) {
             break (laggards, String::new());
@@ -111,6 +120,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     };
     drop(poll);
     if laggards.is_empty() && error.is_none() {
+        check(&survey, &surveyor)?;
         return report_success(&survey);
     }
     survey.warnings.iter().for_each(|warning| eprintln!("{warning}"));
@@ -132,6 +142,32 @@ fn patience_for_pins(survey: &Survey) -> Option<Duration> {
     unpinned.map(|(_, it)| it.policy.settle.unsigned_abs() + PINNING).max()
 }
 
+/// Having no pod that lags is a yes only if what was asked about is there, at the last look as at the first. `followed`
+/// are the workloads that were selected then.
+fn check_question(
+    survey: &Survey,
+    selection: &Selection,
+    followed: &BTreeSet<WorkloadId>,
+    namespace: Option<&str>,
+) -> anyhow::Result<()> {
+    if let Some(subject) = survey.subjects.iter().find(|it| it.followed.is_none() && followed.contains(it.group.id())) {
+        bail!(
+            "{0} is not followed any more, so its pods may keep their config; `restamp explain {0}` says why",
+            subject.name()
+        );
+    }
+    if survey.consumers.is_empty() && survey.followed().next().is_none() {
+        bail!("{}, so there is nothing to wait for", selection.nothing_in(namespace));
+    }
+    if let Some(source) = survey.absent.first() {
+        bail!(
+            "there is no {source} in {}; `restamp explain {source}` shows who needs it",
+            namespace.unwrap_or_default()
+        );
+    }
+    Ok(())
+}
+
 /// Without these no answer could ever be yes. `searched` are the kinds that workloads were selected from.
 fn check_rights(survey: &Survey, surveyor: &Surveyor, searched: Option<&[&'static Kind]>) -> anyhow::Result<()> {
     if let Some(kind) = searched.into_iter().flatten().find(|kind| surveyor.forbidden.has(Resource::workload(kind))) {
@@ -148,8 +184,14 @@ fn check_rights(survey: &Survey, surveyor: &Surveyor, searched: Option<&[&'stati
     Ok(())
 }
 
-fn laggards(survey: &Survey, namespace: Option<&str>) -> Vec<Laggard> {
+fn laggards(survey: &Survey, namespace: Option<&str>, changed_since: Option<Timestamp>) -> Vec<Laggard> {
     let mut laggards = Vec::new();
+    for (source, changed) in &survey.last_changes {
+        laggards.extend(changed_since.filter(|since| *changed < whole_second(*since)).map(|since| {
+            let reason = format!("it has not changed since {since}; see whether what writes it has caught up");
+            Laggard::waiting(source.to_string(), "unchanged", reason, Vec::new())
+        }));
+    }
     for subject in survey.subjects.iter().filter(|subject| subject.is_selected && !subject.is_parked()) {
         // A doubt about a CronJob is whether it has missed a rerun, and its next run ends that.
         let is_done =
@@ -157,23 +199,31 @@ fn laggards(survey: &Survey, namespace: Option<&str>) -> Vec<Laggard> {
         let name = namespace
             .map_or_else(|| format!("{} in {}", subject.name(), subject.group.id().namespace), |_| subject.name());
         let behind = subject.followed.as_ref().filter(|followed| !is_done(followed.standing.state));
-        laggards.extend(behind.map(|it| Laggard::of(name, it, it.standing.old_pods.clone(), survey)));
+        laggards.extend(behind.map(|it| Laggard::of(name, it, it.standing.old_pod_names(), survey)));
     }
     for (source, consumers) in &survey.consumers {
         for consumer in consumers.iter().filter(|consumer| !consumer.is_current()) {
             let (name, old_pods) = (consumer.name.clone(), consumer.old_pods.clone());
-            laggards.push(match survey.follower(consumer).filter(|(_, it)| it.standing.state != State::Current) {
-                Some((_, followed)) => Laggard::of(name, followed, old_pods, survey),
-                None => Laggard {
-                    reason: format!(
-                        "{} started before the last write to {source}, and restamp will not restart it for that; do so by hand",
+            let follower = survey.follower(consumer).filter(|(_, it)| it.standing.state != State::Current);
+            laggards.push(match (&consumer.old_snapshot, follower) {
+                (Some(snapshot), _) => {
+                    let reason = format!(
+                        "its template gives new pods {snapshot}, an old snapshot of {source}; name the source in there, and remove {PINS}"
+                    );
+                    Laggard::waiting(name, "not followed", reason, old_pods)
+                }
+                (None, Some((_, followed))) => Laggard::of(name, followed, old_pods, survey),
+                (None, None) if old_pods.is_empty() => {
+                    let reason = format!("its stable revision may pin an older value of {source}; promote the Rollout");
+                    Laggard::waiting(name, State::AwaitingPromotion.as_str(), reason, old_pods)
+                }
+                (None, None) => {
+                    let reason = format!(
+                        "{} started before the last write to {source}, or on an old snapshot, and restamp will not restart it for that; do so by hand",
                         text::pods(&old_pods)
-                    ),
-                    name,
-                    state: "not followed",
-                    old_pods,
-                    hopeless_after: None,
-                },
+                    );
+                    Laggard::waiting(name, "not followed", reason, old_pods)
+                }
             });
         }
     }
@@ -181,6 +231,11 @@ fn laggards(survey: &Survey, namespace: Option<&str>) -> Vec<Laggard> {
 }
 
 impl Laggard {
+    /// For what somebody else may yet mend.
+    fn waiting(name: String, state: &'static str, reason: String, old_pods: Vec<String>) -> Self {
+        Self { name, state, reason, old_pods, hopeless_after: None }
+    }
+
     fn of(
         name: String,
         Followed { policy, standing, reading, .. }: &Followed,

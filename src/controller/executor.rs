@@ -12,11 +12,10 @@ use crate::{
         snapshots::Mode,
     },
     model::{
-        delivery::{Effect, rerun},
+        delivery::{Effect, eviction::Refusal, rerun},
         group::{Group, Member},
         record::Marks,
         report::Notice,
-        schedule::Hold,
         source::HashingKey,
         visit::Fact,
         workload::{Pod, WorkloadId},
@@ -52,7 +51,7 @@ impl Executor for Live {
             match effect {
                 Effect::Mark { member, marks } => self.mark(member, &marks).await.map(Fact::Marked),
                 Effect::CreateJob { job, original, if_refused } => self.create_job(&job, original, &if_refused).await,
-                Effect::Evict { namespace, pod } => self.evict(&namespace, &pod).await,
+                Effect::Evict { namespace, pods } => self.evict(&namespace, pods).await,
                 Effect::TakeSnapshots { namespace, pins } => {
                     let key = self.key.wait().await;
                     self.cluster.snapshots.take(&namespace, &pins, &key, Mode::Create).await.map(Fact::Snapshots)
@@ -85,16 +84,19 @@ impl Live {
         Ok(self.cluster.member(member.id(), &reply).map_or(member, |reply| self.cluster.workloads.share(reply)))
     }
 
-    async fn evict(&self, namespace: &str, pod: &Pod) -> Result<Fact> {
-        match pods::evict(&self.cluster.api, namespace, pod).await {
-            Err(error) if error.is_disruption_budget() => {
-                Ok(Fact::EvictionRefused("a PodDisruptionBudget allows no disruption just now".to_owned()))
+    async fn evict(&self, namespace: &str, pods: Vec<Pod>) -> Result<Fact> {
+        for pod in pods {
+            match pods::evict(&self.cluster.api, namespace, &pod).await {
+                Err(error) if error.is_disruption_budget() => {
+                    return Ok(Fact::EvictionRefused(pod.name, Refusal::DisruptionBudget));
+                }
+                Err(error) if error.is_forbidden() => return Ok(Fact::EvictionRefused(pod.name, Refusal::Forbidden)),
+                // A pod that has gone already needs no eviction.
+                Err(error) if !error.is_outdated() => return Err(error),
+                _ => {}
             }
-            Err(error) if error.is_forbidden() => Ok(Fact::EvictionRefused(Hold::MayNotEvict.to_string())),
-            // The next look finds out what has become of a pod that has changed.
-            Err(error) if !error.is_outdated() => Err(error),
-            _ => Ok(Fact::Evicted),
         }
+        Ok(Fact::Evicted)
     }
 
     async fn create_job(&self, job: &WorkloadId, original: Arc<Member>, if_refused: &Marks) -> Result<Fact> {

@@ -7,6 +7,7 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 use tracing::{debug, warn};
 
 use super::executor::Executor;
@@ -22,9 +23,9 @@ use crate::{
         delivery::{Effect, Via},
         group::Group,
         policy::Defaults,
-        report::{Notice, Report},
+        report::{Notice, Report, Revisions},
         schedule::{Obstacles, RolloutCap},
-        source::HashingKey,
+        source::{HashingKey, SourceKind},
         time::after,
         visit::{Context, Fact, Lookup, Memory, Next, Step, TargetLookup, View, Visit, WebhookMode},
         workload::WorkloadId,
@@ -49,6 +50,8 @@ pub struct Reconciler {
     pub defaults: Defaults,
     pub webhook: WebhookMode,
     pub warned_of_pods: Once,
+    /// Whether ControllerRevisions and sources are in one etcd, once a visit has had to know.
+    pub shares_etcd: OnceCell<bool>,
 }
 
 impl Reconciler {
@@ -58,11 +61,12 @@ impl Reconciler {
         id: &WorkloadId,
         memory: &mut Memory,
         cap: &Mutex<RolloutCap>,
+        is_busy: bool,
     ) -> Result<Option<Timestamp>> {
         if !self.cluster.all_watches().within(&id.namespace).is_done() {
             return Ok(Some(after(Timestamp::now(), LIST_POLL)));
         }
-        let context = Context { defaults: &self.defaults, key: self.key.wait().await, webhook: self.webhook };
+        let context = Context { defaults: &self.defaults, key: self.key.wait().await, webhook: self.webhook, is_busy };
         let lag = self.cluster.lag(&id.namespace);
         let mut visit = Visit::new(self.view(id), context, memory);
         let (error, effect) = match self.drive(&mut visit, &lag, cap).await {
@@ -120,7 +124,7 @@ impl Reconciler {
             }
             Lookup::Obstacles(group) => Fact::Obstacles(self.obstacles(&group, lag).await?),
             Lookup::Pods(group) => Fact::Pods(match pods::of(api, &group).await {
-                // The first release's RBAC lacks this right, and a restart must not wait for it.
+                // An install may lack this right, and a restart must not wait for it.
                 Err(error) if error.is_forbidden() => {
                     self.warned_of_pods.call_once(|| {
                         warn!("{error}; until then, pods that are new already restart too, and none is evicted")
@@ -131,9 +135,9 @@ impl Reconciler {
             }),
             Lookup::MayEvict(namespace) => Fact::MayEvict(self.executor.may_evict(namespace).await?),
             // Only a warning depends on it.
-            Lookup::Revisions(group) => Fact::Revisions(
-                revisions::of(api, &group).await.inspect_err(|error| warn!("{error}")).unwrap_or_default(),
-            ),
+            Lookup::Revisions(group) => {
+                Fact::Revisions(self.revisions(&group).await.inspect_err(|error| warn!("{error}")).unwrap_or_default())
+            }
             Lookup::LatestRevisions(group) => {
                 Fact::LatestRevisions(revisions::latest(api, &group, LATEST_REVISIONS).await?)
             }
@@ -147,6 +151,21 @@ impl Reconciler {
                 Fact::Snapshots(self.cluster.snapshots.take(&namespace, &pins, &key, Mode::DryRun).await?)
             }
         })
+    }
+
+    async fn revisions(&self, group: &Group) -> Result<Revisions> {
+        let (Cluster { api, scope, .. }, namespace) = (&*self.cluster, Some(&*group.id().namespace));
+        let revisions = revisions::of(api, group).await?;
+        let ask = async || {
+            let mut shares = true;
+            for kind in SourceKind::CORE.into_iter().filter(|kind| scope.source_kinds.contains(kind)) {
+                let revisions = Resource::new("apps/v1", "controllerrevisions").within(namespace);
+                shares &= api.share_an_etcd(revisions, Resource::source(kind).within(namespace)).await?;
+            }
+            Ok::<_, Error>(shares)
+        };
+        let is_split = revisions.go_by_versions() && !*self.shares_etcd.get_or_try_init(ask).await?;
+        Ok(if is_split { revisions.without_versions() } else { revisions })
     }
 
     async fn obstacles(&self, group: &Group, lag_of_view: &Lag) -> Result<Obstacles> {

@@ -177,7 +177,7 @@ impl Webhook {
         let is_stamped = admission.stamp(&group, &policy, &fetched, &key, Timestamp::now());
         if let Some(template) = admission.new_template() {
             match unless(give_up, revisions::orphan(&self.cluster.api, admission.id(), template)).await {
-                Ok(Some(orphan)) => admission.adopt(orphan, &key),
+                Ok(Some(orphan)) => admission.adopt(orphan, &key, Timestamp::now()),
                 Ok(None) => {}
                 Err(why) => admission.warn(format!("could not look for orphaned pods, so any may be replaced: {why}")),
             }

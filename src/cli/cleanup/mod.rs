@@ -14,8 +14,8 @@ use crate::{
     cluster::{client::Path, own::lease},
     model::{
         group::Member,
-        record::{HoldKind, Phase},
         report::change,
+        restart::{HeldFor, HoldKind},
         source::SourceKind,
     },
 };
@@ -97,11 +97,12 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
 /// What some of its pods have yet to get, and now never will from restamp.
 fn undelivered(workload: &Member) -> Option<String> {
     if let Some(held) = workload.marks.held() {
-        return held.is_for_a_change().then(|| format!("{}, held as {}", held.change, held.hold));
+        return (held.held_for == HeldFor::Change).then(|| format!("{}, held as {}", held.change, held.hold));
     }
     let record = workload.marks.stored().record()?;
-    let cause = change::sources(record.timeline.iter().flat_map(|timeline| &timeline.cause));
-    let is_due = record.owed || record.phase() == Phase::Pending || record.evicting.is_some();
+    let cause = change::sources(record.recently_changed());
+    let is_due =
+        record.restarts.is_restart_due() || record.has_pending_change() || record.restarts.eviction().is_some();
     is_due.then(|| format!("{cause} changed, and has not reached every pod"))
 }
 

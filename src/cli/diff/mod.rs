@@ -79,7 +79,10 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     if lines.is_empty() && remarks.is_empty() {
         remarks.push(match &*standing.old_pods {
             [] => format!("{}: no followed data differs from today's", subject.name()),
-            old => format!("no snapshot shows the older data in {}; that takes {PIN}", text::pods(old)),
+            old => format!(
+                "no snapshot shows the older data in {}; that takes {PIN}",
+                text::pods(old.iter().map(|pod| &pod.name))
+            ),
         });
     }
     remarks.extend(subject.group.holder.marks.held().map(|held| format!("held ({}) as {}", held.hold, held.hash)));
@@ -91,8 +94,8 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
 /// The pins of `source` that are in use, each with its pods. During a canary there are two.
 fn running<'a>(subject: &'a Subject, followed: &Followed, source: &SourceRef) -> BTreeMap<Pin, Vec<&'a str>> {
     let mut running = BTreeMap::<_, Vec<_>>::new();
-    for pod in subject.pods.iter().flatten().filter(|pod| !pod.terminating) {
-        pod.pins.get(source).into_iter().for_each(|pin| running.entry(pin).or_default().push(pod.name.as_str()));
+    for pod in subject.pods.iter().flatten().filter(|pod| !pod.is_terminating()) {
+        pod.snapshot_of(source).into_iter().for_each(|pin| running.entry(pin).or_default().push(pod.name.as_str()));
     }
     if running.is_empty() {
         running.extend(followed.policy.pins.get(source).map(|pin| (pin, Vec::new())));

@@ -5,8 +5,8 @@ use crate::{
     model::{
         group::Group,
         policy::{Gate, Method},
-        record::HoldKind,
         report::State,
+        restart::HoldKind,
         source::SourceRef,
     },
 };

@@ -45,6 +45,7 @@ impl Story {
         let row = |consumer: &Consumer| {
             let subject = survey.follower(consumer);
             let next = match subject {
+                _ if let Some(snapshot) = &consumer.old_snapshot => format!("new pods get the old snapshot {snapshot}"),
                 None => "a change does not restart it".to_owned(),
                 Some((_, followed)) if consumer.is_current() || followed.standing.state == State::Current => {
                     next::after_a_change(followed, &source)

@@ -101,7 +101,7 @@ impl Story {
             state: Some(standing.state),
             change: change.map(|(change, hash)| format!("{change} (hash {hash})")),
             pending,
-            old_pods: standing.old_pods.clone(),
+            old_pods: standing.old_pod_names(),
             unpinned_pods: standing.unpinned_pods.clone(),
             next: next::of(group, followed),
             problems: [story.problems, followed.not_pinned(group)].concat(),

@@ -101,7 +101,7 @@ impl Row {
 
 /// Its last restart, or the change that has yet to get one.
 fn latest_activity(subject: &Subject, followed: &Followed) -> Option<Timestamp> {
-    let restarted = subject.group.record().and_then(|record| Some(record.last?.at));
+    let restarted = subject.group.record().and_then(|record| Some(record.restarts.last()?.at));
     let held = subject.group.holder.marks.held().map(|held| held.since);
     restarted.max(held).max((!followed.standing.findings.is_empty()).then(|| followed.reading.written()))
 }
@@ -118,7 +118,7 @@ fn rows(subject: &Subject, followed @ Followed { policy, standing, .. }: &Follow
         absent: followed.absent().cloned().collect(),
         state: standing.state,
         reason: standing.reason.clone(),
-        old_pods: standing.old_pods.clone(),
+        old_pods: standing.old_pod_names(),
         pins: policy.pins.names(),
         unpinned_pods: standing.unpinned_pods.clone(),
         not_pinned: followed.not_pinned(&subject.group),

@@ -56,7 +56,7 @@ mod tests {
     use crate::{
         cli::finder,
         model::{
-            decide::{Decision, Reading, Verdict, Writer},
+            decide::{Decision, Reading, Writer},
             policy::Scope,
             tests::world::{World, manifest},
             workload::kind::DEPLOYMENT,
@@ -82,32 +82,33 @@ mod tests {
         world
     }
 
-    /// The verdict on the Secret's stand-in. `None` if it has to be read.
-    fn verdict(world: &World, secret: &Value) -> Option<Verdict> {
+    /// Whether the Secret's stand-in matches the record. `None` if it has to be read.
+    fn matches(world: &World, secret: &Value) -> Option<bool> {
         let (group, mut listing) = (world.group(), Listing::default());
         listing.add(&Scope::default(), SourceKind::Secret, secret);
         let Demand { policy, sources } = Demand::of(&group, finder::policy(&group).unwrap(), &listing);
         let fetched: Vec<_> = sources.into_iter().filter(|(_, stand_in)| stand_in.is_some()).collect();
         let reading = fetched.first().map(|_| Reading::new(&group, &policy, &fetched))?;
-        Some(Decision::new(&group, &policy, &reading, &world.key, None, world.now).unwrap().verdict())
+        let decision = Decision::new(&group, &policy, &reading, &world.key, None, world.now).unwrap();
+        Some(!decision.is_behind() && decision.is_stored(&decision.running))
     }
 
     #[test]
     fn a_secret_goes_unread_only_while_the_witness_covers_all_that_counts() {
         let (auto, whole) = (json!({"restamp.dev/auto": "true"}), json!({"envFrom": [{"secretRef": {"name": "db"}}]}));
         let mut world = stamped(&auto, &whole);
-        assert_eq!(verdict(&world, &as_stamped()), Some(Verdict::Current));
+        assert_eq!(matches(&world, &as_stamped()), Some(true));
         let keys = json!({"f:password": {}});
         for other in [metadata("first", "8", &keys), metadata("second", "7", &keys), metadata("first", "7", &json!({}))]
         {
-            assert_eq!(verdict(&world, &other), None, "{other}");
+            assert_eq!(matches(&world, &other), None, "{other}");
         }
         world.object_mut()["metadata"]["annotations"]["restamp.dev/ignore"] = "secret/db:password".into();
-        assert_eq!(verdict(&world, &as_stamped()), None);
+        assert_eq!(matches(&world, &as_stamped()), None);
 
         let mut by_key = whole;
         by_key["env"] = json!([{"name": "A", "valueFrom": {"secretKeyRef": {"name": "db", "key": "password"}}}]);
         let ignoring = json!({"restamp.dev/auto": "true", "restamp.dev/ignore": "secret/db:password"});
-        assert_eq!(verdict(&stamped(&ignoring, &by_key), &as_stamped()), None);
+        assert_eq!(matches(&stamped(&ignoring, &by_key), &as_stamped()), None);
     }
 }

@@ -22,7 +22,7 @@ pub use self::{
     subject::{Followed, Subject},
 };
 use self::{
-    consumers::User,
+    consumers::{Named, User},
     demand::Demand,
     sources::{Hidden, Sources},
     surroundings::Surroundings,
@@ -46,6 +46,8 @@ use crate::{
 pub struct Survey {
     pub subjects: Vec<Subject>,
     pub consumers: BTreeMap<SourceRef, Vec<Consumer>>,
+    /// When the data of each named source last changed.
+    pub last_changes: BTreeMap<SourceRef, Timestamp>,
     /// Those of the named sources that something uses, and that do not exist.
     pub absent: Vec<SourceRef>,
     /// What holds up every restart: a freeze, or a restamp that is not running.
@@ -123,7 +125,7 @@ impl<'a> Surveyor<'a> {
         };
         let subjects: Vec<_> = groups.into_iter().zip(demands).map(assess).collect();
         let home = self.namespace.unwrap_or_default();
-        let (mut consumers, mut absent) = (BTreeMap::new(), Vec::new());
+        let (mut consumers, mut last_changes, mut absent) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
         for name in named {
             let address = sources::address(home, &name);
             let outline = |Hidden| self.sources.outline(&address).cloned().map(Some).ok_or(Hidden);
@@ -131,7 +133,12 @@ impl<'a> Surveyor<'a> {
                 bail!("you may not read {name} in {home}; ask for `get` and `list` on {}", Resource::source(name.kind));
             };
             let users = pods.as_ref().and_then(|pods| pods.users.get(&name)).map_or(&[][..], Vec::as_slice);
-            let found = consumers::of(&name, source.as_deref(), &subjects, users, surroundings.now);
+            let (source, now) = (source.as_deref(), surroundings.now);
+            let versions_matter = source.is_some_and(|it| users.iter().any(|user| user.may_have_a_removed_key(it)));
+            let shares_etcd_with_pods = versions_matter && self.shares_etcd_with_pods(&name).await?;
+            let named = Named { name: &name, source, subjects: &subjects, shares_etcd_with_pods, now };
+            let found = named.consumers(users);
+            last_changes.extend(named.last_change(&found).map(|time| (name.clone(), time)));
             if source.is_none() {
                 ensure!(!found.is_empty(), "there is no {name} in {home}");
                 absent.push(name.clone());
@@ -139,7 +146,23 @@ impl<'a> Surveyor<'a> {
             consumers.insert(name, found);
         }
         let Surroundings { now, key, warnings, .. } = surroundings;
-        Ok(Survey { subjects, consumers, absent, warnings, has_key: key.is_some(), has_pods: pods.is_some(), now })
+        Ok(Survey {
+            subjects,
+            consumers,
+            last_changes,
+            absent,
+            warnings,
+            has_key: key.is_some(),
+            has_pods: pods.is_some(),
+            now,
+        })
+    }
+
+    /// A caller who may not find out is told what is safe, and true of most clusters.
+    async fn shares_etcd_with_pods(&self, source: &SourceRef) -> anyhow::Result<bool> {
+        let (pods, sources) =
+            (Resource::PODS.within(self.namespace), Resource::source(source.kind).within(self.namespace));
+        Ok(Forbidden::ignore(self.finder.api.share_an_etcd(pods, sources).await)?.unwrap_or(true))
     }
 
     /// Each with whether it is selected.

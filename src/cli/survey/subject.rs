@@ -13,6 +13,7 @@ use crate::{
         decide::{Basis, Decision, Observed, Reading, Snapshot},
         group::{Group, Member},
         policy::{Need, Policy, Unpinned, Why},
+        record::Record,
         report::{Evidence, Standing},
         source::{SourceRef, is_snapshot_name},
         workload::{Kind, Pod},
@@ -54,9 +55,14 @@ impl Subject {
         self.group.members().find(is_named).or(self.owners().first()).unwrap_or(&self.group.holder)
     }
 
-    /// It has no pod and wants none. Any that it gets later starts on the data of that day.
-    pub fn is_parked(&self) -> bool {
+    /// It has no pod, and wants none.
+    pub fn has_no_pods(&self) -> bool {
         self.pods.as_ref().is_some_and(Vec::is_empty) && self.group.count(|status| status.replicas) == 0
+    }
+
+    /// The same, and any pod that it gets later starts on the data of that day.
+    pub fn is_parked(&self) -> bool {
+        self.has_no_pods() && !self.group.holder.marks.pins.are_there()
     }
 
     pub fn name(&self) -> String {
@@ -96,10 +102,11 @@ impl Followed {
     pub fn is_changing(&self, group: &Group, source: &SourceRef) -> bool {
         let (findings, record) = (&self.standing.findings, group.record());
         let may_differ = findings.iter().any(|(_, it)| it == source);
-        match record.as_ref().and_then(|record| record.timeline.as_ref()) {
-            _ if may_differ && self.policy.pins.has(source) => true,
-            Some(timeline) => timeline.cause.contains(source) && (may_differ || findings.is_empty()),
-            None => may_differ || group.holder.marks.held().is_none(),
+        let changed: Vec<_> = record.iter().flat_map(Record::recently_changed).collect();
+        if changed.is_empty() {
+            may_differ || group.holder.marks.held().is_none()
+        } else {
+            changed.contains(&source) && (may_differ || findings.is_empty())
         }
     }
 

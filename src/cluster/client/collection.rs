@@ -97,6 +97,16 @@ impl Api {
         Pages { limit: 1, ..Pages::new(self, path, Query { metadata_only: true, ..query }) }.read(|_| {}).await
     }
 
+    /// Whether the resource versions of two collections can be compared, which they cannot if etcd is split by resource.
+    /// One etcd has one counter, so a read of the second that lies between two reads of the first does so in version too.
+    pub async fn share_an_etcd(&self, first: Path<'_>, second: Path<'_>) -> Result<bool> {
+        let mut versions = Vec::new();
+        for path in [first, second, first] {
+            versions.push(self.resource_version(path, Query::default()).await?.parse::<u64>().ok());
+        }
+        Ok(versions.is_sorted())
+    }
+
     /// What happens after `resource_version`, for a few minutes.
     pub async fn watch<'a>(
         &self,

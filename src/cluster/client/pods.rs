@@ -60,12 +60,12 @@ pub async fn of(api: &Api, group: &Group) -> Result<Option<Vec<Pod>>> {
     Ok((pods.len() <= MAX_PODS && group.accounts_for(&pods)).then_some(pods))
 }
 
-/// The API server honours disruption budgets. It refuses if the pod has changed since it was listed, so a
-/// namesake is safe, and so is a pod that has become ready.
+/// The API server honours disruption budgets, and spares a namesake. A condition on the pod's version would fail only
+/// after the budget had been charged, which then stays spent for two minutes.
 pub async fn evict(api: &Api, namespace: &str, pod: &Pod) -> Result<()> {
     let eviction = json!({
         "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name},
-        "deleteOptions": {"preconditions": {"uid": pod.uid, "resourceVersion": pod.version.to_string()}},
+        "deleteOptions": {"preconditions": {"uid": pod.uid}},
     });
     api.for_admission().post("evict", Resource::PODS.object(namespace, &pod.name), "eviction", &eviction).await
 }

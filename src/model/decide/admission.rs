@@ -30,7 +30,7 @@ use crate::model::{
     group::{Group, Member},
     json::Lenient,
     policy::{Defaults, Dialect, Policy},
-    record::{Marks, NewerRecord, patch},
+    record::{Doubt, Marks, NewerRecord, patch},
     source::{HashingKey, Pins, SourceRef},
     text::list,
     workload::{Revision, WorkloadId, template},
@@ -314,7 +314,8 @@ impl<'a> Admission<'a> {
                 ));
             }
             if self.reason == Some(StampReason::Follows) {
-                self.warnings.extend(decision.unseen_before_first_release(group).map(|unseen| unseen.why));
+                let written: Vec<_> = decision.written_before_first_record(group).map(|(source, _)| source).collect();
+                self.warnings.extend((!written.is_empty()).then(|| Doubt::WrittenBeforeFollowed.explain(written)));
             }
             self.keeps_template &= self.reason == Some(StampReason::Undo);
             self.set_marks(marks);
@@ -357,9 +358,9 @@ impl<'a> Admission<'a> {
         (self.write.old.is_none() && self.decided.is_some()).then(|| self.write.object.at(self.write.kind.template))
     }
 
-    pub fn adopt(&mut self, orphan: Orphan, key: &HashingKey) {
+    pub fn adopt(&mut self, orphan: Orphan, key: &HashingKey, now: Timestamp) {
         if let Some((reading, decision)) = &self.decided {
-            self.warnings.extend(orphan.adopt(&mut Arc::make_mut(&mut self.member).marks, reading, decision, key));
+            self.warnings.extend(orphan.adopt(&mut Arc::make_mut(&mut self.member).marks, reading, decision, key, now));
         }
     }
 
@@ -405,8 +406,8 @@ impl<'a> Admission<'a> {
             mark(&self.sent).is_some_and(is_other) && self.write.may_have_set(parent, key)
         };
         let has_other_stamp = is_overruled(|marks| marks.stamp.clone(), kind.template, STAMP);
-        let has_other_record =
-            self.reason != Some(StampReason::Undo) && is_overruled(Marks::record_at_rest, "", RECORD);
+        let has_other_record = self.reason != Some(StampReason::Undo)
+            && is_overruled(|marks| Some(marks.record_id()?.to_string()), "", RECORD);
         if undo::is_to_before_pinning(self.write, &old, &self.sent) {
             Some("config does not go back, since that revision is from before pinning; revert the source".to_owned())
         } else if is_overruled(|marks| marks.pins.map.clone(), kind.template, PINS) {

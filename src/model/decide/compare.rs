@@ -11,7 +11,7 @@ use super::{
 };
 use crate::model::{
     policy::Need,
-    record::{Entry, Record},
+    record::{Entry, History, Record},
     source::{HashingKey, KeySet, Pin, Source, SourceDigest, SourceRef, Witness},
     text,
 };
@@ -60,8 +60,6 @@ pub(super) struct Comparison {
     pub changed: Vec<SourceRef>,
     pub missing: Vec<Missing>,
     pub arrived: Vec<SourceRef>,
-    /// Some change may be later than the time of its source's last write.
-    pub has_undated_change: bool,
     /// The entries for pods that start now.
     pub today: BTreeMap<SourceRef, Entry>,
     /// The entries for the pods that are running: today's selection, with the old entry for each
@@ -88,7 +86,7 @@ impl Comparison {
             let was = record.sources.get(source).or_else(|| record.departed.get(source));
             if observed.followed.need == Need::Incidental && observed.found.is_none() {
                 let was = was.filter(|was| was.digest.is_some() && csi::counts_once_gone(was));
-                departed.extend(was.map(|was| (source.clone(), was.clone())));
+                departed.extend(was.map(|was| (source.clone(), Entry { history: History::default(), ..was.clone() })));
             } else {
                 let names_today = |pin| {
                     observed
@@ -111,6 +109,10 @@ impl Comparison {
         comparison
     }
 
+    pub fn is_missing(&self, source: &SourceRef) -> bool {
+        self.missing.iter().any(|missing| missing.source == *source)
+    }
+
     fn add(
         &mut self,
         source: &SourceRef,
@@ -125,25 +127,24 @@ impl Comparison {
         let lacking = missing.as_ref().map(|missing| missing.keys.clone()).unwrap_or_default();
         let keys = observed.followed.keys.without(&KeySet::Only(lacking));
         self.missing.extend(missing);
-        let names = |data: &Source, keys: &KeySet| digest(&data.without_values(), keys).short();
+        let names = |data: &Source| digest(&data.without_values(), &keys).short();
         let now = Entry {
-            digest: data.map(|data| digest(data, &keys)),
-            names: data.filter(|_| matches!(keys, KeySet::Except(_))).map(|data| names(data, &keys)),
+            names: data.filter(|_| matches!(keys, KeySet::Except(_))).map(names),
             reported: data.and_then(|data| data.reported),
             witness: data.and_then(|data| Witness::of(source, data, &keys)),
-            snapshot: None,
-            keys,
+            immutable: data.is_some_and(|data| data.is_immutable),
+            ..Entry::new(data.map(|data| digest(data, &keys)), keys.clone())
         };
         if let Some(pinned) = Pinned::of(source, was, observed, &digest, names_today) {
             return self.add_pinned(source, pinned, now, digest(&Source::default(), &KeySet::NONE));
         }
         let was = was.map(|was| Entry { snapshot: None, ..was.clone() });
         let was = was.as_ref();
-        let today = csi::past_remounts(was.filter(|was| csi::is_no_rotation(was, &now)).unwrap_or(&now), data);
+        let mut today = csi::past_remounts(was.filter(|was| csi::is_no_rotation(was, &now)).unwrap_or(&now), data);
 
         let running = match was.filter(|was| !csi::is_no_rotation(was, &now)) {
             None => &today,
-            // A newer witness does not move the record, and nor does `names`, which the first release lacks.
+            // A newer witness does not move the record, and nor do `names` that it lacks.
             Some(was) if was.digest == now.digest && was.keys == now.keys => was,
             Some(was) => match difference(was, observed, &digest) {
                 Difference::Same => &today,
@@ -154,19 +155,23 @@ impl Comparison {
                 }
                 Difference::Changed => {
                     self.changed.push(source.clone());
-                    self.has_undated_change |= !data.is_some_and(|data| is_dated(was, data, names(data, &was.keys)));
                     was
                 }
             },
         };
-        self.running.insert(source.clone(), running.clone());
+        let mut running = running.clone();
+        if !self.changed.contains(source) {
+            running.immutable |= now.immutable || was.is_some_and(|was| was.immutable);
+            today.immutable = running.immutable;
+        }
+        self.running.insert(source.clone(), running);
         self.today.insert(source.clone(), today);
     }
 
     /// The snapshot is what the pods run, so it is compared under today's keys. `empty` is the digest of none.
     fn add_pinned(&mut self, source: &SourceRef, pinned: Pinned, now: Entry, empty: SourceDigest) {
         let Pinned { mut entry, is_known, serves } = pinned;
-        let is_gone = now.digest.is_none() && self.missing.iter().any(|missing| missing.source == *source);
+        let is_gone = now.digest.is_none() && self.is_missing(source);
         if is_known && entry.digest.unwrap_or(empty) == now.digest.unwrap_or(empty) {
             entry.witness = entry.witness.or(now.witness);
         } else if !is_gone {
@@ -207,8 +212,7 @@ impl Pinned {
         let (entry, is_known) = match (was, content) {
             (Some(was), _) if was.describes(pin, keys) => (was.clone(), true),
             (_, Some(data)) => {
-                let (digest, (names, reported, witness)) = (data.map(|data| digest(data, keys)), Default::default());
-                (Entry { digest, keys: keys.clone(), names, reported, witness, snapshot: Some(pin) }, true)
+                (Entry { snapshot: Some(pin), ..Entry::new(data.map(|data| digest(data, keys)), keys.clone()) }, true)
             }
             (Some(was), None) if was.snapshot.is_some() => (was.clone(), false),
             _ => return None,
@@ -220,16 +224,6 @@ impl Pinned {
 fn missing(source: &SourceRef, need: &Need, data: Option<&Source>) -> Option<Missing> {
     let Need::Required(required) = need else { return None };
     data.map_or_else(|| Some(Missing::source(source)), |data| Missing::keys(source, required, data))
-}
-
-/// Whether the time of the source's last write covers its change. It does unless a key may have been removed.
-fn is_dated(was: &Entry, data: &Source, names: u32) -> bool {
-    let has_every_key = match &was.keys {
-        _ if was.digest.is_none() => true,
-        KeySet::Only(keys) => keys.iter().all(|key| data.get(key).is_some()),
-        KeySet::Except(_) => was.names == Some(names),
-    };
-    has_every_key && data.touched.is_some()
 }
 
 /// Compares under the keys that the record followed, so that a policy edit neither looks like a

@@ -6,50 +6,20 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::{
+    basis::{Baseline, Basis},
     compare::{Comparison, Missing},
-    dating::{Change, Recollection},
+    histories::{self, Dated, Watched},
     pinning::{Case, Pinning},
     reading::Reading,
 };
 use crate::model::{
-    group::{Group, Member, restart},
+    group::{Group, progress},
     policy::{Method, Need, Policy},
-    record::{
-        Entry, HoldKind, LastRestart, NewerRecord, Outcome, Phase, Record, Rejected, RolledBack, Stored, Timeline,
-        Unseen,
-    },
-    source::{ConfigHash, HashingKey, Likeness, SourceRef},
-    workload::{Revision, Written, kind::STATEFUL_SET},
+    record::{Entry, NewerRecord, Record, Rejected},
+    restart::{Event, Outcome, Restart},
+    source::{ConfigHash, HashingKey, KeySet, Likeness, SourceRef},
+    workload::Revision,
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    /// A required source or key is missing, so new pods could not start.
-    Blocked,
-    /// The pods run on data that has changed.
-    Stale,
-    /// The record has to move, and the template stays.
-    Rebase,
-    Current,
-}
-
-/// What the decision had to go on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Basis {
-    Record,
-    NoRecord,
-    Garbage,
-    /// A record under another key, whose digests cannot be compared.
-    UnknownKey,
-}
-
-/// How a change that the timeline did not have has come to light.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum News {
-    /// The leader had seen the value before it.
-    Watched,
-    Found,
-}
 
 /// What becomes of the stamp when the workload is new, or the rest of its template changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,49 +32,38 @@ pub(super) enum OnRelease {
 }
 
 #[derive(Clone, Debug)]
-#[expect(clippy::struct_excessive_bools, reason = "they are independent findings")]
 pub struct Decision {
     pub basis: Basis,
-    /// The hash of today's sources, with each change that is withheld left out.
+    /// The record that was compared: the stored one, or one with no sources if that is of no use.
+    pub recorded: Record,
+    /// The record for the pods that are running: what they were started with, under today's choice of sources.
+    pub running: Record,
+    /// The entries for pods that start now, with each change that is withheld left out.
+    pub(super) today: BTreeMap<SourceRef, Entry>,
+    /// Their hash.
     pub hash: ConfigHash,
-    /// The same, less the pinned sources. The timeline goes by it.
-    pub unpinned_hash: ConfigHash,
     /// The hash that a hold publishes for what is due, and that an approval names. It is usually `hash`.
     pub held_as: ConfigHash,
     pub is_approved: bool,
-    pub pinning: Pinning,
-    /// A pin has to move, which nothing but a new revision can do.
-    pub needs_revision: bool,
+    /// The sources that differ from the record.
     pub changed: Vec<SourceRef>,
+    /// Those of them that `in-place` names.
+    pub(super) changed_in_place: Vec<SourceRef>,
+    /// The sources whose history this reading has added to.
+    pub just_changed: Vec<SourceRef>,
     pub missing: Vec<Missing>,
     /// Required sources that the record has as absent, and that exist now.
     pub arrived: Vec<SourceRef>,
-    /// The record with today's selection of sources. It still says what the pods were started with.
-    pub rebased: Record,
+    /// The sources that have been written since the workload was created, and that the record has none or only some
+    /// keys of. Each with the time of that write.
+    pub newly_followed: Vec<(SourceRef, Timestamp)>,
+    pub pinning: Pinning,
     /// How the change would reach the pods.
     pub method: Method,
     /// `in-place` has chosen that method.
     pub is_in_place: bool,
-    /// Those of the changed sources that `in-place` names.
-    pub(super) changed_in_place: Vec<SourceRef>,
     pub(super) on_release: OnRelease,
-    pub news: Option<News>,
-    /// What has become of the last restart, and that restart, unless it has completed.
-    pub(super) unfinished: Option<(Outcome, LastRestart)>,
-    /// Some change may be later than the time of its source's last write.
-    pub has_undated_change: bool,
-    /// It is known to be: the hash has changed since a hold was written, and no write is that new.
-    pub changed_undated_in_hold: bool,
-    /// The record that was compared: the stored one, or an empty one if that is of no use.
-    pub recorded: Record,
-    pub(super) today: BTreeMap<SourceRef, Entry>,
-    pub(super) stamp: Option<String>,
     pub(super) key: HashingKey,
-    /// A StatefulSet with an unready pod, which may keep it from rolling.
-    pub(super) may_be_wedged: bool,
-    pub(super) has_old_pods: bool,
-    /// When a source that is not pinned was last written.
-    pub(super) unpinned_written: Timestamp,
 }
 
 impl Decision {
@@ -113,83 +72,69 @@ impl Decision {
         policy: &Policy,
         reading: &Reading,
         key: &HashingKey,
-        recollection: Option<&Recollection>,
+        watched: Option<&Watched>,
         now: Timestamp,
     ) -> Result<Self, NewerRecord> {
         let holder = &*group.holder;
-        let (basis, recorded) = comparable(holder, reading, key)?;
-        let mut comparison = Comparison::of(&recorded, reading, key, &holder.id().namespace);
-        let pinning = Pinning::of(Case { group, policy, reading, recorded: &recorded, key }, &mut comparison);
-        let Comparison { changed, missing, arrived, has_undated_change, today, running, departed, .. } = comparison;
-        let hash = key.hash(today.values().filter_map(|entry| entry.digest));
-        let unpinned_hash = key.hash(today.values().filter(|it| it.snapshot.is_none()).filter_map(|it| it.digest));
-        let held_as = pinning.held_as(hash, &changed, &policy.pins, key);
-        let stamp = holder.marks.stamp.clone();
-        let held = holder.marks.held().filter(|held| held.hold != HoldKind::RolledBack);
-        let changed_undated_in_hold = held.is_some_and(|held| match holder.workload.pending_written {
-            _ if held.hash == hash => held.undated,
-            Some(Written::At(time)) => reading.written() <= time,
-            Some(Written::Elsewhere) | None => true,
-        });
+        let baseline = Baseline::of(holder, reading, key, now)?;
+        let compared = Comparison::of(&baseline.record, reading, key, &holder.id().namespace);
+        let Dated { comparison, just_changed, events } =
+            histories::date(compared, &baseline, group, reading, watched, now);
+        let (pinning, comparison) =
+            Pinning::of(Case { group, policy, reading, recorded: &baseline.record, key }, comparison);
+        let Comparison { changed, missing, arrived, today, running, departed, .. } = comparison;
+        let Baseline { basis, record: recorded, .. } = baseline;
 
-        let mut rebased = recorded.with_sources(running);
-        (rebased.departed, rebased.trigger) = (departed, policy.default_trigger);
-        (rebased.rolled_back, rebased.pins_dropped) = (pinning.rolled_back.clone(), pinning.dropped);
-        // Of any other kind, it takes a look at the pods: a revert or an undo may have kept them.
-        let is_replaced = group.id().kind.is_batch() && group.is_rolled_out();
-        let has_run_since = |unseen: &Unseen| holder.status().last_scheduled >= Some(unseen.before);
-        rebased.unseen.take_if(|unseen| (unseen.replacing && is_replaced) || has_run_since(unseen));
-        let rebased = rebased.with_stamp(stamp.as_deref(), key);
+        let mut running = recorded.with_sources(running).advanced(events, now);
+        (running.departed, running.trigger) = (departed, policy.default_trigger);
+        (running.rolled_back, running.pins_dropped) = (pinning.rolled_back.clone(), pinning.dropped);
+        let running = running.with_stamp(holder.marks.stamp.as_deref(), key);
+
+        let hash = key.hash(today.values().filter_map(|entry| entry.digest));
+        let held_as = pinning.held_as(hash, &changed, &policy.pins, key);
         let is_named = |source: &&SourceRef| today.get(source).is_some_and(|it| policy.is_in_place(source, &it.keys));
         let changed_in_place: Vec<_> = changed.iter().filter(is_named).cloned().collect();
-        let needs_revision = !pinning.repinned.is_empty() || changed.iter().any(|source| rebased.is_pinned(source));
-        let is_in_place = !needs_revision
-            && (policy.is_all_in_place() || (!changed.is_empty() && changed == changed_in_place && !rebased.owed));
-        let method = if needs_revision { Method::Rollout } else { policy.method };
-        let is_behind = !changed.is_empty() || rebased.owed || needs_revision;
-        let unfinished = is_behind.then(|| restart::rolling(group, now)).flatten();
-        let on_release = match holder.workload.controller {
-            _ if holder.id().kind.is_batch() => OnRelease::Stays,
-            _ if !pinning.next.is_empty() => OnRelease::Moves,
-            Some(_) => OnRelease::Goes,
-            None if policy.is_all_in_place() && policy.pins.is_empty() => OnRelease::Stays,
-            None => OnRelease::Moves,
+        let are_all_named = !changed.is_empty() && changed == changed_in_place && !running.restarts.is_restart_due();
+        let needs_revision = needs_revision(&pinning, &changed, &running);
+        let is_in_place = !needs_revision && (policy.is_all_in_place() || are_all_named);
+        let method = match is_in_place {
+            // The rollback may have left a stray that is not ready, and `restartAt` would then evict nothing.
+            true if is_rolling_back(group, &running, now) => Method::Evict,
+            true => policy.in_place_method,
+            false if needs_revision => Method::Rollout,
+            false => policy.method,
         };
-        let unpinned = reading.present().filter(|(source, _)| !recorded.is_pinned(source));
-        let mut decision = Self {
+        Ok(Self {
             basis,
+            newly_followed: newly_followed(group, reading, &recorded),
+            recorded,
+            running,
+            today,
             hash,
-            unpinned_hash,
             held_as,
             is_approved: policy.approved.contains(&held_as),
-            needs_revision,
             changed,
+            changed_in_place,
+            just_changed,
             missing,
             arrived,
-            rebased,
-            method: if is_in_place { policy.in_place_method } else { method },
-            is_in_place,
-            changed_in_place,
-            on_release,
+            on_release: OnRelease::of(group, policy, &pinning),
             pinning,
-            news: None,
-            unfinished: unfinished.map(|last| (restart::outcome_if_cut_short(group, &last), last)),
-            has_undated_change: has_undated_change || changed_undated_in_hold,
-            changed_undated_in_hold,
-            unpinned_written: unpinned.map(|(_, found)| found.written).max().unwrap_or_default(),
-            recorded,
-            today,
-            stamp,
+            method,
+            is_in_place,
             key: key.clone(),
-            has_old_pods: group.has_old_pods(),
-            may_be_wedged: *group.id().kind == STATEFUL_SET && holder.status().ready < holder.status().replicas,
-        };
-        decision.date(group, reading, recollection, now);
-        // The rollback may have left a stray that is not ready, and `restartAt` would then evict nothing.
-        if is_in_place && decision.is_rolling_back() {
-            decision.method = Method::Evict;
-        }
-        Ok(decision)
+        })
+    }
+
+    /// For what a look at the pods has added to the record.
+    #[must_use]
+    pub fn with_running(self, running: Record) -> Self {
+        Self { running, ..self }
+    }
+
+    #[must_use]
+    pub fn advanced(self, events: impl IntoIterator<Item = Event>, now: Timestamp) -> Self {
+        Self { running: self.running.advanced(events, now), ..self }
     }
 
     /// For a writer that wants its template back as it was sent, pins aside.
@@ -198,21 +143,19 @@ impl Decision {
         Self { on_release: if is_spared { OnRelease::Stays } else { self.on_release }, ..self }
     }
 
-    pub fn verdict(&self) -> Verdict {
-        if !self.missing.is_empty() {
-            Verdict::Blocked
-        } else if self.is_behind() {
-            Verdict::Stale
-        } else if self.is_stored(&self.rebased) {
-            Verdict::Current
-        } else {
-            Verdict::Rebase
-        }
-    }
-
     /// Whether the pods run on old data or old pins, whether or not they can be replaced.
     pub fn is_behind(&self) -> bool {
-        !self.changed.is_empty() || self.rebased.owed || self.needs_revision
+        !self.changed.is_empty() || self.running.restarts.is_restart_due() || self.needs_revision()
+    }
+
+    /// Whether they do, and new pods could start.
+    pub fn can_restart(&self) -> bool {
+        self.is_behind() && self.missing.is_empty()
+    }
+
+    /// Whether a pin has to move, which nothing but a new revision can do.
+    pub fn needs_revision(&self) -> bool {
+        needs_revision(&self.pinning, &self.changed, &self.running)
     }
 
     /// Whether the pods have other data of `source` than today's, whether or not that is withheld.
@@ -227,9 +170,9 @@ impl Decision {
 
     /// For a release: the sources that it takes as they were rolled back, or as they were in an aborted canary.
     pub fn rejected_in_release(&self, group: &Group, now: Timestamp) -> Vec<SourceRef> {
-        let passed = || self.recorded.last.clone().filter(LastRestart::is_in_place);
+        let in_place = || self.recorded.restarts.last().cloned().filter(Restart::is_in_place);
         let aborted =
-            group.aborted().and_then(|_| restart::rolling(group, now).or_else(passed)).filter(|last| !last.undo);
+            group.aborted().and_then(|_| progress::active(group, now).or_else(in_place)).filter(|last| !last.undo);
         let aborted = aborted.into_iter().flat_map(|last| last.pinned).filter(|source| !self.changed.contains(source));
         self.pinning.released.iter().cloned().chain(aborted).collect()
     }
@@ -244,10 +187,11 @@ impl Decision {
 
     /// For an undo that has brought an old record back too, so that only the `revisions` show it: the workload has left
     /// a newer revision, which pinned what one of the `suspects` has today.
-    pub fn find_undo(&mut self, group: &Group, suspects: &[SourceRef], revisions: &[Revision]) {
-        let pins = group.holder.marks.pins.read();
+    #[must_use]
+    pub fn with_undo_among(mut self, group: &Group, suspects: &[SourceRef], revisions: &[Revision]) -> Self {
+        let (stamp, pins) = (group.holder.marks.stamp.as_deref(), group.holder.marks.pins.read());
         let [present, left] = [true, false].map(|is_present| {
-            revisions.iter().rev().find(|it| (it.stamp() == self.stamp.as_deref() && it.pins() == pins) == is_present)
+            revisions.iter().rev().find(|it| (it.stamp() == stamp && it.pins() == pins) == is_present)
         });
         let left = left.filter(|left| present.is_some_and(|present| present.created <= left.created));
         let left = left.map(Revision::pins).unwrap_or_default();
@@ -255,11 +199,12 @@ impl Decision {
         let undone: Vec<_> =
             self.today.iter().filter(|(source, _)| suspects.contains(source) && was_left(source)).collect();
         for (source, entry) in undone {
-            let rolled_back = self.rebased.rolled_back.get_or_insert_default();
+            let rolled_back = self.running.rolled_back.get_or_insert_default();
             rolled_back.undo = group.holder.workload.version;
             rolled_back.rejected.insert(source.clone(), Rejected::of(entry));
             self.pinning.undone.push(source.clone());
         }
+        self
     }
 
     /// Whether the object has this record already.
@@ -281,28 +226,32 @@ impl Decision {
     }
 
     /// Whether the template has another stamp than the one that its record was written for.
-    pub fn stamp_has_moved(&self) -> bool {
-        self.basis == Basis::Record && self.recorded.stamp_for(self.recorded.hash(&self.key)) != self.stamp
+    pub fn stamp_has_moved(&self, group: &Group) -> bool {
+        self.basis == Basis::Record
+            && self.recorded.stamp_for(self.recorded.hash(&self.key)) != group.holder.marks.stamp
     }
 
     /// Whether the unfinished restart only takes back the one before it, which never reached every pod.
-    pub fn is_rolling_back(&self) -> bool {
-        let unfinished = self.unfinished.as_ref().filter(|(outcome, _)| *outcome != Outcome::Aborted);
-        let hash = unfinished.and_then(|(_, last)| last.supersedes.and(last.hash));
-        hash.zip(self.rebased.timeline.as_ref()).is_some_and(|(hash, timeline)| timeline.began_with(hash))
+    pub fn is_rolling_back(&self, group: &Group, now: Timestamp) -> bool {
+        self.is_behind() && is_rolling_back(group, &self.running, now)
     }
 
     /// Whether the data is back to what all the pods last ran.
     pub fn is_revert(&self) -> bool {
-        !self.needs_revision && self.rebased.timeline.as_ref().is_some_and(|it| it.began_with(self.unpinned_hash))
+        !self.needs_revision() && self.running.began_with(Entry::latest_data)
+    }
+
+    /// Whether the last restart was for the data as it has been since its latest change.
+    pub fn has_restarted_for_today(&self) -> bool {
+        let changed = self.running.unpinned().filter_map(|(_, entry)| entry.history.last_change()).max();
+        self.running.restarts.last().is_some_and(|last| last.hash == Some(self.hash) && Some(last.at) >= changed)
     }
 
     /// The sources that a restart is for.
     pub fn cause(&self) -> Vec<SourceRef> {
-        let earlier = self.rebased.timeline.iter().flat_map(|timeline| &timeline.cause);
         let repinned = self.pinning.repinned.iter().filter(|source| !self.changed.contains(source));
         let due: Vec<_> = self.changed.iter().chain(repinned).cloned().collect();
-        if due.is_empty() { earlier.cloned().collect() } else { due }
+        if due.is_empty() { self.running.recently_changed().cloned().collect() } else { due }
     }
 
     /// Whether a reader without the key could not tell from the stored record that some source is unchanged.
@@ -321,84 +270,41 @@ impl Decision {
         }
         record
     }
+}
 
-    /// Brings the timeline up to today. While a required source is missing no pod starts, so it stands still.
-    fn date(&mut self, group: &Group, reading: &Reading, recollection: Option<&Recollection>, now: Timestamp) {
-        let (running, record) = (self.rebased.unpinned_hash(&self.key), &mut self.rebased);
-        let changed: Vec<_> = self.changed.iter().filter(|source| !record.is_pinned(source)).cloned().collect();
-        if let Some(remembered) = recollection.and_then(|it| it.timeline.as_deref()) {
-            record.timeline = Some(remembered.clone());
+impl OnRelease {
+    fn of(group: &Group, policy: &Policy, pinning: &Pinning) -> Self {
+        match group.holder.workload.controller {
+            _ if group.id().kind.is_batch() => Self::Stays,
+            _ if !pinning.next.is_empty() => Self::Moves,
+            Some(_) => Self::Goes,
+            None if policy.is_all_in_place() && policy.pins.is_empty() => Self::Stays,
+            None => Self::Moves,
         }
-        let recorded = self.recorded.unpinned_hash(&self.key);
-        record.timeline.iter_mut().for_each(|timeline| timeline.rename(recorded, running));
-        let is_unchanged = changed.is_empty();
-        if !self.missing.is_empty() || group.id().kind.is_batch() || (is_unchanged && record.timeline.is_none()) {
-            return;
-        }
-
-        let hash = if is_unchanged { running } else { self.unpinned_hash };
-        let begin = || {
-            let mut timeline = Timeline::new(recorded);
-            timeline.rename(recorded, running);
-            timeline
-        };
-        let mut timeline = record.timeline.take().unwrap_or_else(begin);
-        if !timeline.is_at(hash) {
-            let is_at_record = timeline.is_at(running);
-            // Which pods are to go is worked out again, once it is known what they are to run.
-            let was_evicting = record.evicting.take().is_some();
-            if is_at_record && timeline.phase == Phase::Checked && !was_evicting && group.is_rolled_out() {
-                timeline = begin();
-            }
-            let watched_since = recollection.filter(|it| timeline.is_at(it.hash)).map(|it| it.written);
-            let from_record = is_at_record.then_some((&*changed, !self.has_undated_change));
-            Change { reading: &reading.unpinned(record), hash, from_record, watched_since, now }.enter(&mut timeline);
-            timeline.phase = Phase::Pending;
-            self.news = Some(if watched_since.is_some() { News::Watched } else { News::Found });
-        }
-        timeline.cause.extend(changed);
-        if is_unchanged && timeline.phase == Phase::Pending {
-            timeline.phase = Phase::Unchecked;
-        }
-        record.timeline = Some(timeline);
     }
 }
 
-/// The stored record if its digests can be compared, or else an empty one. A change that was held
-/// is then owed, since no digest shows it any more.
-fn comparable(holder: &Member, reading: &Reading, key: &HashingKey) -> Result<(Basis, Record), NewerRecord> {
-    let mut blank = Record::empty(key.id(&holder.id().namespace));
-    let was_held =
-        || holder.marks.held().is_some_and(|held| held.is_for_a_change() && held.hold != HoldKind::RolledBack);
-    match holder.marks.stored() {
-        Stored::Newer(newer) => Err(newer),
-        Stored::Nothing => Ok((Basis::NoRecord, blank)),
-        Stored::Garbage => {
-            blank.owed = was_held();
-            Ok((Basis::Garbage, blank))
-        }
-        Stored::Record(record) if record.key == blank.key => Ok((Basis::Record, *record)),
-        Stored::Record(record) => {
-            // Pods that were waiting for a source read everything afresh once they start.
-            let is_copy = holder.workload.pending_written == Some(Written::Elsewhere);
-            let never_started = reading.0.iter().any(|(source, observed)| {
-                let was_absent = record.sources.get(source).is_some_and(|entry| entry.digest.is_none());
-                matches!(observed.followed.need, Need::Required(_))
-                    && (was_absent || (is_copy && observed.found.is_none()))
-            });
-            blank.owed = record.owed || (was_held() && !never_started);
-            (blank.last, blank.in_place, blank.unseen) = (record.last, record.in_place, record.unseen);
-            blank.evicting = record.evicting;
-            // There is no telling whether a source has changed since the undo, so what it has now stays out.
-            let rejected = |(source, Rejected { keys, .. })| {
-                let digest =
-                    reading.found(&source).map(|data| key.digest(&holder.id().namespace, &source, data, &keys));
-                (source, Rejected { digest, keys })
-            };
-            blank.rolled_back = record
-                .rolled_back
-                .map(|it| RolledBack { rejected: it.rejected.into_iter().map(rejected).collect(), ..it });
-            Ok((Basis::UnknownKey, blank))
-        }
-    }
+fn needs_revision(pinning: &Pinning, changed: &[SourceRef], running: &Record) -> bool {
+    !pinning.repinned.is_empty() || changed.iter().any(|source| running.is_pinned(source))
+}
+
+fn is_rolling_back(group: &Group, running: &Record, now: Timestamp) -> bool {
+    running.restarts.last().is_some_and(|last| last.supersedes.is_some() && last.pinned.is_empty())
+        && progress::outcome_if_cut_short(group, now).is_some_and(|outcome| outcome != Outcome::Aborted)
+        && running.began_with(Entry::data)
+}
+
+fn newly_followed(group: &Group, reading: &Reading, recorded: &Record) -> Vec<(SourceRef, Timestamp)> {
+    let is_covered = |source, keys: &KeySet| {
+        // A key that pods were waiting for widens the entry when it arrives, and no pod has missed that.
+        recorded.sources.get(source).is_some_and(|was| keys.without(&was.keys) == KeySet::NONE || was.is_missing())
+    };
+    // A source that merely matches a pattern may appear at any time, and is not meant to restart anything.
+    let followed = reading.0.iter().filter(|(_, it)| it.followed.need != Need::Incidental && it.pinned.is_none());
+    let uncovered =
+        followed.filter(|(source, it)| group.holder.workload.is_stored() && !is_covered(*source, &it.followed.keys));
+    let found = uncovered.filter_map(|(source, it)| Some((source, it.found.as_deref()?)));
+    let written =
+        found.filter(|(_, it)| it.written > group.created() || (it.written == group.created() && !it.is_unedited));
+    written.map(|(source, found)| (source.clone(), found.written)).collect()
 }

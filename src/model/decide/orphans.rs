@@ -48,6 +48,7 @@ impl Orphan {
         reading: &Reading,
         decision: &Decision,
         key: &HashingKey,
+        now: Timestamp,
     ) -> Option<String> {
         // The lack of a stamp says nothing of what the pods have read.
         let is_unstamped = self.stamp.is_none() && marks.stamp.is_none();
@@ -64,13 +65,13 @@ impl Orphan {
         let suspects = list(self.suspects(reading).filter(|source| !pins.has(source) && !has_todays_stamp));
         if !is_blocked && !suspects.is_empty() {
             if is_unstamped {
-                *marks = marks.clone().with_edited_record(|record| record.owed = true);
+                *marks = marks.clone().with_edited_record(|record| record.with_all_pods_stale(now));
             }
             return Some(format!("the orphaned pods will be replaced, since {suspects} may have changed"));
         }
-        let mut record = decision.rebased.clone().with_stamp(self.stamp.as_deref(), key);
+        let record = decision.running.clone().with_stamp(self.stamp.as_deref(), key);
         // Pods that run while a required source is missing have read an earlier one.
-        record.owed = is_blocked;
+        let record = if is_blocked { record.with_all_pods_stale(now) } else { record };
         *marks = Marks { stamp: self.stamp, pins: self.pins, ..marks.with_record(&record) };
         let why = if is_blocked {
             "for now; they are replaced once new pods can start"

@@ -59,17 +59,17 @@ pub(super) struct Case<'a> {
 }
 
 impl Pinning {
-    /// Takes the withheld changes out of `comparison`.
-    pub(super) fn of(case: Case, comparison: &mut Comparison) -> Self {
+    /// With the comparison, less the changes that are withheld.
+    pub(super) fn of(case: Case, mut comparison: Comparison) -> (Self, Comparison) {
         let Case { group, policy, reading, recorded, .. } = case;
         if !policy.asks_for_pins() && policy.pins.is_empty() && recorded.rolled_back.is_none() {
-            return Self::default();
+            return (Self::default(), comparison);
         }
         let served = std::mem::take(&mut comparison.served);
         let is_lost = |source: &&SourceRef| case.snapshot(source) == Some(&Snapshot::Gone) && !served.contains(source);
         let lost = reading.0.keys().filter(is_lost).cloned().collect();
-        let mut pinning = Self { served, lost, undone: case.undone(comparison), ..Self::default() };
-        pinning.find_rejected(case, comparison);
+        let mut pinning = Self { served, lost, undone: case.undone(&comparison), ..Self::default() };
+        pinning.find_rejected(case, &comparison);
 
         let mut withheld: BTreeSet<_> =
             comparison.missing.iter().map(|it| &it.source).chain(&pinning.rejected).cloned().collect();
@@ -91,8 +91,8 @@ impl Pinning {
         comparison.today.extend(running.map(|(source, entry)| (source.clone(), entry.clone())));
 
         pinning.withheld = withheld;
-        pinning.choose_pins(case, comparison);
-        pinning
+        pinning.choose_pins(case, &comparison);
+        (pinning, comparison)
     }
 
     fn find_rejected(&mut self, case: Case, comparison: &Comparison) {
@@ -107,7 +107,7 @@ impl Pinning {
         // It stays rejected while its source is gone or has other content on the way, since it may come back.
         rolled_back.rejected.retain(|source, _| {
             let is_unread = case.snapshot(source) == Some(&Snapshot::Unread) && !self.served.contains(source);
-            is_unread || comparison.changed.contains(source) || comparison.missing.iter().any(|it| it.source == *source)
+            is_unread || comparison.changed.contains(source) || comparison.is_missing(source)
         });
         let is_there =
             |source: &&SourceRef| rolled_back.rejected.get(source).is_some_and(|it| case.is_today(source, it));
@@ -128,10 +128,9 @@ impl Pinning {
 
     fn choose_pins(&mut self, case: Case, comparison: &Comparison) {
         let Case { policy, reading, recorded, .. } = case;
-        let is_missing = |source: &SourceRef| comparison.missing.iter().any(|missing| missing.source == *source);
         let (mut next, mut to_take) = (Vec::new(), Vec::new());
         for (source, observed) in &reading.0 {
-            let today = case.todays_pin(source, observed).filter(|_| !is_missing(source));
+            let today = case.todays_pin(source, observed).filter(|_| !comparison.is_missing(source));
             // A pin moves only with followed data, so that a revert finds the revision that it had.
             let stays = self.withheld.contains(source)
                 || (today.is_some() && self.served.contains(source) && !comparison.changed.contains(source));
@@ -145,7 +144,8 @@ impl Pinning {
         self.dropped = self.added.sources().any(|source| recorded.pins_dropped || recorded.is_pinned(source));
         if policy.pinnable != Pinnable::Unknown && !policy.is_for_a_release {
             let added = self.added.sources().filter(|_| !self.dropped);
-            let removed = policy.pins.sources().filter(|source| !self.next.has(source) && !is_missing(source));
+            let removed =
+                policy.pins.sources().filter(|source| !self.next.has(source) && !comparison.is_missing(source));
             self.repinned = added.chain(removed).cloned().collect();
         }
     }

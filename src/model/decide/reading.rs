@@ -10,8 +10,7 @@ use jiff::Timestamp;
 use crate::model::{
     group::Group,
     policy::{Followed, Need, Policy},
-    record::Record,
-    source::{Checksum, Pin, Source, SourceRef, Visibility},
+    source::{Pin, Source, SourceRef, Visibility},
     workload::Usages,
 };
 
@@ -133,12 +132,6 @@ impl Reading {
         Self(fetched.iter().filter(|(source, _)| !snapshots.contains(source)).filter_map(observe).collect())
     }
 
-    /// Less the sources that `record` has as pinned.
-    pub(super) fn unpinned(&self, record: &Record) -> Self {
-        let unpinned = self.0.iter().filter(|(source, _)| !record.is_pinned(source));
-        Self(unpinned.map(|(source, observed)| (source.clone(), observed.clone())).collect())
-    }
-
     pub fn found(&self, source: &SourceRef) -> Option<&Arc<Source>> {
         self.0.get(source)?.found.as_ref()
     }
@@ -151,23 +144,6 @@ impl Reading {
     /// The latest write to any of their data, as far as their metadata shows.
     pub fn written(&self) -> Timestamp {
         self.present().map(|(_, found)| found.written).max().unwrap_or_default()
-    }
-
-    /// The latest resource version among them.
-    pub fn version(&self) -> u64 {
-        self.present().map(|(_, found)| found.version).max().unwrap_or(0)
-    }
-
-    /// Stands for which of the followed sources and keys exist. `None` if some source keeps no times of writes.
-    pub(super) fn key_names(&self) -> Option<u32> {
-        let mut names = Vec::new();
-        for (source, Observed { followed, found, .. }) in &self.0 {
-            if let Some(found) = found {
-                found.touched?;
-                names.push((source, found.entries(&followed.keys).map(|(key, _)| key).collect::<Vec<_>>()));
-            }
-        }
-        Some(Checksum::of(&serde_json::to_string(&names).ok()?).short())
     }
 
     /// The sources whose metadata shows a later write to their data.

@@ -3,14 +3,12 @@
 
 use jiff::Timestamp;
 
-use super::{
-    decision::{Basis, Decision, Verdict},
-    write::Writer,
-};
+use super::{basis::Basis, decision::Decision, write::Writer};
 use crate::model::{
     group::Group,
-    policy::{Gate, Method, Policy},
-    record::{HoldKind, Marks},
+    policy::{Gate, Policy},
+    record::Marks,
+    restart::HoldKind,
     source::ConfigHash,
     time::SKEW,
 };
@@ -58,19 +56,17 @@ impl StampReason {
 
     /// The holder's new marks, or `None` if the decision leaves them as they are.
     pub fn marks(self, group: &Group, policy: &Policy, decision: &Decision, now: Timestamp) -> Option<Marks> {
-        let marks = &group.holder.marks;
         let is_open = || policy.windows.iter().all(|window| window.opens(now) == now);
         match self {
             // The controller must see this record first: it warns, and keeps a held change due.
             _ if decision.basis == Basis::UnknownKey => None,
-            Self::Undo => Some(decision.marks_for_undo(group, group.has_old_pods() || !group.is_observed(), now)),
+            Self::Undo => Some(decision.marks_for_undo(group, now)),
             Self::NewPods => Some(decision.marks_for_new_template(group, now)),
             Self::Follows => decision.marks_for_followed_sources(group),
-            _ if decision.verdict() != Verdict::Stale || decision.would_deliver_rejected() => None,
+            _ if !decision.can_restart() || decision.would_deliver_rejected() => None,
             Self::RestartAt(at) => {
                 let is_now = at.duration_since(now).abs() <= SKEW;
-                (is_now && !decision.needs_revision)
-                    .then(|| decision.marks_for_same_template(marks, Method::RestartAt, now))
+                (is_now && !decision.needs_revision()).then(|| decision.marks_for_their_restart(group, now))
             }
             _ if decision.is_in_place => None,
             Self::Requested(seen) => {
@@ -79,12 +75,12 @@ impl StampReason {
                 // The controller's watch may have yet to bring the pause or the window.
                 let is_held = group.paused().is_some() || !is_open();
                 let rests_on_approval = policy.gate == Gate::Approval || was_approved || is_held;
-                (!rests_on_approval || decision.is_approved).then(|| decision.marks_for_rollout(marks, now))
+                (!rests_on_approval || decision.is_approved).then(|| decision.marks_for_rollout(group, now))
             }
             Self::Sync(awaited) => {
                 // The window may have closed since the controller last looked.
                 let is_awaited = policy.gate == Gate::Sync && decision.held_as == awaited;
-                (is_awaited && is_open()).then(|| decision.marks_for_rollout(marks, now))
+                (is_awaited && is_open()).then(|| decision.marks_for_rollout(group, now))
             }
         }
     }

@@ -51,7 +51,7 @@ pub fn on_own_write(old: &Member, new: &mut Member) -> Option<StampReason> {
 /// Whether a write of restamp's is one that moves its marks and must leave the pods alone. Another webhook
 /// may change the template of any write, and so restart a workload that is held.
 pub fn must_keep_template(old: &Member, new: &Member) -> bool {
-    let last_restart = |member: &Member| member.marks.stored().record().map(|record| record.last);
+    let last_restart = |member: &Member| member.marks.stored().record().map(|record| record.restarts.last().cloned());
     let is_own_stamp = match (last_restart(old), last_restart(new)) {
         (Some(before), Some(Some(last))) => {
             before.is_none_or(|before| before.id() != last.id()) && last.method.is_none_or(|how| how == Method::Rollout)
@@ -115,6 +115,10 @@ pub fn put_back(old: &Member, new: &mut Member) {
     (new.workload.uid, new.workload.version) = (old.workload.uid.clone(), old.workload.version);
     new.workload.created = old.workload.created;
     let sent = std::mem::replace(&mut new.marks, old.marks.clone());
+    // restamp never writes the template of a Job. Any marks in there were copied from elsewhere, and are the owner's.
+    if new.id().kind.is_batch() {
+        new.marks = new.marks.clone().with_template_of(&sent);
+    }
     // Others write these two as well, so they are put back only when they are gone.
     new.marks.requested = sent.requested.or(new.marks.requested.take());
     let is_followed = may_be_followed(new) || old.marks.workload_ref.is_some();

@@ -63,7 +63,7 @@ pub(super) fn unpinned(stored: &Member, sent: &Marks) -> Vec<SourceRef> {
 /// so only what a pin that comes back does is noted here.
 pub(super) fn marks(stored: &Member, sent: &Marks) -> Marks {
     let (before, after) = (stored.marks.pins.read(), sent.pins.read());
-    stored.marks.clone().with_template_of(sent).with_edited_record(|record| {
+    stored.marks.clone().with_template_of(sent).with_edited_record(|mut record| {
         for (source, entry) in record.sources.iter().filter(|(source, _)| after.has(source) && !before.has(source)) {
             let rolled_back = record.rolled_back.get_or_insert_default();
             rolled_back.undo = stored.workload.version;
@@ -72,8 +72,8 @@ pub(super) fn marks(stored: &Member, sent: &Marks) -> Marks {
         // Otherwise it would look as if another webhook had dropped these pins.
         for source in unpinned(stored, sent) {
             record.sources.entry(source).and_modify(|entry| entry.snapshot = None);
-            record.timeline = None;
         }
+        record
     })
 }
 

@@ -18,8 +18,8 @@ pub enum Effect {
     CreateJob { job: WorkloadId, original: Arc<Member>, if_refused: Marks },
     /// Makes sure of the snapshots for these pins. One that cannot be created is an answer, and no failure.
     TakeSnapshots { namespace: Arc<str>, pins: Pins },
-    /// Evicts a pod, unless it has changed since it was listed.
-    Evict { namespace: Arc<str>, pod: Box<Pod> },
+    /// Evicts these pods in turn, until one is refused.
+    Evict { namespace: Arc<str>, pods: Vec<Pod> },
 }
 
 impl Effect {

@@ -5,12 +5,8 @@
 
 mod effect;
 pub mod eviction;
-mod opening;
 pub mod rerun;
 pub mod restart_at;
 pub mod rollout;
 
-pub use self::{
-    effect::{Effect, Via},
-    opening::Opening,
-};
+pub use self::effect::{Effect, Via};

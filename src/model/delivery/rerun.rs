@@ -8,13 +8,14 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{effect::Effect, opening::Opening};
+use super::effect::Effect;
 use crate::model::{
     annotation::{ENABLED, MANAGER, RERUN_OF},
     decide::Decision,
+    group::Group,
     json::Lenient,
     policy::Method,
-    record::{Marks, Receipt, Unseen},
+    record::{Doubt, Marks, Receipt},
     source::Checksum,
     workload::{
         Workload, WorkloadId,
@@ -22,29 +23,27 @@ use crate::model::{
     },
 };
 
-/// With `may_have_run`, only the record moves. `unseen` says so if there is no sign of that run.
+/// With `may_have_run`, only the record moves. It keeps the `doubt`, if there is no sign of that run.
 pub fn effects(
-    opening: Opening,
+    group: &Group,
     decision: &Decision,
+    receipt: Receipt,
     may_have_run: bool,
-    unseen: Option<Unseen>,
+    doubt: Option<&Doubt>,
     now: Timestamp,
 ) -> Vec<Effect> {
-    let Opening { receipt, effect, holder, .. } = opening;
+    let holder = &group.holder;
     let begun = Arc::new(holder.with_marks(Marks { replacing: Some(receipt.to_string()), ..holder.marks.clone() }));
     // With no receipt, the next try goes through every hold again.
     let not_begun = Marks { replacing: None, ..holder.marks.clone() };
-    let done = decision.marks_for_same_template(&not_begun, Method::Rerun, now);
-    let done = done.with_edited_record(|record| record.unseen = unseen);
+    let done = decision.marks_for_same_template(group, &not_begun, Method::Rerun, now);
+    let done =
+        done.with_edited_record(|record| doubt.into_iter().fold(record, |record, doubt| record.with_doubt(doubt, now)));
 
     let create =
         Effect::CreateJob { job: job_id(&holder.workload, receipt), original: begun.clone(), if_refused: not_begun };
-    let effects = [
-        effect,
-        Effect::mark(&holder, begun.marks.clone()),
-        (!may_have_run).then_some(create),
-        Effect::mark(&begun, done),
-    ];
+    let effects =
+        [Effect::mark(holder, begun.marks.clone()), (!may_have_run).then_some(create), Effect::mark(&begun, done)];
     effects.into_iter().flatten().collect()
 }
 

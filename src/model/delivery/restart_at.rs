@@ -7,18 +7,19 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{effect::Effect, opening::Opening};
+use super::effect::Effect;
 use crate::model::{
     decide::Decision,
     group::Group,
     policy::Method,
-    record::Marks,
+    record::{Marks, Receipt},
     time::{is_future, next_whole_second, whole_second},
 };
 
 /// `server_time` is the API server's clock, cut off at the second.
 pub fn effects(group: &Group, decision: &Decision, server_time: Option<Timestamp>, now: Timestamp) -> Vec<Effect> {
-    let Opening { receipt, effect, mut holder, .. } = Opening::of(group, decision.hash);
+    let mut holder = group.holder.clone();
+    let receipt = group.receipt_for(decision.hash).unwrap_or_else(|| Receipt::new(&holder.marks, decision.hash));
     let replacing = Some(receipt.to_string());
     // The API server's clock dates the pods. If ours is ahead of it the restart waits, and if ours is
     // behind, the newest pods are spared.
@@ -26,8 +27,7 @@ pub fn effects(group: &Group, decision: &Decision, server_time: Option<Timestamp
     // Argo Rollouts spares the pods that were created in the second of `restartAt`.
     let restart_at = Some(next_whole_second(present).to_string());
 
-    let mut effects = Vec::from_iter(effect);
-    let group = Group::new(holder.clone(), group.referrers.clone());
+    let mut effects = Vec::new();
     for rollout in group.rollouts().filter(|rollout| rollout.marks.replacing != replacing) {
         let marks = Marks { restart_at: restart_at.clone(), replacing: replacing.clone(), ..rollout.marks.clone() };
         if rollout.id() == holder.id() {
@@ -36,6 +36,6 @@ pub fn effects(group: &Group, decision: &Decision, server_time: Option<Timestamp
         effects.extend(Effect::mark(rollout, marks));
     }
     let marks = Marks { rollouts: group.referrer_list(), replacing: None, ..holder.marks.clone() };
-    effects.extend(Effect::mark(&holder, decision.marks_for_same_template(&marks, Method::RestartAt, now)));
+    effects.extend(Effect::mark(&holder, decision.marks_for_same_template(group, &marks, Method::RestartAt, now)));
     effects
 }

@@ -2,14 +2,13 @@
 //!
 //! A [`Member`] is one workload, with what its owner has declared and the marks that are on it. A
 //! [`Group`] is the member that holds a pod template, and the Rollouts that refer to it by
-//! `workloadRef`; most groups have only the holder. [`Restart`] is where a group's restart stands.
+//! `workloadRef`; most groups have only the holder. [`progress`] is what their status says of a restart.
 
 mod member;
+pub mod progress;
 mod referrers;
-pub mod restart;
 
 pub use self::{
     member::Member,
     referrers::{Group, MAX_REFERRERS},
-    restart::Restart,
 };

@@ -8,6 +8,7 @@ use super::member::Member;
 use crate::model::{
     policy::{Annotated, Defaults, Policy, Setting},
     record::{Receipt, Record},
+    source::ConfigHash,
     workload::{Pod, Progress, Revision, Status, Usages, Workload, WorkloadId, kind::ROLLOUT},
 };
 
@@ -90,6 +91,11 @@ impl Group {
         self.members().find_map(|member| Receipt::on(&member.marks, &self.holder.marks))
     }
 
+    /// That of the restart for `hash`, if an earlier visit has begun it.
+    pub fn receipt_for(&self, hash: ConfigHash) -> Option<Receipt> {
+        self.members().find_map(|member| Receipt::on(&member.marks, &self.holder.marks).filter(|it| it.hash == hash))
+    }
+
     /// The value of the holder's `rollouts`.
     pub fn referrer_list(&self) -> Option<String> {
         let names: Vec<_> = self.referrers.iter().map(|referrer| &*referrer.id().name).collect();
@@ -155,7 +161,7 @@ impl Group {
     }
 
     pub fn is_evicting(&self) -> bool {
-        self.record().is_some_and(|record| record.evicting.is_some())
+        self.record().is_some_and(|record| record.restarts.eviction().is_some())
     }
 
     /// The target of a `workloadRef` is often paused. That does not count unless it has pods of its own.

@@ -2,13 +2,11 @@
 
 use serde_json::Value;
 
-use super::{
-    held::HeldRestart,
-    stored::{Record, Stored},
-};
+use super::{parse::Stored, stored::Record};
 use crate::model::{
     annotation::{MARKS, PENDING, PINNED, PINS, RECORD, REPLACING, REQUESTED, ROLLOUTS, STAMP, WORKLOAD_REF},
     json::Lenient,
+    restart::HeldRestart,
     source::{Checksum, Pins, is_object_name},
     workload::{Kind, WorkloadId, kind::ROLLOUT},
 };
@@ -110,50 +108,28 @@ impl Marks {
     /// With `record`, and with the `pending` line that goes with it.
     #[must_use]
     pub fn with_record(&self, record: &Record) -> Self {
-        Self { record: Some(record.to_json()), pending: record.held.as_ref().map(HeldRestart::line), ..self.clone() }
+        Self { record: Some(record.to_json()), pending: record.restarts.held().map(HeldRestart::line), ..self.clone() }
     }
 
     #[must_use]
-    pub fn with_edited_record(self, edit: impl FnOnce(&mut Record)) -> Self {
-        let Some(mut record) = self.stored().record() else { return self };
-        edit(&mut record);
-        Self { record: Some(record.to_json()), ..self }
+    pub fn with_edited_record(self, edit: impl FnOnce(Record) -> Record) -> Self {
+        self.stored().record().map(|record| self.with_record(&edit(record))).unwrap_or(self)
     }
 
     pub fn stored(&self) -> Stored {
-        Stored::parse(self.record.as_deref())
+        Stored::with_pending(self.record.as_deref(), self.pending.as_deref())
     }
 
     /// The restart that is held back, if any.
-    ///
-    /// The first release begins, changes and ends a hold by `pending` alone, and it may be the leader
-    /// during an upgrade or a rollback. So a line that differs from the record counts, if it can be read.
     pub fn held(&self) -> Option<HeldRestart> {
-        let line = self.pending.as_deref()?;
-        match self.stored().record().and_then(|record| record.held) {
-            Some(held) if held.line() == line => Some(held),
-            recorded => HeldRestart::from_line(line).or(recorded),
-        }
+        self.pending.as_ref()?;
+        self.stored().record()?.restarts.held().cloned()
     }
 
-    pub fn record_without_hold(&self) -> Option<String> {
-        self.record_without(|record| record.held.take().is_some())
-    }
-
-    /// The record's text, but for `held` and `timeline`. Those are written while a restart waits, so this is
-    /// what tells whether the record has moved.
-    pub fn record_at_rest(&self) -> Option<String> {
-        self.record_without(|record| record.held.take().is_some() | record.timeline.take().is_some())
-    }
-
-    /// The very same text, unless `remove` finds something.
-    fn record_without(&self, remove: impl FnOnce(&mut Record) -> bool) -> Option<String> {
-        let shorter = self.stored().record().and_then(|mut record| remove(&mut record).then(|| record.to_json()));
-        shorter.or_else(|| self.record.clone())
-    }
-
-    pub fn record_checksum(&self) -> Checksum {
-        Checksum::of(self.record.as_deref().unwrap_or_default())
+    /// Tells whether the record has moved. For one that cannot be read, it goes by the text.
+    pub fn record_id(&self) -> Option<Checksum> {
+        let text = self.record.as_deref()?;
+        Some(self.stored().record().map_or_else(|| Checksum::of(text), |record| record.id()))
     }
 
     /// The names in `rollouts`.

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use super::marks::Marks;
+use super::{marks::Marks, migrate};
 use crate::model::source::{Checksum, ConfigHash};
 
 /// Says that the restart from one record to a hash has begun. It is written in the same patch as a
@@ -10,24 +10,21 @@ use crate::model::source::{Checksum, ConfigHash};
 /// which may be on another object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Receipt {
-    /// Of the record's exact text.
+    /// The record's id.
     record: Checksum,
     pub hash: ConfigHash,
 }
 
 impl Receipt {
     pub fn new(holder: &Marks, hash: ConfigHash) -> Self {
-        Self { record: holder.record_checksum(), hash }
+        Self { record: holder.record_id().unwrap_or_else(|| Checksum::of("")), hash }
     }
 
-    /// The receipt on `member`, unless the holder's record has moved since. A hold does not count as
-    /// a move: a visit that has yet to see the receipt may write one.
+    /// The receipt on `member`, unless the holder's record has moved since.
     pub fn on(member: &Marks, holder: &Marks) -> Option<Self> {
         let receipt: Self = member.replacing.as_ref()?.parse().ok()?;
-        let texts = [holder.record_without_hold(), holder.record_at_rest()];
-        let is_valid = receipt.record == holder.record_checksum()
-            || texts.iter().flatten().any(|record| receipt.record == Checksum::of(record));
-        is_valid.then_some(receipt)
+        let ids = [Self::new(holder, receipt.hash).record, migrate::record_in_receipt(holder.record.as_deref())];
+        ids.contains(&receipt.record).then_some(receipt)
     }
 }
 

@@ -3,30 +3,29 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    doubt::Doubt,
     entry::Entry,
-    eviction::Eviction,
-    field,
-    held::HeldRestart,
-    last::LastRestart,
+    history::{Data, History},
     rolled_back::RolledBack,
-    timeline::{Phase, Timeline},
-    unseen::Unseen,
 };
 use crate::model::{
+    field,
     policy::Trigger,
+    restart::{Due, Event, Restart, Restarts},
     source::{Checksum, ConfigHash, HashingKey, SourceRef},
     workload::Pod,
 };
 
-const VERSION: u64 = 1;
+pub(super) const VERSION: u64 = 1;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     #[serde(rename = "v")]
-    version: u64,
+    pub(super) version: u64,
     /// The id of the key that the digests were made with.
     pub key: String,
     pub sources: BTreeMap<SourceRef, Entry>,
@@ -39,23 +38,11 @@ pub struct Record {
     /// may be on pods which run something else, so none of them is given out again.
     #[serde(default, rename = "inPlace", skip_serializing_if = "field::is_default")]
     pub in_place: u32,
-    /// A restart is due although the digests agree, as when the key was lost during a hold.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub owed: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub last: Option<LastRestart>,
+    #[serde(flatten)]
+    pub restarts: Restarts,
     /// The default trigger, for the command line, which cannot see restamp's flags and may not see the Namespace.
     #[serde(default, skip_serializing_if = "field::is_default")]
     pub trigger: Trigger,
-    /// Read it through `Marks::held`: the first release can leave this out of date.
-    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
-    pub held: Option<HeldRestart>,
-    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
-    pub timeline: Option<Timeline>,
-    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
-    pub evicting: Option<Eviction>,
-    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
-    pub unseen: Option<Unseen>,
     #[serde(default, rename = "rolledBack", deserialize_with = "field::if_known")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rolled_back: Option<RolledBack>,
@@ -73,69 +60,29 @@ pub struct Alias {
     pub stamp: Option<String>,
 }
 
-/// Written by a later restamp.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the record has version {0}, which this restamp cannot read, so it is left alone; upgrade restamp")]
-pub struct NewerRecord(pub u64);
-
-/// What the record's annotation turned out to hold.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Stored {
-    Nothing,
-    Garbage,
-    Newer(NewerRecord),
-    Record(Box<Record>),
-}
-
-impl Stored {
-    pub fn parse(text: Option<&str>) -> Self {
-        #[derive(Deserialize)]
-        struct Versioned {
-            v: u64,
-        }
-        let Some(text) = text else { return Self::Nothing };
-        match serde_json::from_str(text) {
-            Ok(Versioned { v: VERSION }) => serde_json::from_str(text).map_or(Self::Garbage, Self::Record),
-            Ok(Versioned { v }) if v > VERSION => Self::Newer(NewerRecord(v)),
-            _ => Self::Garbage,
-        }
-    }
-
-    pub fn newer(&self) -> Option<NewerRecord> {
-        match self {
-            Self::Newer(newer) => Some(*newer),
-            _ => None,
-        }
-    }
-
-    pub fn record(self) -> Option<Record> {
-        match self {
-            Self::Record(record) => Some(*record),
-            _ => None,
-        }
-    }
-}
-
 impl Record {
     pub fn empty(key: String) -> Self {
-        let (sources, departed) = Default::default();
-        Self {
-            version: VERSION,
-            key,
-            sources,
-            departed,
-            alias: None,
-            in_place: 0,
-            owed: false,
-            last: None,
-            trigger: Trigger::default(),
-            held: None,
-            timeline: None,
-            evicting: None,
-            unseen: None,
-            rolled_back: None,
-            pins_dropped: false,
-        }
+        Self { version: VERSION, key, ..Self::default() }
+    }
+
+    #[must_use]
+    pub fn advanced(mut self, events: impl IntoIterator<Item = Event>, now: Timestamp) -> Self {
+        self.restarts = events.into_iter().fold(self.restarts, |restarts, event| restarts.advance(event, now));
+        self
+    }
+
+    /// For pods that run some other data than the sources have now, though there is no digest of it.
+    #[must_use]
+    pub fn with_all_pods_stale(mut self, now: Timestamp) -> Self {
+        self.histories().for_each(|history| *history = History::outdated());
+        self.advanced([Event::BecameDue(Due::Restart)], now)
+    }
+
+    /// With a doubt about all that pods have read `until` then.
+    #[must_use]
+    pub fn with_doubt(mut self, doubt: &Doubt, until: Timestamp) -> Self {
+        self.sources.values_mut().for_each(|entry| entry.doubt(doubt.clone(), until));
+        self
     }
 
     /// With these sources, and none departed.
@@ -148,27 +95,74 @@ impl Record {
         key.hash(self.sources.values().filter_map(|entry| entry.digest))
     }
 
-    /// The hash that the timeline goes by. What a pod has of a pinned source does not depend on when it started.
-    pub fn unpinned_hash(&self, key: &HashingKey) -> ConfigHash {
-        key.hash(self.sources.values().filter(|entry| entry.snapshot.is_none()).filter_map(|entry| entry.digest))
+    /// Stands for what the pods have been given. It stays the same while a restart waits, or gets on.
+    pub fn id(&self) -> Checksum {
+        let sources: Vec<_> =
+            self.sources.iter().map(|(source, it)| (source, it.digest, &it.keys, it.snapshot)).collect();
+        let restarts = (self.restarts.is_restart_due(), self.restarts.last().map(|last| (last.at, last.previous)));
+        Checksum::of(&serde_json::to_string(&(&self.key, sources, self.in_place, restarts)).unwrap_or_default())
     }
 
     pub fn is_pinned(&self, source: &SourceRef) -> bool {
         self.sources.get(source).is_some_and(|entry| entry.snapshot.is_some())
     }
 
+    pub fn unpinned(&self) -> impl Iterator<Item = (&SourceRef, &Entry)> {
+        self.sources.iter().filter(|(_, entry)| entry.snapshot.is_none())
+    }
+
     /// Whether `restart` delivers a source that an undo does not take back.
-    pub fn cannot_take_back(&self, restart: &LastRestart) -> bool {
+    pub fn cannot_take_back(&self, restart: &Restart) -> bool {
         restart.unpinned().any(|source| !self.is_pinned(source))
     }
 
-    /// Whether the pod reads another snapshot of `source` than new pods get.
-    pub fn has_moved_on_from(&self, pod: &Pod, source: &SourceRef) -> bool {
-        pod.pins.get(source).zip(self.sources.get(source)).is_some_and(|(pin, entry)| entry.snapshot != Some(pin))
+    /// Whether new pods get another snapshot of some source than this pod has.
+    pub fn has_other_snapshots_than(&self, pod: &Pod) -> bool {
+        self.sources
+            .iter()
+            .any(|(source, entry)| pod.snapshot_of(source).is_some_and(|pin| entry.snapshot != Some(pin)))
     }
 
-    pub fn phase(&self) -> Phase {
-        self.timeline.as_ref().map(|timeline| timeline.phase).unwrap_or_default()
+    pub fn histories(&mut self) -> impl Iterator<Item = &mut History> {
+        self.sources.values_mut().map(|entry| &mut entry.history)
+    }
+
+    /// Whether restamp has seen data that it has yet to deliver.
+    pub fn has_pending_change(&self) -> bool {
+        self.sources.values().any(Entry::has_pending_change)
+    }
+
+    /// The sources that have had other data since every pod last ran the same.
+    pub fn recently_changed(&self) -> impl Iterator<Item = &SourceRef> {
+        self.sources.iter().filter(|(_, entry)| entry.history.has_changed()).map(|(source, _)| source)
+    }
+
+    /// The second since which the sources that are not pinned have certainly been as they are.
+    pub fn data_since(&self) -> Option<Timestamp> {
+        self.unpinned().filter_map(|(_, entry)| entry.history.latest()?.since).max()
+    }
+
+    /// Whether the sources that are not pinned may together have been as they are before.
+    pub fn has_returned(&self) -> bool {
+        let histories = || self.unpinned().map(|(_, entry)| &entry.history);
+        histories().any(History::has_returned) && histories().all(|it| it.has_returned() || !it.has_changed())
+    }
+
+    /// Whether the sources that are not pinned have changed, and `data` of each is what the pods ran before that.
+    pub fn began_with(&self, data: impl Fn(&Entry) -> Data) -> bool {
+        self.unpinned().any(|(_, entry)| entry.history.has_changed())
+            && self.unpinned().all(|(_, entry)| entry.history.first_data().is_none_or(|first| first == data(entry)))
+    }
+
+    /// The first doubt about any of its pods, and the sources that have it.
+    pub fn doubt(&self) -> Option<(&Doubt, Vec<&SourceRef>)> {
+        let (doubt, _) = self.sources.values().find_map(|entry| entry.history.doubts().next())?;
+        Some((doubt, self.sources_with(doubt)))
+    }
+
+    pub fn sources_with(&self, doubt: &Doubt) -> Vec<&SourceRef> {
+        let has_it = |entry: &Entry| entry.history.doubts().any(|(it, _)| it == doubt);
+        self.sources.iter().filter(|(_, entry)| has_it(entry)).map(|(source, _)| source).collect()
     }
 
     /// The stamp that stands for `hash`.

@@ -4,49 +4,56 @@ use std::collections::BTreeSet;
 
 use crate::model::{
     decide::{Decision, Fetched, Missing, Pinning, Reading},
-    record::LastRestart,
+    restart::{HeldFor, Restart},
     source::{KeySet, SourceRef},
     text::{self, list},
     workload::Pod,
 };
 
-/// Says what a decision found: the sources that changed, or else those that are missing.
-pub fn found_by(decision: &Decision, now: &Reading, before: &[Fetched]) -> String {
+/// Whether there is more to a decision than that something is missing.
+pub fn held_for(decision: &Decision, now: &Reading, before: &[Fetched]) -> HeldFor {
     let is_only_missing = |source: &SourceRef| {
         let keys = changed_keys(source, now, before);
         let covers = |missing: &Missing| missing.source == *source && keys.is_subset(&missing.keys);
         !keys.is_empty() && decision.missing.iter().any(covers)
     };
+    let Pinning { repinned, rejected, spared, .. } = &decision.pinning;
+    let is_missing = !decision.missing.is_empty() || (!spared.is_empty() && rejected.is_empty());
+    let has_changed = decision.running.restarts.is_restart_due()
+        || !repinned.is_empty()
+        || !decision.changed.iter().all(is_only_missing);
+    if is_missing && !has_changed { HeldFor::MissingSource } else { HeldFor::Change }
+}
+
+/// Says what a decision found: the sources that changed, or else those that are missing.
+pub fn found_by(decision: &Decision, now: &Reading, before: &[Fetched]) -> String {
     let Pinning { next, repinned, rejected, spared, .. } = &decision.pinning;
     if decision.changed.is_empty() && !repinned.is_empty() {
         let turn = |source| {
             format!("{source} is {}", if next.has(source) { "to be pinned" } else { "no longer to be pinned" })
         };
         list(repinned.iter().map(turn))
-    } else if !decision.is_behind() && decision.missing.is_empty() && !rejected.is_empty() {
+    } else if held_for(decision, now, before) == HeldFor::MissingSource {
+        list(if decision.missing.is_empty() { spared } else { &decision.missing })
+    } else if !decision.is_behind() {
         of(rejected, now, before)
-    } else if !decision.is_behind() && decision.missing.is_empty() {
-        list(spared)
-    } else if decision.rebased.owed && decision.changed.is_empty() && !decision.cause().is_empty() {
+    } else if decision.changed.is_empty() && !decision.cause().is_empty() {
         format!("a pod started on a value of {} that has since been reverted", list(decision.cause()))
-    } else if decision.rebased.owed || !decision.changed.iter().all(is_only_missing) {
-        of(&decision.changed, now, before)
     } else {
-        list(&decision.missing)
+        of(&decision.changed, now, before)
     }
 }
 
 /// Says which pods are strays, and of what.
-pub fn of_strays<'a>(strays: impl IntoIterator<Item = &'a Pod>, cause: &[SourceRef]) -> String {
+pub fn of_strays<'a>(strays: impl IntoIterator<Item = &'a Pod>, cause: &str) -> String {
     format!(
-        "{} started on a value of {} that has since been reverted",
+        "{} started on a value of {cause} that has since been reverted",
         text::pods(strays.into_iter().map(|pod| &pod.name)),
-        sources(cause)
     )
 }
 
 /// Says which pods `last` has yet to reach.
-pub fn of_stalling(pods: &[Pod], last: &LastRestart) -> String {
+pub fn of_stalling(pods: &[Pod], last: &Restart) -> String {
     let pods = text::pods(pods.iter().map(|pod| &pod.name));
     format!("{pods} started on an older value of {}", sources(last.sources()))
 }

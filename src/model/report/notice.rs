@@ -2,12 +2,13 @@
 
 use std::{fmt, sync::Arc};
 
-use super::{change, doubt::Doubt, trouble};
+use super::{change, suspicion::Suspicion, trouble};
 use crate::model::{
     annotation::{IN_PLACE, STAMP},
     delivery::Via,
     group::{Group, Member},
-    record::{HeldRestart, HoldKind, Outcome},
+    record::Doubt,
+    restart::{HeldRestart, HoldKind, Outcome},
     source::SourceRef,
     text::list,
     workload::Spared,
@@ -85,7 +86,7 @@ pub enum Notice {
     CannotStart(String),
     HoldEnded(HoldKind),
     Misconfigured(String),
-    Doubt(Doubt),
+    Doubt(Suspicion),
     /// A request keeps failing, with this error.
     Failed(String),
 }
@@ -115,7 +116,7 @@ impl Notice {
             Self::Held(_) => "Held",
             Self::HoldEnded(_) => "HoldEnded",
             Self::Misconfigured(_) => "Misconfigured",
-            Self::Doubt(Doubt::ForeignRecord | Doubt::UnreadableRecord) => "Rebased",
+            Self::Doubt(Suspicion { doubt: Doubt::ForeignRecord | Doubt::UnreadableRecord, .. }) => "Rebased",
             Self::Doubt(_) => "MayBeStale",
             Self::Failed(_) => "Failed",
         }
@@ -159,7 +160,7 @@ impl fmt::Display for Notice {
             Self::Restarted { change, via, .. } => match via {
                 Via::Rollout | Via::Fallback => write!(f, "{change}; rolling the pods"),
                 Via::RestartAt => write!(f, "{change}; replacing the pods in place"),
-                Via::Eviction => write!(f, "{change}; evicting the pods one by one"),
+                Via::Eviction => write!(f, "{change}; evicting the pods in turn"),
                 Via::Rerun { job } => write!(f, "{change}; started {job}"),
                 Via::Write => {
                     write!(f, "{change}; a release or a sync has taken that along, so the pods roll once for both")

@@ -61,6 +61,16 @@ impl Revisions {
         }
     }
 
+    pub fn go_by_versions(&self) -> bool {
+        self.newest_version.is_some()
+    }
+
+    /// For where etcd is split by resource, so that a revision's version says nothing of a source's.
+    #[must_use]
+    pub fn without_versions(self) -> Self {
+        Self { newest_version: None, ..self }
+    }
+
     pub(super) fn are_older_than(&self, time: Timestamp) -> bool {
         self.newest.is_some_and(|newest| newest < time)
     }

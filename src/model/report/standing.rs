@@ -12,9 +12,11 @@ use super::{
 use crate::model::{
     decide::Decision,
     delivery::eviction::{self, Turn},
-    group::restart,
+    freshness::{Judgement, Unknown},
+    group::progress,
     policy::Policy,
-    record::{Outcome, Phase, Record},
+    record::Record,
+    restart::{Due, Outcome},
     schedule::Settling,
     source::SourceRef,
     text::{self, list},
@@ -31,17 +33,24 @@ pub struct Standing {
     /// What has happened, and what to do. Empty if it is current.
     pub reason: String,
     /// The pods that are not known to run today's data.
-    pub old_pods: Vec<String>,
+    pub old_pods: Vec<OldPod>,
     /// The pods that read a source which their revision pins.
     pub unpinned_pods: Vec<String>,
     /// The sources that are not known to be as the record has them.
     pub findings: Vec<(Finding, SourceRef)>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OldPod {
+    pub name: String,
+    /// The sources of which it may have an older value. None, if it only lacks one that its successors use.
+    pub sources: Vec<SourceRef>,
+}
+
 impl Standing {
     pub fn of(evidence: &Evidence, policy: &Policy) -> Self {
-        let Evidence { group, decision, .. } = *evidence;
-        let unpinned = evidence.pods.into_iter().flatten().filter(|pod| !pod.unpinned.is_empty());
+        let Evidence { group, pods, .. } = *evidence;
+        let unpinned = pods.into_iter().flatten().filter(|pod| !pod.unpinned.is_empty());
         let unpinned_pods = unpinned.map(|pod| pod.name.clone()).collect();
         let Some(stored) = group.record() else {
             let (state, reason) = match group.holder.marks.stored().newer() {
@@ -50,13 +59,41 @@ impl Standing {
             };
             return Self { state, reason, old_pods: Vec::new(), unpinned_pods, findings: Vec::new() };
         };
-        let findings = evidence.findings(&stored);
-        let mut record = decision.map_or(stored, |decision| decision.rebased.clone());
-        record.unseen = evidence.unrecorded_doubt(&record).or(record.unseen);
-        let case = Case { evidence, policy, record: &record, findings: &findings };
-        let old_pods = case.old_pods();
-        let (state, reason) = case.state(&old_pods);
-        Self { state, reason, old_pods: old_pods.iter().map(|pod| pod.name.clone()).collect(), unpinned_pods, findings }
+        let record = evidence.up_to_date(&stored);
+        let findings = evidence.findings(&stored, &record);
+        let old: Vec<_> = pods.into_iter().flatten().filter_map(|pod| Judged::if_old(pod, evidence, &record)).collect();
+        let (state, reason) = Case { evidence, policy, record: &record, findings: &findings, old: &old }.state();
+        let old_pods = old.into_iter().map(|it| OldPod { name: it.pod.name.clone(), sources: it.sources }).collect();
+        Self { state, reason, old_pods, unpinned_pods, findings }
+    }
+
+    pub fn old_pod_names(&self) -> Vec<String> {
+        self.old_pods.iter().map(|pod| pod.name.clone()).collect()
+    }
+}
+
+/// A pod that is not known to run today's data.
+struct Judged<'a> {
+    pod: &'a Pod,
+    worst: Judgement,
+    sources: Vec<SourceRef>,
+}
+
+impl<'a> Judged<'a> {
+    fn if_old(pod: &'a Pod, evidence: &Evidence, record: &Record) -> Option<Self> {
+        let (sources, judgements): (Vec<_>, Vec<_>) = evidence
+            .judge(pod, record)
+            .filter(|(_, it)| !it.is_current())
+            .map(|(source, it)| (source.clone(), it))
+            .unzip();
+        let lacks_a_source = pod.stamp != evidence.group.holder.marks.stamp
+            && record.sources.keys().any(|source| pod.lacks(source, evidence.group.usages()));
+        let worst = judgements.into_iter().chain(lacks_a_source.then_some(Judgement::Stale)).max()?;
+        Some(Self { pod, worst, sources })
+    }
+
+    fn has_only_missed_its_pins(&self) -> bool {
+        !self.sources.is_empty() && self.sources.iter().all(|source| self.pod.unpinned.contains(source))
     }
 }
 
@@ -65,52 +102,47 @@ const IS_IT_RUNNING: &str = "if that lasts, see whether restamp is running and h
 struct Case<'a> {
     evidence: &'a Evidence<'a>,
     policy: &'a Policy,
-    /// With the key, as restamp is about to see it. Otherwise as it is stored.
+    /// With its histories up to date.
     record: &'a Record,
     findings: &'a [(Finding, SourceRef)],
+    old: &'a [Judged<'a>],
 }
 
 impl Case<'_> {
-    fn sources(&self, wanted: Finding) -> impl Iterator<Item = &SourceRef> {
-        self.findings.iter().filter(move |(finding, _)| *finding == wanted).map(|(_, source)| source)
-    }
-
-    fn old_pods(&self) -> Vec<&Pod> {
-        let Self { evidence, record, .. } = *self;
-        let is_old = |pod: &&Pod| {
-            record.owed
-                || self.sources(Finding::Changed).any(|source| record.timeline.is_none() || record.is_pinned(source))
-                || evidence.may_have_strayed(pod)
-                || self.sources(Finding::Rewritten).any(|source| !evidence.is_newer_than(pod, source))
-                || evidence.is_left_over(pod, record)
-                || record.unseen.as_ref().is_some_and(|unseen| unseen.covers(pod))
-        };
-        evidence.pods.into_iter().flatten().filter(is_old).collect()
-    }
-
-    fn state(&self, old_pods: &[&Pod]) -> (State, String) {
+    /// The stored state, unless the reader's own look at the sources or the pods shows more.
+    fn state(&self) -> (State, String) {
         let Evidence { group, reading, decision, now, .. } = *self.evidence;
-        let (recorded, _) = State::of_restart(group, now);
+        let ((stored, _), held) = (State::of(group, now), self.record.restarts.held());
         let due = decision.filter(|decision| decision.is_behind() || !decision.missing.is_empty());
-        let is_held = |due: &Decision| group.holder.marks.held().is_some_and(|held| held.hash == due.held_as);
-        let has_hold = group.holder.marks.pending.is_some();
-        let has_work = due.is_some() || !self.findings.is_empty() || self.record.phase() != Phase::Checked;
+        let has_work = due.is_some() || !self.findings.is_empty() || self.record.restarts.next().is_some();
         if let Some(failure) = self.failure().filter(|(at, _)| has_work || self.has_not_evicted_since(*at)) {
             return (State::Failing, failure.1.clone());
         }
-        let missing = reading.missing();
-        match due {
-            Some(due) if !is_held(due) => self.awaiting_restamp(&change::found_by(due, reading, &[])),
-            None if let Some(withheld) = decision.filter(|it| !it.pinning.withheld.is_empty() && !has_hold) => {
-                self.awaiting_restamp(&change::found_by(withheld, reading, &[]))
-            }
-            _ if recorded != State::Current => (recorded, self.progress(recorded, old_pods)),
+        let is_unseen = |decision: &&Decision| match held {
+            Some(held) => due.is_some() && held.hash != decision.held_as,
+            None => due.is_some() || !decision.pinning.withheld.is_empty(),
+        };
+        if let Some(decision) = decision.filter(is_unseen) {
+            return self.awaiting_restamp(&change::found_by(decision, reading, &[]));
+        }
+        match (stored, reading.missing(), self.unconfirmed()) {
+            (State::Current | State::MayBeStale | State::Settling, _, Some(why)) => (State::Unknown, why),
             // A release records what is missing as missing, so the record agrees with it until the hold is back.
-            None if decision.is_none() && self.findings.is_empty() && !missing.is_empty() => {
+            (State::Current | State::MayBeStale | State::Settling, missing, _) if !missing.is_empty() => {
                 self.awaiting_restamp(&list(missing))
             }
-            _ => self.unconfirmed().map_or_else(|| self.by_pods(old_pods), |why| (State::Unknown, why)),
+            (State::Settling, ..) => self.awaiting_restamp(&format!("{} changed", self.cause())),
+            (State::Current | State::MayBeStale, ..) => self.by_pods(),
+            _ => (stored, self.progress(stored)),
         }
+    }
+
+    fn cause(&self) -> String {
+        change::sources(self.record.recently_changed())
+    }
+
+    fn old_pods(&self) -> String {
+        if self.old.is_empty() { "the old pods".to_owned() } else { text::pods(self.old.iter().map(|it| &it.pod.name)) }
     }
 
     /// One from before the latest change, hold or restart is about something else.
@@ -118,23 +150,30 @@ impl Case<'_> {
         let Evidence { group, reading, failure, .. } = *self.evidence;
         let held =
             group.holder.workload.pending_written.and_then(|it| if let Written::At(at) = it { Some(at) } else { None });
-        let latest = Some(reading.written()).max(held).max(self.record.last.as_ref().map(|last| last.at));
+        let latest = Some(reading.written()).max(held).max(self.record.restarts.last().map(|last| last.at));
         failure.filter(|(at, _)| Some(*at) >= latest)
     }
 
     /// Whether an eviction has been due since then.
     fn has_not_evicted_since(&self, time: Timestamp) -> bool {
         let Evidence { group, pods, now, .. } = *self.evidence;
-        let eviction = self.record.evicting.as_ref().filter(|eviction| eviction.obstacle.is_none());
+        let eviction = self.record.restarts.eviction().filter(|eviction| eviction.obstacle.is_none());
         eviction.zip(pods).is_some_and(|(eviction, pods)| {
             pods.iter().all(|pod| pod.created <= time)
-                && matches!(eviction::next(eviction, group, pods, now), Turn::Evict(_))
+                && matches!(eviction::next(eviction, group, self.record, pods, now), Turn::Evict(_))
         })
     }
 
     fn awaiting_restamp(&self, change: &str) -> (State, String) {
         let Evidence { reading, restamp_is_down, now, .. } = *self.evidence;
-        let since = self.record.timeline.as_ref().and_then(|it| it.latest.from).unwrap_or(now).max(reading.written());
+        let since = self
+            .record
+            .sources
+            .values()
+            .filter_map(|it| it.history.latest()?.since)
+            .max()
+            .unwrap_or(now)
+            .max(reading.written());
         let patience = after(after(since, Settling::longest(self.policy.settle)), SHORTEST_PATIENCE);
         if restamp_is_down {
             (State::Stale, format!("{change}, and restamp is not running; it catches up once it is"))
@@ -147,7 +186,7 @@ impl Case<'_> {
 
     fn unconfirmed(&self) -> Option<String> {
         let (finding, _) = self.findings.iter().max()?;
-        let sources = list(self.sources(*finding));
+        let sources = list(self.findings.iter().filter(|(it, _)| it == finding).map(|(_, source)| source));
         Some(match finding {
             Finding::Hidden => format!("you may not read {sources}, so a change to it cannot be ruled out"),
             Finding::Unexplained => format!(
@@ -161,42 +200,48 @@ impl Case<'_> {
         })
     }
 
-    /// The record has today's data, and shows no restart.
-    fn by_pods(&self, old_pods: &[&Pod]) -> (State, String) {
-        let Self { evidence, record, .. } = *self;
-        let (group, named) = (evidence.group, text::pods(old_pods.iter().map(|pod| &pod.name)));
-        let cause = change::sources(record.timeline.iter().flat_map(|timeline| &timeline.cause));
-        let is_left_over = |pod: &&Pod| evidence.is_left_over(pod, record);
-        let may_go_by_themselves = |pod: &&Pod| pod.terminating || pod.stamp != group.holder.marks.stamp;
-        match &record.unseen {
-            Some(unseen) if group.id().kind.is_batch() => (State::MayBeStale, unseen.why.clone()),
-            _ if record.owed || record.phase() == Phase::Pending => self.awaiting_restamp(&format!("{cause} changed")),
-            _ if group.id().kind.is_batch() => (State::Current, String::new()),
+    /// For a record that has today's data, and shows no restart.
+    fn by_pods(&self) -> (State, String) {
+        let Self { evidence, record, old, .. } = *self;
+        let (group, named, next) = (evidence.group, self.old_pods(), record.restarts.next());
+        let only_in_doubt = old.iter().map(|it| it.worst.doubt()).reduce(|first, other| other.and(first)).flatten();
+        let is_being_replaced =
+            record.sources.values().all(|it| it.history.are_doubts_being_replaced()) && !group.is_rolled_out();
+        let may_go_by_themselves = |it: &Judged| it.pod.is_terminating() || it.pod.stamp != group.holder.marks.stamp;
+        let stuck = old.iter().find(|it| it.pod.is_stuck_terminating(evidence.now));
+        match (only_in_doubt, stuck) {
+            _ if group.id().kind.is_batch() => match record.doubt() {
+                Some((doubt, sources)) => (State::MayBeStale, doubt.explain(sources)),
+                None => (State::Current, String::new()),
+            },
             _ if evidence.pods.is_none() => (
                 State::Unknown,
                 "its pods could not be listed; that takes `list` on pods and replicasets.apps".to_owned(),
             ),
-            _ if old_pods.is_empty() => (State::Current, String::new()),
-            _ if old_pods.iter().all(|pod| evidence.may_have_strayed(pod) && !is_left_over(pod)) => (
+            _ if old.is_empty() => (State::Current, String::new()),
+            _ if old.iter().all(|it| it.has_only_missed_its_pins() && !may_go_by_themselves(it)) => (
                 State::MayBeStale,
                 format!("{named} got no snapshot, and may have read an earlier value; use `kubectl delete pod`"),
             ),
-            Some(unseen) if !old_pods.iter().any(is_left_over) && (!unseen.replacing || group.is_rolled_out()) => {
-                (State::MayBeStale, format!("{named} may have missed a change: {}", unseen.why))
+            (Some(doubt), _) if !is_being_replaced => (
+                State::MayBeStale,
+                format!("{named} may have missed a change: {}", doubt.explain(record.sources_with(doubt))),
+            ),
+            _ if old.iter().all(|it| it.worst == Judgement::Unknown(Unknown::FutureDated)) => {
+                (State::MayBeStale, format!("{named} started in the future, so see to the cluster's clocks"))
             }
-            _ if record.phase() == Phase::Unchecked => {
-                let cause: Vec<_> =
-                    record.timeline.iter().flat_map(|timeline| timeline.cause.iter().cloned()).collect();
-                let change = change::of_strays(old_pods.iter().copied(), &cause);
+            _ if next == Some(Due::Check) => {
+                let change = change::of_strays(old.iter().map(|it| it.pod), &self.cause());
                 let advice =
                     "restamp sees to that if it is running and may list pods; if not, use `kubectl delete pod`";
                 (self.awaiting_restamp(&change).0, format!("{change}; {advice}"))
             }
             _ if group.progress() != Progress::Complete => {
                 let state = State::of_progress(group.progress());
-                (state, self.progress(state, old_pods))
+                (state, self.progress(state))
             }
-            _ if record.phase() == Phase::Releasing || old_pods.iter().all(may_go_by_themselves) => {
+            (_, Some(stuck)) => (State::Rolling, eviction::still_terminating(stuck.pod)),
+            _ if next.is_some() || old.iter().all(may_go_by_themselves) => {
                 (State::Rolling, format!("{named} from before the change will go shortly"))
             }
             _ => (State::Stale, format!("the restart has ended, and left {named} as before; delete what is left")),
@@ -204,25 +249,23 @@ impl Case<'_> {
     }
 
     /// The reason for a state that the record or the status shows.
-    fn progress(&self, state: State, old_pods: &[&Pod]) -> String {
+    fn progress(&self, state: State) -> String {
         let Evidence { group, pods, now, .. } = *self.evidence;
-        if let Some(held) = group.holder.marks.held().filter(|_| state != State::Rolling) {
-            return Notice::Held(held).to_string();
+        match self.record.restarts.held() {
+            Some(held) if state != State::Rolling => return Notice::Held(held.clone()).to_string(),
+            None if state == State::Held => return "a change was undone, and restamp is about to hold it".to_owned(),
+            _ => {}
         }
-        let named = if old_pods.is_empty() {
-            "the old pods".to_owned()
-        } else {
-            text::pods(old_pods.iter().map(|pod| &pod.name))
-        };
-        let last = restart::rolling(group, now);
-        let failure = last.as_ref().and_then(|last| restart::failure(group, last));
+        let (named, old_pods, last) = (self.old_pods(), self.old, progress::active(group, now));
+        let failure = last.as_ref().and_then(|last| progress::failure(group, last));
         let outcome = if state == State::Stuck { Some(Outcome::Stuck) } else { failure };
-        let unready: Vec<_> = pods.into_iter().flatten().filter(|pod| !pod.is_ready() && !pod.terminating).collect();
+        let unready: Vec<_> =
+            pods.into_iter().flatten().filter(|pod| !pod.is_ready() && !pod.is_terminating()).collect();
         let waits = (!unready.is_empty())
             .then(|| format!("; it waits for {} to be ready", text::pods(unready.iter().map(|pod| &pod.name))));
-        match (state, outcome.zip(last), &self.record.evicting, group.holder.status().spared) {
+        match (state, outcome.zip(last), self.record.restarts.eviction(), group.holder.status().spared) {
             (State::Failed | State::Stuck, Some((outcome, last)), ..) => {
-                trouble::of(outcome, &last, group, pods.unwrap_or_default())
+                trouble::of(outcome, &last, group, pods.unwrap_or_default(), now)
             }
             (State::Failed, ..) => {
                 format!("a release has failed, and leaves {named} on older config; finish or undo it")
@@ -235,7 +278,7 @@ impl Case<'_> {
             }
             (State::AwaitingDeletion, _, _, Some(spared)) => trouble::of_spared(spared, &named),
             (_, _, Some(eviction), _) => {
-                let wait = match pods.map(|pods| eviction::next(eviction, group, pods, now)) {
+                let wait = match pods.map(|pods| eviction::next(eviction, group, self.record, pods, now)) {
                     Some(Turn::Wait(wait)) => Some(wait.to_string()),
                     _ => None,
                 };
@@ -243,7 +286,7 @@ impl Case<'_> {
                 if old_pods.is_empty() && pods.is_some() {
                     format!("restamp has evicted the old pods{wait}")
                 } else {
-                    format!("restamp is evicting {named} one by one{wait}")
+                    format!("restamp is evicting {named} in turn{wait}")
                 }
             }
             _ if old_pods.is_empty() && pods.is_some() => format!("no old pod is left{}", waits.unwrap_or_default()),

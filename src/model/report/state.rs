@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
 use crate::model::{
-    group::{Group, Restart, restart},
+    group::{Group, progress},
     policy::Method,
-    record::{HoldKind, Outcome, Phase},
+    restart::{HoldKind, Outcome},
     workload::Progress,
 };
 
@@ -57,42 +57,45 @@ impl State {
         Self::Unknown,
     ];
 
-    /// The state and, if pods run on old config, since when.
+    /// The state and, if pods run on old config, since when. The metrics and the command line both start from this.
     pub fn of(group: &Group, now: Timestamp) -> (Self, Option<Timestamp>) {
-        let of_restart = Self::of_restart(group, now);
-        let Some(record) = group.record().filter(|_| of_restart.0 == Self::Current) else { return of_restart };
-        let changed = record.timeline.as_ref().and_then(|timeline| Some(timeline.last_change()?.0));
-        // A change in place may have passed a canary of pinned config.
-        let passed = record.last.as_ref().filter(|last| last.is_in_place() && !last.pinned.is_empty());
-        match (record.phase(), record.unseen) {
-            _ if record.rolled_back.is_some() => (Self::Held, record.last.as_ref().map(|last| last.at)),
-            (phase, _) if phase == Phase::Pending || record.owed => (Self::Settling, changed),
-            (Phase::Unchecked | Phase::Releasing, _) => (Self::MayBeStale, changed),
-            (_, Some(unseen)) => (Self::MayBeStale, Some(unseen.before)),
-            (_, None) => match passed.filter(|_| group.has_old_pods()) {
-                Some(last) => (Self::of_progress(group.progress()), Some(last.at)),
-                None => of_restart,
-            },
-        }
-    }
+        let Some(record) = group.record() else { return (Self::Unrecorded, None) };
+        let restarts = &record.restarts;
+        let (held, last) = (restarts.held(), restarts.last());
+        let histories = || record.sources.values().map(|entry| &entry.history);
+        let changed = histories().filter(|history| history.has_changed()).filter_map(|it| it.last_change()).min();
+        // Pods that were replaced in place have stayed in their revision, so a canary of pinned config goes on.
+        let has_passed_a_canary =
+            last.is_some_and(|last| last.is_in_place() && !last.pinned.is_empty()) && group.has_old_pods();
 
-    /// The same, by its holds and restarts alone.
-    pub fn of_restart(group: &Group, now: Timestamp) -> (Self, Option<Timestamp>) {
-        match Restart::of(group, now) {
-            None => (if group.record().is_some() { Self::Current } else { Self::Unrecorded }, None),
-            Some(Restart::Held(held)) => (Self::of_hold(held.hold), Some(held.since)),
-            Some(Restart::Starting(_)) => (Self::Rolling, group.holder.marks.held().map(|held| held.since)),
-            Some(Restart::Rolling(last)) => (Self::of_unheld(group, now), Some(last.at)),
+        if group.receipt().is_some() {
+            (Self::Rolling, held.map(|held| held.since))
+        } else if let Some(held) = held {
+            (Self::of_hold(held.hold), Some(held.since))
+        } else if let Some(active) = progress::active(group, now) {
+            (Self::of_last_restart(group, now), Some(active.at))
+        } else if record.rolled_back.is_some() {
+            (Self::Held, last.map(|last| last.at))
+        } else if record.has_pending_change() || restarts.is_restart_due() {
+            (Self::Settling, changed)
+        } else if restarts.is_check_due() {
+            (Self::MayBeStale, changed)
+        } else if let Some((_, until)) = histories().find_map(|history| history.doubts().next()) {
+            (Self::MayBeStale, until.or(changed))
+        } else if has_passed_a_canary {
+            (Self::of_progress(group.progress()), last.map(|last| last.at))
+        } else {
+            (Self::Current, None)
         }
     }
 
     /// That of its last restart, whatever is held behind it.
-    pub fn of_unheld(group: &Group, now: Timestamp) -> Self {
-        match restart::rolling(group, now) {
+    pub fn of_last_restart(group: &Group, now: Timestamp) -> Self {
+        match progress::active(group, now) {
             None => Self::Current,
             Some(last) if last.outcome == Some(Outcome::Stuck) => Self::Stuck,
             Some(last) if last.method == Some(Method::Evict) || group.is_evicting() => Self::Rolling,
-            Some(last) => Self::of_progress(restart::progress(group, &last)),
+            Some(last) => Self::of_progress(progress::of(group, &last)),
         }
     }
 

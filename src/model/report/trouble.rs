@@ -1,21 +1,27 @@
 //! Why a restart has not reached every pod, and what to do about it. Events and the command line share these words.
 
+use jiff::Timestamp;
+
 use super::change;
 use crate::model::{
     annotation::IN_PLACE,
+    delivery::eviction::still_terminating,
     group::Group,
-    record::{LastRestart, Outcome},
+    restart::{Outcome, Restart},
     text,
     workload::{Pod, Spared},
 };
 
 /// For a restart that has gone wrong. `pods` are the group's, as far as they are known.
-pub fn of(outcome: Outcome, last: &LastRestart, group: &Group, pods: &[Pod]) -> String {
+pub fn of(outcome: Outcome, last: &Restart, group: &Group, pods: &[Pod], now: Timestamp) -> String {
     let sources = change::sources(last.sources());
     let said = group.members().find_map(|member| member.status().failure.as_deref());
     let said = said.map(|said| format!(" ({said})")).unwrap_or_default();
-    let unready: Vec<_> = pods.iter().filter(|pod| !pod.is_ready()).map(|pod| &pod.name).collect();
-    let look = match group.record().and_then(|record| record.evicting?.obstacle) {
+    let unready: Vec<_> =
+        pods.iter().filter(|pod| !pod.is_ready() && !pod.is_terminating()).map(|pod| &pod.name).collect();
+    let obstacle = group.record().and_then(|record| record.restarts.eviction()?.obstacle.clone());
+    let stuck = pods.iter().find(|pod| unready.is_empty() && pod.is_stuck_terminating(now));
+    let look = match obstacle.or(stuck.map(still_terminating)) {
         Some(obstacle) => obstacle,
         None if unready.is_empty() => format!("see `kubectl describe {}`, or mend or revert {sources}", group.id()),
         None => format!("see why {} did not get ready, and mend or revert {sources}", text::pods(unready)),

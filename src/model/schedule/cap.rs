@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::hold::Hold;
 use crate::model::{
-    group::{Group, restart},
+    group::{Group, progress},
     source::SourceRef,
     time::after,
     workload::{Progress, WorkloadId},
@@ -48,7 +48,7 @@ impl RolloutCap {
     pub fn new(limit: Option<NonZeroUsize>, groups: impl Iterator<Item = Group>, now: Timestamp) -> Self {
         let mut cap = Self { limit, ..Self::default() };
         for group in groups.take_while(|_| limit.is_some()) {
-            if let Some(last) = restart::rolling(&group, now) {
+            if let Some(last) = progress::active(&group, now) {
                 cap.take(&group, &last.cause, last.at);
                 cap.observe(&group, now);
             }

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::model::{
     annotation::{APPROVED, FREEZE, STAMP},
     decide::Missing,
-    record::HoldKind,
+    restart::HoldKind,
     source::SourceRef,
     text::list,
     workload::WorkloadId,
@@ -116,7 +116,7 @@ impl Hold {
     }
 }
 
-/// These words are stored in `pending`. Changing those of a released hold has an upgrade write to every held workload.
+/// These words are stored in `pending`, so changing them makes an upgrade write to every workload that has the hold.
 impl fmt::Display for Hold {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

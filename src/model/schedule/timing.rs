@@ -8,10 +8,12 @@ use super::{
     obstacles::{self, Obstacles},
 };
 use crate::model::{
-    decide::{Basis, Decision, Pods},
-    group::{Group, restart},
+    decide::{Basis, Decision},
+    freshness::Census,
+    group::{Group, progress},
     policy::{DuringRollout, Gate, Method, Policy},
-    record::{HeldRestart, HoldKind, LastRestart, Marks, PinMarks},
+    record::{Marks, PinMarks},
+    restart::{HeldRestart, HoldKind, Restart},
     source::{SourceKind, SourceRef},
     time::{after, is_future, next_whole_second, whole_second},
     workload::{Progress, Spared, kind::REPLICA_SET},
@@ -26,7 +28,7 @@ pub enum Timing {
         until: Timestamp,
     },
     Held(Hold),
-    /// A Rollout first gets these marks of its stable revision, so that the config of its canary rides on nothing.
+    /// A Rollout first gets these marks of its stable revision, so that no later revision inherits its canary's config.
     BackToStable(Box<Marks>),
     Now,
 }
@@ -37,7 +39,7 @@ pub struct Schedule<'a> {
     pub policy: &'a Policy,
     pub decision: &'a Decision,
     pub obstacles: &'a Obstacles,
-    pub pods: Pods,
+    pub census: Census,
     /// A revert has left pods behind.
     pub has_strays: bool,
     pub method: Method,
@@ -45,7 +47,7 @@ pub struct Schedule<'a> {
     pub cannot_evict: Option<Hold>,
     pub cap: &'a RolloutCap,
     /// The last restart, dated no later than now.
-    pub last: Option<LastRestart>,
+    pub last: Option<Restart>,
     /// The hold so far.
     pub held: Option<&'a HeldRestart>,
     /// Since when there has been a hold that could not be written.
@@ -70,7 +72,7 @@ impl Schedule<'_> {
         if !is_due && pinning.spared.is_empty() {
             return Timing::NotDue;
         }
-        if self.pods == Pods::Fresh {
+        if self.census == Census::AllCurrent {
             return Timing::NotNeeded;
         }
         let has_settled = self.now >= self.settled || self.held.is_some_and(|held| held.hash == decision.held_as);
@@ -85,12 +87,9 @@ impl Schedule<'_> {
             return back_to_stable;
         }
         // A pod that is created in the very second of a change cannot be told from a stale one.
-        let timeline = decision.rebased.timeline.as_ref();
-        let goes_by_time = timeline.filter(|timeline| self.method == Method::Evict || timeline.has_returned());
-        if let Some(until) = goes_by_time.and_then(|timeline| timeline.latest.from)
-            && until == next_whole_second(self.now)
-        {
-            return Timing::Settling { until };
+        let goes_by_time = self.method == Method::Evict || decision.running.has_returned();
+        if goes_by_time && decision.running.data_since() == Some(whole_second(self.now)) {
+            return Timing::Settling { until: next_whole_second(self.now) };
         }
         let hold = (obstacles::blocked(decision, self.obstacles)
             .or(self.stamp_is_dropped.then_some(Hold::StampDropped)))
@@ -109,7 +108,11 @@ impl Schedule<'_> {
         since.filter(|since| !is_future(*since, self.now)).unwrap_or(whole_second(self.now))
     }
 
-    /// Those to go back to: before any rollout after an abort, and for a revert that a new stamp would not find them by.
+    /// The stamp and the pins of a Rollout's stable revision, if the template has to get those back first.
+    ///
+    /// After an abort the template still pins the bad config, and any new revision would carry that along. And when a
+    /// canary's config is reverted, today's stamp or pins can differ from the stable revision's although the data is
+    /// the same. Argo Rollouts would then start another canary, where it should go straight back.
     fn stable_marks(&self) -> Option<Marks> {
         let Self { group, decision, obstacles, .. } = *self;
         let (stable, marks) = (obstacles.stable.first()?, &group.holder.marks);
@@ -123,14 +126,14 @@ impl Schedule<'_> {
         }
         let (stamp, pin_marks) = (stable.stamp().map(str::to_owned), PinMarks::on(&stable.template));
         let back = Marks { stamp, pins: pin_marks, ..marks.clone() };
-        let is_found_anyway = !decision.marks_for_rollout(marks, self.now).differ_in_template(&back);
+        let is_todays_revision = !decision.marks_for_rollout(group, self.now).differ_in_template(&back);
         let unpinned: Vec<_> = self.rolling_out().into_iter().filter(|source| !pins.has(source)).collect();
         let is_due = if group.aborted().is_some() {
             // Going back ends the abort, which alone keeps an unpinned ConfigMap from new pods.
             let is_rejected = |it: &SourceRef| it.kind == SourceKind::ConfigMap && !decision.changed.contains(it);
-            unpinned.is_empty() || !(is_found_anyway || unpinned.iter().any(is_rejected))
+            unpinned.is_empty() || !(is_todays_revision || unpinned.iter().any(is_rejected))
         } else {
-            pins == decision.pinning.next && unpinned.is_empty() && !is_found_anyway
+            pins == decision.pinning.next && unpinned.is_empty() && !is_todays_revision
         };
         is_due.then_some(back)
     }
@@ -144,7 +147,7 @@ impl Schedule<'_> {
 
     fn being_replaced(&self) -> Option<Hold> {
         let until = self.end_of_patience();
-        (self.pods == Pods::BeingReplaced && until.is_none_or(|until| self.now < until))
+        (self.census == Census::BeingReplaced && until.is_none_or(|until| self.now < until))
             .then_some(Hold::BeingReplaced { until })
     }
 
@@ -234,8 +237,8 @@ impl Schedule<'_> {
 
     fn behind_rollout(&self) -> Option<Hold> {
         let is_in_place = |source: &SourceRef| {
-            let entry = self.decision.rebased.sources.get(source);
-            entry.is_none_or(|entry| self.policy.is_in_place(source, &entry.keys))
+            let entry = self.decision.running.sources.get(source);
+            entry.is_none_or(|entry| entry.snapshot.is_none() && self.policy.is_in_place(source, &entry.keys))
         };
         let mut others = if self.decision.is_in_place { self.rolling_out() } else { Vec::new() };
         others.retain(|source| !is_in_place(source));
@@ -244,13 +247,14 @@ impl Schedule<'_> {
 
     /// The sources whose change a rollout has yet to bring to every pod.
     fn rolling_out(&self) -> Vec<SourceRef> {
-        let last = restart::rolling(self.group, self.now).filter(|_| !self.decision.is_rolling_back());
+        let last =
+            progress::active(self.group, self.now).filter(|_| !self.decision.is_rolling_back(self.group, self.now));
         let last = last.filter(|last| last.method.is_none_or(|method| method == Method::Rollout));
         // Elsewhere a replacement is of the newest revision, whichever its predecessor was of.
         let keeps_its_revision = self.group.id().kind.revisions == Some(REPLICA_SET.plural)
             || matches!(self.group.holder.status().spared, Some(Spared::BelowPartition(_)));
         let keeps_its_snapshots = keeps_its_revision && self.method != Method::Rollout;
-        let counts = |last: &LastRestart, source| !last.pinned.contains(source) || !(keeps_its_snapshots || last.undo);
+        let counts = |last: &Restart, source| !last.pinned.contains(source) || !(keeps_its_snapshots || last.undo);
         last.iter().flat_map(|last| last.sources().filter(|source| counts(last, *source))).cloned().collect()
     }
 
@@ -276,8 +280,8 @@ impl Schedule<'_> {
         let Self { policy, now, .. } = *self;
         // The strays of a revert belong to the restart that has just delivered it.
         let last = self.last.as_ref().filter(|_| !(self.has_strays && self.decision.has_restarted_for_today()));
-        let counted = |last: &LastRestart| match last.previous.filter(|_| last.replaces_no_pod()) {
-            Some(at) => LastRestart { at, ..last.clone() },
+        let counted = |last: &Restart| match last.previous.filter(|_| last.replaces_no_pod()) {
+            Some(at) => Restart { at, ..last.clone() },
             None => last.clone(),
         };
         let (last, interval) = (last.map(counted), policy.min_interval);
@@ -287,7 +291,7 @@ impl Schedule<'_> {
             .filter(|_| !interval.is_zero())
             .map(|last| Hold::MinInterval { interval, until: after(next_whole_second(last.at), interval) });
         let brake =
-            last.filter(|_| policy.storm_brake).and_then(LastRestart::braked_until).map(|until| Hold::Brake { until });
+            last.filter(|_| policy.storm_brake).and_then(Restart::braked_until).map(|until| Hold::Brake { until });
         let pause_period = Hold::PausePeriod { until: after(self.since(), policy.pause_period) };
         let windows =
             policy.windows.iter().map(|window| Hold::Window { window: window.to_string(), opens: window.opens(now) });

@@ -58,6 +58,9 @@ pub struct Source {
     /// The latest write by any field manager. `None` if the API server keeps no such times for it.
     pub touched: Option<Timestamp>,
     pub version: u64,
+    /// As far as its metadata shows, it has the data that it was created with.
+    pub is_unedited: bool,
+    pub is_immutable: bool,
     /// Stands for its uid, which only those who may read it can know.
     pub(super) uid: Option<Fingerprint>,
     /// Of a SecretProviderClass: how new these versions are.
@@ -119,14 +122,30 @@ impl Source {
         let latest = |path: &[&str]| object.managers(path).filter_map(|entry| entry.time("time")).max();
         let created = object.created().unwrap_or_default();
         // A server-side apply keeps `stringData` under that name.
-        let writes = ["data", "binaryData", "stringData"].into_iter().filter_map(|field| latest(&[field]));
+        let fields = ["data", "binaryData", "stringData"];
+        let writes = fields.into_iter().filter_map(|field| latest(&[field]));
         let reported = self.reported.and_then(|Reported(second, _)| Timestamp::from_second(second).ok());
         let written = writes.chain(reported).fold(created, Timestamp::max);
         let uid = object.text("metadata.uid").map(|uid| Fingerprint::of(uid.as_bytes()));
         let is_token = object.text("type") == Some("kubernetes.io/service-account-token");
         let binary_keys = short_hash(object.pairs("binaryData").map(|(key, _)| key));
         let (touched, version) = (latest(&[]), object.version());
-        Self { visibility, created, written, touched, version, uid, is_token, binary_keys, ..self }
+        // An edit in the second of its creation shows only as a second field manager.
+        let is_unedited = written == created && fields.iter().all(|field| object.managers(&[field]).count() <= 1);
+        let is_immutable = object.flag("immutable");
+        Self {
+            visibility,
+            created,
+            written,
+            touched,
+            version,
+            is_unedited,
+            is_immutable,
+            uid,
+            is_token,
+            binary_keys,
+            ..self
+        }
     }
 
     pub fn get(&self, key: &str) -> Option<Fingerprint> {

@@ -26,6 +26,12 @@ pub enum Pin {
 }
 
 impl Pin {
+    /// `None` unless `name` is what pods name in place of `source`.
+    pub fn named(name: &SourceRef, source: &SourceRef) -> Option<Self> {
+        let pin: Self = name.name().strip_prefix(PREFIX)?.rsplit('-').next()?.parse().ok()?;
+        (pin.target(source) == *name).then_some(pin)
+    }
+
     /// What pods name in place of `source`.
     pub fn target(self, source: &SourceRef) -> SourceRef {
         let stem: String = source.name().chars().take(STEM_CHARS).collect();

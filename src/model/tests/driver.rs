@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::world::{NAMESPACE, World};
 use crate::model::{
     decide::{Freshness, Writer},
-    delivery::Effect,
+    delivery::{Effect, eviction::Refusal},
     group::{Group, Member},
     policy::Dialect,
     record::Marks,
@@ -49,7 +49,8 @@ impl World {
     pub fn visit_as_cached(&mut self, id: &WorkloadId, group: Option<Group>, fault: Option<(usize, Fault)>) -> Trace {
         let (defaults, mut memory) = (self.defaults.clone(), self.leader.memories.remove(id).unwrap_or_default());
         let view = View::of(id, group, &defaults, |group, policy| self.wanted(group, policy));
-        let context = Context { defaults: &defaults, key: self.key.clone(), webhook: self.webhook };
+        let context =
+            Context { defaults: &defaults, key: self.key.clone(), webhook: self.webhook, is_busy: self.is_busy };
         let (mut visit, mut trace) = (Visit::new(view, context, &mut memory), Trace::default());
         if let Err(effect) = self.drive(&mut visit, &mut trace, fault) {
             trace.has_failed = true;
@@ -125,11 +126,11 @@ impl World {
                 self.take_snapshots(&pins);
                 return fault.is_none().then(|| Fact::Snapshots(self.refusals(&pins)));
             }
-            Effect::Evict { .. } if self.budget_is_spent => {
-                return Some(Fact::EvictionRefused("the budget".to_owned()));
+            Effect::Evict { pods, .. } if self.budget_is_spent => {
+                return Some(Fact::EvictionRefused(pods[0].name.clone(), Refusal::DisruptionBudget));
             }
-            Effect::Evict { pod, .. } => {
-                self.evicted.push(pod.uid);
+            Effect::Evict { pods, .. } => {
+                self.evicted.extend(pods.into_iter().map(|pod| pod.uid));
                 return fault.is_none().then_some(Fact::Evicted);
             }
             Effect::Mark { member, marks } => {

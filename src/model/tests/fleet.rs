@@ -19,7 +19,6 @@ use super::{
 use crate::model::{
     decide::Writer,
     delivery::Via,
-    group::Restart,
     report::{Notice, Report, State},
     schedule::RolloutCap,
     source::SourceRef,
@@ -408,8 +407,7 @@ impl<'a> Fleet<'a> {
 
     /// The one thing that is taken from restamp's marks: whether its writes for a restart are all made.
     fn is_half_done(&self, index: usize) -> bool {
-        let group = self.world.group_of(&self.apps[index].holder).unwrap();
-        matches!(Restart::of(&group, self.world.now), Some(Restart::Starting(_)))
+        self.world.group_of(&self.apps[index].holder).unwrap().receipt().is_some()
     }
 
     fn keep_track(&mut self, index: usize, trace: &Trace, has_restarted: bool) {

@@ -16,7 +16,7 @@ use crate::model::{
     annotation::{ENABLED, IGNORE, PENDING, PREFIX, RECORD, REPLACING, ROLLOUTS, SOURCES},
     decide::Writer,
     policy::{self, Dialect, LabelSelector, WAVE_OPT_IN, Window, value},
-    record::{Marks, Stored},
+    record::{Stored, migrate},
     workload::kind::{DEPLOYMENT, ROLLOUT},
 };
 
@@ -166,7 +166,7 @@ proptest! {
         if let Stored::Record(read) = Stored::parse(Some(&record)) {
             prop_assert_eq!(Stored::parse(Some(&read.to_json())), Stored::Record(read));
         }
-        let held = |line| Marks { pending: Some(line), ..Marks::default() }.held();
+        let held = |line: String| migrate::hold_in(&line);
         if let Some(read) = held(pending.clone()) {
             prop_assert_eq!(held(read.line()), Some(read));
         }

@@ -6,8 +6,9 @@ use serde_json::json;
 use super::world::{World, manifest};
 use crate::model::{
     decide::Writer,
-    record::{HoldKind, Marks, NewerRecord, Receipt, Stored},
-    source::{KeySet, Source, Visibility, Witness},
+    record::{Marks, NewerRecord, Receipt, Stored},
+    restart::HoldKind,
+    source::{Checksum, KeySet, Source, Visibility, Witness},
     workload::kind::DEPLOYMENT,
 };
 
@@ -45,8 +46,8 @@ fn a_record_with_every_field() {
     let text = concat!(
         r#"{"v":1,"key":"0a0b0c0d","sources":{"secret/a":{"digest":"00112233445566778899aabbccddeeff","keys":{"except":["salt"]}}},"#,
         r#""departed":{"secret/b":{"digest":"ffeeddccbbaa99887766554433221100"}},"#,
-        r#""alias":{"hash":"00112233445566778899aabbccddeeff","stamp":"old"},"owed":true,"#,
-        r#""last":{"at":"2027-01-04T12:00:00Z","cause":["secret/a"],"previous":"2027-01-04T11:59:00Z","brake":2,"over":true},"trigger":"restart-at"}"#,
+        r#""alias":{"hash":"00112233445566778899aabbccddeeff","stamp":"old"},"next":"restart","#,
+        r#""last":{"at":"2027-01-04T12:00:00Z","cause":["secret/a"],"previous":"2027-01-04T11:59:00Z","brake":2,"step":"ended"},"trigger":"restart-at"}"#,
     );
     assert_eq!(Stored::parse(Some(text)).record().unwrap().to_json(), text);
 }
@@ -54,12 +55,15 @@ fn a_record_with_every_field() {
 #[test]
 fn a_record_with_every_field_about_pods() {
     let text = concat!(
-        r#"{"v":1,"key":"0a0b0c0d","sources":{"secret/a":{"digest":"00112233445566778899aabbccddeeff","witness":[17,99]}},"#,
-        r#""last":{"at":"2027-01-04T12:00:00Z","cause":["secret/a"],"method":"evict","carries":["secret/b"],"outcome":"stuck","supersedes":"aborted"},"#,
-        r#""timeline":{"earlier":[{"hash":1,"was":6,"until":["2027-01-04T11:00:00Z",12]},{"hash":2,"from":"2027-01-04T11:00:01Z","until":["2027-01-04T11:59:00Z",17]}],"#,
-        r#""latest":{"hash":1,"keys":3,"from":"2027-01-04T11:59:01Z"},"cause":["secret/a"],"phase":"unchecked"},"#,
-        r#""evicting":{"pods":[4,5],"since":"2027-01-04T12:00:00Z","obstacle":"a budget"},"#,
-        r#""unseen":{"before":"2027-01-04T10:00:00Z","why":"the key was lost","replacing":true}}"#,
+        r#"{"v":1,"key":"0a0b0c0d","sources":{"secret/a":{"digest":"00112233445566778899aabbccddeeff","witness":[17,99],"#,
+        r#""immutable":true,"history":[{"data":"older","doubt":"foreign-record","replacing":true},"#,
+        r#"{"since":"2027-01-04T10:00:00Z","data":"absent"},{"since":"2027-01-04T10:10:00Z","data":"forgotten"},"#,
+        r#"{"since":"2027-01-04T10:20:00Z","data":"missing"},{"since":"2027-01-04T10:30:00Z","data":"changing"},"#,
+        r#"{"since":"2027-01-04T11:00:00Z","data":1122867,"names":3,"doubt":{"job-not-found":"Job/a"},"#,
+        r#""templates":[{"stamp":5},{"stamp":6,"reused":true}]}]}},"next":"check-after-release","#,
+        r#""last":{"at":"2027-01-04T12:00:00Z","cause":["secret/a"],"method":"evict","#,
+        r#""step":{"evicting":{"pods":[4,5],"since":"2027-01-04T12:00:00Z","obstacle":"a budget"}},"#,
+        r#""outcome":"stuck","supersedes":"aborted","carries":["secret/b"]}}"#,
     );
     assert_eq!(Stored::parse(Some(text)).record().unwrap().to_json(), text);
 }
@@ -120,17 +124,6 @@ fn a_witness_says_nothing_of_a_secrets_values() {
 }
 
 #[test]
-fn a_record_of_the_first_release_is_left_as_it_is() {
-    let mut world = World::new(&DEPLOYMENT);
-    world.put("configmap/app", &[("b", "2"), ("a", "1")]);
-    let record =
-        r#"{"v":1,"key":"06bad9df","sources":{"configmap/app":{"digest":"e3cf3bf6a6db0f521a69081c950b5766"}}}"#;
-    world.write(manifest(&DEPLOYMENT, &json!({"restamp.dev/sources": "configmap/app"}), &json!({})), Writer::Other);
-    world.object_mut()["metadata"]["annotations"]["restamp.dev/applied"] = record.into();
-    assert_eq!(world.visit().effects, 0);
-}
-
-#[test]
 fn the_stamp_after_a_restart_in_place() {
     let record = Stored::parse(Some(r#"{"v":1,"key":"0a0b0c0d","sources":{},"inPlace":2}"#)).record().unwrap();
     // The first half of the SHA-256 of the hash, a space and the count.
@@ -143,14 +136,6 @@ fn what_is_not_a_record_of_this_version() {
     for text in ["", "[1]", r#"{"v":0}"#, r#"{"v":1}"#, r#"{"v":1,"key":"","sources":{"secret/../x":{}}}"#] {
         assert_eq!(Stored::parse(Some(text)), Stored::Garbage, "{text}");
     }
-}
-
-#[test]
-fn a_pending_line() {
-    let text = "00112233445566778899aabbccddeeff | secret/db changed | window: a | b: c | since 2027-01-04T12:00:00Z | next attempt 2027-01-05T01:00:00Z";
-    let held = Marks { pending: Some(text.to_owned()), ..Marks::default() }.held().unwrap();
-    assert_eq!((held.hold, held.reason.as_str()), (HoldKind::Window, "a | b: c"));
-    assert_eq!(held.line(), text);
 }
 
 #[test]
@@ -184,28 +169,25 @@ fn a_held_restart_and_then_a_rolling_one() {
 
     let hash = world.key.hash([]).to_string();
     // Nobody saw when the source went, so no pod counts as being from before that.
-    let timeline = concat!(
-        r#""timeline":{"earlier":[{"hash":4029199325,"until":["1970-01-01T00:00:00Z",0]}],"#,
-        r#""latest":{"hash":26917700,"keys":1330892193,"from":"2027-01-04T12:00:01Z"},"cause":["configmap/app"]"#,
-    );
-    let fill = |text: &str| Some(text.replace("HASH", &hash).replace("TIMELINE", timeline));
-    let held = concat!(
-        r#"{"v":1,"key":"06bad9df","sources":{"configmap/app":{"digest":"e3cf3bf6a6db0f521a69081c950b5766","names":228792884}},"#,
-        r#""held":{"method":"rollout","hash":"HASH","hold":"window","since":"2027-01-04T12:00:00Z","#,
-        r#""nextAttempt":"2027-01-04T13:00:00Z","change":"configmap/app was deleted","reason":"it is outside 13:00-14:00"},"#,
-        r#"TIMELINE,"phase":"pending"}}"#,
-    );
+    let sources = |entry: &str, templates: &str| {
+        let history = r#"{"data":3822009334},{"since":"1970-01-01T00:00:00Z","data":"changing"},{"since":"2027-01-04T12:00:00Z","data":"absent""#;
+        format!(
+            r#"{{"v":1,"key":"06bad9df","sources":{{"configmap/app":{{{entry}"history":[{history}{templates}}}]}}}},"#
+        )
+    };
+    let fill = |text: &str| Some(text.replace("HASH", &hash));
+    let held = sources(r#""digest":"e3cf3bf6a6db0f521a69081c950b5766","names":228792884,"#, "")
+        + r#""held":{"method":"rollout","hash":"HASH","hold":"window","for":"change","since":"2027-01-04T12:00:00Z","#
+        + r#""nextAttempt":"2027-01-04T13:00:00Z","change":"configmap/app was deleted","reason":"it is outside 13:00-14:00"}}"#;
     let line = "HASH | configmap/app was deleted | window: it is outside 13:00-14:00 | since 2027-01-04T12:00:00Z | next attempt 2027-01-04T13:00:00Z";
-    assert_eq!([world.marks().record, world.marks().pending], [held, line].map(fill));
+    assert_eq!([world.marks().record, world.marks().pending], [&held, line].map(fill));
 
     world.write(manifest(&hash), Writer::Other);
     world.visit();
-    let rolling = concat!(
-        r#"{"v":1,"key":"06bad9df","sources":{"configmap/app":{}},"#,
-        r#""last":{"at":"2027-01-04T12:00:00Z","cause":["configmap/app"],"method":"rollout","hash":"HASH"},TIMELINE}}"#,
-    );
-    // The new pods may be created in the second of the change.
-    let rolling = fill(rolling).map(|text| text.replace("12:00:01Z", "12:00:00Z"));
+    let rolling = sources("", r#","templates":[{"stamp":STAMP}]"#)
+        .replace("STAMP", &Checksum::of(&hash).short().to_string())
+        + r#""last":{"at":"2027-01-04T12:00:00Z","cause":["configmap/app"],"method":"rollout","hash":"HASH"}}"#;
+    let rolling = fill(&rolling);
     assert_eq!([world.marks().record, world.marks().pending], [rolling, None]);
 }
 
@@ -219,18 +201,21 @@ fn the_name_of_every_hold() {
 }
 
 #[test]
-fn a_receipt_is_for_the_exact_text_of_the_record() {
-    let (holder, hash) = (Marks { record: Some("abc".to_owned()), ..Marks::default() }, "0".repeat(32));
-    // The first half of the SHA-256 of "abc".
-    let expected = format!("ba7816bf8f01cfea414140de5dae2223 with {hash}");
+fn a_receipt_is_for_what_the_record_says_the_pods_were_given() {
+    let record = concat!(
+        r#"{"v":1,"key":"0a0b0c0d","sources":{"secret/a":{"digest":"00112233445566778899aabbccddeeff","witness":[1,2]}},"#,
+        r#""inPlace":2,"next":"check","last":{"at":"2027-01-04T12:00:00Z","cause":[],"step":"ended"}}"#,
+    );
+    let (holder, hash) = (Marks { record: Some(record.to_owned()), ..Marks::default() }, "0".repeat(32));
+    let expected = format!("79f9b042df77499a63d6581d2149b38f with {hash}");
     assert_eq!(Receipt::new(&holder, hash.parse().unwrap()).to_string(), expected);
 }
 
 #[test]
 fn what_a_later_release_adds_does_not_spoil_the_record() {
     let text = concat!(
-        r#"{"v":1,"key":"0a0b0c0d","sources":{"secret/a":{}},"new":1,"held":{"phase":"new"},"#,
-        r#""last":{"at":"2027-01-04T12:00:00Z","cause":[],"method":"new","hash":{}}}"#,
+        r#"{"v":1,"key":"0a0b0c0d","sources":{"secret/a":{"history":[{"data":"new"}]}},"new":1,"held":{"phase":"new"},"next":"new","#,
+        r#""last":{"at":"2027-01-04T12:00:00Z","cause":[],"method":"new","hash":{},"step":"new"}}"#,
     );
     let known = r#"{"v":1,"key":"0a0b0c0d","sources":{"secret/a":{}},"last":{"at":"2027-01-04T12:00:00Z","cause":[]}}"#;
     assert_eq!(Stored::parse(Some(text)).record().unwrap().to_json(), known);

@@ -16,8 +16,9 @@ use crate::model::{
     group::{Group, Member},
     pin::PodPins,
     policy::{Defaults, Dialect, NamespaceDefaults, Pinnable, Policy, Trigger, Window, value},
-    record::{Marks, PinMarks, Receipt, Record, Stored},
+    record::{Marks, PinMarks, Receipt, Record, Stored, migrate},
     report::State,
+    restart::Event,
     source::{HashingKey, KeySet, Pin, Pins, Source, SourceRef, Visibility, is_object_name, is_snapshot_name},
     workload::{
         Kind, Usages,
@@ -113,7 +114,7 @@ fn means_the_same_anywhere(mut settings: Annotations) {
 /// The value of `applied`, where `@` stands for the id of the key, or else of `pending` or `replacing`.
 pub fn record(text: &str) {
     let text = text.replace('@', &KEY.id(NAMESPACE));
-    let held = |line| Marks { pending: Some(line), ..Marks::default() }.held();
+    let held = |line: String| migrate::hold_in(&line);
     if let Some(read) = held(text.clone()) {
         assert_eq!(held(read.line()), Some(read));
     }
@@ -123,11 +124,12 @@ pub fn record(text: &str) {
     let Some(record) = Stored::parse(Some(&text)).record() else { return };
     reads_back(&record);
     // serde takes a list for a struct, and writing that out adds the names of the fields.
-    assert!(record.to_json().len() <= 4 * text.len() + 256, "it grows");
+    assert!(record.to_json().len() <= 4 * text.len() + 256 * (record.sources.len() + 1), "it grows");
 
     let marks = Marks::default().with_record(&record);
-    assert_eq!(marks.held(), record.held);
-    let receipt = Receipt::new(&Marks { record: marks.record_at_rest(), ..marks.clone() }, record.hash(&KEY));
+    assert_eq!(marks.held().as_ref(), record.restarts.held());
+    let receipt =
+        Receipt::new(&marks.with_record(&record.clone().advanced([Event::HoldLifted], NOW)), record.hash(&KEY));
     let begun = Marks { replacing: Some(receipt.to_string()), ..marks.clone() };
     assert_eq!(Receipt::on(&begun, &marks), Some(receipt), "a hold has voided the receipt");
     for stamp in [None, Some("old")] {
@@ -136,7 +138,7 @@ pub fn record(text: &str) {
     comes_to_rest(&marks);
 }
 
-/// Whatever a record says, rebasing it hides no change and invents none, and one rollout leaves nothing due.
+/// Whatever a record says, moving it with no restart hides no change and invents none, and one rollout leaves nothing due.
 fn comes_to_rest(marks: &Marks) {
     let member = workload(&DEPLOYMENT, &[("restamp.dev/auto", "true".to_owned())].into(), &Annotations::new());
     let data = Arc::new(Source::new([("key", &b"value"[..])]));
@@ -147,15 +149,15 @@ fn comes_to_rest(marks: &Marks) {
         assert_ne!(State::of(&group, NOW).0, State::Unrecorded);
         let decision =
             Decision::new(&group, &policy, &Reading::new(&group, &policy, &fetched), &KEY, None, NOW).unwrap();
-        reads_back(&decision.rebased);
+        reads_back(&decision.running);
         decision
     };
     let first = decide(marks);
-    let marks = marks.with_record(&first.rebased);
+    let marks = marks.with_record(&first.running);
     let second = decide(&marks);
     assert_eq!((second.basis, &second.changed, second.is_behind()), (Basis::Record, &first.changed, first.is_behind()));
     if second.is_behind() {
-        let rolled = second.marks_for_rollout(&marks, NOW);
+        let rolled = second.marks_for_rollout(&Group::new(member.with_marks(marks.clone()).into(), []), NOW);
         assert!(rolled.stamp != marks.stamp && !decide(&rolled).is_behind(), "{rolled:?}");
     }
 }

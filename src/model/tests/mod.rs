@@ -2,13 +2,14 @@
 //! and [`driver`] runs the real visit against it. [`pods`] and [`owner`] play the controllers that replace pods.
 
 mod cap;
-mod census;
 mod collection;
 mod driver;
 mod fleet;
+mod freshness;
 pub mod fuzz;
 mod golden;
 mod invariants;
+mod migration;
 mod owner;
 mod pins;
 mod pods;

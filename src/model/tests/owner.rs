@@ -31,6 +31,8 @@ pub struct Pod {
     version: u64,
     /// When its container last started, and which state of the sources it read.
     pub started: Option<(Timestamp, usize)>,
+    /// The states that it read before that.
+    pub earlier_reads: Vec<usize>,
     pub is_ready: bool,
 }
 
@@ -47,6 +49,7 @@ pub struct Owner {
 
 impl Pod {
     pub fn start(&mut self, Moment(now, version): Moment, state: usize, works: bool) {
+        self.earlier_reads.extend(self.started.map(|(_, read)| read));
         (self.started, self.is_ready, self.version) = (Some((now, state)), works, version);
     }
 
@@ -145,7 +148,16 @@ impl Owner {
 
     fn create(&mut self, template: Value, ordinal: usize, Moment(created, version): Moment) {
         let uid = format!("pod-{version}");
-        self.pods.push(Pod { uid, ordinal, template, created, version, started: None, is_ready: false });
+        self.pods.push(Pod {
+            uid,
+            ordinal,
+            template,
+            created,
+            version,
+            started: None,
+            earlier_reads: Vec::new(),
+            is_ready: false,
+        });
     }
 
     fn write_status(&self, world: &mut World, replicas: usize) {

@@ -13,8 +13,8 @@ use crate::model::{
     decide::Writer,
     json::Lenient,
     pin::PodPins,
-    record::HoldKind,
     report::State,
+    restart::HoldKind,
     source::{HashingKey, Pins, SourceRef},
     time::after,
     workload::kind::{DEPLOYMENT, ROLLOUT},
@@ -268,8 +268,10 @@ fn a_record_that_has_moved_without_its_pins_is_not_believed() {
     let mut story = Story::begin();
     let old_pins = story.template["metadata"]["annotations"]["restamp.dev/pins"].clone();
     story.take(&Step::Config(1));
-    let marks =
-        story.world.marks().with_edited_record(|record| record.sources.values_mut().for_each(|it| it.snapshot = None));
+    let marks = story.world.marks().with_edited_record(|mut record| {
+        record.sources.values_mut().for_each(|it| it.snapshot = None);
+        record
+    });
     let object = story.world.object_mut();
     object["spec"]["template"]["metadata"]["annotations"]["restamp.dev/pins"] = old_pins;
     object["metadata"]["annotations"]["restamp.dev/applied"] = marks.record.into();
@@ -294,8 +296,8 @@ fn an_undo_of_a_rollout_that_brought_a_rotation_too_still_delivers_that() {
         let old_pods = story.world.pods.clone();
         story.world.now = after(story.world.now, SignedDuration::from_mins(1));
         story.world.put("secret/db", &[("password", "new")]);
-        story.take(&Step::Config(1));
         story.world.object_mut()["status"]["replicas"] = 2.into();
+        story.take(&Step::Config(1));
         story.undo(1);
         if has_an_old_pod {
             story.world.pods = old_pods;

@@ -16,7 +16,8 @@ use super::{
 use crate::model::{
     annotation::{MARKS, RECORD, REQUESTED, SETTINGS, STAMP},
     decide::Writer,
-    record::{HoldKind, Marks},
+    record::Marks,
+    restart::{HeldFor, HoldKind},
     source::{HashingKey, SourceRef},
     workload::kind::{self, DEPLOYMENT, ROLLOUT},
 };
@@ -230,7 +231,7 @@ impl History {
     fn lose_key(&mut self) {
         self.visit();
         let never_started = self.taken.get(REQUIRED).is_some_and(|(_, data)| data.is_none());
-        self.owed |= self.world.marks().held().is_some_and(|held| held.is_for_a_change()) && !never_started;
+        self.owed |= self.world.marks().held().is_some_and(|held| held.held_for == HeldFor::Change) && !never_started;
         self.world.key = HashingKey([self.world.key.0[0].wrapping_add(1); 32]);
         self.taken.clear();
         self.take(false);

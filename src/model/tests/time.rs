@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::model::{
     policy::{Method, Window, value},
-    record::LastRestart,
+    restart::{Event, Restart, Restarts, Start},
     schedule::Settling,
     source::ConfigHash,
 };
@@ -13,8 +13,12 @@ fn second(n: i64) -> Timestamp {
     Timestamp::from_second(n).unwrap()
 }
 
-fn restart(earlier: Option<&LastRestart>, now: Timestamp) -> LastRestart {
-    LastRestart::begin(earlier, Method::Rollout, "0".repeat(32).parse().unwrap(), vec![], now)
+fn restart(earlier: Option<&Restart>, now: Timestamp) -> Restart {
+    let (cause, pinned, approval, undo, cuts_short, has_old_pods, is_aborted) = Default::default();
+    let (method, hash) = (Method::Rollout, "0".repeat(32).parse().unwrap());
+    let start = Start { method, hash, cause, pinned, approval, undo, cuts_short, has_old_pods, is_aborted };
+    let restarts: Restarts = serde_json::from_value(serde_json::json!({"last": earlier})).unwrap();
+    restarts.advance(Event::Began(start), now).last().unwrap().clone()
 }
 
 #[test]
@@ -82,7 +86,7 @@ fn a_settle_restarts_with_each_change_but_ends_after_twelve() {
 
 #[test]
 fn the_brake_doubles_from_the_third_restart_and_lets_go_after_quiet() {
-    let gap = |last: &LastRestart| last.braked_until().map_or(0, |until| until.duration_since(last.at).as_secs());
+    let gap = |last: &Restart| last.braked_until().map_or(0, |until| until.duration_since(last.at).as_secs());
     let mut last = restart(None, second(0));
     let mut gaps = vec![gap(&last)];
     for _ in 0..9 {

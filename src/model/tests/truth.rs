@@ -136,13 +136,15 @@ struct Period {
     /// The write that began it has left no time.
     is_undated: bool,
     first_seen: Option<Timestamp>,
+    /// The same, though restamp may have forgotten it since.
+    first_visit: Option<Timestamp>,
     /// restamp has seen it for its whole settle time.
     has_settled: bool,
 }
 
 impl Period {
     fn new(config: Config, began: Timestamp) -> Self {
-        Self { config, began, is_undated: false, first_seen: None, has_settled: false }
+        Self { config, began, is_undated: false, first_seen: None, first_visit: None, has_settled: false }
     }
 }
 
@@ -251,19 +253,9 @@ impl<'a> History<'a> {
     }
 
     fn label(&mut self, source: usize) {
-        let Moment(now, version) = self.tick();
+        let Moment(_, version) = self.tick();
         let object = self.world.metadata.get_mut(&SOURCES[source].parse().unwrap()).unwrap();
         object["metadata"]["resourceVersion"] = version.to_string().into();
-        // The manual's limit: this hides the version that would settle a tie. So that state counts as never seen.
-        let period = self.periods.last_mut().unwrap();
-        if period.first_seen.is_none() {
-            let is_tie = |start: Timestamp| start.duration_since(period.began) < SignedDuration::from_secs(2);
-            let starts = self.owner.pods.iter().filter_map(|pod| pod.started);
-            if starts.filter(|(start, _)| *start >= period.began).any(|(start, _)| is_tie(start)) {
-                let same = Period::new(period.config, now);
-                self.periods.push(same);
-            }
-        }
     }
 
     fn edit(&mut self, change: impl FnOnce(&mut Self)) {
@@ -296,6 +288,7 @@ impl<'a> History<'a> {
             if is_undated && first_seen.is_none() && now.duration_since(began) > SignedDuration::from_secs(10) {
                 self.periods.push(Period::new(config, now));
             }
+            self.periods.iter_mut().for_each(|period| period.first_visit = period.first_visit.or(Some(now)));
             let period = self.periods.last_mut().unwrap();
             let seen_for = now.duration_since(*period.first_seen.get_or_insert(now));
             period.has_settled |= seen_for > SignedDuration::from_secs(self.spec.settle + 2);
@@ -317,15 +310,44 @@ impl<'a> History<'a> {
         trace
     }
 
-    /// A pod that was created well after the last change that restamp saw is never evicted, unless its controller would replace it.
+    /// An evicted pod has read other data than the sources have, or else one of the manual's limits applies.
     fn check_eviction(&self, pod: &Pod) {
-        let seen = self.periods.last().unwrap().first_seen.unwrap_or(Timestamp::MAX);
-        let is_due = self.owner.is_outdated(pod) || Some(pod.created()) < self.world.object().time("spec.restartAt");
-        assert!(
-            is_due || pod.created().duration_since(seen) < SignedDuration::from_secs(1),
-            "a needless eviction of {pod:?}"
-        );
-        self.note("an eviction");
+        if pod.started.is_some_and(|(_, read)| self.periods[read].config != self.config()) {
+            return self.note("an eviction");
+        }
+        let excuse = self.excuse_for_evicting(pod);
+        self.note(format!(
+            "excused: {}",
+            excuse.unwrap_or_else(|| panic!("a needless eviction of {pod:?}: {:?}", self.periods))
+        ));
+    }
+
+    fn excuse_for_evicting(&self, pod: &Pod) -> Option<&'static str> {
+        let second = |time: Timestamp| time.as_second();
+        let start = pod.started.map_or(pod.created(), |(start, _)| start);
+        let changes = || self.periods.iter().zip(&self.periods[1..]).filter(|(before, it)| before.config != it.config);
+        // Adding or removing a key could have hidden a removal, which restamp dates by when it has looked.
+        let is_in_the_dark = |(before, period): (&Period, &Period)| {
+            let looked = period.first_visit.unwrap_or(Timestamp::MAX);
+            let from = if period.is_undated { before.began } else { period.began };
+            (0..2).any(|it| (before.config[it] == EXTRA_KEY) != (period.config[it] == EXTRA_KEY))
+                && (second(from)..=second(looked)).contains(&second(start))
+        };
+        let is_unready_and_due = !pod.is_ready
+            && (self.owner.is_outdated(pod) || Some(pod.created()) < self.world.object().time("spec.restartAt"));
+        if changes().any(|(_, period)| second(period.began) == second(start)) {
+            Some("it started in the second of a change")
+        } else if changes().any(is_in_the_dark) {
+            Some("it started around a change that left no time")
+        } else if is_unready_and_due {
+            Some("it was not ready, and its own controller was to replace it")
+        } else if pod.started.is_none() && start < self.periods.last().unwrap().began {
+            Some("it was created before the change, and had yet to start")
+        } else if !pod.is_ready && pod.earlier_reads.iter().any(|read| self.periods[*read].config != self.config()) {
+            Some("it had the wrong data when it was chosen, and had not got ready on the right")
+        } else {
+            None
+        }
     }
 
     /// The manual's limit: restamp knows nothing of data that was gone again before it had seen it, and may forget
@@ -378,14 +400,8 @@ impl<'a> History<'a> {
         panic!("the controllers do not come to rest");
     }
 
-    /// People lift every hold, mend the config, and do what restamp leaves to them.
-    fn check_the_end(&mut self) {
-        [Op::Lag(false), Op::Freeze(false), Op::SpendBudget(false), Op::Visit]
-            .into_iter()
-            .for_each(|op| self.apply(500, op));
-        if self.config()[0] == BROKEN {
-            self.apply(500, Op::Put(0, 0));
-        }
+    /// People promote, approve and delete, as `restamp status` asks them to.
+    fn do_what_is_asked(&mut self) {
         for _ in 0..4 {
             self.come_to_rest();
             if [self.standing(true).state, State::of(&self.world.group(), self.world.now).0] == [State::Current; 2] {
@@ -401,15 +417,41 @@ impl<'a> History<'a> {
             }
         }
         self.come_to_rest();
-        let is_excused = |pod: &Pod| pod.started.is_some_and(|(_, read)| self.periods[read].config != self.config());
-        let (stale, standing, metadata) = (self.stale_pods(), self.standing(true), &self.world.object()["metadata"]);
-        if !self.owner.pods.iter().any(|pod| is_excused(pod) && stale.iter().all(|it| it.uid != pod.uid)) {
-            assert!(stale.is_empty(), "{stale:?} stays stale: {standing:?}\n{metadata}");
-            assert_eq!(standing.state, State::Current, "{standing:?}\n{metadata}\n{:?}", self.owner);
-            assert_eq!(State::of(&self.world.group(), self.world.now).0, State::Current, "{metadata}");
-            [0, 900_000].into_iter().for_each(|milliseconds| self.apply(milliseconds, Op::Visit));
-            assert_eq!(self.standing(false).state, State::Current, "without the key");
+    }
+
+    /// People lift every hold, mend the config, and do what restamp leaves to them.
+    fn check_the_end(&mut self) {
+        [Op::Lag(false), Op::Freeze(false), Op::SpendBudget(false), Op::Visit]
+            .into_iter()
+            .for_each(|op| self.apply(500, op));
+        if self.config()[0] == BROKEN {
+            self.apply(500, Op::Put(0, 0));
         }
+        self.do_what_is_asked();
+        let stale = self.stale_pods();
+        assert!(
+            stale.is_empty(),
+            "{stale:?} stays stale: {:?}\n{}",
+            self.standing(true),
+            self.world.object()["metadata"]
+        );
+
+        // Somebody deletes the pods that restamp could not know of. All the rest must hold as ever.
+        while let Some(index) = self
+            .owner
+            .pods
+            .iter()
+            .position(|it| it.started.is_some_and(|(_, read)| self.periods[read].config != self.config()))
+        {
+            self.note("excused: it started on data that restamp never saw, or forgot");
+            self.apply(500, Op::DeletePod(index));
+            self.do_what_is_asked();
+        }
+        let (standing, metadata) = (self.standing(true), &self.world.object()["metadata"]);
+        assert_eq!(standing.state, State::Current, "{standing:?}\n{metadata}\n{:?}", self.owner);
+        assert_eq!(State::of(&self.world.group(), self.world.now).0, State::Current, "{metadata}");
+        [0, 900_000].into_iter().for_each(|milliseconds| self.apply(milliseconds, Op::Visit));
+        assert_eq!(self.standing(false).state, State::Current, "without the key: {}", self.world.object()["metadata"]);
     }
 }
 
@@ -460,6 +502,8 @@ fn current_is_true_and_no_pod_is_left_behind() {
         Ok(())
     });
     outcome.unwrap_or_else(|failure| panic!("{failure}"));
+
+    println!("{seen:#?}");
 
     // A property holds of anything that never comes up.
     let ways = ["Rollout", "RestartAt", "Eviction", "Write", "an eviction", "StrayPods", "wedged", "RestartNotNeeded"];

@@ -7,17 +7,16 @@ use serde_json::{Value, json};
 
 use super::{
     driver::Fault,
-    world::{Leader, World, manifest},
+    world::{World, manifest},
 };
 use crate::model::{
-    annotation::{PENDING, RECORD},
+    annotation::RECORD,
     decide::Writer,
-    group::restart::{self, Completion},
+    group::progress,
     policy::NamespaceDefaults,
-    record::Marks,
     report::State,
+    restart::Step,
     schedule::RolloutCap,
-    source::Checksum,
     visit::WebhookMode,
     workload::{
         Kind,
@@ -168,32 +167,42 @@ fn only_old_pods_await_deletion() {
 #[test]
 fn a_status_with_no_generation_never_shows_that_a_restart_has_finished() {
     let kind = Kind::declare("example.com/v1:App:apps").unwrap();
-    for (generation, expected) in [(Some(1), true), (None, false)] {
+    for (generation, expected) in [(Some(9), State::Current), (None, State::Rolling)] {
         let mut world =
             stale(kind, &[], &json!({"replicas": 1, "updatedReplicas": 1, "observedGeneration": generation}));
         world.object_mut()["metadata"]["generation"] = json!(1);
-        let (mut completion, restart) = (Completion::default(), Checksum::of("a restart"));
-        assert!(!completion.observe(&world.group(), restart));
+        (0..2).for_each(|_| drop(world.visit()));
         world.object_mut()["status"]["replicas"] = json!(2);
-        assert_eq!(completion.observe(&world.group(), restart), expected);
+        assert_eq!(State::of(&world.group(), world.now).0, expected);
     }
+}
+
+#[test]
+fn the_end_of_a_restart_is_stored_once_no_other_workload_waits() {
+    let mut world = stale(&DEPLOYMENT, &[], &json!({"replicas": 1, "updatedReplicas": 1, "availableReplicas": 1}));
+    let step = |world: &World| world.group().record().unwrap().restarts.last().unwrap().step.clone();
+    world.is_busy = true;
+    world.visit();
+    assert!(world.visit().look_again.is_some());
+    assert_eq!((step(&world), State::of(&world.group(), world.now).0), (Step::Rolling, State::Current));
+
+    // A scale-up looks like an unfinished restart, so now the write cannot wait.
+    world.object_mut()["spec"]["replicas"] = 2.into();
+    world.visit();
+    assert_eq!((step(&world), reasons(&world)), (Step::Ended, vec!["Restarted", "RestartCompleted"]));
 }
 
 fn reasons(world: &World) -> Vec<&'static str> {
     world.reports.iter().map(|report| report.notice.reason()).collect()
 }
 
-/// Changes the record and `pending` as a replica of the first release would.
-fn as_the_first_release(world: &mut World, rewrites_record: bool, pending: Option<&str>) {
-    let mut record = world.group().record().unwrap();
-    if rewrites_record {
-        (record.held, record.in_place) = (None, 0);
-        record.last.iter_mut().for_each(|last| (last.method, last.hash) = (None, None));
-    }
-    json_patch::merge(
-        world.object_mut(),
-        &json!({"metadata": {"annotations": {RECORD: record.to_json(), PENDING: pending}}}),
-    );
+/// Leaves in the record only what the first release knows.
+fn as_the_first_release(world: &mut World) {
+    let mut record: Value = serde_json::from_str(&world.marks().record.unwrap()).unwrap();
+    let unknown =
+        json!({"inPlace": null, "last": {"method": null, "hash": null}, "sources": {"secret/db": {"history": null}}});
+    json_patch::merge(&mut record, &unknown);
+    world.object_mut()["metadata"]["annotations"][RECORD] = record.to_string().into();
 }
 
 #[test]
@@ -236,40 +245,11 @@ fn a_cache_that_still_shows_the_replaced_record_is_waited_for() {
 }
 
 #[test]
-fn a_hold_of_the_first_release_is_taken_over_as_it_stands() {
-    let mut world = stale(&DEPLOYMENT, &[("trigger", "manual")], &Value::Null);
-    world.visit();
-    let marks = world.marks();
-    as_the_first_release(&mut world, true, marks.pending.as_deref());
-    world.leader = Leader::default();
-    world.now += SignedDuration::from_hours(1);
-    world.visit();
-    assert_eq!((world.marks(), reasons(&world)), (marks, vec!["Held"]));
-}
-
-#[test]
 fn losing_the_new_fields_neither_restarts_nor_reports_anything() {
     let mut world = stale(&DEPLOYMENT, &[], &Value::Null);
     world.visit();
-    as_the_first_release(&mut world, true, None);
+    as_the_first_release(&mut world);
     assert_eq!((world.visit().effects, reasons(&world)), (0, vec!["Restarted"]));
-}
-
-#[test]
-fn only_a_line_that_the_first_release_could_have_written_overrules_the_record() {
-    let mut world = stale(&DEPLOYMENT, &[("trigger", "sync")], &Value::Null);
-    world.visit();
-    let line = world.marks().pending.unwrap();
-    for (pending, is_let_through) in
-        [(Some("a note".to_owned()), true), (Some(line.replace("awaiting-sync", "freeze")), false), (None, false)]
-    {
-        as_the_first_release(&mut world, false, pending.as_deref());
-        assert_eq!(
-            world.dry_run(world.object().clone(), Writer::GitOps) != *world.object(),
-            is_let_through,
-            "{pending:?}"
-        );
-    }
 }
 
 #[test]
@@ -278,7 +258,7 @@ fn a_hold_does_not_hide_the_restart_that_is_still_rolling() {
     world.visit();
     world.put("secret/db", &[("value", "3")]);
     assert_eq!(hold_after_a_visit(&mut world).unwrap(), "min-interval");
-    assert!(restart::rolling(&world.group(), world.now).is_some());
+    assert!(progress::active(&world.group(), world.now).is_some());
     world.put("secret/db", &[("value", "2")]);
     assert_eq!(hold_after_a_visit(&mut world), None);
     assert_eq!(State::of(&world.group(), world.now).0, State::Rolling);
@@ -352,8 +332,8 @@ fn opting_in_warns_of_a_source_that_was_written_after_the_last_run() {
         let warnings = world.review(&world.web, &opted_in, Writer::Other).warnings;
         world.write(opted_in, Writer::Other);
         world.visit();
-        let unseen = world.marks().stored().record().unwrap().unseen;
-        assert_eq!((warnings.len(), unseen.is_some(), world.jobs.len()), (usize::from(is_in_doubt), is_in_doubt, 0));
+        let has_doubt = world.group().record().unwrap().doubt().is_some();
+        assert_eq!((warnings.len(), has_doubt, world.jobs.len()), (usize::from(is_in_doubt), is_in_doubt, 0));
     }
 }
 
@@ -388,23 +368,6 @@ fn a_rerun_keeps_the_name_of_its_job_through_a_hold() {
         world.jobs
     };
     assert_eq!(job(true), job(false));
-}
-
-#[test]
-fn the_first_release_can_finish_a_restart_that_was_held() {
-    for effects in 1.. {
-        let mut world = stale(&ROLLOUT, &[("trigger", "restart-at")], &Value::Null);
-        world.is_frozen = true;
-        world.visit();
-        world.is_frozen = false;
-        if !world.visit_to(&world.web.clone(), Some((effects, Fault::Refused))).has_failed {
-            break;
-        }
-        // It knows a receipt only by the exact text of the record.
-        let Marks { record, replacing, restart_at, .. } = world.marks();
-        let checksum = Checksum::of(&record.unwrap()).to_string();
-        assert_eq!(replacing.is_some_and(|receipt| receipt.starts_with(&checksum)), restart_at.is_some());
-    }
 }
 
 #[test]
@@ -456,7 +419,7 @@ fn a_stamp_that_the_first_release_restarted_in_place_is_not_given_out_again() {
     let mut world = stale(&ROLLOUT, &[("trigger", "restart-at")], &Value::Null);
     let stable = world.object()["spec"]["template"].clone();
     world.visit();
-    as_the_first_release(&mut world, true, None);
+    as_the_first_release(&mut world);
     for (image, value) in [(2, "3"), (1, "1")] {
         world.put("secret/db", &[("value", value)]);
         release(&mut world, image);

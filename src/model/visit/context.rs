@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{memory::Memory, step::Facts};
-use crate::model::{policy::Defaults, report::Report, schedule::RolloutCap, source::HashingKey};
+use crate::model::{policy::Defaults, report::Report, restart::Event, schedule::RolloutCap, source::HashingKey};
 
 /// For what no watch reports: a window that closes, a rerun that ends, a webhook that comes or goes.
 pub(super) const RECHECK: SignedDuration = SignedDuration::from_secs(15);
@@ -14,6 +14,8 @@ pub struct Context<'a> {
     pub defaults: &'a Defaults,
     pub key: HashingKey,
     pub webhook: WebhookMode,
+    /// Other workloads are waiting for their turn, so a write that can wait should.
+    pub is_busy: bool,
 }
 
 impl Context<'_> {
@@ -40,4 +42,22 @@ pub(super) struct VisitState<'a> {
     pub cap: &'a mut RolloutCap,
     pub now: Timestamp,
     pub reports: Vec<Report>,
+}
+
+/// What one look at a restart has found.
+#[derive(Debug, Default)]
+pub(super) struct Update {
+    pub event: Option<Event>,
+    /// When to come back, whatever the plan.
+    pub look_again: Option<Timestamp>,
+}
+
+impl Update {
+    pub fn event(event: Event) -> Self {
+        Self { event: Some(event), look_again: None }
+    }
+
+    pub fn later(time: Timestamp) -> Self {
+        Self { event: None, look_again: Some(time) }
+    }
 }

@@ -1,104 +1,142 @@
-//! A visit to a group whose eviction is under way. It evicts one pod at most.
+//! A visit to a group whose eviction is under way. It evicts one batch of pods at most.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    context::{RECHECK, VisitState},
-    defaults,
-    plan::Assessment,
-    pods,
+    context::{RECHECK, Update, VisitState},
+    defaults, pods,
     step::{Lookup, Next},
 };
 use crate::model::{
-    decide::{Freshness, Wanted},
+    decide::{Decision, Freshness, Wanted},
     delivery::{
         Effect,
-        eviction::{self, Turn},
+        eviction::{self, Refusal, Turn},
     },
     group::Group,
     report::{Notice, Report, change},
+    restart::{Event, Restart},
     schedule::{self, Hold},
     time::{after, is_within},
+    workload::Pod,
 };
 
 /// No watch tells of a disruption budget, or of a pod that has finished terminating.
 const POLL: SignedDuration = SignedDuration::from_secs(2);
-const AFTER_A_REFUSAL: SignedDuration = SignedDuration::from_secs(5);
+const WHILE_BLOCKED: SignedDuration = SignedDuration::from_secs(5);
 /// Every look lists all the pods, so a large workload is looked at less often.
 const PAUSE_FOR_EACH_POD: SignedDuration = SignedDuration::from_millis(5);
+/// But however large it is, it is looked at this soon after a replacement has got ready.
+const AFTER_PROGRESS: SignedDuration = SignedDuration::from_millis(1500);
 
-pub(super) fn advance(
+/// The leader's last look at an eviction.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct EvictionLook {
+    at: Timestamp,
+    pause: SignedDuration,
+    /// The group's version, which a pod moves by getting ready.
+    version: u64,
+}
+
+/// What keeps an eviction from going on.
+enum Delay {
+    /// The pods themselves show it.
+    Pods(String),
+    Hold(String),
+    Refusal(String),
+}
+
+pub(super) fn take_turn(
     group: &Group,
     wanted: &Wanted,
-    assessment: &mut Assessment,
+    decision: &Decision,
     state: &mut VisitState,
-) -> Result<(), Next> {
-    let (decision, now) = (&assessment.decision, state.now);
-    let Some(eviction) = decision.rebased.evicting.as_ref().filter(|_| !decision.is_behind()) else { return Ok(()) };
+) -> Result<Update, Next> {
+    let (record, now) = (&decision.running, state.now);
+    let Some((eviction, last)) =
+        record.restarts.eviction().zip(record.restarts.last()).filter(|_| !decision.is_behind())
+    else {
+        return Ok(Update::default());
+    };
     if state.context.is_dry_run() {
-        assessment.decision.rebased.evicting = None;
-        return Ok(());
+        return Ok(Update::event(Event::EvictionFinished));
     }
-    let (looked, pause) = state.memory.looked_at_eviction;
-    if state.facts.pods.is_none() && is_within(looked, pause, now) {
-        assessment.look_again.push(after(looked, pause));
-        return Ok(());
+    let EvictionLook { at, pause, version } = state.memory.eviction;
+    let pause = if version == group.version() { pause } else { pause.min(AFTER_PROGRESS) };
+    if state.facts.pods.is_none() && is_within(at, pause, now) {
+        return Ok(Update::later(after(at, pause)));
     }
     // A replacement reads what is there now, which the watch may not have brought yet.
     if let Some(sources) = state.facts.not_live(&wanted.sources, |_| true) {
-        return Err(Next::LookUp(Lookup::Sources {
-            namespace: group.id().namespace.clone(),
-            sources,
-            freshness: Freshness::Live,
-        }));
+        let (namespace, freshness) = (group.id().namespace.clone(), Freshness::Live);
+        return Err(Next::LookUp(Lookup::Sources { namespace, sources, freshness }));
     }
     let listed = pods::listed(group, state)?;
-    let all = listed.as_deref().unwrap_or_default();
-    let (mut wait, mut obstacle, mut is_held) = (None, None, false);
-    match eviction::next(eviction, group, all, now) {
-        _ if listed.is_none() => obstacle = Some(Hold::CannotListPods.to_string()),
-        Turn::Done => {
-            assessment.decision.rebased.evicting = None;
-            return Ok(());
-        }
-        Turn::Wait(why) => wait = Some(why.to_string()),
-        Turn::Evict(pod) => {
-            let obstacles = defaults::obstacles(group, state)?;
-            let hold = schedule::interruption(group, decision, obstacles);
-            is_held = hold.is_some();
-            obstacle = match (hold, &state.facts.eviction) {
-                (Some(hold), _) => Some(format!("pod {} is next, but {hold}", pod.name)),
-                (None, Some(result)) => result.as_ref().err().map(|why| format!("pod {} is next, but {why}", pod.name)),
-                (None, None) => {
-                    let (namespace, pod) = (group.id().namespace.clone(), pod.clone().into());
-                    return Err(Next::Apply(vec![Effect::Evict { namespace, pod }]));
-                }
-            };
-        }
-    }
+    let pods = listed.as_deref().unwrap_or_default();
+    let delay = match eviction::next(eviction, group, record, pods, now) {
+        _ if listed.is_none() => Some(Delay::Refusal(Hold::CannotListPods.to_string())),
+        Turn::Done => return Ok(Update::event(Event::EvictionFinished)),
+        Turn::Wait(why) => Some(Delay::Pods(why.to_string())),
+        Turn::Evict(batch) => evict(&batch, group, decision, state)?,
+    };
+    track(group, last, pods.iter().filter(|pod| eviction.includes(pod)).count(), delay.as_ref(), state);
 
-    let remaining = all.iter().filter(|pod| eviction.includes(pod)).count();
-    let last = decision.rebased.last.as_ref();
-    if let Some((vigil, last)) = state.memory.vigil.as_mut().zip(last) {
-        vigil.note_progress(-i64::try_from(remaining).unwrap_or(0), now);
-        // Time under a hold does not count towards being stuck.
-        vigil.moved = if is_held { now } else { vigil.moved };
-        let long_wait = wait.filter(|_| !is_within(vigil.moved, RECHECK, now));
-        if let Some(why) = obstacle.as_ref().or(long_wait.as_ref())
-            && !std::mem::replace(&mut vigil.has_said_it_waits, true)
-        {
-            let sources = change::sources(last.sources());
-            let message = match remaining {
-                0 => format!("the eviction for {sources} has taken every old pod; {why}"),
-                _ => format!("the eviction for {sources} has {remaining} to go; {why}"),
-            };
-            state.reports.push(Report::on_group(group, Notice::Waiting(message)));
-        }
+    let obstacle = match delay {
+        Some(Delay::Hold(why) | Delay::Refusal(why)) => Some(why),
+        Some(Delay::Pods(_)) | None => None,
+    };
+    // A budget's status lags a little behind the pod that has just got ready, so a first refusal may not last.
+    let is_still_blocked = obstacle.is_some() && obstacle == eviction.obstacle;
+    let pause = PAUSE_FOR_EACH_POD.saturating_mul(pods.len().try_into().unwrap_or(i32::MAX));
+    let pause = if is_still_blocked { pause.max(WHILE_BLOCKED) } else { pause };
+    state.memory.eviction = EvictionLook { at: now, pause, version: group.version() };
+    Ok(Update { event: Some(Event::EvictionBlocked(obstacle)), look_again: Some(after(now, pause.max(POLL))) })
+}
+
+fn evict(batch: &[&Pod], group: &Group, decision: &Decision, state: &VisitState) -> Result<Option<Delay>, Next> {
+    if let Some(hold) = schedule::interruption(group, decision, defaults::obstacles(group, state)?) {
+        return Ok(batch.first().map(|pod| Delay::Hold(format!("pod {} is next, but {hold}", pod.name))));
     }
-    let pause = PAUSE_FOR_EACH_POD.saturating_mul(all.len().try_into().unwrap_or(i32::MAX));
-    let pause = if obstacle.is_some() { pause.max(AFTER_A_REFUSAL) } else { pause };
-    state.memory.looked_at_eviction = (now, pause);
-    assessment.look_again.push(after(now, pause.max(POLL)));
-    assessment.decision.rebased.evicting.iter_mut().for_each(|eviction| eviction.obstacle = obstacle.take());
-    Ok(())
+    let Some(result) = &state.facts.eviction else {
+        let (namespace, pods) = (group.id().namespace.clone(), batch.iter().copied().cloned().collect());
+        return Err(Next::Apply(vec![Effect::Evict { namespace, pods }]));
+    };
+    Ok(result.as_ref().err().map(|(name, refusal)| {
+        let why = match refusal {
+            Refusal::Forbidden => Hold::MayNotEvict.to_string(),
+            Refusal::DisruptionBudget if batch.iter().any(|pod| pod.is_ready()) => {
+                "a PodDisruptionBudget allows no disruption just now".to_owned()
+            }
+            Refusal::DisruptionBudget => {
+                "a PodDisruptionBudget protects even unready pods until enough others are ready; \
+                set its unhealthyPodEvictionPolicy to AlwaysAllow, or delete the pod"
+                    .to_owned()
+            }
+        };
+        Delay::Refusal(format!("pod {name} is next, but {why}"))
+    }))
+}
+
+/// Notes how far the eviction has got, and says once why it waits.
+fn track(group: &Group, last: &Restart, remaining: usize, delay: Option<&Delay>, state: &mut VisitState) {
+    let (Some(tracking), now) = (state.memory.tracking.as_mut(), state.now) else { return };
+    tracking.note_progress(-i64::try_from(remaining).unwrap_or(0), now);
+    let why = match delay {
+        // Time under a hold does not count towards being stuck.
+        Some(Delay::Hold(why)) => {
+            tracking.moved = now;
+            why
+        }
+        Some(Delay::Refusal(why)) => why,
+        Some(Delay::Pods(why)) if !is_within(tracking.moved, RECHECK, now) => why,
+        _ => return,
+    };
+    if !std::mem::replace(&mut tracking.has_said_it_waits, true) {
+        let sources = change::sources(last.sources());
+        let message = match remaining {
+            0 => format!("the eviction for {sources} has taken every old pod; {why}"),
+            _ => format!("the eviction for {sources} has {remaining} to go; {why}"),
+        };
+        state.reports.push(Report::on_group(group, Notice::Waiting(message)));
+    }
 }

@@ -3,6 +3,9 @@
 //! With no restart it goes from `Plan` to `Marked`. A rollout goes to `Bumped`, and on to `Started` only
 //! if the controller has to stamp. Any other method goes to `Started`.
 //!
+//! The plan is made in steps, each of which takes values and returns one: read the sources, judge the pods, advance
+//! the restart, schedule what is due, and say which effects that has.
+//!
 //! A stage is run again from its start after each lookup. `Err` is what it needs first, or an early end.
 
 use std::sync::Arc;
@@ -11,21 +14,21 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     annotate,
+    assessment::Assessment,
     context::{RECHECK, VisitState, WebhookMode},
-    defaults, evicting, left_behind, outcome, pinning,
-    plan::{Action, Assessment, Plan},
+    defaults, doubts, evicting, housekeeping, outcome, pinning,
+    plan::{Action, Plan},
     pods, referrers, reports,
     step::{Lookup, Next},
-    vigil::Vigil,
-    witnessing,
+    strays,
 };
 use crate::model::{
-    decide::{Basis, Freshness, News, Wanted},
+    decide::{Basis, Decision, Freshness, Wanted},
     delivery::{Effect, Via, rollout},
     group::{Group, Member},
     policy::{Method, Policy},
-    record::{HeldRestart, HoldKind},
-    report::{Notice, Report, Revisions, change, doubt},
+    report::{Notice, Report},
+    restart::{HeldRestart, HoldKind},
     schedule::{Hold, Obstacles, Schedule, Settling},
     source::SourceRef,
     time::{after, is_within},
@@ -99,90 +102,87 @@ impl FollowedGroup<'_> {
 
     fn plan(&self, state: &mut VisitState) -> Result<(Stage, Next), Next> {
         let Self { group, policy, .. } = *self;
-        let (holder, now) = (&group.holder, state.now);
-        let mut assessment = pinning::assess(group, policy, state)?;
-        if pinning::finds_undo(group, &mut assessment, state)? {
-            return self.follow_undo(&assessment, state);
+        let read = pinning::assess(group, policy, state)?;
+        if let Some(undone) = pinning::find_undo(group, &read, state)? {
+            return self.follow_undo(&undone, state);
         }
-        self.track_last_restart(&mut assessment, state);
-        state.cap.observe(group, now);
-        evicting::advance(group, self.wanted, &mut assessment, state)?;
-        left_behind::find_strays(group, &mut assessment, state)?;
-        if policy.has_in_place() {
-            left_behind::find_stalling(group, &mut assessment, state)?;
-        }
-        pods::dispel_doubt(group, &mut assessment, state)?;
-        outcome::track(group, &mut assessment, state)?;
+        reports::restart_by_a_write(group, &read, state);
+        state.cap.observe(group, state.now);
+        let assessment = self.judge_and_advance(*read, state)?;
+        let plan = self.schedule(&assessment, state)?;
+        self.effects(assessment.into(), plan, state)
+    }
 
-        let (decision, held) = (&assessment.decision, holder.marks.held());
-        let settling = Settling::observe(state.memory.settling, decision.hash, now);
-        let mut plan = self.make_plan(&assessment, held.as_ref(), settling, state)?;
-        let may_be_lag =
-            decision.news.is_some_and(|news| news == News::Found || !state.memory.is_older_than(&assessment.reading));
-        let needs_live = |source: &SourceRef| plan.needs_live(source, group, decision, may_be_lag);
-        if let Some(unread) = state.facts.not_live(&self.wanted.sources, needs_live) {
+    /// Takes in what the pods and the status show.
+    fn judge_and_advance(&self, read: Assessment, state: &mut VisitState) -> Result<Assessment, Next> {
+        let (&Self { group, policy, wanted }, now) = (self, state.now);
+        let (record, suspicions) = doubts::review(group, &read, state)?;
+        let decision = read.decision.with_running(record);
+        let eviction = evicting::take_turn(group, wanted, &decision, state)?;
+        let decision = decision.advanced(eviction.event, now);
+        let (strays, check) = strays::find(group, policy, &decision, state)?;
+        let decision = decision.advanced(check.event, now);
+        let outcome = outcome::follow(group, &decision, state)?;
+        let decision = decision.advanced(outcome.event, now);
+
+        let look_again =
+            [read.look_again, eviction.look_again, check.look_again, outcome.look_again].into_iter().flatten().min();
+        let change = strays.change.clone().unwrap_or(read.change);
+        Ok(Assessment { decision, change, strays, suspicions, look_again, ..read })
+    }
+
+    /// The plan, once it rests on live readings and on a webhook that answers, where it has to.
+    fn schedule(&self, assessment: &Assessment, state: &mut VisitState) -> Result<Plan, Next> {
+        let (group, decision) = (self.group, &assessment.decision);
+        let settling = Settling::observe(state.memory.settling, decision.hash, state.now);
+        let plan = self.make_plan(assessment, settling, state)?;
+        if let Some(unread) = state.facts.not_live(&self.wanted.sources, |it| plan.needs_live(it, group, assessment)) {
             return Err(self.read(unread, Freshness::Live));
         }
         if plan.action == Action::Restart(Method::Evict) {
             pods::ask_for_eviction(group, state)?;
         }
-        let lacks_webhook = match plan.action {
-            Action::Hold(Hold::AwaitingSync) => !self.can_sync(&assessment, held.as_ref(), state)?,
-            Action::Restart(_) if decision.rests_on_pins(group) => !pinning::webhook_answers(group, state)?,
-            _ => false,
+        let has_webhook = match plan.action {
+            Action::Hold(Hold::AwaitingSync) => self.can_sync(decision, state)?,
+            Action::Restart(_) if decision.rests_on_pins(group) => pinning::webhook_answers(group, state)?,
+            _ => true,
         };
-        if lacks_webhook {
-            plan = self.make_plan(&assessment, held.as_ref(), settling, state)?;
-        }
-
+        let plan = if has_webhook { plan } else { self.make_plan(assessment, settling, state)? };
         state.memory.settling = (!matches!(plan.action, Action::Rest | Action::Skip)).then_some(settling);
-        if plan.action == Action::BackToStable {
-            return Ok((Stage::Mended, Next::Apply(Effect::mark(holder, plan.marks).into_iter().collect())));
-        }
-        if let Action::Restart(method) = plan.action {
-            return self.start(assessment, plan.marks, method, state);
-        }
-        // The new record is about to replace the copy that a ReplicaSet has kept.
-        if state.facts.revisions.is_none() && Revisions::are_needed(group, &assessment.reading, decision) {
-            return Err(Next::LookUp(Lookup::Revisions(group.clone())));
-        }
-        let pods =
-            if doubt::needs_pods(group, &assessment.reading, decision) { pods::listed(group, state)? } else { None };
-        if let Action::Hold(reason @ (Hold::AtCap { .. } | Hold::Stuck(_))) = &plan.action {
-            state.cap.wait(group.id(), &decision.cause(), reason.clone(), held.map_or(now, |held| held.since));
-        }
-        if plan.marks.record != holder.marks.record {
-            let (reading, revisions) = (&assessment.reading, state.facts.revisions.as_ref());
-            plan.doubts = doubt::on_rebase(group, reading, decision, revisions, pods.as_deref());
-            if let Some(unseen) = doubt::unseen(&plan.doubts, group, reading, revisions, now) {
-                plan.marks = plan.marks.with_edited_record(|record| record.unseen = Some(unseen));
+        Ok(plan)
+    }
+
+    fn effects(&self, assessment: Box<Assessment>, plan: Plan, state: &mut VisitState) -> Result<(Stage, Next), Next> {
+        let (group, decision) = (self.group, &assessment.decision);
+        match &plan.action {
+            Action::BackToStable => {
+                return Ok((Stage::Mended, Next::Apply(Effect::mark(&group.holder, plan.marks).into_iter().collect())));
             }
+            &Action::Restart(method) => return self.start(assessment, plan.marks, method, state),
+            Action::Hold(reason @ (Hold::AtCap { .. } | Hold::Stuck(_))) => {
+                let since = decision.running.restarts.held().map_or(state.now, |held| held.since);
+                state.cap.wait(group.id(), &decision.cause(), reason.clone(), since);
+            }
+            _ => {}
         }
-        witnessing::refresh(group, &mut assessment, &mut plan, state);
-        let effects = annotate::effect(holder, &plan.marks, state)?.into_iter().collect();
+        let plan = housekeeping::apply(group, decision, plan, state);
+        let effects = annotate::effect(&group.holder, &plan.marks, state)?.into_iter().collect();
         Ok((Stage::Marked(assessment, plan.into()), Next::Apply(effects)))
     }
 
     /// Brings the record into line with pins that have gone back.
-    fn follow_undo(&self, assessment: &Assessment, state: &mut VisitState) -> Result<(Stage, Next), Next> {
+    fn follow_undo(&self, decision: &Decision, state: &mut VisitState) -> Result<(Stage, Next), Next> {
         if let Some(unread) = state.facts.not_live(&self.wanted.sources, |_| true) {
             return Err(self.read(unread, Freshness::Live));
         }
-        // The status may have moved on, and no longer show that old pods were left.
-        let marks = assessment.decision.marks_for_undo(self.group, true, state.now);
+        let marks = decision.marks_for_undo(self.group, state.now);
         Ok((Stage::Mended, Next::Apply(annotate::effect(&self.group.holder, &marks, state)?.into_iter().collect())))
     }
 
-    fn make_plan(
-        &self,
-        assessment: &Assessment,
-        held: Option<&HeldRestart>,
-        settling: Settling,
-        state: &mut VisitState,
-    ) -> Result<Plan, Next> {
-        let (Self { group, policy, .. }, decision, now) = (self, &assessment.decision, state.now);
-        let (method, has_strays) = (left_behind::method(group, policy, assessment), !assessment.strays.is_empty());
-        let (pods, unhindered) = (pods::census(group, assessment, state)?, Obstacles::default());
+    fn make_plan(&self, assessment: &Assessment, settling: Settling, state: &mut VisitState) -> Result<Plan, Next> {
+        let (Self { group, policy, .. }, Assessment { decision, strays, .. }, now) = (self, assessment, state.now);
+        let (held, has_strays) = (decision.running.restarts.held(), !strays.pods.is_empty());
+        let (census, unhindered) = (pods::census(group, decision, state)?, Obstacles::default());
         let obstacles =
             if decision.is_behind() || has_strays { defaults::obstacles(group, state)? } else { &unhindered };
         let memory = &*state.memory;
@@ -191,30 +191,25 @@ impl FollowedGroup<'_> {
             policy,
             decision,
             obstacles,
-            pods,
+            census,
             has_strays,
-            method,
+            method: strays.method.unwrap_or(decision.method),
             cannot_evict: pods::cannot_evict(state),
             cap: state.cap,
-            last: decision.rebased.last.as_ref().map(|last| memory.redated(last, now)),
+            last: decision.running.restarts.last().map(|last| memory.reported.redated(last, now)),
             held,
-            unwritten_since: memory.unwritten_since,
+            unwritten_since: memory.attempt.unwritten_since,
             webhook_answers: state.context.webhook != WebhookMode::Off && state.facts.webhook_answers != Some(false),
-            stamp_is_dropped: memory.stamp_dropped.is_some_and(|at| is_within(at, stamp_retry(held, at), now)),
+            stamp_is_dropped: memory.attempt.stamp_dropped.is_some_and(|at| is_within(at, stamp_retry(held, at), now)),
             settled: settling.ends(policy.settle).max(if held.is_some() { memory.quiet_until(now) } else { now }),
             now,
         };
-        Ok(Plan::new(&schedule, &assessment.change, assessment.must_store_timeline(group, state)))
+        Ok(Plan::new(&schedule, assessment, memory.versions.at_rest != Some(group.version())))
     }
 
     /// Only the webhook can let a sync through. A dry run of a bump shows whether it is called for this workload.
-    fn can_sync(
-        &self,
-        assessment: &Assessment,
-        held: Option<&HeldRestart>,
-        state: &mut VisitState,
-    ) -> Result<bool, Next> {
-        let (holder, decision) = (&self.group.holder, &assessment.decision);
+    fn can_sync(&self, decision: &Decision, state: &mut VisitState) -> Result<bool, Next> {
+        let (holder, held) = (&self.group.holder, decision.running.restarts.held());
         let is_promised = held.is_some_and(|held| held.hold == HoldKind::AwaitingSync && held.hash == decision.held_as);
         let is_settled = is_promised || state.facts.webhook_answers.is_some();
         if is_settled || state.context.webhook != WebhookMode::On || decision.basis != Basis::Record {
@@ -231,50 +226,33 @@ impl FollowedGroup<'_> {
         Next::LookUp(Lookup::Sources { namespace: self.group.id().namespace.clone(), sources, freshness })
     }
 
-    /// Notes that the last restart is over. Also reports one that came with somebody else's write, which
-    /// the webhook cannot do: it never learns whether a write is stored.
-    fn track_last_restart(&self, assessment: &mut Assessment, state: &mut VisitState) {
-        let is_revert = assessment.decision.is_revert();
-        let record = &mut assessment.decision.rebased;
-        let last = record.last.as_mut();
-        let is_new = state.memory.note_restart(last.as_deref(), state.now);
-        let Some(last) = last else { return };
-        last.over |= record.evicting.is_none() && state.memory.completion.observe(self.group, last.id());
-        // No write starts a Job.
-        if is_new && last.method != Some(Method::Rerun) {
-            let change = change::of(&last.cause, &assessment.reading, &state.memory.baseline);
-            let via = if last.method == Some(Method::Evict) { Via::Eviction } else { Via::Write };
-            if last.undo {
-                state.reports.push(Report::on_group(self.group, Notice::RolledBack(last.cause.clone())));
-            } else {
-                reports::restarted(self.group, &last.cause, change, &via, is_revert, state);
-            }
-            state.memory.vigil = Some(Vigil::begin(last.id(), state.now));
-            state.cap.take(self.group, &last.cause, last.at);
-        }
-    }
-
     fn after_marking(&self, assessment: Assessment, plan: &Plan, state: &mut VisitState) -> (Stage, Next) {
-        let (group, Assessment { fetched, reading, decision, change, strays, look_again, .. }) =
+        let (group, Assessment { fetched, reading, decision, change, strays, suspicions, look_again, .. }) =
             (self.group, assessment);
         // An owner that keeps undoing the record has had its one warning.
         if !state.memory.last_write.was_undone() {
-            state.reports.extend(plan.doubts.iter().map(|doubt| Report::on_group(group, Notice::Doubt(doubt.clone()))));
+            state.reports.extend(suspicions.into_iter().map(|it| Report::on_group(group, Notice::Doubt(it))));
         }
-        state.reports.extend(outcome::news(group, &plan.marks, state));
-        let news = reports::news(&group.holder.marks, plan, &change, !strays.is_empty());
-        state.reports.extend(news.map(|notice| Report::on_group(group, notice)));
-        state.memory.note_reading(&reading, &decision, &plan.marks);
+        state.reports.extend(outcome::report_of_trouble(group, &decision, state));
+        let notice = reports::of_hold(&group.holder.marks, plan, &change, !strays.pods.is_empty());
+        state.reports.extend(notice.map(|notice| Report::on_group(group, notice)));
+        let is_unsaved = matches!(plan.action, Action::Wait { .. }) && plan.marks.record == group.holder.marks.record;
+        state
+            .memory
+            .note_reading(&reading, (is_unsaved && !decision.is_stored(&decision.running)).then_some(&decision));
         match plan.action {
             Action::Rest | Action::Skip => {
                 state.memory.note_current(fetched);
-                state.memory.quiet_at = Some(group.version());
+                state.memory.versions.at_rest = Some(group.version());
             }
             // From here on the hold itself shows that this hash has settled.
             Action::Hold(_) => state.memory.settling = None,
             Action::Wait { .. } | Action::Restart(_) | Action::BackToStable => {}
         }
-        self.finish(look_again.into_iter().chain(self.next_look(&plan.action, state)).min(), state)
+        self.finish(
+            [look_again, plan.look_again, self.next_look(&plan.action, state)].into_iter().flatten().min(),
+            state,
+        )
     }
 
     pub(super) fn holder_now(&self, state: &VisitState) -> Arc<Member> {

@@ -6,12 +6,14 @@
 //! nothing itself. The controller, its dry run and the property tests all drive this same code.
 
 mod annotate;
+mod assessment;
 mod context;
 mod defaults;
+mod doubts;
 mod evicting;
 mod followed;
+mod housekeeping;
 mod last_write;
-mod left_behind;
 mod memory;
 mod outcome;
 mod pace;
@@ -19,12 +21,12 @@ mod pinning;
 mod plan;
 mod pods;
 mod referrers;
+mod reported;
 mod reports;
 mod restarting;
 mod step;
+mod strays;
 mod unfollowed;
-mod vigil;
-mod witnessing;
 
 use std::{convert::identity, sync::Arc};
 
@@ -105,7 +107,7 @@ impl<'a> Visit<'a> {
 
     pub fn learn(&mut self, fact: Fact) {
         if matches!(fact, Fact::JobCreated) {
-            self.memory.job_to_create = None;
+            self.memory.attempt.job_to_create = None;
         }
         self.facts.add(fact);
     }
@@ -115,12 +117,12 @@ impl<'a> Visit<'a> {
     pub fn abandon(mut self, cap: &mut RolloutCap, unanswered: Option<&Effect>) -> bool {
         let (View::Followed { group, .. }, true) = (&self.view, self.stage.is_restarting()) else { return false };
         if matches!(unanswered, Some(Effect::CreateJob { .. })) {
-            self.memory.job_to_create = None;
+            self.memory.attempt.job_to_create = None;
         }
         // The next visit sees whether pods are being replaced. One that keeps failing must not keep the slot.
         let may_have_begun = unanswered.is_some() || self.facts.marked.is_some();
         let failure = if unanswered.is_some() { Failure::Unanswered } else { Failure::Refused };
-        let has_failed_before = self.memory.failure.replace(failure).is_some();
+        let has_failed_before = self.memory.attempt.failure.replace(failure).is_some();
         if let Some(earlier) = self.facts.slot.take().filter(|_| has_failed_before || !may_have_begun) {
             cap.give_back(group.id(), earlier);
         }

@@ -1,91 +1,149 @@
-//! What becomes of the last restart. A completion is only reported. A bad outcome goes into the record, so that
-//! it is reported once, whoever leads.
+//! What becomes of the last restart: it completes, fails, or gets stuck.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
-use super::{context::VisitState, plan::Assessment, pods, step::Next, vigil::Vigil};
+use super::{
+    context::{Update, VisitState},
+    pods, referrers,
+    step::Next,
+};
 use crate::model::{
-    group::{Group, restart},
+    decide::Decision,
+    group::{Group, progress},
     policy::Method,
-    record::{Marks, Outcome, Phase},
     report::{Notice, Report, trouble},
+    restart::{Event, Outcome, Restart, Step},
+    source::Checksum,
     time::after,
     workload::{Pod, Progress},
 };
 
 /// Just after a new template, a status may still tell of the failure before it.
 const LINGERING: SignedDuration = SignedDuration::from_secs(2);
+const WHILE_BUSY: SignedDuration = SignedDuration::from_secs(5);
 
-pub(super) fn track(group: &Group, assessment: &mut Assessment, state: &mut VisitState) -> Result<(), Next> {
-    let (decision, now) = (&mut assessment.decision, state.now);
-    let has_unchecked_pods = !decision.is_behind() && decision.rebased.phase() != Phase::Checked;
-    let awaits_strays = has_unchecked_pods && decision.has_restarted_for_today() && !state.memory.cannot_list_pods;
-    let (is_evicting, is_due) = (decision.rebased.evicting.is_some(), decision.is_behind() || has_unchecked_pods);
-    let Some(last) = decision.rebased.last.as_mut() else { return Ok(()) };
-    if last.method == Some(Method::Evict) && !is_evicting && !last.over {
-        // Unless a further change has cut it short, it has got to its end.
-        if is_due {
-            return Ok(());
+/// What the leader has seen of a restart. A status shows how far it has got, and not for how long it has stood there.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Tracking {
+    restart: Checksum,
+    has_reported_completion: bool,
+    /// A count that moves when the restart gets on. `None` before the first look.
+    progress: Option<i64>,
+    /// When that last moved, or the leader first looked.
+    pub moved: Timestamp,
+    has_seen_it_move: bool,
+    /// Since when the status has said that it has failed.
+    failed: Option<Timestamp>,
+    pub has_said_it_waits: bool,
+}
+
+impl Tracking {
+    pub fn begin(restart: Checksum, now: Timestamp) -> Self {
+        let (has_reported_completion, progress, has_seen_it_move, failed, has_said_it_waits) = Default::default();
+        Self { restart, has_reported_completion, progress, moved: now, has_seen_it_move, failed, has_said_it_waits }
+    }
+
+    pub fn note_progress(&mut self, progress: i64, now: Timestamp) {
+        if self.progress.replace(progress).is_some_and(|before| before != progress) {
+            (self.moved, self.has_seen_it_move) = (now, true);
         }
-        (last.over, last.outcome) = (true, None);
+        self.moved = self.moved.min(now);
     }
-    let has_no_progress =
-        group.id().kind.is_batch() || (group.holder.status().undated && last.method != Some(Method::Evict));
-    if state.context.is_dry_run() || has_no_progress || (last.over && last.outcome.is_some()) {
-        return Ok(());
+}
+
+pub(super) fn follow(group: &Group, decision: &Decision, state: &mut VisitState) -> Result<Update, Next> {
+    let (restarts, now) = (&decision.running.restarts, state.now);
+    let Some(last) = restarts.last().filter(|last| last.step != Step::Ended || last.outcome.is_none()) else {
+        return Ok(Update::default());
+    };
+    let is_an_eviction = last.method == Some(Method::Evict);
+    let has_evicted_all = is_an_eviction && last.step == Step::Rolling;
+    // A further change has cut that eviction short.
+    if has_evicted_all && (decision.is_behind() || restarts.is_check_due()) {
+        return Ok(Update::default());
+    }
+    let shows_no_progress = group.id().kind.is_batch() || (group.holder.status().undated && !is_an_eviction);
+    if state.context.is_dry_run() || shows_no_progress {
+        return Ok(Update { event: has_evicted_all.then_some(Event::Completed), look_again: None });
     }
 
-    let watched = state.memory.vigil.filter(|vigil| vigil.restart == last.id());
-    let vigil = state.memory.vigil.insert(watched.unwrap_or_else(|| Vigil {
-        has_completed: last.outcome.is_none() && restart::rolling(group, now).is_none(),
-        ..Vigil::begin(last.id(), now)
-    }));
-    if !is_evicting && (last.over || restart::is_complete(group, last)) {
-        if !awaits_strays {
-            last.over |= last.outcome.take().is_some() || !group.is_rolled_out();
-            if !std::mem::replace(&mut vigil.has_completed, true) {
-                state.reports.push(Report::on_group(group, Notice::Completed(last.sources().cloned().collect())));
-            }
-        }
-        return Ok(());
-    }
-    if vigil.has_completed || !group.is_observed() {
-        return Ok(());
-    }
+    // One that had finished before this leader first looked is not worth an Event.
+    let tracking = state.memory.tracking.filter(|it| it.restart == last.id()).unwrap_or_else(|| Tracking {
+        has_reported_completion: last.outcome.is_none() && progress::active(group, now).is_none(),
+        ..Tracking::begin(last.id(), now)
+    });
+    state.memory.tracking = Some(tracking);
+    let has_completed = match last.step {
+        Step::Evicting(_) => false,
+        Step::Rolling => has_evicted_all || tracking.has_reported_completion || is_complete(group, last, state)?,
+        Step::Ended => true,
+    };
+    if has_completed { Ok(complete(group, decision, last, state)) } else { look_for_trouble(group, last, state) }
+}
 
-    let is_in_place = last.method == Some(Method::RestartAt);
+/// A `restartAt` is written to each Rollout, and the watch on those may have yet to bring it.
+fn is_complete(group: &Group, last: &Restart, state: &VisitState) -> Result<bool, Next> {
+    let may_be_behind = last.method == Some(Method::RestartAt) && !group.referrers.is_empty();
+    Ok(progress::is_complete(group, last)
+        && (!may_be_behind || progress::is_complete(&referrers::live_group(&group.holder, state)?, last)))
+}
+
+fn complete(group: &Group, decision: &Decision, last: &Restart, state: &mut VisitState) -> Update {
+    let may_have_strays = decision.running.restarts.is_check_due()
+        && decision.has_restarted_for_today()
+        && !state.memory.reported.unchecked_pods;
+    if may_have_strays {
+        return Update::default();
+    }
+    if let Some(tracking) = state.memory.tracking.as_mut().filter(|it| !it.has_reported_completion) {
+        tracking.has_reported_completion = true;
+        state.reports.push(Report::on_group(group, Notice::Completed(last.sources().cloned().collect())));
+    }
+    // For as long as the status shows the end to every reader, the write can wait for the restarts of others.
+    let can_wait = last.step == Step::Rolling && last.outcome.is_none() && progress::active(group, state.now).is_none();
+    if can_wait && state.context.is_busy {
+        Update::later(after(state.now, WHILE_BUSY))
+    } else {
+        Update::event(Event::Completed)
+    }
+}
+
+/// A bad outcome goes into the record, so that it is reported once, whoever leads.
+fn look_for_trouble(group: &Group, last: &Restart, state: &mut VisitState) -> Result<Update, Next> {
+    let (Some(tracking), now) = (state.memory.tracking.as_mut().filter(|_| group.is_observed()), state.now) else {
+        return Ok(Update::default());
+    };
+    let (is_evicting, is_restart_at) = (matches!(last.step, Step::Evicting(_)), last.method == Some(Method::RestartAt));
     if !is_evicting {
-        vigil.note_progress(group.count(|status| if is_in_place { status.ready } else { status.updated }), now);
+        tracking.note_progress(group.count(|status| if is_restart_at { status.ready } else { status.updated }), now);
     }
+    let status = group.holder.status();
     let cannot_fail =
-        restart::progress(group, last) == Progress::Rolling && (is_in_place || group.holder.status().never_fails);
-    let failure = restart::failure(group, last).filter(|_| !is_evicting);
-    vigil.failed = failure.and(vigil.failed.or(Some(now)).min(Some(now)));
-    let suspicion = match failure {
-        Some(Outcome::Failed) => vigil.failed.map(|since| (Outcome::Failed, after(since, LINGERING))),
+        is_evicting || (progress::of(group, last) == Progress::Rolling && (is_restart_at || status.never_fails));
+    let failure = progress::failure(group, last).filter(|_| !is_evicting);
+    tracking.failed = failure.and(tracking.failed.or(Some(now)).min(Some(now)));
+    let suspected = match failure {
+        Some(Outcome::Failed) => tracking.failed.map(|since| (Outcome::Failed, after(since, LINGERING))),
         Some(outcome) => Some((outcome, now)),
-        None => {
-            (is_evicting || cannot_fail).then(|| (Outcome::Stuck, after(vigil.moved, group.holder.status().deadline)))
-        }
+        None => cannot_fail.then(|| (Outcome::Stuck, after(tracking.moved, status.deadline))),
     };
-    let before = last.outcome;
-    last.outcome = match suspicion {
-        Some((outcome, certain)) if certain <= now => Some(outcome),
+    let outcome = match suspected {
+        Some((outcome, certain)) if certain <= now => outcome,
         Some((outcome, certain)) => {
-            assessment.look_again.push(certain);
-            before.filter(|before| *before == outcome && (outcome != Outcome::Stuck || !vigil.has_seen_it_move))
+            let has_recovered =
+                last.outcome != Some(outcome) || (outcome == Outcome::Stuck && tracking.has_seen_it_move);
+            return Ok(Update { event: has_recovered.then_some(Event::Troubled(None)), look_again: Some(certain) });
         }
-        None => None,
+        None => return Ok(Update::event(Event::Troubled(None))),
     };
-    // The report names pods.
-    if last.outcome.is_some() && last.outcome != before {
-        let pods = pods::listed(group, state)?.unwrap_or_default();
-        let is_updated = last.method == Some(Method::Rollout) && !is_evicting && !group.has_old_pods();
-        if is_updated && last.outcome == Some(Outcome::Stuck) && lack_only_room(&pods) {
-            (last.over, last.outcome) = (true, None);
-        }
+    if last.outcome == Some(outcome) {
+        return Ok(Update::default());
     }
-    Ok(())
+    // The report names pods.
+    let pods = pods::listed(group, state)?.unwrap_or_default();
+    let is_updated = last.method == Some(Method::Rollout) && !is_evicting && !group.has_old_pods();
+    let has_done_its_part = is_updated && outcome == Outcome::Stuck && lack_only_room(&pods);
+    Ok(Update::event(if has_done_its_part { Event::Completed } else { Event::Troubled(Some(outcome)) }))
 }
 
 /// A DaemonSet has a pod for a node with no room too, and that is not the config's doing.
@@ -93,13 +151,10 @@ fn lack_only_room(pods: &[Pod]) -> bool {
     pods.iter().any(|pod| pod.is_unschedulable) && pods.iter().all(|pod| pod.is_ready() || pod.is_unschedulable)
 }
 
-/// The report of a bad outcome that `written` is the first to have.
-pub(super) fn news(group: &Group, written: &Marks, state: &VisitState) -> Option<Report> {
-    let last = written.stored().record()?.last?;
-    let outcome = last
-        .outcome
-        .filter(|outcome| *outcome != Outcome::Superseded)
-        .filter(|_| group.record().is_some_and(|it| it.last.is_some_and(|was| was.outcome != last.outcome)))?;
+/// For a bad outcome that this visit has just stored.
+pub(super) fn report_of_trouble(group: &Group, decision: &Decision, state: &VisitState) -> Option<Report> {
+    let (last, stored) = (decision.running.restarts.last()?, decision.recorded.restarts.last()?);
+    let outcome = last.outcome.filter(|_| last.outcome != stored.outcome)?;
     let pods = state.facts.pods.iter().flatten().next().map_or(&[][..], |pods| pods);
-    Some(Report::on_group(group, Notice::WentWrong(outcome, trouble::of(outcome, &last, group, pods))))
+    Some(Report::on_group(group, Notice::WentWrong(outcome, trouble::of(outcome, last, group, pods, state.now))))
 }

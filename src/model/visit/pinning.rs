@@ -6,9 +6,9 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
+    assessment::Assessment,
     context::VisitState,
     memory::Trial,
-    plan::Assessment,
     step::{Lookup, Next},
 };
 use crate::model::{
@@ -43,7 +43,7 @@ pub(super) fn assess(group: &Group, policy: &Policy, state: &mut VisitState) -> 
     let policy = policy.without_pins(&trial.refused);
     if !trial.refused.is_empty() {
         assessment = Assessment::of(group, &policy, state).ok_or(Next::Done(None))?;
-        assessment.look_again.push(after(trial.at, RETRY));
+        assessment.look_again = Some(after(trial.at, RETRY));
     }
     state.memory.pin_trial = Some(trial.into());
     report(group, &policy, &assessment, state);
@@ -57,19 +57,20 @@ pub(super) fn note_unanswered(decision: &Decision, state: &mut VisitState) -> Ve
     for_want_of_a_webhook(added)
 }
 
-/// Whether the pins have gone back past the webhook, or by restamp's own return to a stable revision.
-pub(super) fn finds_undo(group: &Group, assessment: &mut Assessment, state: &VisitState) -> Result<bool, Next> {
+/// The decision, if the pins have gone back past the webhook, or by restamp's own return to a stable revision.
+pub(super) fn find_undo(group: &Group, assessment: &Assessment, state: &VisitState) -> Result<Option<Decision>, Next> {
     let Assessment { reading, decision, .. } = assessment;
     let replaced = group.holder.workload.record_replaced.filter(|_| *group.id().kind == DEPLOYMENT);
     let is_suspect = |source: &&SourceRef| {
         decision.pinning.served.contains(source) && reading.found(source).is_some_and(|it| Some(it.written) <= replaced)
     };
     let suspects: Vec<_> = decision.changed.iter().filter(is_suspect).cloned().collect();
-    if !suspects.is_empty() && decision.rebased.rolled_back.is_none() {
-        let lookup = || Next::LookUp(Lookup::LatestRevisions(group.clone()));
-        decision.find_undo(group, &suspects, state.facts.latest_revisions.as_ref().ok_or_else(lookup)?);
+    if suspects.is_empty() || decision.running.rolled_back.is_some() {
+        return Ok((!decision.pinning.undone.is_empty()).then(|| decision.clone()));
     }
-    Ok(!decision.pinning.undone.is_empty())
+    let revisions =
+        state.facts.latest_revisions.as_ref().ok_or_else(|| Next::LookUp(Lookup::LatestRevisions(group.clone())))?;
+    Ok(Some(decision.clone().with_undo_among(group, &suspects, revisions)).filter(|it| !it.pinning.undone.is_empty()))
 }
 
 pub(super) fn webhook_answers(group: &Group, state: &mut VisitState) -> Result<bool, Next> {
@@ -102,7 +103,7 @@ fn for_want_of_a_webhook(pins: &Pins) -> Vec<Unpinned> {
 fn report(group: &Group, policy: &Policy, assessment: &Assessment, state: &mut VisitState) {
     let unpinned = assessment.decision.pinning.unpinned(group, policy, &assessment.reading);
     // A dry run pins nothing, and stands in for an install that would.
-    if !state.context.is_dry_run() && state.memory.note_unpinned(&unpinned) {
+    if !state.context.is_dry_run() && state.memory.reported.note_unpinned(&unpinned) {
         let notice = |unpinned: &Unpinned| match unpinned.why {
             Why::Off => Notice::Misconfigured(unpinned.to_string()),
             _ => Notice::Unpinned(unpinned.to_string()),

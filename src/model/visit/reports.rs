@@ -3,15 +3,19 @@
 use std::sync::Arc;
 
 use super::{
+    assessment::Assessment,
     context::{VisitState, WebhookMode},
+    outcome::Tracking,
     plan::{Action, Plan},
 };
 use crate::model::{
     decide::MAX_SOURCES,
     delivery::Via,
     group::{Group, Member},
-    record::{HoldKind, Marks},
-    report::{Notice, Report},
+    policy::Method,
+    record::{Doubt, Marks, Record},
+    report::{Notice, Report, Suspicion, change},
+    restart::{HeldFor, HoldKind},
     source::SourceRef,
 };
 
@@ -23,15 +27,38 @@ pub(super) fn problems(
     state: &mut VisitState,
 ) {
     let problems: Vec<_> = member.problems().map(|problem| problem.message).chain(further).collect();
-    if state.memory.note_problems(&problems) {
+    if state.memory.reported.note_problems(&problems) {
         let about = [std::slice::from_ref(member), referrers].concat();
         let report = |problem| Report { about: about.clone(), notice: Notice::Misconfigured(problem) };
         state.reports.extend(problems.into_iter().map(report));
     }
 }
 
+/// Reports a restart that came with somebody else's write. The webhook cannot: it never learns whether a write is stored.
+pub(super) fn restart_by_a_write(
+    group: &Group,
+    Assessment { reading, decision, .. }: &Assessment,
+    state: &mut VisitState,
+) {
+    let last = decision.running.restarts.last();
+    let is_new = state.memory.reported.note_restart(last, state.now);
+    // No write starts a Job.
+    let Some(last) = last.filter(|last| is_new && last.method != Some(Method::Rerun)) else { return };
+    if last.undo {
+        state.reports.push(Report::on_group(group, Notice::RolledBack(last.cause.clone())));
+    } else {
+        let change = change::of(&last.cause, reading, &state.memory.baseline);
+        let via = if last.method == Some(Method::Evict) { Via::Eviction } else { Via::Write };
+        restarted(group, &decision.running, &last.cause, change, &via, decision.is_revert(), state);
+    }
+    state.memory.tracking = Some(Tracking::begin(last.id(), state.now));
+    state.cap.take(group, &last.cause, last.at);
+}
+
+/// `record` is the one that the restart has left.
 pub(super) fn restarted(
     group: &Group,
+    record: &Record,
     cause: &[SourceRef],
     change: String,
     via: &Via,
@@ -40,6 +67,12 @@ pub(super) fn restarted(
 ) {
     let restarted = Notice::Restarted { cause: cause.to_vec(), change, via: via.clone() };
     state.reports.push(Report::on_group(group, restarted));
+    let immutable: Vec<_> =
+        record.sources_with(&Doubt::WasImmutable).into_iter().filter(|it| cause.contains(it)).collect();
+    if !immutable.is_empty() {
+        let suspicion = Suspicion::new(Doubt::WasImmutable, immutable, state.now);
+        state.reports.push(Report::on_group(group, Notice::Doubt(suspicion)));
+    }
     if *via == Via::Fallback && state.context.webhook == WebhookMode::On {
         state.reports.push(Report::on_member(&group.holder, Notice::WebhookBypassed));
     }
@@ -53,15 +86,15 @@ pub(super) fn restarted(
 
 /// Once, however the number changes.
 pub(super) fn overflow(group: &Group, left_out: usize, state: &mut VisitState) {
-    if !std::mem::replace(&mut state.memory.reported_overflow, left_out > 0) && left_out > 0 {
+    if !std::mem::replace(&mut state.memory.reported.overflow, left_out > 0) && left_out > 0 {
         let problem =
             format!("{left_out} sources are not followed, since {MAX_SOURCES} is the limit; narrow the patterns");
         state.reports.push(Report::on_group(group, Notice::Misconfigured(problem)));
     }
 }
 
-/// What is new, now that a `plan` with no restart is written.
-pub(super) fn news(before: &Marks, plan: &Plan, change: &str, has_strays: bool) -> Option<Notice> {
+/// What has become of a hold, now that a `plan` with no restart is written.
+pub(super) fn of_hold(before: &Marks, plan: &Plan, change: &str, has_strays: bool) -> Option<Notice> {
     let was = before.held();
     match plan.action {
         Action::Rest => Some(Notice::HoldEnded(was?.hold)),
@@ -72,7 +105,8 @@ pub(super) fn news(before: &Marks, plan: &Plan, change: &str, has_strays: bool) 
             let hash_counts = has_strays
                 || matches!(is.hold, HoldKind::AwaitingApproval | HoldKind::AwaitingSync | HoldKind::RolledBack);
             let is_known = was.is_some_and(|was| was.reason == is.reason && (was.hash == is.hash || !hash_counts));
-            (!is_known).then(|| if is.is_for_a_change() { Notice::Held(is) } else { Notice::CannotStart(is.reason) })
+            (!is_known)
+                .then(|| if is.held_for == HeldFor::Change { Notice::Held(is) } else { Notice::CannotStart(is.reason) })
         }
         Action::Wait { .. } | Action::Restart(_) | Action::BackToStable => None,
     }

@@ -2,23 +2,22 @@
 
 use super::{
     annotate,
+    assessment::Assessment,
     context::{VisitState, WebhookMode},
     followed::{FollowedGroup, Stage},
     memory::Failure,
-    pinning,
-    plan::Assessment,
-    pods, reports,
+    outcome::Tracking,
+    pinning, pods, reports,
     step::{Lookup, Next},
-    vigil::Vigil,
 };
 use crate::model::{
     decide::Freshness,
-    delivery::{Effect, Opening, Via, rerun, restart_at, rollout},
+    delivery::{Effect, Via, rerun, restart_at, rollout},
     group::{Group, Member},
     policy::Method,
-    record::{LastRestart, Marks},
-    report::{Doubt, Notice, Report},
-    time::whole_second,
+    record::{Doubt, Marks, Receipt},
+    report::{Notice, Report, Suspicion},
+    restart::Restart,
 };
 
 impl FollowedGroup<'_> {
@@ -47,7 +46,11 @@ impl FollowedGroup<'_> {
             }
             Method::Evict => {
                 let listed = pods::listed(group, state)?.unwrap_or_default();
-                let due = if decision.is_behind() { &pods::to_evict(&listed, decision) } else { &assessment.strays };
+                let due = if decision.is_behind() {
+                    &pods::to_evict(&listed, group, decision, now)
+                } else {
+                    &assessment.strays.pods
+                };
                 let effect =
                     annotate::effect(&group.holder, &decision.marks_for_eviction(group, &marks, due, now), state)?;
                 state.facts.slot = Some(state.cap.take(group, &decision.cause(), now));
@@ -59,22 +62,19 @@ impl FollowedGroup<'_> {
 
     pub(super) fn start_rerun(&self, assessment: Box<Assessment>, state: &mut VisitState) -> (Stage, Next) {
         let (holder, decision) = (&self.group.holder, &assessment.decision);
-        let opening = Opening::of(self.group, decision.hash);
-        let receipt = opening.receipt;
+        let begun = self.group.receipt_for(decision.hash);
+        let receipt = begun.unwrap_or_else(|| Receipt::new(&holder.marks, decision.hash));
         let job = rerun::job_id(&holder.workload, receipt);
         // An earlier try wrote the receipt, and this leader does not know that it stopped short of the Job.
-        let may_have_run = opening.is_resumed && state.memory.job_to_create != Some(receipt);
-        let mut unseen = None;
-        if may_have_run {
-            let Some(exists) = state.facts.job_exists else {
-                return (Stage::FindingJob(assessment), Next::LookUp(Lookup::Job(job)));
-            };
-            let doubt = (!exists).then(|| Doubt::JobNotFound(job.clone()));
-            unseen = doubt.as_ref().map(|doubt| doubt.kept(whole_second(state.now)));
-            state.reports.extend(doubt.map(|doubt| Report::on_member(holder, Notice::Doubt(doubt))));
-        }
-        state.memory.job_to_create = (!may_have_run).then_some(receipt);
-        let effects = rerun::effects(opening, decision, may_have_run, unseen, state.now);
+        let may_have_run = begun.is_some() && state.memory.attempt.job_to_create != begun;
+        let doubt = match state.facts.job_exists {
+            None if may_have_run => return (Stage::FindingJob(assessment), Next::LookUp(Lookup::Job(job))),
+            exists => (exists == Some(false)).then(|| Doubt::JobNotFound(job.to_string())),
+        };
+        let notice = doubt.clone().map(|doubt| Notice::Doubt(Suspicion::new(doubt, [], state.now)));
+        state.reports.extend(notice.map(|notice| Report::on_member(holder, notice)));
+        state.memory.attempt.job_to_create = (!may_have_run).then_some(receipt);
+        let effects = rerun::effects(self.group, decision, receipt, may_have_run, doubt.as_ref(), state.now);
         (Stage::Started(assessment, Via::Rerun { job }), Next::Apply(effects))
     }
 
@@ -109,25 +109,28 @@ impl FollowedGroup<'_> {
         let has_moved = written.marks.record != before.marks.record;
         let template = |holder: &Member| (holder.workload.template_id, holder.marks.stamp.clone());
         let is_in_vain = matches!(via, Via::Rollout | Via::Fallback) && template(&written) == template(before);
-        if has_moved && !is_in_vain {
-            let Assessment { fetched, reading, decision, change, strays, is_wedged, .. } = assessment;
-            let last = written.marks.stored().record().and_then(|record| record.last);
-            state.memory.note_restart(last.as_ref(), state.now);
+        if let Some(record) = written.marks.stored().record().filter(|_| has_moved && !is_in_vain) {
+            let (Assessment { fetched, reading, decision, change, strays, .. }, last) =
+                (assessment, record.restarts.last());
+            state.memory.reported.note_restart(last, state.now);
             state.memory.note_current(fetched);
-            state.memory.note_reading(&reading, &decision, &written.marks);
-            state.memory.vigil = last.as_ref().map(|last| Vigil::begin(last.id(), state.now));
-            if !strays.is_empty() {
-                let cause = last.iter().flat_map(LastRestart::sources).cloned().collect();
-                state.reports.push(Report::on_group(self.group, Notice::Strays { cause, change, wedged: is_wedged }));
+            state.memory.note_reading(&reading, None);
+            state.memory.tracking = last.map(|last| Tracking::begin(last.id(), state.now));
+            if !strays.pods.is_empty() {
+                let cause = last.into_iter().flat_map(Restart::sources).cloned().collect();
+                state.reports.push(Report::on_group(
+                    self.group,
+                    Notice::Strays { cause, change, wedged: strays.block_their_rollout },
+                ));
             } else if state.facts.job_exists != Some(false) {
-                reports::restarted(self.group, &decision.cause(), change, via, decision.is_revert(), state);
+                reports::restarted(self.group, &record, &decision.cause(), change, via, decision.is_revert(), state);
             }
             return self.finish(None, state);
         }
         if let Some(earlier) = state.facts.slot.take() {
             state.cap.give_back(self.group.id(), earlier);
         }
-        state.memory.failure = None;
+        state.memory.attempt.failure = None;
         let end = self.finish(None, state);
         if has_moved {
             // The visit that this write causes finds the record untrue, and puts this one back.
@@ -140,5 +143,5 @@ impl FollowedGroup<'_> {
 /// After a bump that got no answer, the controller stamps. When the webhook does, the API server calls earlier
 /// webhooks again, and with one that is dead that takes longer than any write may.
 fn spares_webhook(state: &VisitState) -> bool {
-    state.context.webhook == WebhookMode::On && state.memory.failure == Some(Failure::Unanswered)
+    state.context.webhook == WebhookMode::On && state.memory.attempt.failure == Some(Failure::Unanswered)
 }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use crate::model::{
     decide::{Fetched, Freshness},
-    delivery::Effect,
+    delivery::{Effect, eviction::Refusal},
     group::{Group, Member},
     pin::Taken,
     policy::{NamespaceDefaults, Unpinned},
@@ -97,8 +97,8 @@ pub enum Fact {
     Marked(Arc<Member>),
     JobCreated,
     Evicted,
-    /// A disruption budget, or a lack of rights, protects the pod. With the API server's words.
-    EvictionRefused(String),
+    /// With the pod's name. Those before it have been evicted.
+    EvictionRefused(String, Refusal),
 }
 
 #[derive(Clone, Debug)]
@@ -120,8 +120,8 @@ pub(super) struct Facts {
     pub obstacles: Option<Obstacles>,
     pub pods: Option<Option<Arc<[Pod]>>>,
     pub may_evict: Option<bool>,
-    /// A visit evicts one pod at most.
-    pub eviction: Option<Result<(), String>>,
+    /// A visit evicts one batch of pods at most.
+    pub eviction: Option<Result<(), (String, Refusal)>>,
     pub revisions: Option<Revisions>,
     pub latest_revisions: Option<Vec<Revision>>,
     pub target: Option<TargetLookup>,
@@ -148,7 +148,7 @@ impl Facts {
             Fact::Pods(pods) => self.pods = Some(pods),
             Fact::MayEvict(may_evict) => self.may_evict = Some(may_evict),
             Fact::Evicted => self.eviction = Some(Ok(())),
-            Fact::EvictionRefused(why) => self.eviction = Some(Err(why)),
+            Fact::EvictionRefused(pod, why) => self.eviction = Some(Err((pod, why))),
             Fact::Revisions(revisions) => self.revisions = Some(revisions),
             Fact::LatestRevisions(revisions) => self.latest_revisions = Some(revisions),
             Fact::Target(target) => self.target = Some(target),

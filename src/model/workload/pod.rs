@@ -7,15 +7,18 @@ use serde_json::Value;
 
 use super::{
     kind::{DEPLOYMENT, DEPLOYMENT_CONFIG, REPLICA_SET, ROLLOUT},
-    usage::Usages,
+    usage::{Site, Usages},
     view::Workload,
 };
 use crate::model::{
     annotation::STAMP,
     json::Lenient,
-    source::{Checksum, Pins, SourceRef},
+    source::{Checksum, Pin, Pins, SourceRef},
     time::{after, is_future},
 };
+
+/// A kubelet that is in touch needs no longer than this, after the grace period, to confirm that a pod has gone.
+const TEARDOWN: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pod {
@@ -26,18 +29,21 @@ pub struct Pod {
     /// The same for the pods of one revision.
     pub revision: Checksum,
     pub stamp: Option<String>,
-    /// The sources that its spec names, itself or by a snapshot.
-    pub sources: Vec<SourceRef>,
-    /// The snapshots that it reads.
-    pub pins: Pins,
+    /// As its spec has them, so a pinned source is there by the name of its snapshot.
+    pub usages: Usages,
     /// The sources that its revision pins, and that it reads all the same.
     pub unpinned: Vec<SourceRef>,
     pub created: Timestamp,
     /// When each container last started, and so read its config.
-    container_starts: Vec<Timestamp>,
+    pub starts: Vec<Timestamp>,
+    /// The status of some container says neither that it has started, nor that it cannot.
+    pub may_have_started_unseen: bool,
+    pub has_restarted: bool,
+    pub node: Option<String>,
     pub readiness: Readiness,
     pub is_unschedulable: bool,
-    pub terminating: bool,
+    /// Of one that is terminating: when its grace period ends.
+    deleted: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,7 +78,8 @@ impl Owner {
     fn of(pod: &Value, replica_sets: &ReplicaSets) -> Option<Self> {
         let controller = pod.controller()?;
         let uid = controller.text("uid")?;
-        let is_left_behind = controller.text("kind") == Some(REPLICA_SET.name) && is_terminating(pod);
+        let is_left_behind =
+            controller.text("kind") == Some(REPLICA_SET.name) && pod.time("metadata.deletionTimestamp").is_some();
         let former = controller.text("name").and_then(|name| name.rsplit_once('-')).filter(|_| is_left_behind);
         Some(match (pod.annotation("openshift.io/deployment-config.name"), replica_sets.0.get(uid), former) {
             (Some(name), ..) => Self::DeploymentConfig(name.to_owned()),
@@ -99,18 +106,19 @@ fn controller_uid(object: &Value) -> Option<&str> {
     object.controller()?.text("uid")
 }
 
-fn is_terminating(pod: &Value) -> bool {
-    !pod.at("metadata.deletionTimestamp").is_null()
-}
-
 impl Pod {
     pub fn of(pod: &Value, replica_sets: &ReplicaSets) -> Self {
         let (controller, created) = (controller_uid(pod), pod.created().unwrap_or_default());
         let (usages, pins) = (Usages::of(pod), Pins::on(pod));
-        let containers = pod.items("status.containerStatuses").iter().chain(pod.items("status.initContainerStatuses"));
+        let statuses = || pod.items("status.containerStatuses").iter().chain(pod.items("status.initContainerStatuses"));
+        let waits_for_config = |it: &&Value| it.text("state.waiting.reason") == Some("CreateContainerConfigError");
         let start = |container: &Value| {
-            container.time("state.running.startedAt").or_else(|| container.time("state.terminated.startedAt"))
+            let states = ["state.running", "state.terminated", "lastState.terminated"];
+            states.into_iter().find_map(|state| container.at(state).time("startedAt"))
         };
+        let starts: Vec<_> = statuses().filter(|it| !waits_for_config(it)).map(start).collect();
+        // A start goes by the node's clock. By the API server's, it lies between the creation and the last status.
+        let reported = pod.managers(&["status"]).filter_map(|entry| entry.time("time")).max().unwrap_or(Timestamp::MAX);
         Self {
             name: pod.text("metadata.name").unwrap_or_default().to_owned(),
             uid: pod.text("metadata.uid").unwrap_or_default().to_owned(),
@@ -119,28 +127,45 @@ impl Pod {
             revision: Checksum::of(&format!("{controller:?}{}", pod.at("metadata.labels.controller-revision-hash"))),
             stamp: pod.annotation(STAMP).map(str::to_owned),
             unpinned: pins.sources().filter(|source| usages.get(source).is_some()).cloned().collect(),
-            pins: pins.clone().filter(|source| usages.get(source).is_none()),
-            sources: usages.before_pinning(&pins).sources().cloned().collect(),
+            usages,
             created,
-            // These go by the node's clock, which may be behind.
-            container_starts: containers.filter_map(start).map(|start| start.max(created)).collect(),
+            starts: starts.iter().flatten().map(|start| reported.min(*start).max(created)).collect(),
+            may_have_started_unseen: starts.contains(&None) || pod.items("status.containerStatuses").is_empty(),
+            has_restarted: statuses().any(|container| container.number("restartCount") > Some(0)),
+            node: pod.text("spec.nodeName").map(str::to_owned),
             readiness: Readiness::of(pod),
             is_unschedulable: pod
                 .items("status.conditions")
                 .iter()
                 .any(|it| it.text("reason") == Some("Unschedulable")),
-            terminating: is_terminating(pod),
+            deleted: pod.time("metadata.deletionTimestamp"),
         }
     }
 
-    /// Each time at which some part of it may have read its config.
-    pub fn starts(&self) -> impl Iterator<Item = Timestamp> {
-        self.container_starts.iter().copied().chain([self.created])
+    /// The snapshot that its spec names in place of `source`. A copy of a pod keeps that, and loses the annotations.
+    pub fn snapshot_of(&self, source: &SourceRef) -> Option<Pin> {
+        self.usages.sources().find_map(|name| Pin::named(name, source))
     }
 
-    /// Whether all that runs in it has started since.
-    pub fn has_started_after(&self, time: Timestamp) -> bool {
-        self.container_starts.iter().min().unwrap_or(&self.created) > &time
+    pub fn mounts(&self, source: &SourceRef) -> bool {
+        let mut sites = self.usages.get(source).into_iter().flat_map(|usage| &usage.sites);
+        sites.any(|site| matches!(site, Site::Volume { .. } | Site::Projected { .. }))
+    }
+
+    /// Whether `template` uses the source, and the pod is of a revision that does not.
+    pub fn lacks(&self, source: &SourceRef, template: Option<&Usages>) -> bool {
+        template.is_some_and(|usages| usages.get(source).is_some())
+            && self.usages.get(source).is_none()
+            && self.snapshot_of(source).is_none()
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.deleted.is_some()
+    }
+
+    /// Whether it should have gone by now. Its node is lost, or a finalizer keeps it.
+    pub fn is_stuck_terminating(&self, now: Timestamp) -> bool {
+        self.deleted.is_some_and(|deleted| after(deleted, TEARDOWN) < now)
     }
 
     pub fn is_ready(&self) -> bool {
@@ -150,7 +175,7 @@ impl Pod {
     /// As its controller counts it.
     pub fn is_available(&self, min_ready: SignedDuration, now: Timestamp) -> bool {
         let has_lasted = |since| min_ready.is_zero() || after(since, min_ready) <= now || is_future(since, now);
-        !self.terminating && matches!(self.readiness, Readiness::Since(since) if has_lasted(since))
+        !self.is_terminating() && matches!(self.readiness, Readiness::Since(since) if has_lasted(since))
     }
 
     /// Of a StatefulSet's pod.

@@ -50,6 +50,8 @@ pub struct Status {
     pub updated: i64,
     pub ready: i64,
     pub min_ready: SignedDuration,
+    /// How many pods its own strategy lets be unavailable at once. It can be 0.
+    pub max_unavailable: i64,
     /// Whether any is of an earlier one.
     pub has_old_pods: bool,
     /// Of a Rollout: the `restartAt` that it has yet to finish.
@@ -121,7 +123,16 @@ pub fn of_deployment(object: &Value) -> Status {
         _ if status.has_old_pods || !new_pods_ready => Progress::Rolling,
         _ => Progress::Complete,
     };
-    Status { progress, failure: failure(progress, progressing.and_then(|it| it.text("message"))), ..status }
+    let max_unavailable = match object.text("spec.strategy.type") {
+        Some("Recreate") => status.replicas,
+        _ => rounded_down(object.at("spec.strategy.rollingUpdate.maxUnavailable"), status.replicas).unwrap_or(1),
+    };
+    Status {
+        progress,
+        max_unavailable,
+        failure: failure(progress, progressing.and_then(|it| it.text("message"))),
+        ..status
+    }
 }
 
 fn failure(progress: Progress, message: Option<&str>) -> Option<Box<str>> {
@@ -131,7 +142,7 @@ fn failure(progress: Progress, message: Option<&str>) -> Option<Box<str>> {
 
 pub fn of_stateful_set(object: &Value) -> Status {
     let spared = on_delete(object).or(below_partition(object));
-    pod_by_pod(Status { spared, ..common(object) })
+    pod_by_pod(object, Status { spared, ..common(object) })
 }
 
 pub fn of_daemon_set(object: &Value) -> Status {
@@ -143,7 +154,7 @@ pub fn of_daemon_set(object: &Value) -> Status {
         spared: on_delete(object),
         ..common(object)
     };
-    pod_by_pod(status)
+    pod_by_pod(object, status)
 }
 
 fn on_delete(object: &Value) -> Option<Spared> {
@@ -155,7 +166,16 @@ fn below_partition(object: &Value) -> Option<Spared> {
     partition.filter(|ordinal| *ordinal > 0).map(Spared::BelowPartition)
 }
 
-fn pod_by_pod(status: Status) -> Status {
+/// OpenKruise's kinds have it one level up.
+fn max_unavailable_in_update_strategy(object: &Value, replicas: i64) -> i64 {
+    let strategy = object.at("spec.updateStrategy");
+    ["rollingUpdate.maxUnavailable", "maxUnavailable"]
+        .iter()
+        .find_map(|it| rounded_down(strategy.at(it), replicas))
+        .unwrap_or(1)
+}
+
+fn pod_by_pod(object: &Value, status: Status) -> Status {
     let Status { updated, ready, .. } = status;
     let due = status.due();
     let progress = if !status.observed || updated < due || (due > 0 && ready < status.replicas) {
@@ -165,7 +185,8 @@ fn pod_by_pod(status: Status) -> Status {
     } else {
         Progress::Complete
     };
-    Status { progress, never_fails: true, ..status }
+    let max_unavailable = max_unavailable_in_update_strategy(object, status.replicas);
+    Status { progress, max_unavailable, never_fails: true, ..status }
 }
 
 pub fn of_rollout(object: &Value) -> Status {
@@ -185,23 +206,20 @@ pub fn of_rollout(object: &Value) -> Status {
         Some("Paused") => Progress::AwaitingPromotion,
         _ => Progress::Rolling,
     };
+    let set = ["canary", "blueGreen"].map(|strategy| object.at("spec.strategy").at(strategy).at("maxUnavailable"));
+    let max_unavailable = set.iter().find_map(|it| rounded_down(it, status.replicas)).unwrap_or(status.replicas / 4);
+    let unavailable = |pods: i64| pods.max(status.replicas).saturating_sub(count(object, "availableReplicas"));
     Status {
         progress,
         restarting,
-        stalls_restart_at: stalls_restart_at(object, status.replicas),
+        max_unavailable,
+        stalls_restart_at: object.number("status.replicas").is_some_and(|it| unavailable(it) >= max_unavailable.max(1)),
         canary,
         is_aborted,
         failure: failure(progress, object.text("status.message")),
         observed_target: object.number("status.workloadObservedGeneration"),
         ..status
     }
-}
-
-fn stalls_restart_at(rollout: &Value, replicas: i64) -> bool {
-    let set = ["canary", "blueGreen"].map(|strategy| rollout.at("spec.strategy").at(strategy).at("maxUnavailable"));
-    let at_once = set.iter().find_map(|amount| amount.as_i64().or_else(|| Some(hundredths(amount, replicas)? / 100)));
-    let unavailable = |pods: i64| pods.max(replicas).saturating_sub(count(rollout, "availableReplicas"));
-    rollout.number("status.replicas").is_some_and(|pods| unavailable(pods) >= at_once.unwrap_or(replicas / 4).max(1))
 }
 
 /// A ReplicaSet or a PodTemplate: no rollout of its own.
@@ -235,7 +253,7 @@ pub fn of_batch(object: &Value) -> Status {
 pub fn of_unknown(object: &Value) -> Status {
     let (status, strategy) = (common(object), object.at("spec.updateStrategy"));
     let paused = status.paused || strategy.flag("paused") || strategy.flag("rollingUpdate.paused");
-    let kept = pods_of(strategy.at("partition"), status.replicas).filter(|pods| *pods > 0).map(Spared::Partition);
+    let kept = rounded_up(strategy.at("partition"), status.replicas).filter(|pods| *pods > 0).map(Spared::Partition);
     let status = Status { paused, spared: on_delete(object).or(below_partition(object)).or(kept), ..status };
 
     let undated = object.at("status.observedGeneration").is_null();
@@ -246,11 +264,16 @@ pub fn of_unknown(object: &Value) -> Status {
         (true, true) if status.spared.is_some() && status.updated >= status.due() => Progress::AwaitingDeletion,
         _ => Progress::Rolling,
     };
-    Status { progress, observed, undated, has_old_pods, never_fails: true, ..status }
+    let max_unavailable = max_unavailable_in_update_strategy(object, status.replicas);
+    Status { progress, max_unavailable, observed, undated, has_old_pods, never_fails: true, ..status }
 }
 
-/// A number of pods, or a percentage that is rounded up.
-fn pods_of(amount: &Value, replicas: i64) -> Option<i64> {
+/// A number of pods, or a percentage of them.
+fn rounded_down(amount: &Value, replicas: i64) -> Option<i64> {
+    amount.as_i64().or_else(|| Some(hundredths(amount, replicas)? / 100))
+}
+
+fn rounded_up(amount: &Value, replicas: i64) -> Option<i64> {
     amount.as_i64().or_else(|| Some(hundredths(amount, replicas)?.saturating_add(99) / 100))
 }
 

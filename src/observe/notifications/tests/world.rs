@@ -10,8 +10,8 @@ use tokio::time::{Instant, sleep};
 use crate::{
     model::{
         delivery::Via,
-        record::{HeldRestart, HoldKind, Outcome},
         report::Notice,
+        restart::{HeldFor, HeldRestart, HoldKind, Outcome},
         source::HashingKey,
         workload::{WorkloadId, kind::DEPLOYMENT},
     },
@@ -49,7 +49,7 @@ pub fn held(source: &str) -> Notice {
         hold: HoldKind::Window,
         since: jiff::Timestamp::UNIX_EPOCH,
         next_attempt: None,
-        undated: false,
+        held_for: HeldFor::Change,
         change: format!("{source} changed"),
         reason: "it is outside the window".to_owned(),
     })

@@ -24,6 +24,11 @@ impl Eviction {
         Self { pods: pods.iter().map(id).collect(), since: whole_second(now), obstacle: None }
     }
 
+    #[must_use]
+    pub(super) fn blocked(self, obstacle: Option<String>) -> Self {
+        Self { obstacle, ..self }
+    }
+
     pub fn includes(&self, pod: &Pod) -> bool {
         self.pods.contains(&id(pod))
     }

@@ -1,0 +1,80 @@
+//! What a decision has to go on, when the stored record is missing or cannot be compared.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::reading::Reading;
+use crate::model::{
+    group::Member,
+    policy::Need,
+    record::{History, NewerRecord, Record, Rejected, RolledBack, Stored, migrate},
+    restart::{Due, Event, HeldFor, HeldRestart, HoldKind},
+    source::{HashingKey, SourceRef},
+    workload::Written,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Basis {
+    Record,
+    NoRecord,
+    Garbage,
+    /// A record under another key, whose digests cannot be compared.
+    UnknownKey,
+}
+
+pub type Histories = BTreeMap<SourceRef, History>;
+
+pub(super) struct Baseline {
+    pub basis: Basis,
+    /// The stored record if its digests can be compared, or else one with no sources.
+    pub record: Record,
+    /// Those of a record under another key. Their times are still true.
+    pub foreign: Histories,
+}
+
+impl Baseline {
+    /// A change that was held stays due, though no digest shows it any more.
+    pub fn of(holder: &Member, reading: &Reading, key: &HashingKey, now: Timestamp) -> Result<Self, NewerRecord> {
+        let (namespace, due) = (&holder.id().namespace, Event::BecameDue(Due::Restart));
+        let mut blank = Record::empty(key.id(namespace));
+        let (basis, record, foreign) = match holder.marks.stored() {
+            Stored::Newer(newer) => return Err(newer),
+            Stored::Nothing => (Basis::NoRecord, blank, Histories::new()),
+            Stored::Garbage => {
+                let held = holder.marks.pending.as_deref().and_then(migrate::hold_in).filter(keeps_a_change);
+                let events = held.into_iter().flat_map(|held| [Event::Held(held), due.clone()]);
+                (Basis::Garbage, blank.advanced(events, now), Histories::new())
+            }
+            Stored::Record(record) if record.key == blank.key => (Basis::Record, *record, Histories::new()),
+            Stored::Record(record) => {
+                let is_due =
+                    record.restarts.held().is_some_and(keeps_a_change) && !never_started(holder, &record, reading);
+                // There is no telling whether a source has changed since the undo, so what it has now stays out.
+                let rejected = |(source, Rejected { keys, .. })| {
+                    let digest = reading.found(&source).map(|data| key.digest(namespace, &source, data, &keys));
+                    (source, Rejected { digest, keys })
+                };
+                blank.rolled_back = (record.rolled_back)
+                    .map(|it| RolledBack { rejected: it.rejected.into_iter().map(rejected).collect(), ..it });
+                (blank.restarts, blank.in_place) = (record.restarts, record.in_place);
+                let foreign = record.sources.into_iter().map(|(source, entry)| (source, entry.history)).collect();
+                (Basis::UnknownKey, blank.advanced(is_due.then_some(due), now), foreign)
+            }
+        };
+        Ok(Self { basis, record, foreign })
+    }
+}
+
+fn keeps_a_change(held: &HeldRestart) -> bool {
+    held.held_for == HeldFor::Change && held.hold != HoldKind::RolledBack
+}
+
+/// Pods that were waiting for a source read everything afresh once they start.
+fn never_started(holder: &Member, record: &Record, reading: &Reading) -> bool {
+    let is_copy = holder.workload.pending_written == Some(Written::Elsewhere);
+    reading.0.iter().any(|(source, observed)| {
+        let was_absent = record.sources.get(source).is_some_and(|entry| entry.digest.is_none());
+        matches!(observed.followed.need, Need::Required(_)) && (was_absent || (is_copy && observed.found.is_none()))
+    })
+}

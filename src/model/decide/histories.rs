@@ -1,0 +1,126 @@
+//! Bringing each source's history up to a reading.
+
+use jiff::Timestamp;
+
+use super::{
+    basis::{Baseline, Histories},
+    compare::Comparison,
+    reading::Reading,
+};
+use crate::model::{
+    freshness::dating::Look,
+    group::Group,
+    record::{Data, Doubt, Entry, History, Record},
+    restart::{Due, Event, Step},
+    source::SourceRef,
+};
+
+/// What a leader has seen of the sources, and the record does not say.
+#[derive(Clone, Debug, Default)]
+pub struct Watched {
+    /// The latest write in its last reading.
+    pub written: Timestamp,
+    /// Those that have not been worth a write so far.
+    pub unsaved: Histories,
+}
+
+pub(super) struct Dated {
+    /// With the histories in its running entries.
+    pub comparison: Comparison,
+    /// The sources that have other data than restamp last saw.
+    pub just_changed: Vec<SourceRef>,
+    pub events: Vec<Event>,
+}
+
+pub(super) fn date(
+    mut comparison: Comparison,
+    baseline: &Baseline,
+    group: &Group,
+    reading: &Reading,
+    watched: Option<&Watched>,
+    now: Timestamp,
+) -> Dated {
+    let look = Look { now, watched_since: watched.map(|it| it.written), sources: comparison.running.len() };
+    let found = |source: &SourceRef| {
+        let (is_changed, is_missing) = (comparison.changed.contains(source), comparison.is_missing(source));
+        let entries = if is_changed { &comparison.today } else { &comparison.running };
+        entries.get(source).map(|entry| (if is_missing { Data::Missing } else { entry.data() }, is_changed))
+    };
+    let found: Vec<_> = comparison.running.keys().filter_map(found).collect();
+    let mut histories: Vec<_> = (comparison.running.iter().zip(&found))
+        .map(|((source, running), (_, is_changed))| so_far(source, running, *is_changed, baseline, watched))
+        .collect();
+
+    // Every run of a Job reads the config afresh, so there are no pods to tell apart.
+    let is_new =
+        |history: &History, data| !group.id().kind.is_batch() && history.latest().is_some_and(|it| it.data != data);
+    let has_news = histories.iter().zip(&found).any(|(history, (data, _))| is_new(history, *data));
+    if has_news && watched.is_none_or(|it| it.unsaved.is_empty()) && do_all_pods_agree(group, &baseline.record) {
+        histories
+            .iter_mut()
+            .zip(comparison.running.values())
+            .filter(|(_, it)| it.snapshot.is_none() || !it.has_pending_change())
+            .for_each(|(history, _)| history.compact());
+    }
+
+    let (mut just_changed, mut events) = (Vec::new(), Vec::new());
+    let entries = comparison.running.iter_mut().zip(comparison.today.values());
+    for (((source, running), today), (mut history, (data, is_changed))) in entries.zip(histories.into_iter().zip(found))
+    {
+        if is_new(&history, data) {
+            look.enter(&mut history, data, today, reading.found(source).map(|found| &**found));
+            just_changed.push(source.clone());
+            if running.snapshot.is_none() && data != Data::Missing && history.has_changed() {
+                let is_served_by_kubelets = group.usages().is_some_and(|usages| usages.get(source).is_some());
+                if is_changed && running.immutable && is_served_by_kubelets {
+                    history.doubt_latest(Doubt::WasImmutable);
+                }
+                events.push(Event::SourceChanged);
+                // It is back to what the record has, so no restart is going to replace the pods that started meanwhile.
+                events.extend((!is_changed).then_some(Event::BecameDue(Due::Check)));
+            }
+        }
+        history.clear_if_only(running.data());
+        running.history = history;
+    }
+    Dated { comparison, just_changed, events }
+}
+
+/// The history before this reading, in the terms of the `running` entry.
+fn so_far(
+    source: &SourceRef,
+    running: &Entry,
+    is_changed: bool,
+    baseline: &Baseline,
+    watched: Option<&Watched>,
+) -> History {
+    let Baseline { record, foreign, .. } = baseline;
+    let Some(was) = record.sources.get(source).or_else(|| record.departed.get(source)) else {
+        let mut history = foreign.get(source).cloned().unwrap_or_default();
+        if let Some(latest) = history.latest().map(|latest| latest.data).filter(|data| *data != Data::Missing) {
+            history.rename(latest, running.data(), running.names);
+        }
+        let is_due_for_unknown_data = record.sources.is_empty() && record.restarts.is_restart_due();
+        return match history {
+            _ if is_due_for_unknown_data && foreign.values().all(History::is_empty) => History::outdated(),
+            history if history.is_empty() => running.full_history(),
+            history => history,
+        };
+    };
+    let mut history = watched.and_then(|it| it.unsaved.get(source)).cloned().unwrap_or_else(|| was.full_history());
+    // With another snapshot the entry describes other content, as after an undo, and not the same by other keys.
+    let is_same_content = running.snapshot.is_none() || running.snapshot == was.snapshot;
+    if !is_changed && is_same_content && running.data() != was.data() {
+        history.rename(was.data(), running.data(), running.names);
+    }
+    history
+}
+
+/// Whether every pod is known to run the record's data.
+fn do_all_pods_agree(group: &Group, record: &Record) -> bool {
+    let has_completed = record.restarts.last().is_some_and(|last| last.step == Step::Ended && last.outcome.is_none());
+    record.unpinned().all(|(_, entry)| !entry.has_pending_change())
+        && record.restarts.next().is_none()
+        && record.restarts.eviction().is_none()
+        && (group.is_rolled_out() || (has_completed && !group.has_old_pods()))
+}

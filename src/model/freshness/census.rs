@@ -1,0 +1,68 @@
+//! Does any pod need the restart that is due, or have they all started on today's data, whoever started them?
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::judge::judge_unpinned;
+use crate::model::{
+    group::Group,
+    policy::Method,
+    record::Record,
+    time::is_future,
+    workload::{Pod, Progress, Written},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Census {
+    SomeStale,
+    /// Somebody else's restart will replace all that are stale.
+    BeingReplaced,
+    AllCurrent,
+}
+
+impl Census {
+    /// `record` has today's data in its histories, and `method` would deliver that.
+    pub fn of(pods: &[Pod], group: &Group, record: &Record, method: Method, now: Timestamp) -> Self {
+        let live = pods.iter().filter(|pod| !pod.is_terminating());
+        let judged: Vec<_> = live.map(|pod| (pod, judge_unpinned(pod, group, record, now).is_current())).collect();
+        let has_other_stamps = judged.iter().any(|(pod, _)| pod.stamp != group.holder.marks.stamp);
+        // With the template left as it is, their controller would go on to replace the very pods that are right.
+        let must_roll_back = method == Method::Rollout && has_other_stamps && record.has_returned();
+        // A hold that came with a copy of the workload is about the original's pods.
+        let is_copy = group.holder.workload.pending_written == Some(Written::Elsewhere);
+        let has_seen_them = !judged.is_empty() || is_copy || method == Method::Evict;
+
+        if has_seen_them && !must_roll_back && judged.iter().all(|(_, is_current)| *is_current) {
+            Self::AllCurrent
+        } else if !matches!(group.progress(), Progress::Rolling | Progress::AwaitingPromotion) {
+            Self::SomeStale
+        } else if is_restarting_in_place(group, record, now)
+            || (method != Method::RestartAt && !has_other_stamps && is_rolling_out(group, &judged))
+        {
+            Self::BeingReplaced
+        } else {
+            Self::SomeStale
+        }
+    }
+}
+
+/// A `restartAt` that is only scheduled is no reason to wait.
+fn is_restarting_in_place(group: &Group, record: &Record, now: Timestamp) -> bool {
+    let covers_all = |restart_at| Some(restart_at) > record.data_since() && !is_future(restart_at, now);
+    let mut rollouts = group.rollouts().peekable();
+    rollouts.peek().is_some()
+        && rollouts.all(|rollout| rollout.status().restarting.is_some_and(covers_all))
+        && (group.referrers.is_empty() || group.holder.status().replicas == 0)
+}
+
+/// Whether all the pods of the newest revision are current. A status does not say which those are, so it counts
+/// the pods of the revisions that have no stale one. When the rollout ends, the pods are judged again.
+fn is_rolling_out(group: &Group, judged: &[(&Pod, bool)]) -> bool {
+    let mut revisions = BTreeMap::<_, Option<i64>>::new();
+    for (pod, is_current) in judged {
+        let count = revisions.entry(pod.revision).or_insert(Some(0));
+        *count = count.filter(|_| *is_current).map(|count| count + 1);
+    }
+    group.has_old_pods() && (1..=revisions.values().flatten().sum()).contains(&group.count(|status| status.updated))
+}

@@ -1,0 +1,124 @@
+//! The one rule for what a pod has read.
+//!
+//! A pod that names a snapshot has that snapshot. Otherwise each container has what the source held when it last
+//! started. A volume counts from the pod's creation too, since the kubelet refreshes its files late, or never.
+
+use jiff::Timestamp;
+
+use crate::model::{
+    group::Group,
+    record::{Data, Doubt, Entry, History, Period, Record},
+    source::{Source, SourceRef},
+    time::{SECOND, after, is_future},
+    workload::Pod,
+};
+
+/// From best to worst.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Judgement {
+    Current,
+    Unknown(Unknown),
+    Stale,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unknown {
+    /// Its times are in the future, so one of the clocks is wrong.
+    FutureDated,
+    Doubt(Doubt),
+    /// It started too near a change to tell on which side.
+    NearChange,
+}
+
+impl Judgement {
+    pub fn is_current(&self) -> bool {
+        *self == Self::Current
+    }
+
+    /// Whether a change that restamp has seen may have passed the pod by. A doubt alone restarts nothing.
+    pub fn calls_for_a_restart(&self) -> bool {
+        *self >= Self::Unknown(Unknown::NearChange)
+    }
+
+    pub fn doubt(&self) -> Option<&Doubt> {
+        if let Self::Unknown(Unknown::Doubt(doubt)) = self { Some(doubt) } else { None }
+    }
+}
+
+/// Whether the pod has the latest data that restamp has seen in `source`.
+pub fn judge(pod: &Pod, source: &SourceRef, entry: &Entry, now: Timestamp) -> Judgement {
+    let is_latest = |pin| entry.snapshot == Some(pin) && !entry.has_pending_change();
+    let by_snapshot =
+        pod.snapshot_of(source).map(|pin| if is_latest(pin) { Judgement::Current } else { Judgement::Stale });
+    let reads_the_source = by_snapshot.is_none() || pod.usages.get(source).is_some();
+    let latest = entry.history.latest().filter(|_| reads_the_source);
+    let by_time = latest.map(|latest| by_time(pod, source, &entry.history, latest.data, now));
+    by_snapshot.max(by_time).unwrap_or(Judgement::Current)
+}
+
+/// For each source in the record, but for those that only a later revision's pods use.
+pub fn judge_each<'a>(
+    pod: &Pod,
+    group: &Group,
+    record: &'a Record,
+    now: Timestamp,
+) -> impl Iterator<Item = (&'a SourceRef, Judgement)> {
+    let sources = record.sources.iter().filter(|(source, _)| !pod.lacks(source, group.usages()));
+    sources.map(move |(source, entry)| (source, judge(pod, source, entry, now)))
+}
+
+/// The worst of it among the sources that are not pinned, which is all that replacing the pod in place can mend.
+pub fn judge_unpinned(pod: &Pod, group: &Group, record: &Record, now: Timestamp) -> Judgement {
+    let is_unpinned = |source: &SourceRef| !record.is_pinned(source) && pod.snapshot_of(source).is_none();
+    let unpinned = judge_each(pod, group, record, now).filter(|(source, _)| is_unpinned(source));
+    unpinned.map(|(_, judgement)| judgement).max().unwrap_or(Judgement::Current)
+}
+
+/// For a source that restamp has not been watching for this pod. Its history is then what its metadata shows.
+pub fn judge_by_last_write(pod: &Pod, name: &SourceRef, source: &Source, now: Timestamp) -> Judgement {
+    let is_required = pod.usages.get(name).is_some_and(|usage| usage.required.is_some());
+    let periods = |before, since| [Period::new(None, before), Period::new(Some(since), Data::Unread)].into_iter();
+    let history = match source.touched {
+        None => return Judgement::Unknown(Unknown::NearChange),
+        // A source and its pods are often created together, and they cannot start without it.
+        Some(_) if source.is_unedited && is_required && !pod.has_restarted => periods(Data::Missing, source.written),
+        Some(_) if source.is_unedited && is_required => periods(Data::Older, after(source.written, -SECOND)),
+        Some(_) => periods(Data::Older, source.written),
+    };
+    by_time(pod, name, &history.collect(), Data::Unread, now)
+}
+
+/// Whether the pod still has what all the pods ran before the changes in the record.
+pub fn predates_changes(pod: &Pod, record: &Record, now: Timestamp) -> bool {
+    record.unpinned().all(|(source, Entry { history, .. })| {
+        history.first_data().is_none_or(|first| !by_time(pod, source, history, first, now).calls_for_a_restart())
+    })
+}
+
+/// Whether all that the pod has read is `wanted`.
+fn by_time(pod: &Pod, source: &SourceRef, history: &History, wanted: Data, now: Timestamp) -> Judgement {
+    let at = |time| at(history.at(time, pod.stamp.as_deref()), wanted);
+    // A pod that was created while the source was missing has waited for it. A container that started then has not.
+    let creation = (pod.mounts(source) || pod.may_have_started_unseen).then(|| at(pod.created)).flatten();
+    let starts = pod.starts.iter().map(|start| at(*start).unwrap_or(Judgement::Unknown(Unknown::NearChange)));
+    let is_future_dated = pod.starts.iter().chain([&pod.created]).any(|time| is_future(*time, now));
+    let clock = is_future_dated.then_some(Judgement::Unknown(Unknown::FutureDated));
+    starts.chain(creation).chain(clock).max().unwrap_or(Judgement::Current)
+}
+
+/// For a read in any one of `periods`. `None` if there was nothing to read.
+fn at(periods: &[Period], wanted: Data) -> Option<Judgement> {
+    let of = |period: &Period| match (period.data, &period.doubt) {
+        (data, Some(doubt)) if data == wanted || data == Data::Older => {
+            Judgement::Unknown(Unknown::Doubt(doubt.clone()))
+        }
+        (Data::Changing | Data::Forgotten, _) => Judgement::Unknown(Unknown::NearChange),
+        (data, None) if data == wanted && data != Data::Older => Judgement::Current,
+        _ => Judgement::Stale,
+    };
+    let possible = || periods.iter().filter(|period| period.data != Data::Missing).map(of);
+    Some(match (possible().min()?, possible().max()?) {
+        (Judgement::Current, Judgement::Stale) => Judgement::Unknown(Unknown::NearChange),
+        (_, worst) => worst,
+    })
+}

@@ -1,0 +1,15 @@
+//! Which config has a pod read?
+//!
+//! [`dating`] enters each change in its source's history. [`judge`] sets a pod against that, and nothing else compares
+//! a pod's times with a source's. Which pods to replace follows from its [`Judgement`]: the [`Census`] tells whether
+//! any needs a restart, and [`strays`] which of them no controller is going to replace.
+
+mod census;
+pub mod dating;
+mod judge;
+pub mod strays;
+
+pub use self::{
+    census::Census,
+    judge::{Judgement, Unknown, judge, judge_by_last_write, judge_each, judge_unpinned, predates_changes},
+};

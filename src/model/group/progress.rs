@@ -1,0 +1,77 @@
+//! What a group's status says of its last restart.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::referrers::Group;
+use crate::model::{
+    policy::Method,
+    restart::{Outcome, Restart, Step},
+    time::{after, is_within},
+    workload::{Progress, Status},
+};
+
+/// A `restartAt` that is this much later than restamp's last restart is somebody else's.
+const OWN_RESTART_AT: SignedDuration = SignedDuration::from_mins(1);
+
+/// The last restart, while it is under way. The status shows its end before the controller has stored that, and
+/// also while no controller runs.
+pub fn active(group: &Group, now: Timestamp) -> Option<Restart> {
+    let last = group.record()?.restarts.last()?.clone();
+    let is_active = match (&last.step, of(group, &last)) {
+        (Step::Ended, _) => false,
+        (Step::Evicting(_), _) => true,
+        // A further change has interrupted the eviction, and no status tells which pods were left.
+        _ if last.method == Some(Method::Evict) => true,
+        (_, Progress::Complete) => false,
+        // Past the deadline, a pod that is merely unready is not the restart's doing, unless that was seen to be stuck.
+        (_, Progress::Rolling) => {
+            is_within(last.at, group.holder.status().deadline, now)
+                || has_pods_from_before(group, &last)
+                || last.outcome.is_some()
+        }
+        (_, Progress::AwaitingDeletion | Progress::AwaitingPromotion | Progress::Failed) => true,
+    };
+    is_active.then_some(last)
+}
+
+/// How far `last` has got. A `restartAt` is not to blame for a release that is paused or aborted beside it.
+pub fn of(group: &Group, last: &Restart) -> Progress {
+    if !is_beside_a_release(group, last) {
+        return group.progress();
+    }
+    let is_done = |status: &Status| status.restarting.is_none() && status.ready >= status.replicas;
+    let are_done = group.is_observed() && group.rollouts().all(|rollout| is_done(rollout.status()));
+    if are_done { Progress::Complete } else { Progress::Rolling }
+}
+
+/// Whether `last` has reached every pod.
+pub fn is_complete(group: &Group, last: &Restart) -> bool {
+    group.is_rolled_out() || (is_beside_a_release(group, last) && of(group, last) == Progress::Complete)
+}
+
+/// Whether the pods from before `last` are gone, though their replacements may not be ready.
+pub fn has_replaced_all(group: &Group, last: &Restart) -> bool {
+    group.is_observed() && !has_pods_from_before(group, last)
+}
+
+/// How the status says that `last` has gone wrong, if it does.
+pub fn failure(group: &Group, last: &Restart) -> Option<Outcome> {
+    let outcome = if group.aborted().is_some() { Outcome::Aborted } else { Outcome::Failed };
+    (of(group, last) == Progress::Failed).then_some(outcome)
+}
+
+/// What becomes of the restart that is under way, if another begins now.
+pub fn outcome_if_cut_short(group: &Group, now: Timestamp) -> Option<Outcome> {
+    active(group, now).map(|last| failure(group, &last).or(last.outcome).unwrap_or(Outcome::Superseded))
+}
+
+fn is_beside_a_release(group: &Group, last: &Restart) -> bool {
+    let is_releasing =
+        group.has_old_pods() || group.aborted().is_some() || group.progress() == Progress::AwaitingPromotion;
+    last.method == Some(Method::RestartAt) && last.carries.is_empty() && is_releasing
+}
+
+fn has_pods_from_before(group: &Group, last: &Restart) -> bool {
+    let is_its_own = |restart_at| restart_at < after(last.at, OWN_RESTART_AT);
+    group.members().any(|member| member.status().has_old_pods || member.status().restarting.is_some_and(is_its_own))
+}

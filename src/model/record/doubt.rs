@@ -1,0 +1,83 @@
+//! The ways in which pods may have missed a change without restamp being able to tell.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    annotation::{PIN, RECORD, STAMP},
+    source::SourceRef,
+    text::list,
+};
+
+/// restamp restarts nothing for a doubt. It says `may-be-stale` until the pods in question are gone.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Doubt {
+    ForeignRecord,
+    UnreadableRecord,
+    StampMoved,
+    /// There is no record, and the source is newer than the newest revision.
+    WrittenAfterRevision,
+    /// The same, for a kind with no revisions.
+    WrittenAfterCreation,
+    /// There is no record, and the source is newer than a pod that an unfinished rollout or an undo has left.
+    WrittenAfterPods,
+    WrittenBeforeFollowed,
+    /// Pods start as soon as a required source is there, so they may have read it before this edit.
+    EditedUnseen,
+    /// The pods did not wait for this required source, so an earlier one must have been there.
+    StartedBefore,
+    /// A kubelet stops watching an immutable source, and keeps its copy while any of its pods uses that name.
+    WasImmutable,
+    /// An earlier leader may have stopped before it created this Job.
+    JobNotFound(String),
+    /// The source was changed and changed back, and restamp cannot look for strays.
+    PodsUnchecked,
+    /// In the words of the release that stored it.
+    Other(String),
+}
+
+impl Doubt {
+    /// What has happened to these sources, and what to do.
+    pub fn explain<'a>(&self, sources: impl IntoIterator<Item = &'a SourceRef>) -> String {
+        const UNSEEN: &str = "so a change made meanwhile cannot be seen";
+        let sources = list(sources);
+        let what = match self {
+            Self::ForeignRecord => format!("{RECORD} was written under another key or in another namespace, {UNSEEN}"),
+            Self::UnreadableRecord => format!("{RECORD} could not be read, {UNSEEN}"),
+            Self::StampMoved => {
+                format!(
+                    "{STAMP} was changed without restamp's webhook, so pods from before the last restart may remain"
+                )
+            }
+            Self::WrittenAfterRevision => {
+                format!("{RECORD} is missing, and {sources} was written after the newest revision")
+            }
+            Self::WrittenAfterCreation => {
+                format!("{RECORD} is missing, and {sources} was written after the workload was created or last ran")
+            }
+            Self::WrittenAfterPods => {
+                format!("{RECORD} is missing, and {sources} was written after pods that are still running")
+            }
+            Self::WrittenBeforeFollowed => format!("{sources} was written before restamp began to follow it"),
+            Self::EditedUnseen => format!("{sources} was created and then edited before restamp saw it"),
+            Self::StartedBefore => {
+                format!("the pods were running before restamp saw {sources}, maybe on an earlier one")
+            }
+            Self::WasImmutable => format!(
+                "{sources} was immutable and has been replaced, and a kubelet goes on serving its old copy, to new \
+                 pods too, while any pod on its node uses that name"
+            ),
+            Self::JobNotFound(job) => format!("restamp stopped while starting {job}, which is not there"),
+            Self::PodsUnchecked => format!(
+                "{sources} changed and changed back, and restamp cannot list pods to find any that started in between"
+            ),
+            Self::Other(text) => return text.clone(),
+        };
+        match self {
+            Self::WasImmutable => format!("{what}; list it in {PIN}, so that each value gets a name of its own"),
+            Self::JobNotFound(_) => format!("{what}; if it never ran, start it by hand"),
+            Self::PodsUnchecked => format!("{what}; `restamp status` names them, for you to delete"),
+            _ => format!("{what}; if the pods need it, restart them by hand"),
+        }
+    }
+}

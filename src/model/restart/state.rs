@@ -1,0 +1,189 @@
+//! A restart that has begun, and the storm brake that goes by it.
+
+use std::{collections::BTreeSet, fmt};
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::eviction::Eviction;
+use crate::model::{
+    field,
+    policy::Method,
+    source::{Checksum, ConfigHash, SourceRef},
+    time::{after, is_future, whole_second},
+};
+
+/// Three restarts within this time engage the brake, and as much quiet releases it.
+const STORM: SignedDuration = SignedDuration::from_mins(10);
+const FIRST_GAP: SignedDuration = SignedDuration::from_secs(30);
+const LONGEST_GAP: SignedDuration = SignedDuration::from_mins(15);
+
+/// What is due although the sources match the record. Each includes those above it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Due {
+    /// A look at the pods: some may have the template's stamp, and other data.
+    Check,
+    /// The same, once a release has finished. It has moved no stamp, so until then any pod may be one that it replaces.
+    CheckAfterRelease,
+    /// A restart of every pod, as when the key was lost during a hold.
+    Restart,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Step {
+    /// The workload's own controller has yet to finish.
+    #[default]
+    Rolling,
+    Evicting(Eviction),
+    /// A rollout that the status shows from now on is somebody else's.
+    Ended,
+}
+
+/// What has become of a restart that has not completed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Failed,
+    Aborted,
+    /// It has got no further for its whole deadline, and its kind has no way to fail.
+    Stuck,
+    /// The next one began first.
+    Superseded,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Restart {
+    pub at: Timestamp,
+    pub cause: Vec<SourceRef>,
+    /// The time of the restart before this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<Timestamp>,
+    /// How many restarts in a row have engaged the storm brake.
+    #[serde(default, skip_serializing_if = "field::is_default")]
+    pub brake: u32,
+    /// `None` if the release that began it did not say, as is `hash`.
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
+    pub method: Option<Method>,
+    /// The config that it delivers.
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
+    pub hash: Option<ConfigHash>,
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "field::is_default")]
+    pub step: Step,
+    /// `None` while all goes well, and once it has completed.
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+    /// What had become of the restart before it. `None` if that had completed.
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
+    pub supersedes: Option<Outcome>,
+    /// The causes of the unfinished restarts that it took over from.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub carries: BTreeSet<SourceRef>,
+    /// The changed sources that the old pods read from snapshots, and so have not seen change.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub pinned: BTreeSet<SourceRef>,
+    /// The hash that was approved for it, if that is not `hash`.
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
+    pub approval: Option<ConfigHash>,
+    /// It goes back to an earlier revision.
+    #[serde(default, skip_serializing_if = "field::is_default")]
+    pub undo: bool,
+}
+
+/// A restart that begins, and how the workload stands at that moment.
+#[derive(Clone, Debug)]
+pub struct Start {
+    pub method: Method,
+    pub hash: ConfigHash,
+    pub cause: Vec<SourceRef>,
+    pub pinned: BTreeSet<SourceRef>,
+    pub approval: Option<ConfigHash>,
+    pub undo: bool,
+    /// What has become of the last restart, if that is still under way.
+    pub cuts_short: Option<Outcome>,
+    pub has_old_pods: bool,
+    pub is_aborted: bool,
+}
+
+impl Restart {
+    pub(super) fn begin(earlier: Option<&Self>, start: Start, now: Timestamp) -> Self {
+        let Start { method, hash, cause, pinned, approval, undo, cuts_short, has_old_pods, is_aborted } = start;
+        let (at, method, hash) = (whole_second(now), Some(method), Some(hash));
+        let mut restart = Self { at, cause, method, hash, pinned, approval, undo, ..Self::default() };
+        let Some(earlier) = earlier else { return restart };
+
+        restart.supersedes = cuts_short.or(earlier.outcome.filter(|_| earlier.step == Step::Ended));
+        if cuts_short.is_some() {
+            restart.take_over(earlier);
+        }
+        // Pods that are replaced in place stay in their revision, so a canary of pinned config is still unfinished.
+        if earlier.is_in_place() && restart.is_in_place() && has_old_pods {
+            restart.pinned.extend(earlier.pinned.iter().cloned());
+        }
+        // A restart that is dated in the future says nothing about how often they come.
+        if !is_future(earlier.at, now) {
+            restart.previous = Some(earlier.at);
+            restart.brake = if undo && is_aborted { earlier.brake } else { earlier.brake_of_one_at(at) };
+        }
+        restart
+    }
+
+    fn take_over(&mut self, unfinished: &Self) {
+        self.pinned.extend(unfinished.pinned.iter().cloned());
+        self.pinned.retain(|source| !unfinished.unpinned().any(|it| it == source));
+        self.carries = unfinished.sources().filter(|source| !self.cause.contains(source)).cloned().collect();
+        // Each pod is replaced within its revision, and so keeps its snapshots.
+        if self.is_in_place() {
+            self.carries = &self.carries - &self.pinned;
+        }
+    }
+
+    fn brake_of_one_at(&self, at: Timestamp) -> u32 {
+        match self.braked_until() {
+            Some(released) if at <= after(released, STORM) => self.brake.saturating_add(1),
+            Some(_) => 0,
+            None => self.previous.is_some_and(|third| at <= after(third, STORM)).into(),
+        }
+    }
+
+    pub fn braked_until(&self) -> Option<Timestamp> {
+        let doublings = self.brake.checked_sub(1)?;
+        Some(after(self.at, FIRST_GAP.saturating_mul(2_i32.saturating_pow(doublings)).min(LONGEST_GAP)))
+    }
+
+    pub fn is_in_place(&self) -> bool {
+        self.method.is_some_and(Method::is_in_place)
+    }
+
+    /// After an abort, the stable revision has all the pods already.
+    pub fn replaces_no_pod(&self) -> bool {
+        self.undo && self.supersedes == Some(Outcome::Aborted)
+    }
+
+    /// Whether it delivers what was held as `hash`, as far as the record says.
+    pub fn is_for(&self, hash: ConfigHash) -> bool {
+        self.hash.is_none_or(|own| own == hash) || self.approval == Some(hash)
+    }
+
+    /// Every source that its old pods may have an older value of.
+    pub fn sources(&self) -> impl Iterator<Item = &SourceRef> {
+        self.cause.iter().chain(&self.carries)
+    }
+
+    /// Those of its sources that any pod would read as they are today, whatever its revision.
+    pub fn unpinned(&self) -> impl Iterator<Item = &SourceRef> {
+        self.sources().filter(|source| !self.pinned.contains(source))
+    }
+
+    /// Tells it from any other restart, whatever step it is at.
+    pub fn id(&self) -> Checksum {
+        Checksum::of(&format!("{:?}", (self.at, &self.cause, self.previous, self.brake)))
+    }
+}

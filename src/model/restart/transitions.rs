@@ -1,0 +1,123 @@
+//! The stored state of a workload's restarts, and the one table that changes it.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    eviction::Eviction,
+    held::HeldRestart,
+    state::{Due, Outcome, Restart, Start, Step},
+};
+use crate::model::{field, policy::Method};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Restarts {
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
+    next: Option<Due>,
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
+    held: Option<HeldRestart>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    last: Option<Restart>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// A source that is not pinned has other data than restamp last saw.
+    SourceChanged,
+    BecameDue(Due),
+    /// The release that a check was waiting for has finished.
+    ReleaseFinished,
+    /// No stray is left that an eviction does not have.
+    Checked,
+    Held(HeldRestart),
+    HoldLifted,
+    /// Every pod has the latest data, though restamp has not replaced it.
+    NotNeeded,
+    Began(Start),
+    /// These pods are to go, as a part of the last restart.
+    EvictionBegan(Eviction),
+    /// What keeps the eviction from going on, if anything.
+    EvictionBlocked(Option<String>),
+    EvictionFinished,
+    /// How the last restart has gone wrong, or that it is getting on again.
+    Troubled(Option<Outcome>),
+    /// The last restart has reached every pod.
+    Completed,
+    /// Its old pods are gone, and what the status shows from now on is not its doing.
+    Overtaken,
+}
+
+impl Restarts {
+    #[must_use]
+    pub fn advance(self, event: Event, now: Timestamp) -> Self {
+        use Step::{Ended, Evicting, Rolling};
+        let Self { next, held, last } = self;
+        let step = last.as_ref().map_or(Ended, |last| last.step.clone());
+        let moved = |step| last.clone().map(|last| Restart { step, ..last });
+        let judged = |step, outcome| last.clone().map(|last| Restart { step, outcome, ..last });
+        let is_an_eviction = last.as_ref().is_some_and(|last| last.method == Some(Method::Evict));
+        let outcome = last.as_ref().and_then(|last| last.outcome);
+
+        let (next, held, last) = match (event, step) {
+            (Event::BecameDue(due), _) => (next.max(Some(due)), held, last),
+            (Event::ReleaseFinished, _) if next == Some(Due::CheckAfterRelease) => (Some(Due::Check), held, last),
+            (Event::Checked, _) if next != Some(Due::Restart) => (None, held, last),
+            (Event::Held(hold), _) => (next, Some(hold), last),
+            (Event::HoldLifted, _) => (next, None, last),
+
+            (Event::NotNeeded, Rolling | Evicting(_)) if is_an_eviction => {
+                (None, None, judged(Ended, outcome.or(Some(Outcome::Superseded))))
+            }
+            (Event::NotNeeded, Evicting(_)) => (None, None, moved(Rolling)),
+            (Event::NotNeeded, _) => (None, None, last),
+
+            (Event::Began(start), step) => {
+                let step = match (start.method, step) {
+                    (Method::Rerun, _) => Ended,
+                    // A new revision for a pinned source may replace no pod, so the rotation has to go on.
+                    (Method::Rollout, evicting @ Evicting(_)) => evicting,
+                    _ => Rolling,
+                };
+                (None, None, Some(Restart { step, ..Restart::begin(last.as_ref(), start, now) }))
+            }
+
+            (Event::EvictionBegan(eviction), _) => (next, None, moved(Evicting(eviction))),
+            (Event::EvictionBlocked(why), Evicting(eviction)) => (next, held, moved(Evicting(eviction.blocked(why)))),
+            // After a further change, which pods are to go is worked out again.
+            (Event::EvictionFinished | Event::SourceChanged, Evicting(_)) => (next, held, moved(Rolling)),
+
+            (Event::Troubled(outcome), step @ (Rolling | Evicting(_))) => (next, held, judged(step, outcome)),
+            (Event::Completed, Rolling) => (next, held, judged(Ended, None)),
+            (Event::Overtaken, Rolling) => (next, held, moved(Ended)),
+            _ => (next, held, last),
+        };
+        Self { next, held, last }
+    }
+
+    pub fn next(&self) -> Option<Due> {
+        self.next
+    }
+
+    pub fn held(&self) -> Option<&HeldRestart> {
+        self.held.as_ref()
+    }
+
+    pub fn last(&self) -> Option<&Restart> {
+        self.last.as_ref()
+    }
+
+    pub fn is_restart_due(&self) -> bool {
+        self.next == Some(Due::Restart)
+    }
+
+    pub fn is_check_due(&self) -> bool {
+        matches!(self.next, Some(Due::Check | Due::CheckAfterRelease))
+    }
+
+    pub fn eviction(&self) -> Option<&Eviction> {
+        match &self.last.as_ref()?.step {
+            Step::Evicting(eviction) => Some(eviction),
+            Step::Rolling | Step::Ended => None,
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! The writes that no restart depends on: the end of the last one, and new witnesses. If another webhook would change
+//! the pod template in such a write, it is left out with no warning.
+//!
+//! After a write that has changed no followed data, a reader without restamp's key stays in doubt until the record has
+//! a new witness. That waits for a release which may bring it anyway, and slows down for a source that keeps being
+//! written.
+
+use super::{
+    context::VisitState,
+    plan::{Action, Plan},
+};
+use crate::model::{decide::Decision, group::Group, record::Marks, restart::Event};
+
+pub(super) fn apply(group: &Group, decision: &Decision, plan: Plan, state: &mut VisitState) -> Plan {
+    let holder = &group.holder;
+    let is_harmless = state.facts.dry_run.as_ref().map(|it| it.workload.template_id == holder.workload.template_id);
+    let with_record = |record| holder.marks.with_record(&decision.with_witnesses(record));
+    let only_ends =
+        |marks: &Marks| *marks == with_record(decision.recorded.clone().advanced([Event::Completed], state.now));
+    if is_harmless == Some(false) && only_ends(&plan.marks) {
+        return Plan { marks: holder.marks.clone(), ..plan };
+    }
+    if plan.action != Action::Rest || plan.marks != holder.marks || !decision.has_outdated_witness() {
+        state.memory.witnessing.stop_waiting();
+        return plan;
+    }
+    // Nothing else is to be written, so a dry run is this write's, and the visit has had its turn.
+    match is_harmless.map_or_else(|| state.memory.witnessing.take_turn(state.now).map(|()| true), Ok) {
+        Ok(true) => Plan { marks: with_record(decision.recorded.clone()), ..plan },
+        Ok(false) => plan,
+        Err(due) => Plan { look_again: Some(due), ..plan },
+    }
+}
