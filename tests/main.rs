@@ -1,16 +1,17 @@
-//! Every test against a real control plane, in one binary: one file for each promise or tool.
+//! Every test against a real control plane, in one binary: a folder for each area, and a file for each topic.
 
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used, clippy::float_cmp)]
 
-mod harness;
-mod stage;
-
 use libtest_mimic::{Arguments, Trial};
+
+/// The tests of one file.
+struct Scenarios(fn() -> Vec<Trial>);
+inventory::collect!(Scenarios);
 
 /// Declares a file's tests, in groups that each need some programs or environment variables.
 macro_rules! scenarios {
     ($($(needs $needs:expr =>)? [$($test:ident),* $(,)?]),* $(,)?) => {
-        pub fn trials() -> Vec<libtest_mimic::Trial> {
+        fn trials() -> Vec<libtest_mimic::Trial> {
             let mut trials = Vec::new();
             $(
                 let needs: &[&[&str]] = &[$($needs)?];
@@ -18,128 +19,41 @@ macro_rules! scenarios {
             )*
             trials
         }
+        inventory::submit!(crate::Scenarios(trials));
     };
 }
 
-macro_rules! files {
-    ($($file:ident),* $(,)?) => { [$($file::trials()),*].into_iter().flatten().collect() };
-}
-
-mod alerts;
-mod approvals;
-mod argo_cd;
-mod argo_rollouts;
-mod availability;
-mod certificates;
-mod check;
-mod clocks;
-mod command_line;
-mod connection;
-mod flux;
-mod fresh_pods;
-mod helm;
-mod holds;
-mod in_place;
-mod install;
+mod cli;
+mod delivery;
+mod harness;
+mod installation;
 mod layout;
-mod least_writing;
-mod load;
-mod lost_records;
-mod managed_clusters;
-mod migration;
-mod migration_values;
-mod more_kinds;
-mod namespace_defaults;
-mod never_in_the_way;
-mod no_drift;
-mod none_extra;
-mod none_missed;
-mod notifications;
-mod other_webhooks;
-mod owners;
-mod peers;
-mod pinned;
-mod pinned_canary;
-mod pinned_faults;
-mod quickstart;
-mod release;
-mod reloader_annotations;
-mod scope;
+mod pinning;
+mod promises;
+mod resilience;
 mod soak;
-mod states;
-mod stories;
-mod strangers;
-mod strays;
-mod tenants;
-mod terraform;
-mod upgrade;
-mod waiting;
-mod watch_gaps;
-mod workload_ref;
+mod stage;
+mod tools;
+
+/// The tests whose names begin so take long, and start before the others.
+const LONG: [&str; 8] =
+    ["soak::", "upgrade::", "tenants::", "lost_records::", "argo_rollouts::", "pinned", "argo_cd::", "stories::"];
 
 fn main() -> std::process::ExitCode {
     let mut arguments = Arguments::from_args();
     // Tests spend their time waiting, so more run at once than there are cores.
     arguments.test_threads.get_or_insert(8);
-    let trials = files![
-        soak,
-        upgrade,
-        tenants,
-        lost_records,
-        argo_rollouts,
-        pinned_canary,
-        argo_cd,
-        pinned_faults,
-        pinned,
-        stories,
-        quickstart,
-        owners,
-        terraform,
-        namespace_defaults,
-        managed_clusters,
-        in_place,
-        strays,
-        states,
-        waiting,
-        certificates,
-        strangers,
-        availability,
-        holds,
-        peers,
-        migration,
-        more_kinds,
-        notifications,
-        check,
-        load,
-        other_webhooks,
-        fresh_pods,
-        clocks,
-        alerts,
-        watch_gaps,
-        install,
-        scope,
-        flux,
-        helm,
-        command_line,
-        connection,
-        migration_values,
-        release,
-        approvals,
-        none_missed,
-        none_extra,
-        no_drift,
-        never_in_the_way,
-        least_writing,
-        workload_ref,
-        reloader_annotations,
-        layout
-    ];
+    let mut trials: Vec<_> = inventory::iter::<Scenarios>.into_iter().flat_map(|file| file.0()).collect();
+    trials.sort_by_cached_key(|trial| {
+        let rank = LONG.iter().position(|start| trial.name().starts_with(start));
+        (rank.unwrap_or(LONG.len()), trial.name().to_owned())
+    });
     let conclusion = libtest_mimic::run(&arguments, trials);
     harness::process::reap();
     conclusion.exit_code()
 }
 
-/// A test that lacks something shows as ignored, and says what.
+/// A test is named `file::function`. One that lacks something shows as ignored, and says what.
 fn trial(module: &str, name: &str, test: fn(), needs: &[&str]) -> Trial {
     let is_there = |need: &str| {
         if need.contains('_') { std::env::var_os(need).is_some() } else { harness::process::find(need).is_some() }
@@ -150,6 +64,6 @@ fn trial(module: &str, name: &str, test: fn(), needs: &[&str]) -> Trial {
         test();
         Ok(())
     };
-    Trial::test(format!("{}::{name}{note}", module.trim_start_matches("cluster::")), run)
-        .with_ignored_flag(!lacking.is_empty())
+    let file = module.rsplit("::").next().unwrap();
+    Trial::test(format!("{file}::{name}{note}"), run).with_ignored_flag(!lacking.is_empty())
 }

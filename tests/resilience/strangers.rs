@@ -8,7 +8,6 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
-    certificates::{Mode, authority, inject, registered_roots},
     harness::{
         api::path,
         argo_cd::{self, App},
@@ -21,6 +20,7 @@ use crate::{
         traffic::all_stamped,
         wait_until,
     },
+    installation::certificates::{Mode, authority, inject, registered_roots},
     stage::private,
 };
 

@@ -5,7 +5,6 @@ use std::{path::PathBuf, process::Command};
 use serde_json::{Value, json};
 
 use crate::{
-    certificates::{self, Mode},
     harness::{
         api::path,
         chart::{self, Release},
@@ -20,8 +19,9 @@ use crate::{
         traffic::{all_pinned, all_stamped},
         wait_until,
     },
+    installation::certificates::{self, Mode},
+    resilience::strangers::await_strangers_refused,
     stage::private,
-    strangers::await_strangers_refused,
 };
 
 const RELEASE: &[&str] = &["RELEASED_RESTAMP_BIN", "RELEASED_COMMIT"];

@@ -15,7 +15,7 @@ use crate::{
         process::{project, run, tool},
         text, wait_for, wait_until,
     },
-    pinned::{APP, WEB, lab, web},
+    pinning::pinned::{APP, WEB, lab, web},
     stage::private,
 };
 

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
+    delivery::owners::owned,
     harness::{
         items,
         lab::{Lab, pins_in},
@@ -11,8 +12,7 @@ use crate::{
         process::unique,
         text,
     },
-    owners::owned,
-    scope::confined,
+    installation::scope::confined,
     stage::{SHARED, lab, private},
 };
 

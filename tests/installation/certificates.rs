@@ -14,7 +14,6 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair}
 use serde_json::{Value, json};
 
 use crate::{
-    availability::pair,
     harness::{
         api::{location, path},
         chart::{self, Release},
@@ -29,8 +28,8 @@ use crate::{
         traffic::all_stamped,
         wait_for, wait_until,
     },
+    resilience::{availability::pair, strangers::ask},
     stage::private,
-    strangers::ask,
 };
 
 scenarios![

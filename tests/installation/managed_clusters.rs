@@ -19,9 +19,9 @@ use crate::{
         service::Service,
         wait_until,
     },
+    installation::upgrade::is_from_the_first_release,
+    resilience::strangers::await_strangers_refused,
     stage::private,
-    strangers::await_strangers_refused,
-    upgrade::is_from_the_first_release,
 };
 
 scenarios![

@@ -5,7 +5,6 @@ use std::thread;
 use serde_json::{Value, json};
 
 use crate::{
-    argo_rollouts::CLUSTER,
     harness::{
         await_next_second,
         lab::Lab,
@@ -13,7 +12,8 @@ use crate::{
         rollouts::REAL,
         text, wait_for, wait_until,
     },
-    pinned::APP,
+    pinning::pinned::APP,
+    tools::argo_rollouts::CLUSTER,
 };
 
 scenarios![needs REAL => [

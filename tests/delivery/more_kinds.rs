@@ -15,7 +15,7 @@ use crate::{
         service::Service,
         text, wait_until,
     },
-    scope::confined,
+    installation::scope::confined,
     stage::{Private, lab, private},
 };
 

@@ -1,0 +1,9 @@
+//! The commands that people run.
+
+mod approvals;
+mod check;
+mod command_line;
+mod connection;
+mod migration;
+mod migration_values;
+mod waiting;

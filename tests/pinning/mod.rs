@@ -1,0 +1,5 @@
+//! Pinned config: snapshots, undos and canaries.
+
+pub mod pinned;
+mod pinned_canary;
+mod pinned_faults;
