@@ -4,6 +4,9 @@
 //! A pod that reads the value [`BROKEN`] never gets ready, and one with the annotation
 //! [`READY_AFTER`] takes that many seconds. A test that must see a rollout half done uses
 //! [`Kubelet::withhold_readiness`], since a busy machine can miss any number of seconds.
+//!
+//! It reports each container's state as a real kubelet does, with two differences. A pod's containers all start at
+//! once, and its phase is Pending until it has first been ready.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -19,8 +22,9 @@ use serde_json::{Value, json};
 use super::{
     api::{Api, path},
     items,
+    lab::Lab,
     mirror::Mirror,
-    text,
+    text, wait_until,
 };
 
 pub const BROKEN: &str = "broken";
@@ -37,7 +41,8 @@ pub struct Started {
     pub namespace: String,
     pub app: String,
     pub image: String,
-    /// Everything in the namespace at that moment. A source that the pod has a snapshot of is as it is in there.
+    /// Everything in the namespace when its containers last started. A source that the pod has a snapshot of is as
+    /// it is in there.
     pub config: Arc<Config>,
 }
 
@@ -46,12 +51,105 @@ pub struct Kubelet {
     started: Mutex<HashMap<String, Started>>,
     /// Namespaces in which no pod gets ready for now.
     withheld: Mutex<HashSet<String>>,
+    /// Namespaces in which no container starts for now.
+    stalled: Mutex<HashSet<String>>,
+    /// The pods whose containers are to exit, by uid, each with the state that follows.
+    exits: Mutex<HashMap<String, State>>,
 }
 
-enum Phase {
-    Waiting(Instant),
-    Starting(Instant),
-    Settled,
+/// A namespace's config, and the second in which the kubelet began to read it.
+type Reading = (Timestamp, Config);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+enum State {
+    #[default]
+    ToStart,
+    /// For a volume, or else for the environment of the containers with these names.
+    Waiting(Vec<String>),
+    /// It gets ready at that time, if at all.
+    Running(Option<Instant>),
+    Ready,
+    Crashed,
+}
+
+/// What has become of one pod's containers.
+#[derive(Default)]
+struct Life {
+    state: State,
+    /// The state and the number of starts that the API server has been told of.
+    reported: (State, u32),
+    retry: Option<Instant>,
+    starts: u32,
+    first_start: Option<Timestamp>,
+    latest_start: Option<Timestamp>,
+    /// When the run before this one began and ended.
+    last_run: Option<(Timestamp, Timestamp)>,
+}
+
+impl Life {
+    fn is_reported(&self) -> bool {
+        self.state == self.reported.0 && self.starts == self.reported.1
+    }
+
+    fn is_due(&self) -> bool {
+        let has_work = match self.state {
+            State::ToStart | State::Waiting(_) => true,
+            State::Running(ready_at) => ready_at.is_some_and(|at| at <= Instant::now()),
+            State::Ready | State::Crashed => false,
+        };
+        (has_work || !self.is_reported()) && self.retry.is_none_or(|at| at <= Instant::now())
+    }
+
+    fn exit(&mut self, next: State) {
+        self.last_run = self.latest_start.take().map(|start| (start, this_second())).or(self.last_run);
+        (self.state, self.retry) = (next, None);
+    }
+
+    fn status(&self, spec: &Value) -> Value {
+        let all = |field: &str| {
+            let is_one_off = |container: &Value| field == "initContainers" && container["restartPolicy"] != "Always";
+            items(&spec[field]).iter().map(|it| self.container_status(it, is_one_off(it))).collect::<Vec<_>>()
+        };
+        let mut status = json!({
+            "startTime": self.first_start,
+            "containerStatuses": all("containers"),
+            "initContainerStatuses": all("initContainers"),
+        });
+        let is_ready = self.state == State::Ready;
+        if is_ready || self.last_run.is_some() {
+            let ready = if is_ready { "True" } else { "False" };
+            status["phase"] = "Running".into();
+            status["conditions"] = json!([{"type": "Ready", "status": ready, "lastTransitionTime": this_second()}]);
+        }
+        status
+    }
+
+    /// An init container runs once, however often the others restart.
+    fn container_status(&self, container: &Value, is_one_off: bool) -> Value {
+        let ended = |code: u8, reason: &str, (start, end): (Timestamp, Timestamp)| json!({"terminated": {"exitCode": code, "reason": reason, "startedAt": start, "finishedAt": end}});
+        let waiting = |reason: &str| json!({"waiting": {"reason": reason}});
+        let name = text(&container["name"]);
+        if let Some(start) = self.first_start.filter(|_| is_one_off) {
+            let state = ended(0, "Completed", (start, start));
+            return json!({"name": name, "image": container["image"], "ready": true, "restartCount": 0, "state": state});
+        }
+        let state = match &self.state {
+            State::Running(_) | State::Ready => json!({"running": {"startedAt": self.latest_start}}),
+            State::Waiting(names) if names.iter().any(|it| it == name) => waiting("CreateContainerConfigError"),
+            State::ToStart | State::Waiting(_) => waiting("ContainerCreating"),
+            State::Crashed => waiting("CrashLoopBackOff"),
+        };
+        json!({
+            "name": name, "image": container["image"], "state": state,
+            "ready": self.state == State::Ready, "started": self.latest_start.is_some(),
+            "restartCount": self.starts.saturating_sub(1),
+            "lastState": self.last_run.map(|run| ended(1, "Error", run)),
+        })
+    }
+}
+
+fn this_second() -> Timestamp {
+    Timestamp::from_second(Timestamp::now().as_second()).unwrap()
 }
 
 impl Kubelet {
@@ -59,15 +157,18 @@ impl Kubelet {
         let kubelet = Arc::new(Self::default());
         let (alive, api, pods) = (Arc::downgrade(&kubelet), api.clone(), Mirror::of(api, "", "v1", "Pod"));
         std::thread::spawn(move || {
-            let mut phases = HashMap::new();
+            let mut lives = HashMap::<_, Life>::new();
             while let Some(kubelet) = alive.upgrade() {
                 // The pods that start together share one reading of their namespace.
                 let mut readings = HashMap::new();
+                let mut exits = std::mem::take(&mut *kubelet.exits.lock().unwrap());
                 for pod in pods.all() {
-                    let phase =
-                        phases.entry(pod.metadata.uid.clone()).or_insert_with(|| Phase::Waiting(Instant::now()));
-                    if matches!(phase, Phase::Waiting(at) | Phase::Starting(at) if *at <= Instant::now()) {
-                        *phase = kubelet.advance(&api, &pod, phase, &mut readings);
+                    let life = lives.entry(pod.metadata.uid.clone()).or_default();
+                    if let Some(next) = pod.metadata.uid.as_ref().and_then(|uid| exits.remove(uid)) {
+                        life.exit(next);
+                    }
+                    if life.is_due() {
+                        kubelet.advance(&api, &pod, life, &mut readings);
                     }
                 }
                 std::thread::sleep(TICK);
@@ -104,51 +205,111 @@ impl Kubelet {
             .collect()
     }
 
+    /// It writes the status once at most, so a pod that gets ready at once costs one write.
     fn advance(
         &self,
         api: &Api,
         pod: &DynamicObject,
-        phase: &Phase,
-        readings: &mut HashMap<String, Option<Config>>,
-    ) -> Phase {
+        life: &mut Life,
+        readings: &mut HashMap<String, Option<Reading>>,
+    ) {
         let pod = serde_json::to_value(pod).unwrap();
-        let (meta, retry) = (&pod["metadata"], Instant::now() + RETRY);
-        let namespace = text(&meta["namespace"]);
-        if matches!(phase, Phase::Starting(_)) {
-            if self.withheld.lock().unwrap().contains(namespace) {
-                return Phase::Starting(retry);
+        let (meta, namespace) = (&pod["metadata"], text(&pod["metadata"]["namespace"]));
+        life.retry = Some(Instant::now() + RETRY);
+        if matches!(life.state, State::ToStart | State::Waiting(_)) {
+            if self.stalled.lock().unwrap().contains(namespace) {
+                return;
             }
-            let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap();
-            let conditions = json!([{"type": "Ready", "status": "True", "lastTransitionTime": now}]);
-            let status =
-                json!({"metadata": {"uid": meta["uid"]}, "status": {"phase": "Running", "conditions": conditions}});
-            let reply = api.merge(&path(namespace, &format!("pod/{}/status", text(&meta["name"]))), &status);
-            return if reply.status == 0 || reply.status >= 429 { Phase::Starting(retry) } else { Phase::Settled };
+            let read = || {
+                let before = this_second();
+                config(api, namespace).map(|config| (before, config))
+            };
+            let Some(reading) = readings.entry(namespace.to_owned()).or_insert_with(read) else { return };
+            self.start_containers(&pod, life, reading);
         }
-        let reading = readings.entry(namespace.to_owned()).or_insert_with(|| config(api, namespace));
-        let Some(config) = reading else { return Phase::Waiting(retry) };
-        let Some(read) = consumed(&pod["spec"], config) else { return Phase::Waiting(retry) };
+        let may_be_ready = matches!(life.state, State::Running(Some(at)) if at <= Instant::now());
+        if may_be_ready && !self.withheld.lock().unwrap().contains(namespace) {
+            life.state = State::Ready;
+        }
+        if !life.is_reported() {
+            let status = json!({"metadata": {"uid": meta["uid"]}, "status": life.status(&pod["spec"])});
+            let reply = api.merge(&path(namespace, &format!("pod/{}/status", text(&meta["name"]))), &status);
+            if reply.status != 0 && reply.status < 429 {
+                life.reported = (life.state.clone(), life.starts);
+            }
+        }
+    }
+
+    fn start_containers(&self, pod: &Value, life: &mut Life, (time, config): &Reading) {
+        let (meta, spec) = (&pod["metadata"], &pod["spec"]);
+        let Some(read) = consumed(spec, config) else {
+            let has_volumes = consumed(&spec["volumes"], config).is_some();
+            let containers = items(&spec["initContainers"]).iter().chain(items(&spec["containers"]));
+            let lacking = containers.filter(|container| has_volumes && consumed(container, config).is_none());
+            life.state = State::Waiting(lacking.map(|container| text(&container["name"]).to_owned()).collect());
+            return;
+        };
         let mut config = config.clone();
-        for (source, snapshot) in snapshots(&pod) {
+        for (source, snapshot) in snapshots(pod) {
             match config.get(&snapshot).cloned() {
                 Some(data) => config.insert(source, data),
                 None => config.remove(&source),
             };
         }
         let started = Started {
-            namespace: namespace.to_owned(),
+            namespace: text(&meta["namespace"]).to_owned(),
             app: text(&meta["labels"]["app"]).to_owned(),
-            image: text(&pod["spec"]["containers"][0]["image"]).to_owned(),
+            image: text(&spec["containers"][0]["image"]).to_owned(),
             config: config.into(),
         };
         self.started.lock().unwrap().insert(text(&meta["uid"]).to_owned(), started);
-        if read.values().flat_map(BTreeMap::values).any(|value| value == BROKEN) {
-            return Phase::Settled;
-        }
-        Phase::Starting(
-            Instant::now() + Duration::from_secs(text(&meta["annotations"][READY_AFTER]).parse().unwrap_or(0)),
-        )
+        let is_broken = read.values().flat_map(BTreeMap::values).any(|value| value == BROKEN);
+        let delay = Duration::from_secs(text(&meta["annotations"][READY_AFTER]).parse().unwrap_or(0));
+        life.state = State::Running((!is_broken).then(|| Instant::now() + delay));
+        life.starts += 1;
+        life.first_start.get_or_insert(*time);
+        life.latest_start = Some(*time);
     }
+}
+
+/// What happens to containers on their node. Each pod is given by name, and must have started.
+impl Lab {
+    /// They exit, and start again on today's config. Returns once the pod's status shows that, or what they wait for.
+    #[track_caller]
+    pub fn restart_containers(&self, pod: &str) {
+        self.end_containers(pod, State::ToStart);
+    }
+
+    /// They exit, and stay in `CrashLoopBackOff` until they are restarted.
+    #[track_caller]
+    pub fn crash_containers(&self, pod: &str) {
+        self.end_containers(pod, State::Crashed);
+    }
+
+    /// As during a kubelet's back-off, no container starts until `during` has returned.
+    pub fn while_no_container_starts<T>(&self, during: impl FnOnce() -> T) -> T {
+        self.plane.kubelet.stalled.lock().unwrap().insert(self.namespace.clone());
+        let result = during();
+        self.plane.kubelet.stalled.lock().unwrap().remove(&self.namespace);
+        result
+    }
+
+    #[track_caller]
+    fn end_containers(&self, pod: &str, next: State) {
+        let pod = format!("pod/{pod}");
+        let container = || self.get(&pod)["status"]["containerStatuses"][0].clone();
+        wait_until("the kubelet's first report", || container().is_object());
+        let (uid, before) = (text(&self.get(&pod)["metadata"]["uid"]).to_owned(), container());
+        self.plane.kubelet.exits.lock().unwrap().insert(uid, next);
+        wait_until("the containers to exit", || {
+            let now = container();
+            now["state"] != before["state"] || now["restartCount"] != before["restartCount"]
+        });
+    }
+}
+
+pub fn is_ready(pod: &Value) -> bool {
+    items(&pod["status"]["conditions"]).iter().any(|it| it["type"] == "Ready" && it["status"] == "True")
 }
 
 /// Each source that the pod's spec names a snapshot in place of, with that snapshot. Both are `kind/name`.

@@ -340,10 +340,7 @@ impl Lab {
             ["pod-template-hash", "rollouts-pod-template-hash", "controller-revision-hash"]
                 .map(|l| pod["metadata"]["labels"][l].clone())
         };
-        let ready = pods
-            .iter()
-            .filter(|pod| pod["status"]["phase"] == "Running" && revision(pod) == revision(&pods[0]))
-            .count();
+        let ready = pods.iter().filter(|pod| kubelet::is_ready(pod) && revision(pod) == revision(&pods[0])).count();
         let wanted = object["spec"]["replicas"].as_u64().unwrap_or(1);
         let status = &object["status"];
         let is_updated = match text(&object["kind"]) {

@@ -9,7 +9,7 @@ use futures::StreamExt as _;
 use kube::runtime::{reflector, watcher};
 use serde_json::Value;
 
-use super::{RUNTIME, lab::Lab, text, wait_until};
+use super::{RUNTIME, kubelet::is_ready, lab::Lab, text, wait_until};
 
 impl Lab {
     /// Runs `change`, and returns the fewest pods that were ready at any moment of it.
@@ -20,9 +20,7 @@ impl Lab {
         let count = move |event| {
             if matches!(event, Ok(watcher::Event::InitDone | watcher::Event::Apply(_) | watcher::Event::Delete(_))) {
                 let pods: Vec<Value> = store.state().iter().map(|pod| serde_json::to_value(&**pod).unwrap()).collect();
-                let serves = |pod: &&Value| {
-                    pod["status"]["phase"] == "Running" && !text(&pod["metadata"]["name"]).contains("baseline")
-                };
+                let serves = |pod: &&Value| is_ready(pod) && !text(&pod["metadata"]["name"]).contains("baseline");
                 seen.fetch_min(pods.iter().filter(serves).count(), Relaxed);
             }
             std::future::ready(())

@@ -124,7 +124,10 @@ fn a_deleted_snapshot_is_made_again_or_done_without() {
     lab.await_mark(WEB, "pending", "awaiting-approval");
     // A pod that has been admitted, and has yet to start when the snapshot goes.
     let waiting = text(&lab.pods(WEB)[0]["metadata"]["name"]).to_owned();
-    lab.patch(&format!("pod/{waiting}/status"), &json!({"status": {"phase": "Pending", "conditions": []}}));
+    lab.patch(
+        &format!("pod/{waiting}/status"),
+        &json!({"status": {"phase": "Pending", "conditions": [], "containerStatuses": []}}),
+    );
     lab.delete(&snapshots[0]);
     lab.await_event(WEB, &format!("Warning SnapshotLost: evicted pod {waiting}"));
     lab.await_event(WEB, "configmap/app is not pinned: its snapshot is gone");

@@ -164,11 +164,6 @@ fn a_revert_while_restamp_is_down_is_caught_up() {
     assert_eq!(lab.evicted(), stray);
 }
 
-fn restart_container(lab: &Lab, pod: &str) {
-    let container = json!({"name": "app", "state": {"running": {"startedAt": jiff::Timestamp::now()}}});
-    lab.patch(&format!("pod/{pod}/status"), &json!({"status": {"containerStatuses": [container]}}));
-}
-
 fn a_container_that_restarted_on_the_reverted_data_counts() {
     let lab = lab();
     let web = start(&lab, deployment("web"));
@@ -176,7 +171,7 @@ fn a_container_that_restarted_on_the_reverted_data_counts() {
     lab.set(APP, "bad");
     lab.await_mark(&web, "pending", "freeze");
     let pod = lab.pods_on(&web, APP, "good").remove(0);
-    restart_container(&lab, &pod);
+    lab.restart_containers(&pod);
     lab.set(APP, "good");
     lab.freeze(None);
     lab.await_event(&web, "RestartCompleted");
@@ -190,7 +185,7 @@ fn a_lone_replica_gets_a_rollout() {
     lab.set(APP, "bad");
     lab.await_mark(&web, "pending", "freeze");
     let stray = lab.pods_on(&web, APP, "good");
-    restart_container(&lab, &stray[0]);
+    lab.restart_containers(&stray[0]);
     lab.set(APP, "good");
     lab.await_mark(&web, "pending", "that has since been reverted");
     lab.freeze(None);
