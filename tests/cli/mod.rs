@@ -6,4 +6,5 @@ mod command_line;
 mod connection;
 mod migration;
 mod migration_values;
+mod revoking;
 mod waiting;

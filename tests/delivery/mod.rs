@@ -1,5 +1,6 @@
 //! What is followed, when a restart may go ahead, how it reaches the pods, and who is told.
 
+mod evictions;
 mod holds;
 mod in_place;
 mod more_kinds;

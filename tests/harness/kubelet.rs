@@ -20,7 +20,7 @@ use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
 use super::{
-    api::{Api, path},
+    api::{Api, JSON, path},
     items,
     lab::Lab,
     mirror::Mirror,
@@ -284,6 +284,13 @@ impl Lab {
     #[track_caller]
     pub fn crash_containers(&self, pod: &str) {
         self.end_containers(pod, State::Crashed);
+    }
+
+    /// Once it is deleted, it terminates until it is deleted by force, since no kubelet says that it is done.
+    #[track_caller]
+    pub fn put_on_a_lost_node(&self, pod: &str, node: &str) {
+        let binding = json!({"metadata": {"name": pod}, "target": {"name": node}});
+        self.plane.api.send("POST", &self.path(&format!("pod/{pod}/binding")), JSON, &binding).ok();
     }
 
     /// As during a kubelet's back-off, no container starts until `during` has returned.
