@@ -6,7 +6,6 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
-    argo_rollouts,
     harness::{
         api::{Api, JSON},
         await_next_second,
@@ -19,8 +18,9 @@ use crate::{
         rollouts::REAL,
         text, wait_for, wait_until,
     },
-    pinned,
+    pinning::pinned,
     stage::{lab, private},
+    tools::argo_rollouts,
 };
 
 scenarios![

@@ -54,7 +54,7 @@ fn an_on_delete_stateful_set_goes_one_by_one_across_a_kill() {
     assert_eq!((fewest, lab.history(&db).len()), (3, 8));
     assert_eq!(lab.evicted(), ["db-3", "db-2", "db-1", "db-0"]);
     assert_eq!((&lab.get(&db)["spec"], lab.stamp(&db)), (&spec, None));
-    assert_eq!(lab.count_events(&db, "Restarted: secret/db changed (key value); evicting the pods one by one"), 1);
+    assert_eq!(lab.count_events(&db, "Restarted: secret/db changed (key value); evicting the pods in turn"), 1);
 }
 
 fn each_kind_keeps_its_template() {

@@ -101,8 +101,8 @@ fn it_is_free_too_while_the_status_lags() {
     lab.await_state(&web, "current");
     assert_eq!((lab.pod_uids(&web), lab.stamp(&web)), before);
 
-    // The status could not rule out old pods, so the timeline has stayed. It does the next change no harm.
-    assert!(lab.record(&web)["timeline"].is_object());
+    // The status could not rule out old pods, so the history has stayed. It does the next change no harm.
+    assert!(lab.record(&web).to_string().contains("history"));
     lab.set(APP, "better");
     lab.await_mark(&web, "pending", "awaiting-approval");
     lab.restamp(&["approve", &web]).ok();

@@ -247,7 +247,7 @@ fn so_are_pods_that_a_first_release_with_no_stamp_leaves() {
     lab.kubectl(&["delete", "pod", "db-0", "db-1"]).ok();
     lab.await_values(&db, "secret/db", &["2"; 2]);
     lab.await_state(&db, "current");
-    wait_until("no doubt to be left", || [&db, &web].iter().all(|id| lab.record(id)["unseen"].is_null()));
+    wait_until("no doubt to be left", || [&db, &web].iter().all(|id| !lab.record(id).to_string().contains("doubt")));
 
     // Neither a new workload nor one that is newer than its sources has such pods.
     let [new, newer] = ["new", "newer"].map(|name| deployment(name).reads("secret/web"));
@@ -255,7 +255,7 @@ fn so_are_pods_that_a_first_release_with_no_stamp_leaves() {
     let opt_in = |manifest: Manifest| manifest.auto().set("in-place", "true").image("app:2");
     for reply in [lab.create(&opt_in(new)), lab.replace(&opt_in(newer))] {
         let record = text(&reply.body["metadata"]["annotations"]["restamp.dev/applied"]);
-        assert!(record.contains("secret/web") && !record.contains("unseen"), "{record}");
+        assert!(record.contains("secret/web") && !record.contains("doubt"), "{record}");
     }
 }
 
