@@ -124,6 +124,29 @@ impl<'a> Consumers<'a> {
         }
         None
     }
+
+    /// The time to the last template write, while each rollout finishes as soon as it has begun. For Deployments that
+    /// nothing has written to so far.
+    pub fn change_among_rollouts(&self, source: &str) -> Duration {
+        let get = |name: &str| self.rig.plane.api.get(&path(&self.namespace, &format!("deployment/{name}"))).ok().body;
+        let (before, mut written) = (self.templates(), HashMap::new());
+        let started = Instant::now();
+        self.write(source);
+        while written.len() < before.len() {
+            assert!(started.elapsed() < LONGEST_WAIT, "{} templates were written", written.len());
+            sleep(PAUSE);
+            let mut moved = self.seen.lock().unwrap().clone();
+            moved.retain(|name, (generation, _)| *generation > 1 && !written.contains_key(name));
+            for (name, (_, at)) in moved {
+                let web = get(&name);
+                if !before.contains(&web["spec"]["template"]) {
+                    finish_rollout(self.rig, &web);
+                    written.insert(name, at);
+                }
+            }
+        }
+        written.into_values().max().unwrap() - started
+    }
 }
 
 impl Drop for Consumers<'_> {

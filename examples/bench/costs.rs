@@ -40,6 +40,7 @@ impl Costs<'_> {
         let consumers = Consumers::ready(self.rig, 1);
         let (api, namespace) = (&self.rig.plane.api, &consumers.namespace);
         self.count("Requests for one restart, its Event included", || restart(&consumers, SECRET));
+        self.count("Requests when it has ended, its Event included", || consumers.finish_rollouts());
         self.count("Requests in 30 idle seconds, but for the Lease", || sleep(Duration::from_secs(30)));
         self.count("Requests for 200 writes to an unfollowed Secret", || {
             each(0..200, |_| consumers.write("secret/churn"))

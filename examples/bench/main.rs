@@ -24,7 +24,7 @@ use harness::process;
 use report::Report;
 use rig::Tool;
 
-const PARTS: [&str; 5] = ["speed", "costs", "size", "scale", "pinned"];
+const PARTS: [&str; 6] = ["speed", "settle", "costs", "size", "scale", "pinned"];
 
 fn main() {
     let tools: Vec<_> = Tool::ALL.into_iter().filter(|tool| tool.is_given()).collect();
@@ -33,6 +33,9 @@ fn main() {
     let runs = |part: &str| parts.is_empty() || parts.iter().any(|it| it == part);
     if runs("speed") {
         speed::measure(&tools, &mut report);
+    }
+    if runs("speed") || runs("settle") {
+        speed::measure_by_default(&tools, &mut report);
     }
     if runs("speed") || runs("costs") {
         costs::measure(&tools, &mut report);

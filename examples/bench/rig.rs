@@ -113,8 +113,12 @@ impl Rig {
     }
 
     pub fn run(&self, tool: Tool) -> Running {
+        self.run_with_settle(tool, "--settle=0s")
+    }
+
+    pub fn run_with_settle(&self, tool: Tool, settle: &str) -> Running {
         self.uninstall();
-        let flags = ["--leader-elect", "--settle=0s", "--storm-brake=false"];
+        let flags = ["--leader-elect", settle, "--storm-brake=false"];
         match tool.variable() {
             None if tool == Tool::Restamp => Running::Restamp(Restamp::start(&self.plane, &flags)),
             None => {

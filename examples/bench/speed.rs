@@ -44,6 +44,21 @@ pub fn measure(tools: &[Tool], report: &mut Report) {
     }
 }
 
+/// With the default settle time, and with rollouts that end while others have yet to begin.
+pub fn measure_by_default(tools: &[Tool], report: &mut Report) {
+    let rig = Rig::start();
+    for _ in 0..ROUNDS {
+        for &tool in tools.iter().filter(|tool| matches!(tool, Tool::Restamp | Tool::Released)) {
+            let (_running, consumers) = (rig.run_with_settle(tool, "--settle=5s"), Consumers::create(&rig, FAN_OUT));
+            rig.await_quiet();
+            let time = consumers.change_among_rollouts(SECRET).as_secs_f64();
+            report.add("The same with the default settle time and rollouts that end, s", tool.name(), time);
+            drop(consumers);
+            rig.await_quiet();
+        }
+    }
+}
+
 fn latency(rig: &Rig, tool: Tool, report: &mut Report) {
     let (_running, consumers) = (rig.run(tool), Consumers::ready(rig, 1));
     let time_change = |_| {
