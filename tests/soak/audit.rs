@@ -2,71 +2,95 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use jiff::ToSpan as _;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::{
-    cast::{CAST, Kind, Member, Mode},
-    edits::Edits,
-    journal::Entry,
-    objects::{id, mark, name, pins, reading, time, uid, version},
-    story::{Setting, Story},
+    cast::{CAST, Member},
+    edits::{Edit, Edits},
+    excuse::Excuse,
+    journal::{Entry, Moment},
+    lag::Lag,
+    objects::{id, mark, name, pins, reading, uid},
+    status::StalePod,
+    story::Story,
     tally::{Heading, Tally},
 };
-use crate::harness::{items, kubelet, lab::Lab, text};
+use crate::harness::{
+    items,
+    kubelet::{self, Kubelet},
+    lab::Lab,
+    text,
+};
+
+/// How long restamp may take to act on a revert, with no fault.
+const TIME_TO_ACT: SignedDuration = SignedDuration::from_secs(10);
 
 /// A copy goes with each backup of etcd, and comes back with it.
 #[derive(Clone)]
 pub struct Audit {
     pub stories: BTreeMap<&'static str, Story>,
-    /// When a fault first broke restamp's watches, since they were last seen to be well.
-    pub watches_broke_at: Option<u64>,
+    pub edits: Edits,
+    pub lag: Lag,
     /// The versions at which a write may have met a second webhook that its dry run did not.
     pub webhook_arrival: Range<u64>,
-    edits: Edits,
-    frozen_since: Option<u64>,
+    frozen_since: Option<Moment>,
     deleted_pods: Vec<String>,
+}
+
+/// What a write is judged against, besides its workload's own past.
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    /// That of the write.
+    pub now: Moment,
+    pub edits: &'a Edits,
+    pub kubelet: &'a Kubelet,
+    pub lag: &'a Lag,
+    pub frozen_since: Option<Moment>,
+    pub is_webhook_new: bool,
+    pub tally: &'a Tally,
 }
 
 impl Audit {
     pub fn new() -> Self {
-        let stories = CAST.iter().map(|member| (member.name, Story::new(member))).collect();
         Self {
-            stories,
-            watches_broke_at: None,
-            webhook_arrival: 0..0,
+            stories: CAST.iter().map(|member| (member.name, Story::new(member))).collect(),
             edits: Edits::default(),
+            lag: Lag::default(),
+            webhook_arrival: 0..0,
             frozen_since: None,
             deleted_pods: Vec::new(),
         }
     }
 
     pub fn enter(&mut self, entry: Entry, lab: &Lab, tally: &Tally) {
-        let object = &entry.object;
+        let (object, now) = (&entry.object, entry.moment);
+        let setting = Setting {
+            now,
+            edits: &self.edits,
+            kubelet: &lab.plane.kubelet,
+            lag: &self.lag,
+            frozen_since: self.frozen_since,
+            is_webhook_new: self.webhook_arrival.contains(&now.version),
+            tally,
+        };
         match text(&object["kind"]) {
             "Namespace" if name(object) == lab.namespace => {
-                self.frozen_since = mark(object, "freeze").map(|_| self.frozen_since.unwrap_or(version(object)));
+                self.frozen_since = mark(object, "freeze").map(|_| self.frozen_since.unwrap_or(now));
             }
             "ConfigMap" | "Secret" => self.enter_source(&entry),
             "Pod" => {
-                let Some(member) = Member::of_pod(object) else { return };
-                self.stories.entry(member.name).and_modify(|story| story.enter_pod(&entry));
+                let Some(story) = Member::of_pod(object).and_then(|it| self.stories.get_mut(it.name)) else { return };
+                story.enter_pod(&entry);
                 if entry.is_deleted {
-                    self.check_eviction(member, object, tally);
-                    self.check_pins(object, lab, tally);
+                    if items(&object["status"]["conditions"]).iter().any(|it| it["reason"] == "EvictionByEvictionAPI") {
+                        story.check_eviction(uid(object), setting);
+                    }
+                    check_pins(object, setting);
                     self.deleted_pods.push(uid(object).to_owned());
                 }
             }
             "Deployment" | "StatefulSet" | "DaemonSet" | "Rollout" => {
-                let watches_may_lag = self.watches_broke_at.is_some_and(|broke_at| broke_at < version(object));
-                let is_webhook_new = self.webhook_arrival.contains(&version(object));
-                let setting = Setting {
-                    edits: &self.edits,
-                    frozen_since: self.frozen_since,
-                    watches_may_lag,
-                    is_webhook_new,
-                    tally,
-                };
                 if let Some(story) = self.stories.get_mut(name(object)) {
                     story.enter(entry.object, setting);
                 }
@@ -77,9 +101,27 @@ impl Audit {
 
     /// Every pod is current, and no backup is going to bring one back.
     pub fn close_chapter(&mut self, version: u64, lab: &Lab) {
-        self.watches_broke_at = None;
+        self.lag = Lag::default();
         self.stories.values_mut().for_each(|story| story.close_chapter(version));
         self.deleted_pods.drain(..).for_each(|uid| lab.plane.kubelet.forget(&uid));
+    }
+
+    /// Promise 7 has one limit: the pod has read data that restamp has no trace of, since a revert has covered it up.
+    pub fn excuse_for(&self, stale: &StalePod, looked_at: Timestamp) -> Option<Excuse> {
+        let story = &self.stories[stale.member.name];
+        let revert = self.edits.of(&stale.source).find(|edit| edit.value.is_some()).filter(|edit| edit.is_revert)?;
+        let born = story.pod(&stale.uid).born;
+        let may_have_read = |edit: &&Edit| {
+            edit.value.as_ref() == Some(&stale.value) && edit.ended.is_some_and(|ended| ended.version > born.version)
+        };
+        let read = self.edits.of(&stale.source).filter(may_have_read);
+        let excuse = read.filter_map(|edit| story.sight.may_have_missed(edit, &self.lag)).min()?;
+        match excuse {
+            // The leader knew, and a fault has come before it could act.
+            Excuse::BriefDataNotActedOnYet if self.lag.may_hide(revert.began.at) => Some(Excuse::DataUnseenInAFault),
+            Excuse::BriefDataNotActedOnYet if looked_at > revert.began.at + TIME_TO_ACT => None,
+            _ => Some(excuse),
+        }
     }
 
     fn enter_source(&mut self, entry: &Entry) {
@@ -89,44 +131,20 @@ impl Audit {
         if entry.object["immutable"] == true && earlier.is_some() && !entry.is_deleted {
             assert_eq!(edit.value, earlier, "promise 8: {source} was made again with other content");
         }
-        if let Some(story) = self.stories.get_mut(name(&entry.object)).filter(|_| entry.is_deleted) {
-            story.may_have_missed_a_change = true;
-        }
     }
+}
 
-    /// Promise 2: a pod is evicted only if a source that it reads itself has been edited since it was created.
-    fn check_eviction(&self, member: &Member, pod: &Value, tally: &Tally) {
-        if !items(&pod["status"]["conditions"]).iter().any(|it| it["reason"] == "EvictionByEvictionAPI") {
-            return;
-        }
-        let (story, created) = (&self.stories[member.name], time(&pod["metadata"]["creationTimestamp"]).unwrap());
-        let pinned: Vec<_> = kubelet::snapshots(pod).into_iter().map(|(source, _)| source).collect();
-        let sources = member.sources().into_iter().filter(|source| !pinned.contains(source));
-        let edited = sources.filter_map(|source| self.edits.of(&source).next()?.at).max().unwrap();
-        // A StatefulSet would wait for such a pod to get ready, only to replace it.
-        let is_due = member.kind == Kind::StatefulSet && !member.is(Mode::OnDelete) && story.has_moved_on_from(pod);
-        if created < edited || Some(created) < story.restart_at || is_due {
-            tally.count(Heading::Checks, "evicted-pod-was-old");
-        } else if created <= edited + 1.second() {
-            tally.count(Heading::Limits, "eviction-within-a-second-of-a-change");
+/// Promise 8, for the pods that no `restamp status` has met too: each reads its snapshots, or plainly the source.
+fn check_pins(pod: &Value, setting: Setting) {
+    let Some(started) = setting.kubelet.pod(uid(pod)) else { return };
+    let (read, named) = (reading(pod, &started), kubelet::consumed(&pod["spec"], &started.config).unwrap());
+    for (source, snapshot) in pins(pod) {
+        if named.contains_key(source) {
+            setting.tally.excuse(Excuse::UnpinnedPod);
         } else {
-            assert!(story.may_have_missed_a_change, "promise 2: {} was evicted, and is newer than {edited}", name(pod));
-            tally.count(Heading::Limits, "eviction-of-a-pod-in-doubt");
-        }
-    }
-
-    /// Promise 8, for the pods that no `restamp status` has met too: each reads its snapshots, or plainly the source.
-    fn check_pins(&self, pod: &Value, lab: &Lab, tally: &Tally) {
-        let Some(started) = lab.plane.kubelet.pod(uid(pod)) else { return };
-        let (read, named) = (reading(pod, &started), kubelet::consumed(&pod["spec"], &started.config).unwrap());
-        for (source, snapshot) in pins(pod) {
-            if named.contains_key(source) {
-                tally.count(Heading::Limits, "unpinned-pod");
-            } else {
-                let pinned = self.edits.content(&snapshot);
-                assert_eq!(read.get(source), pinned, "promise 8: {} has not read its {snapshot}", name(pod));
-                tally.count(Heading::Checks, "pod-read-its-snapshot");
-            }
+            let pinned = setting.edits.content(&snapshot);
+            assert_eq!(read.get(source), pinned, "promise 8: {} has not read its {snapshot}", name(pod));
+            setting.tally.count(Heading::Checks, "pod-read-its-snapshot");
         }
     }
 }

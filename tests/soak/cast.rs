@@ -98,6 +98,11 @@ impl Member {
         matches!(self.kind, Rollout | WorkloadRef)
     }
 
+    /// Whether a change to that source replaces its pods with no new revision.
+    pub fn goes_in_place(&self, source: &str) -> bool {
+        self.is(RestartAt) || (self.is(InPlace) && (self.is(OnDelete) || source == self.secret()))
+    }
+
     /// The object that has the template, as `kind/name`.
     pub fn holder(&self) -> String {
         let kind = if self.kind == WorkloadRef { Deployment } else { self.kind };

@@ -8,12 +8,13 @@ use serde_json::{Value, json};
 use super::{
     Soak,
     cast::{CAST, Member, Mode},
-    objects::{awaits_promotion, is_aborted, mark, stamp_and_pins, template},
+    excuse::Excuse,
+    objects::{awaits_promotion, is_aborted, mark, pins, stamp_and_pins, template},
     operations::{Operation, is_held_by_owner, unapproved_hash},
     status::{Reader, Rows},
     tally::Heading,
 };
-use crate::harness::{items, process::unique, text, wait_for};
+use crate::harness::{items, kubelet, process::unique, text, wait_for};
 
 /// One hold may hide another, and that a canary.
 const MOST_ROUNDS: usize = 10;
@@ -25,6 +26,14 @@ const POLL: Duration = Duration::from_millis(600);
 impl Soak {
     pub(super) fn checkpoint(&mut self) {
         self.replicas.recover(&self.lab.plane);
+        self.bring_to_rest();
+        CAST.iter().for_each(|member| self.check_a_replace_keeps_the_marks(member));
+        let version = self.audit_so_far();
+        self.audit.close_chapter(version, &self.lab);
+    }
+
+    /// Does what an owner has to, until every workload is current.
+    pub(super) fn bring_to_rest(&mut self) {
         for round in 1.. {
             let mut rows = self.await_rest();
             rows.retain(|_, row| row["state"] != "current" || !items(&row["unpinnedPods"]).is_empty());
@@ -36,9 +45,6 @@ impl Soak {
             rows.iter().for_each(|(name, row)| self.remedy(Member::named(name).unwrap(), row));
         }
         self.lift_holds();
-        CAST.iter().for_each(|member| self.check_a_replace_keeps_the_marks(member));
-        let version = self.audit_so_far();
-        self.audit.close_chapter(version, &self.lab);
     }
 
     pub(super) fn await_rest(&mut self) -> Rows {
@@ -46,10 +52,14 @@ impl Soak {
         let began = Instant::now();
         let rows = loop {
             std::thread::sleep(POLL);
-            let rows = self.status.look(Reader::WithKey, &self.lab, &self.tally);
+            let (rows, stale) = self.look(Reader::WithKey);
+            // restamp is never going to learn of these, and the next chapter must begin with none.
+            for (pod, _) in stale.iter().filter(|(_, excuse)| *excuse == Excuse::DataUnseenInAFault) {
+                self.lab.plane.api.delete(&self.lab.path(&format!("pod/{}", pod.name)));
+            }
             let restless = CAST.iter().filter(|member| !self.is_at_rest(member, &rows[member.name]));
             let restless: Vec<_> = restless.map(|member| rows[member.name].to_string()).collect();
-            if restless.is_empty() {
+            if restless.is_empty() && stale.is_empty() {
                 break rows;
             }
             assert!(
@@ -58,7 +68,9 @@ impl Soak {
                 restless.join("\n")
             );
         };
-        for row in rows.values() {
+        for (name, row) in &rows {
+            let cause = (row["state"] == "may-be-stale").then(|| self.cause_of_doubt(Member::named(name)?, row));
+            cause.flatten().into_iter().for_each(|cause| self.tally.excuse(cause));
             let hold = row["pending"]["hold"].as_str().filter(|_| row["state"] == "held");
             self.tally.count(Heading::States, hold.unwrap_or(text(&row["state"])));
         }
@@ -92,11 +104,25 @@ impl Soak {
             ("awaiting-deletion", _) => member.is(Mode::OnDelete),
             ("rolling", _) => holder["spec"]["paused"] == true || is_in_canary || is_blocked() || is_frozen(),
             ("may-be-stale", _) => {
-                let is_unpinned = |pod| items(&row["unpinnedPods"]).contains(pod);
-                story.may_have_missed_a_change || items(&row["oldPods"]).iter().all(is_unpinned)
+                // With no pod to name, the doubt may last only while the owner keeps a rollout from ending.
+                let is_held_up = holder["spec"]["paused"] == true || is_in_canary || member.is(Mode::OnDelete);
+                (is_held_up || !items(&row["oldPods"]).is_empty()) && self.cause_of_doubt(member, row).is_some()
             }
             _ => false,
         }
+    }
+
+    /// What the soak has done to make a workload `may-be-stale`.
+    fn cause_of_doubt(&self, member: &Member, row: &Value) -> Option<Excuse> {
+        let (sight, named) = (&self.audit.stories[member.name].sight, items(&row["oldPods"]));
+        let has_missed_its_pins = |name: &Value| {
+            let pod = self.lab.plane.api.get(&self.lab.path(&format!("pod/{}", text(name)))).body;
+            kubelet::snapshots(&pod).len() < pins(&pod).len()
+        };
+        if !named.is_empty() && named.iter().all(has_missed_its_pins) {
+            return Some(Excuse::UnpinnedPod);
+        }
+        sight.doubt.or((named.is_empty() && sight.has_release_after_a_revert).then_some(Excuse::ReleaseAfterARevert))
     }
 
     fn lift_holds(&mut self) {
@@ -121,7 +147,7 @@ impl Soak {
         }
         // A release has joined the restart. Its pods have today's data, and the state lasts until they have its image too.
         if state == "awaiting-deletion" && items(&row["oldPods"]).is_empty() {
-            self.tally.count(Heading::Limits, "restart-ends-with-the-release-that-joined-it");
+            self.tally.excuse(Excuse::ReleaseJoinedTheRestart);
             self.lab.plane.api.delete(&self.lab.path(&format!("pod?labelSelector=app={}", member.name)));
         }
         let named = match state {

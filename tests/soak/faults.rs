@@ -2,6 +2,8 @@
 
 use std::{collections::HashSet, path::PathBuf, time::Duration};
 
+use jiff::Timestamp;
+
 use self::Fault::{
     Answer, Compact, Delay, Drop, FreezeLeader, KillBoth, KillFollower, KillLeader, RestartApiServer, Restore,
     SecondWebhook, StallWatches,
@@ -9,7 +11,8 @@ use self::Fault::{
 use super::{
     Soak,
     audit::Audit,
-    journal::{self, Journal},
+    journal::{self, Journal, Moment},
+    lag::IN_FLIGHT,
     objects::{name, uid},
     tally::Heading,
 };
@@ -63,9 +66,6 @@ const SECOND_WEBHOOKS: [(Turn, Conduct); 6] = [
     (Turn::Before, Conduct::Hangs(1)),
 ];
 
-/// How long after its dry run a write of restamp's may come. Nothing shows that one is between the two.
-const WRITE_IN_FLIGHT: Duration = Duration::from_secs(2);
-
 /// A fault that is in force.
 pub struct Strike {
     fault: Fault,
@@ -92,9 +92,7 @@ impl Strike {
 impl Soak {
     pub(super) fn begin(&mut self, fault: Fault, round: usize) {
         let mut strike = Strike { fault, round, second_webhook: None, backup: None };
-        if !matches!(fault, KillLeader | KillFollower | KillBoth | SecondWebhook) {
-            self.audit.watches_broke_at.get_or_insert_with(|| journal::now(&self.lab));
-        }
+        self.note_lag(fault);
         let length = self.dice.below(100) as u64;
         match fault {
             KillLeader => self.replicas.kill_leader(),
@@ -120,12 +118,24 @@ impl Soak {
                 }
                 let before = journal::now(&self.lab);
                 strike.second_webhook = Some(OtherWebhook::start(&self.lab, turn, conduct));
-                std::thread::sleep(WRITE_IN_FLIGHT);
+                std::thread::sleep(IN_FLIGHT.unsigned_abs());
                 self.audit.webhook_arrival = before..journal::now(&self.lab);
             }
         }
         self.tally.count(Heading::Faults, fault);
         self.strike = Some(strike);
+    }
+
+    fn note_lag(&mut self, fault: Fault) {
+        let (lag, now) = (&mut self.audit.lag, Moment { version: journal::now(&self.lab), at: Timestamp::now() });
+        if matches!(fault, KillLeader | KillBoth) {
+            lag.leader_died.get_or_insert(now);
+        } else if !matches!(fault, KillFollower | SecondWebhook) {
+            lag.watches_broke.get_or_insert(now);
+        }
+        if matches!(fault, FreezeLeader | Delay | Answer(_)) {
+            lag.requests_slowed.get_or_insert(now);
+        }
     }
 
     pub(super) fn turn(&mut self) {

@@ -12,6 +12,7 @@ use std::{
 };
 
 use futures::{AsyncBufReadExt as _, StreamExt as _};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::objects::version;
@@ -26,7 +27,15 @@ use crate::harness::{
 const KINDS: [&str; 8] =
     ["namespace", "configmap", "secret", "deployment", "statefulset", "daemonset", "rollout", "pod"];
 
+/// A place in etcd's order, and the time at which the soak learned of it.
+#[derive(Clone, Copy, Debug)]
+pub struct Moment {
+    pub version: u64,
+    pub at: Timestamp,
+}
+
 pub struct Entry {
+    pub moment: Moment,
     pub object: Value,
     pub is_deleted: bool,
 }
@@ -115,10 +124,11 @@ async fn follow(client: kube::Client, url: String, kind: &'static str, mut reach
                     pages.last_error = object;
                     break;
                 }
-                pages.copy.iter_mut().for_each(|file| writeln!(file, "{} {line}", jiff::Timestamp::now()).unwrap());
+                pages.copy.iter_mut().for_each(|file| writeln!(file, "{} {line}", Timestamp::now()).unwrap());
                 reached = version(&object);
                 pages.reached.insert(kind, reached);
-                pages.unread.insert(reached, Entry { object, is_deleted: event["type"] == "DELETED" });
+                let moment = Moment { version: reached, at: Timestamp::now() };
+                pages.unread.insert(reached, Entry { moment, object, is_deleted: event["type"] == "DELETED" });
             }
         }
         tokio::time::sleep(Duration::from_millis(200)).await;

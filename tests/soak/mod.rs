@@ -4,17 +4,26 @@
 //! The [`operations`] act on the [`cast`] while the [`faults`] strike the [`replicas`] and the cluster. Three things
 //! check: the [`audit`] goes through every write in the [`journal`], [`status`] is looked at in the midst of it all, and
 //! a [`checkpoint`] lets everything come to rest.
+//!
+//! They take the truth from what the kubelet says each pod has read, and from the soak's own [`edits`]. None reads a
+//! field of restamp's record. Whatever they let pass has an [`excuse`], and the summary counts those.
 
 mod audit;
 mod cast;
 mod checkpoint;
 mod dice;
 mod edits;
+mod excuse;
 mod faults;
+mod holds;
 mod journal;
+mod lag;
 mod objects;
 mod operations;
+mod pods;
 mod replicas;
+mod reverts;
+mod sight;
 mod status;
 mod story;
 mod tally;
@@ -49,6 +58,8 @@ const FAULT_EVERY: usize = 50;
 const LOOK_EVERY: usize = 25;
 /// A later edit would cover up a missed one, so the end is not the only time to come to rest.
 const CHECKPOINT_EVERY: usize = 250;
+/// The drill of [`reverts`] follows the first checkpoint, and then every so many.
+const DRILL_EVERY: usize = 4;
 /// The pace of the operations, so that settles, Leases and rollouts all get their turn.
 const STEP: Duration = Duration::from_millis(35);
 
@@ -56,16 +67,18 @@ const STEP: Duration = Duration::from_millis(35);
 const API_SERVER_FLAGS: [&str; 2] = ["--watch-cache=false", "--event-ttl=20s"];
 
 /// Those that even the short run is sure to make.
-const CHECKS: [&str; 10] = [
+const CHECKS: [&str; 12] = [
     "current-is-true-WithKey",
     "current-is-true-WithoutKey",
-    "evicted-pod-was-old",
+    "evicted-pod-had-wrong-data",
     "held-restart-was-approved",
     "owners-write-restarts-nothing",
     "pod-has-its-revisions-config",
     "pod-read-its-snapshot",
     "replace-keeps-the-marks",
-    "restart-at-spends-an-edit",
+    "restart-at-had-a-reason",
+    "restart-pins-a-new-edit",
+    "restart-replaces-wrong-data",
     "undo-brings-pins-back",
 ];
 
@@ -80,6 +93,8 @@ struct Soak {
     step: usize,
     /// How many writes the owners have tried. It makes each value and each label new.
     writes: usize,
+    /// Each source that an owner has edited or deleted, in order, with the value that it had until then.
+    overwritten: Vec<(String, String)>,
     strike: Option<Strike>,
     replicas: Replicas,
     real_rollouts: Option<Process>,
@@ -100,6 +115,7 @@ fn the_promises_hold_under_faults() {
 
     let least = 1 + operations / 2500;
     soak.tally.assert_each(Heading::Operations, MIX.map(|(operation, _)| operation), least);
+    soak.tally.assert_each(Heading::Reverts, reverts::STAGES, least);
     soak.tally.assert_each(Heading::Faults, DECK.iter().take(operations / FAULT_EVERY), least);
     soak.tally.assert_each(Heading::Restarts, CAST.iter().map(|member| member.name), least);
     // After the overture it is chance which holds are still in force at a checkpoint.
@@ -121,6 +137,7 @@ impl Soak {
             dice: Dice(seed),
             step: 0,
             writes: 0,
+            overwritten: Vec::new(),
             strike: None,
             replicas: Replicas::start(&lab.plane),
             real_rollouts,
@@ -141,7 +158,7 @@ impl Soak {
         }
         CAST.iter().for_each(|member| self.lab.await_running(&member.runner()));
         self.perform(&[(Pause, "deploy"), (Window, "sts"), (Freeze, "ds")]);
-        self.status.look(Reader::WithoutKey, &self.lab, &self.tally);
+        self.look(Reader::WithoutKey);
         // The first pods must be older than the edits, to the second.
         await_next_second();
         for member in &CAST {
@@ -183,7 +200,7 @@ impl Soak {
                 self.replicas.tend();
                 if step % LOOK_EVERY == LOOK_EVERY - 5 {
                     let reader = [Reader::WithKey, Reader::WithoutKey][self.dice.below(2)];
-                    self.status.look(reader, &self.lab, &self.tally);
+                    self.look(reader);
                 }
                 if step == FAULT_EVERY / 2 {
                     self.turn();
@@ -193,6 +210,10 @@ impl Soak {
             self.end();
             if self.step.is_multiple_of(CHECKPOINT_EVERY) || self.step == operations {
                 self.checkpoint();
+                let earlier_checkpoints = (self.step - 1) / CHECKPOINT_EVERY;
+                if earlier_checkpoints.is_multiple_of(DRILL_EVERY) {
+                    self.drill_reverts(earlier_checkpoints / DRILL_EVERY);
+                }
             } else {
                 self.audit_so_far();
             }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use base64::prelude::*;
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -42,8 +43,16 @@ pub fn mark<'a>(object: &'a Value, mark: &str) -> Option<&'a str> {
     object["metadata"]["annotations"][format!("restamp.dev/{mark}")].as_str()
 }
 
-pub fn record(object: &Value) -> Value {
-    mark(object, "applied").map_or(Value::Null, |record| record.parse().unwrap())
+/// That of the change which is held.
+pub fn pending_hash(holder: &Value) -> Option<&str> {
+    mark(holder, "pending")?.split(' ').next()
+}
+
+/// That of a ConfigMap or a Secret.
+pub fn value_of(source: &Value) -> Option<String> {
+    let stored = source["data"]["value"].as_str()?;
+    let decode = || String::from_utf8(BASE64_STANDARD.decode(stored).unwrap()).unwrap();
+    Some(if source["kind"] == "Secret" { decode() } else { stored.to_owned() })
 }
 
 pub fn template(workload: &Value) -> &Value {

@@ -4,14 +4,19 @@ use jiff::{Timestamp, ToSpan as _};
 use serde_json::{Value, json};
 
 use self::Operation::{
-    Abort, Approve, DeletePod, DeleteSecret, EditPinned, EditSecret, EditShared, Freeze, Label, LabelSource, Pause,
-    Promote, Reapply, Release, Replace, Retry, Revert, Scale, Undo, Unhold, Window,
+    Abort, Approve, DeletePod, DeleteSecret, EditAndStartPod, EditPinned, EditSecret, EditShared, Freeze, Label,
+    LabelSource, Pause, Promote, Reapply, Release, Replace, Retry, RevertPinned, RevertSecret, RevertShared, Scale,
+    Undo, Unhold, Window,
 };
 use super::{
     Soak,
     cast::{self, Kind, Member, Mode},
+    excuse::Excuse,
     faults::Strike,
-    objects::{awaits_promotion, is_aborted, mark, name, pins, stamp_and_pins, template, template_of_revision},
+    objects::{
+        awaits_promotion, is_aborted, mark, name, pending_hash, pins, stamp_and_pins, template, template_of_revision,
+        value_of,
+    },
     tally::Heading,
 };
 use crate::harness::{
@@ -30,8 +35,13 @@ pub enum Operation {
     EditSecret,
     EditPinned,
     EditShared,
-    /// Gives a pinned source the value of an earlier revision. No other value is ever used twice.
-    Revert,
+    /// Edits the Secret and deletes a pod, so that one starts on the edit before any restart.
+    EditAndStartPod,
+    /// Gives a pinned source the value of an earlier revision. Only a revert ever uses a value twice.
+    RevertPinned,
+    /// Takes back the last edit or deletion of a Secret, or the last revert.
+    RevertSecret,
+    RevertShared,
     DeleteSecret,
     LabelSource,
     Label,
@@ -54,14 +64,17 @@ pub enum Operation {
 }
 
 /// How many of every hundred operations.
-pub const MIX: [(Operation, usize); 21] = [
-    (EditSecret, 12),
+pub const MIX: [(Operation, usize); 24] = [
+    (EditSecret, 10),
     (EditPinned, 6),
     (EditShared, 1),
-    (Revert, 2),
+    (EditAndStartPod, 3),
+    (RevertPinned, 2),
+    (RevertSecret, 6),
+    (RevertShared, 1),
     (DeleteSecret, 1),
-    (LabelSource, 13),
-    (Label, 12),
+    (LabelSource, 9),
+    (Label, 8),
     (Scale, 5),
     (DeletePod, 3),
     (Release, 3),
@@ -81,7 +94,7 @@ pub const MIX: [(Operation, usize); 21] = [
 impl Operation {
     pub fn suits(self, member: &Member) -> bool {
         match self {
-            EditPinned | Revert => member.is(Mode::Pinned),
+            EditPinned | RevertPinned => member.is(Mode::Pinned),
             Scale => member.kind != Kind::DaemonSet,
             Pause => member.kind == Kind::Deployment,
             Approve => member.is(Mode::Manual) || member.is(Mode::Pinned),
@@ -103,6 +116,11 @@ impl Soak {
 
     pub(super) fn carry_out(&mut self, operation: Operation, member: &Member) -> Option<()> {
         self.writes += 1;
+        match operation {
+            EditSecret | EditAndStartPod | DeleteSecret => self.note_value(&member.secret()),
+            EditShared => self.note_value(member.shared_source()),
+            _ => {}
+        }
         let (lab, number, holder, runner) = (&self.lab, self.writes, member.holder(), member.runner());
         let signed = |changes: Value| {
             Manifest(changes).merged(&json!({"metadata": {"labels": {WRITE: format!("{operation:?}-{number}")}}}))
@@ -115,6 +133,10 @@ impl Soak {
         let namespace = format!("namespace/{}", lab.namespace);
         // These may find their object gone, or changed by its controller.
         let attempt = |reply: Reply| (![404, 409].contains(&reply.status)).then(|| reply.ok());
+        let delete_pod = || {
+            let pods = lab.list(&format!("pod?labelSelector=app={}", member.name));
+            attempt(lab.plane.api.delete(&lab.path(&format!("pod/{}", name(pick(&pods, number)?)))))
+        };
         let steer = |applies: fn(&Value) -> bool, status: Value| {
             let rollout = Some(lab.get(&runner)).filter(applies)?;
             let unless_moved = json!({"resourceVersion": rollout["metadata"]["resourceVersion"]});
@@ -125,7 +147,14 @@ impl Soak {
             EditSecret => edit_afresh(&member.secret()),
             EditPinned => edit_afresh(&member.pinned_source()?),
             EditShared => edit_afresh(member.shared_source()),
-            Revert => {
+            EditAndStartPod => {
+                edit_afresh(&member.secret());
+                delete_pod()?
+            }
+            // The fewer edits it may go back over, the more likely is the restart for this one to be unfinished.
+            RevertSecret => self.revert(&member.secret(), [1, 4, 16][self.step % 3])?,
+            RevertShared => self.revert(member.shared_source(), usize::MAX)?,
+            RevertPinned => {
                 let (source, revisions) = (member.pinned_source()?, lab.revisions(&runner));
                 let revision = template_of_revision(pick(&revisions, number)?);
                 let snapshot = attempt(lab.plane.api.get(&lab.path(pins(&revision).get(&*source)?)))?;
@@ -137,10 +166,7 @@ impl Soak {
             }
             Label => patch(&holder, json!({})),
             Scale => patch(&runner, json!({"spec": {"replicas": 1 + number % 2}})),
-            DeletePod => {
-                let pods = lab.list(&format!("pod?labelSelector=app={}", member.name));
-                attempt(lab.plane.api.delete(&lab.path(&format!("pod/{}", name(pick(&pods, number)?)))))?
-            }
+            DeletePod => delete_pod()?,
             Release => lab.apply(&signed(self.as_it_is(&member.manifests()[0]).image(&format!("app:{number}")).0)),
             Reapply => lab.apply(&signed(self.as_it_is(pick(&member.manifests(), number)?).0)),
             Replace => lab.replace(&signed(self.as_it_is(pick(&member.manifests(), number)?).0)),
@@ -162,6 +188,19 @@ impl Soak {
             Retry => steer(is_aborted, json!({"abort": false}))?,
         };
         Some(())
+    }
+
+    /// For a revert to bring back.
+    fn note_value(&mut self, source: &str) {
+        let value = value_of(&self.lab.plane.api.get(&self.lab.path(source)).body);
+        self.overwritten.extend(value.map(|value| (source.to_owned(), value)));
+    }
+
+    /// Gives a source the value that it had before, if it is among those that the last `edits` have overwritten.
+    pub(super) fn revert(&mut self, name: &str, edits: usize) -> Option<Reply> {
+        let (_, value) = self.overwritten.iter().rev().take(edits).find(|(source, _)| source == name)?.clone();
+        self.note_value(name);
+        Some(self.lab.apply(&source(name, &[("value", &value)])))
     }
 
     /// The manifest with what its owner has changed since, and none of restamp's marks.
@@ -201,9 +240,9 @@ impl Soak {
         if pins(template(&reply.body)) == pins(&sent) {
             self.tally.count(Heading::Checks, "undo-brings-pins-back");
         } else if reply.warnings.iter().any(|warning| warning.contains("config has not gone back")) {
-            self.tally.count(Heading::Limits, "undo-warned-of-failed-reads");
+            self.tally.excuse(Excuse::UndoWarnedOfFailedReads);
         } else if self.strike.as_ref().is_some_and(Strike::alters_templates) || !is_retained() {
-            self.tally.count(Heading::Limits, "undo-to-no-retained-template");
+            self.tally.excuse(Excuse::UndoToNoRetainedTemplate);
         } else {
             let (sent, stored) = (pins(&sent), pins(template(&reply.body)));
             panic!("promise 8: an undo of {} to {sent:?} has left {stored:?}: {:?}", member.name, reply.warnings);
@@ -222,7 +261,7 @@ pub fn is_held_by_owner(workload: &Value) -> bool {
 
 /// That of the change which is held.
 pub fn unapproved_hash(holder: &Value) -> Option<&str> {
-    mark(holder, "pending")?.split(' ').next().filter(|hash| mark(holder, "approved") != Some(hash))
+    pending_hash(holder).filter(|hash| mark(holder, "approved") != Some(hash))
 }
 
 fn is_in_canary(rollout: &Value) -> bool {

@@ -2,10 +2,13 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
+    Soak,
     cast::{CAST, Member},
+    excuse::Excuse,
     journal,
     objects::{name, pins, reading, template_of_revision, uid, version},
     tally::{Heading, Tally},
@@ -26,6 +29,37 @@ pub enum Reader {
 /// The row of each member, by name.
 pub type Rows = BTreeMap<&'static str, Value>;
 
+/// One that has not read today's data, although its workload is said to be `current`.
+#[derive(Debug)]
+pub struct StalePod {
+    pub member: &'static Member,
+    pub name: String,
+    pub uid: String,
+    pub source: String,
+    pub value: String,
+}
+
+impl Soak {
+    /// Returns the rows, and each stale pod that a limit has excused. Any other fails the run.
+    pub(super) fn look(&mut self, reader: Reader) -> (Rows, Vec<(StalePod, Excuse)>) {
+        let looked_at = Timestamp::now();
+        let (rows, stale) = self.status.look(reader, &self.lab, &self.tally);
+        if !stale.is_empty() {
+            self.audit_so_far();
+        }
+        let excused = stale.into_iter().map(|pod| {
+            let Some(excuse) = self.audit.excuse_for(&pod, looked_at) else {
+                let (row, edits) = (&rows[pod.member.name], self.audit.edits.of(&pod.source).take(4));
+                panic!("promise 7: {reader:?} is told {row}\ndespite {pod:?}\nafter {:?}", edits.collect::<Vec<_>>());
+            };
+            self.tally.excuse(excuse);
+            (pod, excuse)
+        });
+        let excused = excused.collect();
+        (rows, excused)
+    }
+}
+
 pub struct Status {
     /// That of somebody who may read the workloads' namespace, and not restamp's.
     tenant: PathBuf,
@@ -39,7 +73,7 @@ impl Status {
     }
 
     /// Runs it and checks it. No source is written meanwhile, but restamp and the controllers carry on.
-    pub fn look(&mut self, reader: Reader, lab: &Lab, tally: &Tally) -> Rows {
+    fn look(&mut self, reader: Reader, lab: &Lab, tally: &Tally) -> (Rows, Vec<StalePod>) {
         let kubeconfig = if reader == Reader::WithKey { lab.plane.kubeconfig("admin") } else { self.tenant.clone() };
         let began = journal::now(lab);
         let report: Value = lab.restamp_as(&kubeconfig, &["status", "-ojson"]).ok().parse().unwrap();
@@ -51,18 +85,16 @@ impl Status {
         let rows: Rows = CAST.iter().map(row).collect();
 
         let today = wait_for("the sources", || kubelet::config(&lab.plane.api, &lab.namespace).ok_or_else(String::new));
+        let mut stale = Vec::new();
         // These were there all along, so the command has seen them.
         for pod in lab.list("pod").iter().filter(|pod| version(pod) <= began) {
             let Some((member, started)) = Member::of_pod(pod).zip(lab.plane.kubelet.pod(uid(pod))) else { continue };
             let row = &rows[member.name];
             if row["state"] == "current" {
                 for (source, value) in reading(pod, &started) {
-                    let now = today.get(&source).map(|data| &data["value"]);
-                    let pod = name(pod);
-                    assert!(
-                        now == Some(&value),
-                        "promise 7: {pod} has read {value}, not {now:?}, and {reader:?} is told {row}"
-                    );
+                    if today.get(&source).map(|data| &data["value"]) != Some(&value) {
+                        stale.push(StalePod { member, name: name(pod).into(), uid: uid(pod).into(), source, value });
+                    }
                 }
                 tally.count(Heading::Checks, format!("current-is-true-{reader:?}"));
             }
@@ -70,7 +102,7 @@ impl Status {
                 self.check_pins(pod, &started, row, lab, tally);
             }
         }
-        rows
+        (rows, stale)
     }
 
     fn check_pins(&mut self, pod: &Value, started: &Started, row: &Value, lab: &Lab, tally: &Tally) {

@@ -1,7 +1,8 @@
-//! Promise 2 and the holds, over the writes to one workload.
+//! Promise 2, over the writes to one workload and its pods.
 //!
-//! A restart must replace a stray, or deliver an edit that the workload has never had and that no hold keeps from it.
-//! An owner's write moves the stamp only with a release or an undo.
+//! A restart must replace a pod that has the wrong data, pin an edit that the workload has never had, or take over
+//! from an unfinished restart for a later edit. An evicted pod must have the wrong data. An owner's write moves the
+//! stamp only with a release or an undo.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -9,23 +10,18 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    cast::{Member, Mode},
+    audit::Setting,
+    cast::{Kind, Member, Mode},
     edits::{Edit, Edits},
+    excuse::Excuse,
+    holds::{Delivery, Holds},
     journal::Entry,
-    objects::{id, is_aborted, is_release, mark, pins, record, stamp_and_pins, template, time, uid, version},
-    operations::{WRITE, is_held_by_owner},
-    tally::{Heading, Tally},
+    objects::{id, is_aborted, is_release, mark, pending_hash, pins, stamp_and_pins, template, time, uid, version},
+    operations::WRITE,
+    pods::{Pod, Reason},
+    sight::Sight,
+    tally::Heading,
 };
-
-/// What a write is judged against, besides its workload's own past.
-#[derive(Clone, Copy)]
-pub struct Setting<'a> {
-    pub edits: &'a Edits,
-    pub frozen_since: Option<u64>,
-    pub watches_may_lag: bool,
-    pub is_webhook_new: bool,
-    pub tally: &'a Tally,
-}
 
 /// Each allows for one restart that brings no new edit.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -36,33 +32,32 @@ enum Allowance {
     Abort,
 }
 
-#[derive(Clone)]
-struct Pod {
-    /// The version of its creation.
-    born: u64,
-    stamp: Option<String>,
-    is_deleted: bool,
+/// The last write that set out to replace every pod.
+#[derive(Clone, Copy, Default)]
+struct LastRestart {
+    version: u64,
+    /// It has certainly taken along the edits from before this time.
+    covers: Timestamp,
 }
 
 #[derive(Clone)]
 pub struct Story {
     member: &'static Member,
     holder: Value,
-    /// The newest edit of each source that the holder has had.
-    delivered: BTreeMap<String, u64>,
-    records: HashSet<String>,
-    /// By uid. One that is deleted stays until the next restart, which may have been decided on before.
+    /// By uid. One that is deleted stays until the checkpoint, since a restart may have been decided on before.
     pods: BTreeMap<String, Pod>,
-    held_since: Option<u64>,
-    approved_at: u64,
+    holds: Holds,
+    pub sight: Sight,
+    last_restart: LastRestart,
+    /// The latest that the Rollout has had.
+    restart_at: Option<Timestamp>,
+    /// For each pinned source, the version of the newest edit that the template has had a snapshot of.
+    pinned: BTreeMap<String, u64>,
+    /// Each record that the holder has had, as text that is never read. One that comes back shows a bypass.
+    records: HashSet<String>,
     undone_at: u64,
-    /// The latest that the Rollout has had, and the newest edit that one has been spent on.
-    pub restart_at: Option<Timestamp>,
-    spent_on_restart_at: u64,
     allowances: HashSet<Allowance>,
-    /// Since its pods were last seen to be current: a write has got past the webhook, or pods could wait for a source.
-    pub may_have_missed_a_change: bool,
-    /// Since then, there has been an undo or an abort.
+    /// Since the checkpoint, there has been an undo or an abort.
     pub has_gone_back: bool,
 }
 
@@ -71,47 +66,34 @@ impl Story {
         Self {
             member,
             holder: Value::Null,
-            delivered: BTreeMap::new(),
-            records: HashSet::new(),
             pods: BTreeMap::new(),
-            held_since: None,
-            approved_at: 0,
-            undone_at: 0,
+            holds: Holds::new(member),
+            sight: Sight::since(member, 0),
+            last_restart: LastRestart::default(),
             restart_at: None,
-            spent_on_restart_at: 0,
+            pinned: BTreeMap::new(),
+            records: HashSet::new(),
+            undone_at: 0,
             allowances: HashSet::new(),
-            may_have_missed_a_change: false,
             has_gone_back: false,
         }
     }
 
     /// Its pods are current, so nothing from before excuses anything later.
     pub fn close_chapter(&mut self, version: u64) {
-        self.spent_on_restart_at = version;
-        self.pods.retain(|_, pod| !pod.is_deleted);
+        self.sight = Sight::since(self.member, version);
+        self.last_restart = LastRestart { version, covers: Timestamp::now() };
+        self.pods.retain(|_, pod| pod.deleted.is_none());
         self.allowances.clear();
-        (self.may_have_missed_a_change, self.has_gone_back) = (false, false);
+        self.has_gone_back = false;
     }
 
-    pub fn has_moved_on_from(&self, pod: &Value) -> bool {
-        stamp_and_pins(pod) != stamp_and_pins(template(&self.holder))
+    pub fn pod(&self, uid: &str) -> &Pod {
+        &self.pods[uid]
     }
 
-    pub fn enter_pod(&mut self, Entry { object, is_deleted }: &Entry) {
-        let pod = Pod { born: version(object), stamp: stamp_and_pins(object)[0].map(str::to_owned), is_deleted: false };
-        self.pods.entry(uid(object).to_owned()).or_insert(pod).is_deleted = *is_deleted;
-    }
-
-    /// Those from before an edit that `holder` has got, and has not pinned.
-    fn outdated_pods(&self, holder: &Value, edits: &Edits) -> impl Iterator<Item = &Pod> {
-        let (config, pins) = (self.config(holder, edits), pins(template(holder)));
-        let unpinned = config.iter().filter(|(source, _)| !pins.contains_key(source.as_str()));
-        let newest = unpinned.map(|(_, edit)| edit.version).max();
-        self.pods.values().filter(move |pod| Some(pod.born) < newest)
-    }
-
-    fn note_undo(&mut self, after: &Value) {
-        (self.undone_at, self.has_gone_back) = (version(after), true);
+    pub fn enter_pod(&mut self, entry: &Entry) {
+        self.pods.entry(uid(&entry.object).to_owned()).or_insert_with(|| Pod::new(entry)).enter(entry);
     }
 
     pub fn enter(&mut self, object: Value, setting: Setting) {
@@ -119,161 +101,183 @@ impl Story {
             self.allowances.insert(Allowance::Abort);
             self.has_gone_back = true;
         }
-        if time(&object["spec"]["restartAt"]) > self.restart_at {
-            self.check_restart_at(&object, setting);
+        let restart_at = time(&object["spec"]["restartAt"]);
+        if restart_at > self.restart_at {
+            let previous = std::mem::replace(&mut self.restart_at, restart_at);
+            self.check_restart(&object, Vec::new(), |pod| Some(pod.created()) >= previous, setting);
+            setting.tally.count(Heading::Checks, "restart-at-had-a-reason");
         }
         if id(&object) != self.member.holder() {
             return;
         }
-        let before = std::mem::take(&mut self.holder);
-        let [signed_before, signed] = [&before, &object].map(|object| object["metadata"]["labels"][WRITE].as_str());
-        match signed.filter(|_| signed != signed_before) {
-            _ if before.is_null() => {}
-            Some(write) => self.check_owners_write(write, &before, &object, setting),
-            None => self.check_other_write(&before, &object, setting),
+        let signed = &object["metadata"]["labels"][WRITE];
+        match signed.as_str().filter(|_| *signed != self.holder["metadata"]["labels"][WRITE]) {
+            _ if self.holder.is_null() => self.note_new_stamp(setting),
+            Some(write) => self.check_owners_write(write, &object, setting),
+            None => self.check_other_write(&object, setting),
         }
 
-        if mark(&object, "approved").is_some_and(|hash| mark(&before, "approved") != Some(hash)) {
-            self.approved_at = version(&object);
-        }
-        self.held_since = is_held_by_owner(&object).then(|| self.held_since.unwrap_or(version(&object)));
+        self.holds.enter(&self.holder, &object, setting);
         self.records.extend(mark(&object, "applied").map(str::to_owned));
-        for (source, edit) in self.config(&object, setting.edits) {
-            let delivered = self.delivered.entry(source).or_default();
-            *delivered = edit.version.max(*delivered);
+        for (source, edit) in pinned_edits(&object, setting.edits) {
+            let pinned = self.pinned.entry(source.to_owned()).or_default();
+            *pinned = edit.began.version.max(*pinned);
         }
         self.holder = object;
     }
 
-    fn check_owners_write(&mut self, write: &str, before: &Value, after: &Value, Setting { tally, .. }: Setting) {
+    /// The webhook reads the sources during the owner's write, and the soak edits none meanwhile.
+    fn note_new_stamp(&mut self, Setting { now, .. }: Setting) {
+        self.last_restart = LastRestart { version: now.version, covers: now.at };
+    }
+
+    fn note_undo(&mut self, after: &Value) {
+        (self.undone_at, self.has_gone_back) = (version(after), true);
+    }
+
+    fn check_owners_write(&mut self, write: &str, after: &Value, setting: Setting) {
         let (is_undo, is_replace) = (write.starts_with("Undo"), write.starts_with("Replace"));
-        let has_moved = stamp_and_pins(template(before)) != stamp_and_pins(template(after));
+        let has_moved = stamp_and_pins(template(&self.holder)) != stamp_and_pins(template(after));
+        let is_release =
+            is_release(template(&self.holder), template(after)) || (is_undo && !pins(template(after)).is_empty());
         // The webhook would have kept the record, or written a new one.
         let is_bypass = match mark(after, "applied") {
             None => is_undo || is_replace,
             Some(record) => {
-                is_undo && self.records.contains(record) && (has_moved || mark(before, "applied") != Some(record))
+                let has_changed = has_moved || mark(&self.holder, "applied") != Some(record);
+                is_undo && self.records.contains(record) && has_changed
             }
         };
         if is_undo {
             self.note_undo(after);
         }
         if is_bypass {
-            tally.count(Heading::Limits, "write-past-the-webhook");
+            setting.tally.excuse(Excuse::WritePastTheWebhook);
             self.allowances.insert(Allowance::Bypass);
-            self.may_have_missed_a_change = true;
-            self.delivered.clear();
-        } else if !is_release(template(before), template(after)) && (!is_undo || pins(template(after)).is_empty()) {
-            assert!(!has_moved, "promise 2: {write} has restarted {}", self.describe(before, after));
-            tally.count(Heading::Checks, "owners-write-restarts-nothing");
+            self.sight.note_bypass();
+            self.pinned.clear();
+        } else if !is_release {
+            assert!(!has_moved, "promise 2: {write} has restarted {}", self.describe(after));
+            setting.tally.count(Heading::Checks, "owners-write-restarts-nothing");
+        } else {
+            self.sight.note_release(setting.edits);
+            if has_moved && !is_undo {
+                self.note_new_stamp(setting);
+            }
         }
     }
 
-    /// One of restamp's, or of the workload's own controller.
-    fn check_other_write(&mut self, before: &Value, after: &Value, setting: Setting) {
-        let has_rolled = stamp_and_pins(template(before)) != stamp_and_pins(template(after))
-            || is_release(template(before), template(after));
-        if !has_rolled && mark(before, "applied") == mark(after, "applied") {
-            return;
-        }
-        let (old_record, last) = (record(before), record(after)["last"].take());
-        let is_another = ["at", "hash"].iter().any(|field| old_record["last"][field] != last[field]);
-        let is_in_place =
-            is_another && !old_record.is_null() && last["method"].as_str().is_some_and(|it| it != "rollout");
-        if !has_rolled && !is_in_place {
-            return;
-        }
+    /// One of restamp's, or of the workload's own controller. One that leaves the template alone restarts nothing.
+    fn check_other_write(&mut self, after: &Value, setting: Setting) {
+        let (old, new) = (template(&self.holder), template(after));
+        let (has_moved, is_release) = (stamp_and_pins(old) != stamp_and_pins(new), is_release(old, new));
+        let (stamp, old_pins) = (stamp_and_pins(old)[0].map(str::to_owned), pins(old));
+        let mut repinned = pinned_edits(after, setting.edits);
+        repinned.retain(|source, _| old_pins.get(source) != pins(new).get(source));
+        let is_new = |(source, edit): (&&str, &&Edit)| self.pinned.get(*source) < Some(&edit.began.version);
+        let is_rejected_and_approved = self.has_gone_back && self.holds.approved_at > self.undone_at;
+        let goes_forward = repinned.iter().any(is_new) || (!repinned.is_empty() && is_rejected_and_approved);
+        let goes_back = old_pins != pins(new) && !goes_forward;
 
-        let (had, gets) = (self.config(before, setting.edits), self.config(after, setting.edits));
-        let differs = |(source, edit): &(&String, &&Edit)| had.get(*source).is_none_or(|had| had.value != edit.value);
-        let changes: Vec<_> = gets.iter().filter(differs).collect();
-        let is_new = |(source, edit): &&(&String, &&Edit)| self.delivered.get(*source) < Some(&edit.version);
-        let is_rejected_and_approved = !changes.is_empty() && self.has_gone_back && self.approved_at > self.undone_at;
-        // Nothing else would replace a pod that has the template's stamp.
-        let [stamp, _] = stamp_and_pins(template(before));
-        let has_a_stray =
-            has_rolled && self.outdated_pods(before, setting.edits).any(|pod| pod.stamp.as_deref() == stamp);
-        let Setting { tally, .. } = setting;
-        if changes.iter().any(|change| is_new(&change)) || is_rejected_and_approved {
-            self.check_holds(&changes, before, after, setting);
-            tally.count(Heading::Restarts, self.member.name);
-        } else if !has_rolled && last["method"] == "evict" {
-            // It is for strays, and each pod that goes is judged by itself.
-        } else if pins(template(before)) != pins(template(after)) && self.allowances.remove(&Allowance::Abort) {
+        if has_moved || pending_hash(after).is_some_and(|hash| pending_hash(&self.holder) != Some(hash)) {
+            self.sight.note_answer(setting);
+        }
+        if !has_moved && !is_release {
+            return;
+        }
+        if goes_back && self.allowances.remove(&Allowance::Abort) {
             self.note_undo(after);
-            tally.count(Heading::Checks, "return-to-stable-follows-an-abort");
-        } else if setting.is_webhook_new && is_release(template(before), template(after)) {
-            tally.count(Heading::Limits, "webhook-that-came-after-the-dry-run");
-        } else if has_a_stray {
-            tally.count(Heading::Checks, "restart-replaces-a-stray");
+            setting.tally.count(Heading::Checks, "return-to-stable-follows-an-abort");
+        } else if !has_moved && setting.is_webhook_new {
+            setting.tally.excuse(Excuse::WebhookCameAfterTheDryRun);
+        } else {
+            let pinned = repinned.into_values().filter(|_| goes_forward).collect();
+            self.check_restart(after, pinned, |pod| stamp_and_pins(&pod.object)[0] == stamp.as_deref(), setting);
+        }
+    }
+
+    /// For a new template or a new `restartAt`. `would_stay` says which pods no earlier restart is going to replace.
+    fn check_restart(
+        &mut self,
+        after: &Value,
+        pinned: Vec<&Edit>,
+        would_stay: impl Fn(&Pod) -> bool,
+        setting: Setting,
+    ) {
+        let Setting { edits, lag, now, tally, .. } = setting;
+        let (known_since, last) = (lag.oldest_knowledge(now), self.last_restart);
+        let (staying, going): (Vec<_>, Vec<_>) = (self.pods.values())
+            .filter(|pod| pod.deleted.is_none_or(|deleted| deleted.at >= known_since))
+            .partition(|pod| would_stay(pod));
+        let is_acted_on = |_: &str, edit: &Edit| edit.was_in_force_since(known_since);
+        let reason = staying.iter().filter_map(|pod| pod.reason_to_replace(&self.sight, setting, is_acted_on)).min();
+
+        let (pins, sources) = (pins(template(&self.holder)), self.member.sources());
+        let unpinned = sources.iter().filter(|source| !pins.contains_key(source.as_str()));
+        let due: Vec<_> =
+            unpinned.flat_map(|source| edits.of(source).take_while(|edit| edit.began.at >= last.covers)).collect();
+        let is_unfinished = staying.is_empty() || !going.is_empty();
+
+        if !pinned.is_empty() {
+            tally.count(Heading::Checks, "restart-pins-a-new-edit");
+        } else if reason == Some(Reason::WrongData) {
+            tally.count(Heading::Checks, "restart-replaces-wrong-data");
+        } else if is_unfinished && due.iter().any(|edit| edit.began.version > last.version) {
+            tally.count(Heading::Checks, "restart-takes-over-for-a-later-edit");
+        } else if let Some(Reason::Excused(excuse)) = reason {
+            tally.excuse(excuse);
+        } else if is_unfinished && !due.is_empty() {
+            tally.excuse(Excuse::EditRacedThePreviousRestart);
         } else if self.allowances.remove(&Allowance::Bypass) {
-            tally.count(Heading::Limits, "restart-after-a-write-past-the-webhook");
+            tally.excuse(Excuse::RestartAfterAWritePastTheWebhook);
         } else {
-            panic!("promise 2: a restart with no edit that is new to {}", self.describe(before, after));
+            let pods: Vec<_> = staying.iter().map(|pod| pod.describe(&sources, setting)).collect();
+            panic!("promise 2: a restart that no pod needs, of {}\n{}", self.describe(after), pods.join("\n"));
         }
-        self.pods.retain(|_, pod| !pod.is_deleted);
+
+        let delivery = Delivery { edits: due.into_iter().chain(pinned).collect(), decided_after: known_since };
+        if let Err(hold) = self.holds.check(&delivery, &self.holder, setting) {
+            panic!("a restart has got past the {hold} of {}", self.describe(after));
+        }
+        tally.count(Heading::Restarts, self.member.name);
+        self.last_restart = LastRestart { version: now.version, covers: known_since.max(last.covers) };
     }
 
-    fn check_holds(&self, changes: &[(&String, &&Edit)], before: &Value, after: &Value, setting: Setting) {
-        // An approval is for the content, whenever that was written.
-        let is_approved = changes.iter().all(|(source, edit)| {
-            setting.edits.of(source).any(|same| same.value == edit.value && same.version < self.approved_at)
-        });
-        // A restart may be on its way already when a hold begins.
-        let due_since = changes.iter().flat_map(|(source, _)| {
-            let undelivered = |edit: &&Edit| self.delivered.get(*source) < Some(&edit.version);
-            setting.edits.of(source).take_while(undelivered).map(|edit| edit.version)
-        });
-        let due_since = due_since.min().unwrap_or(0);
-        let predates = |since: Option<u64>| since.is_some_and(|since| since <= due_since);
-        let shown = record(before)["held"]["hold"].take();
-        let is_news_to_restamp = if self.member.is(Mode::Manual) {
-            false
-        } else if predates(setting.frozen_since) {
-            shown != "freeze"
-        } else if predates(self.held_since) {
-            shown != "paused" && shown != "window"
-        } else {
+    pub fn check_eviction(&self, uid: &str, setting: Setting) {
+        let (pod, sources, Setting { edits, lag, now, tally, .. }) = (self.pod(uid), self.member.sources(), setting);
+        // restamp evicts for an edit only if that goes in place, or is a revert that has left strays.
+        let is_acted_on = |source: &str, edit: &Edit| {
+            edit.was_in_force_since(lag.oldest_read(now)) && (edit.is_revert || self.member.goes_in_place(source))
+        };
+        let is_by_argo = Some(pod.created()) < self.restart_at;
+        let is_wedged = self.member.kind == Kind::StatefulSet
+            && !self.member.is(Mode::OnDelete)
+            && !pod.is_ready()
+            && stamp_and_pins(&pod.object) != stamp_and_pins(template(&self.holder));
+        match pod.reason_to_replace(&self.sight, setting, is_acted_on) {
+            Some(Reason::WrongData) => tally.count(Heading::Checks, "evicted-pod-had-wrong-data"),
+            _ if is_by_argo => tally.excuse(Excuse::OlderThanRestartAt),
+            _ if is_wedged => tally.excuse(Excuse::WedgesItsStatefulSet),
+            Some(Reason::Excused(excuse)) => tally.excuse(excuse),
+            None => panic!("promise 2: a pod with today's data was evicted: {}", pod.describe(&sources, setting)),
+        }
+        if is_by_argo {
             return;
-        };
-        if is_approved {
-            setting.tally.count(Heading::Checks, "held-restart-was-approved");
-        } else {
-            let is_excused = is_news_to_restamp && setting.watches_may_lag;
-            assert!(is_excused, "a restart has got past a hold of {}", self.describe(before, after));
-            setting.tally.count(Heading::Limits, "hold-that-a-broken-watch-had-yet-to-bring");
         }
-    }
 
-    /// On a Rollout with a `workloadRef`, the record moves in another write. So each just spends an edit.
-    fn check_restart_at(&mut self, rollout: &Value, setting: Setting) {
-        let sources = self.member.sources();
-        let edits = sources.iter().flat_map(|source| setting.edits.of(source)).map(|edit| edit.version);
-        match edits.filter(|edit| *edit > self.spent_on_restart_at).min() {
-            Some(edit) => self.spent_on_restart_at = edit,
-            None => assert!(
-                self.allowances.contains(&Allowance::Bypass),
-                "promise 2: a restartAt with no edit of its own: {rollout}"
-            ),
-        }
-        self.restart_at = time(&rollout["spec"]["restartAt"]);
-        setting.tally.count(Heading::Checks, "restart-at-spends-an-edit");
-    }
-
-    /// The edit of each source that the workload is said to have: by its pins, or else by its record's witnesses.
-    fn config<'a>(&self, holder: &Value, edits: &'a Edits) -> BTreeMap<String, &'a Edit> {
-        let (record, pins) = (record(holder), pins(template(holder)));
-        let with_edit = |source: String| {
-            let edit = match pins.get(&*source) {
-                Some(snapshot) => edits.behind(&source, snapshot).next()?,
-                None => edits.in_force_at(&source, record["sources"][&source]["witness"][0].as_u64()?)?,
-            };
-            Some((source, edit))
+        // A window does not stop evictions that have begun, so only a hold that is older than the edits binds for sure.
+        let since_birth = |source: &String| {
+            edits.of(source).take_while(|edit| edit.second.is_none_or(|second| second >= pod.created()))
         };
-        self.member.sources().into_iter().filter_map(with_edit).collect()
+        let edits = pod.unpinned(sources.clone()).iter().flat_map(since_birth).collect();
+        if let Err(hold) = self.holds.check(&Delivery { edits, decided_after: Timestamp::MIN }, &self.holder, setting) {
+            let annotations = &self.holder["metadata"]["annotations"];
+            panic!("an eviction has got past a {hold}: {}\n{annotations}", pod.describe(&sources, setting));
+        }
+        tally.count(Heading::Restarts, self.member.name);
     }
 
-    fn describe(&self, before: &Value, after: &Value) -> String {
+    fn describe(&self, after: &Value) -> String {
         let state = |object: &Value| {
             format!(
                 "version {}: {} {}",
@@ -282,6 +286,12 @@ impl Story {
                 object["metadata"]["annotations"]
             )
         };
-        format!("{}\nfrom {}\nto {}", self.member.name, state(before), state(after))
+        format!("{}\nfrom {}\nto {}", self.member.name, state(&self.holder), state(after))
     }
+}
+
+/// The edit of each source that the holder's template has a snapshot of.
+fn pinned_edits<'a, 'b>(holder: &'a Value, edits: &'b Edits) -> BTreeMap<&'a str, &'b Edit> {
+    let with_edit = |(source, snapshot): (&'a str, String)| Some((source, edits.behind(source, &snapshot)?));
+    pins(template(holder)).into_iter().filter_map(with_edit).collect()
 }

@@ -2,17 +2,21 @@
 
 use std::{cell::RefCell, collections::BTreeMap, fmt};
 
+use super::excuse::Excuse;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Heading {
     Operations,
+    /// Those of the drill, by how far the restart had got.
+    Reverts,
     Faults,
     /// What restamp has done, by workload.
     Restarts,
     Checks,
     /// What `restamp status` has said whenever everything had come to rest.
     States,
-    /// The documented limits that a check has had to allow for.
-    Limits,
+    /// Each time that a check has let something pass.
+    Excuses,
 }
 
 #[derive(Default)]
@@ -21,6 +25,10 @@ pub struct Tally(RefCell<BTreeMap<Heading, BTreeMap<String, usize>>>);
 impl Tally {
     pub fn count(&self, heading: Heading, what: impl fmt::Debug) {
         *self.0.borrow_mut().entry(heading).or_default().entry(label(what)).or_default() += 1;
+    }
+
+    pub fn excuse(&self, excuse: Excuse) {
+        self.count(Heading::Excuses, excuse);
     }
 
     #[track_caller]
