@@ -1,12 +1,14 @@
 //! From a release to this build, and back, on one cluster. `make test-upgrade` runs it for each release.
 
-use std::{path::PathBuf, process::Command};
+use std::{collections::BTreeSet, path::PathBuf, process::Command};
 
+use jiff::{Timestamp, ToSpan as _};
 use serde_json::{Value, json};
 
 use crate::{
     harness::{
         api::path,
+        await_next_second,
         chart::{self, Release},
         control_plane::SYSTEM,
         items,
@@ -16,6 +18,7 @@ use crate::{
         process::{given, run},
         restamp::{self, Restamp, await_webhook, registered_paths},
         service::{SEALED, Service},
+        text,
         traffic::{all_pinned, all_stamped},
         wait_until,
     },
@@ -25,6 +28,8 @@ use crate::{
 };
 
 const RELEASE: &[&str] = &["RELEASED_RESTAMP_BIN", "RELEASED_COMMIT"];
+const APP: &str = "configmap/app";
+const DB: &str = "secret/db";
 
 scenarios![
     needs RELEASE => [
@@ -32,6 +37,13 @@ scenarios![
         half_done_restarts_are_finished_once_in_either_direction,
         an_old_and_a_new_replica_side_by_side_restart_nothing,
         a_hold_that_an_old_leader_changes_binds_a_new_webhook,
+        a_rolling_upgrade_passes_no_hold,
+        a_rolling_upgrade_lets_a_rollout_end,
+    ],
+    needs &release_with_evictions_and_pins() => [
+        a_rolling_upgrade_lets_an_eviction_end,
+        a_rolling_upgrade_lets_an_undo_end,
+        a_revert_after_an_upgrade_replaces_only_the_pod_that_started_during_the_hold,
     ],
     needs &[RELEASE, &["helm3", SEALED]].concat() => [helm_3_moves_the_path_and_no_call_is_lost],
     needs &[RELEASE, &["helm4", SEALED]].concat() => [helm_4_moves_the_path_and_no_call_is_lost],
@@ -39,6 +51,12 @@ scenarios![
 
 pub fn is_from_the_first_release() -> bool {
     given("RELEASED_COMMIT").as_os_str() == "3ca07a8"
+}
+
+/// For the first release it names a need that nothing meets, so those tests show as ignored.
+fn release_with_evictions_and_pins() -> Vec<&'static str> {
+    let lacks_them = std::env::var_os("RELEASED_COMMIT").is_some() && is_from_the_first_release();
+    RELEASE.iter().copied().chain(lacks_them.then_some("a release with evictions and pins")).collect()
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -95,6 +113,75 @@ fn side_by_side(lab: &Lab, leader: Build, webhook: Build, test: impl FnOnce()) {
         replica.process.signal("TERM");
         assert_eq!(replica.process.exit_code(), Some(0));
     }
+}
+
+/// An install with one replica, which a rolling update replaces.
+struct Install<'a> {
+    lab: &'a Lab,
+    leader: Restamp,
+}
+
+impl<'a> Install<'a> {
+    fn of_the_release(lab: &'a Lab) -> Self {
+        // This one only makes the registration.
+        drop(Build::Old.start(lab));
+        let leader = Self::add_replica(lab, Build::Old);
+        wait_until("the Lease to be taken", || leader.leads());
+        Self { lab, leader }
+    }
+
+    /// Returns once the API server sends its reviews to that replica, at the path that every release answers.
+    fn add_replica(lab: &Lab, build: Build) -> Restamp {
+        let replica = build.spawn(lab, &["--leader-elect", "--tls-name=127.0.0.1"]);
+        let url = format!("https://127.0.0.1:{}/admit", replica.admission_port);
+        let entries = registered_paths(&lab.plane).len();
+        let point = |entry| json!({"op": "add", "path": format!("/webhooks/{entry}/clientConfig/url"), "value": url});
+        let (registration, patch) =
+            (lab.path("mutatingwebhookconfiguration/restamp"), (0..entries).map(point).collect());
+        lab.plane.api.send("PATCH", &registration, "application/json-patch+json", &patch).ok();
+        wait_until("the API server to call the new replica", || {
+            await_webhook(&lab.plane);
+            replica.metric("restamp_admission_duration_seconds_count") > 0.0
+        });
+        replica
+    }
+
+    /// `check` runs before, while the old leader has the new replica beside it, and once that one leads.
+    fn roll_to(&mut self, build: Build, check: impl Fn()) {
+        check();
+        let successor = Self::add_replica(self.lab, build);
+        self.lab.barrier();
+        check();
+        assert!(self.leader.leads() && !successor.leads());
+
+        self.leader.process.signal("TERM");
+        assert_eq!(self.leader.process.exit_code(), Some(0));
+        self.leader = successor;
+        wait_until("the new replica to lead", || self.leader.leads());
+        self.lab.barrier();
+        check();
+    }
+
+    /// Goes back to the release. That must change no stamp, no hold, no pod and no state.
+    fn roll_back(&mut self, workloads: &[&str]) {
+        let lab = self.lab;
+        let observe = || {
+            let each = |what: &&str| json!([lab.status(what)["state"], lab.rollouts(what), lab.history(what).len()]);
+            json!([visible(lab, workloads), workloads.iter().map(each).collect::<Value>(), lab.evicted()])
+        };
+        let before = observe();
+        self.roll_to(Build::Old, || assert_eq!(observe(), before));
+    }
+}
+
+/// The pods have read `values`, and this build's `restamp status` gives that state and names those on "old".
+#[track_caller]
+fn assert_stands(lab: &Lab, what: &str, source: &str, values: &[&str], state: &str) {
+    let (row, old) = (lab.status(what), lab.pods_on(what, source, "old"));
+    assert_eq!(lab.values(what, source), values, "{what}");
+    assert_eq!(row["state"], state, "{row}");
+    let named: BTreeSet<_> = items(&row["oldPods"]).iter().map(text).collect();
+    assert_eq!(named, old.iter().map(String::as_str).collect(), "{row}");
 }
 
 fn follows(manifest: Manifest, source: &str) -> Manifest {
@@ -286,6 +373,148 @@ fn a_hold_that_an_old_leader_changes_binds_a_new_webhook() {
         sync(&lab, &web);
         lab.expect(&web, 1);
     });
+}
+
+fn a_rolling_upgrade_passes_no_hold() {
+    let lab = private();
+    let mut install = Install::of_the_release(&lab);
+    lab.set(DB, "old");
+    let shut = (Timestamp::now() + 72.hours()).strftime("%a").to_string();
+    let manifests = [("manual", "trigger", "manual"), ("nightly", "window", &shut)]
+        .map(|(name, setting, value)| follows(deployment(name), DB).set(setting, value));
+    let [manual, nightly] = manifests.each_ref().map(|manifest| lab.deploy(manifest));
+    await_next_second();
+    lab.set(DB, "new");
+    lab.await_mark(&manual, "pending", "awaiting-approval");
+    lab.await_mark(&nightly, "pending", "window");
+
+    let before = visible(&lab, &[&manual, &nightly]);
+    install.roll_to(Build::New, || {
+        // Whichever webhook answers has to put the hold back.
+        manifests.iter().for_each(|manifest| drop(lab.replace(manifest)));
+        assert_eq!(visible(&lab, &[&manual, &nightly]), before);
+        assert_stands(&lab, &manual, DB, &["old"; 2], "awaiting-approval");
+        assert_stands(&lab, &nightly, DB, &["old"; 2], "held");
+    });
+
+    lab.restamp(&["approve", &manual]).ok();
+    lab.expect(&manual, 1);
+    lab.await_state(&manual, "current");
+    assert_stands(&lab, &manual, DB, &["new"; 2], "current");
+    assert_eq!([&manual, &nightly].map(|what| lab.history(what).len()), [4, 2]);
+
+    install.roll_back(&[&manual, &nightly]);
+    lab.annotate(&nightly, "window", None);
+    lab.expect_all(&[(&manual, 1), (&nightly, 1)]);
+}
+
+fn a_rolling_upgrade_lets_a_rollout_end() {
+    let lab = private();
+    let mut install = Install::of_the_release(&lab);
+    lab.set(DB, "old");
+    let [web, db] = [deployment("web"), stateful_set("db")].map(|manifest| lab.deploy(&follows(manifest, DB)));
+    await_next_second();
+    lab.while_no_pod_gets_ready(|| {
+        lab.set(DB, "new");
+        let halfway = [(&web, &["new", "old", "old"][..]), (&db, &["new", "old"])];
+        halfway.iter().for_each(|(what, values)| lab.await_values(what, DB, values));
+        let before = visible(&lab, &[&web, &db]);
+        install.roll_to(Build::New, || {
+            assert_eq!(visible(&lab, &[&web, &db]), before);
+            halfway.iter().for_each(|(what, values)| assert_stands(&lab, what, DB, values, "rolling"));
+        });
+    });
+
+    lab.expect_all(&[(&web, 1), (&db, 1)]);
+    for what in [&web, &db] {
+        lab.await_state(what, "current");
+        assert_stands(&lab, what, DB, &["new"; 2], "current");
+        assert_eq!(lab.history(what).len(), 4, "each pod of {what} is replaced once");
+    }
+    assert_eq!(lab.evicted(), [""; 0]);
+    install.roll_back(&[&web, &db]);
+}
+
+fn a_rolling_upgrade_lets_an_eviction_end() {
+    let lab = private();
+    let mut install = Install::of_the_release(&lab);
+    lab.set(DB, "old");
+    let db = lab.deploy(&follows(stateful_set("db"), DB).replicas(3).set("in-place", "true"));
+    await_next_second();
+    lab.while_no_pod_gets_ready(|| {
+        lab.set(DB, "new");
+        lab.await_values(&db, DB, &["new", "old", "old"]);
+        install.roll_to(Build::New, || {
+            assert_stands(&lab, &db, DB, &["new", "old", "old"], "rolling");
+            assert_eq!(lab.evicted(), ["db-2"]);
+        });
+    });
+
+    lab.expect(&db, 0);
+    lab.await_state(&db, "current");
+    assert_stands(&lab, &db, DB, &["new"; 3], "current");
+    assert_eq!(lab.evicted(), ["db-2", "db-1", "db-0"]);
+    assert_eq!((lab.history(&db).len(), lab.stamp(&db)), (6, None));
+    install.roll_back(&[&db]);
+}
+
+fn a_rolling_upgrade_lets_an_undo_end() {
+    let lab = private();
+    let mut install = Install::of_the_release(&lab);
+    lab.set(APP, "good");
+    let web = lab.deploy(&deployment("web").pinned().reads(APP));
+    let good = lab.pins(&web);
+    lab.set(APP, "bad");
+    lab.expect(&web, 1);
+    let assert_held = |values: &[&str]| {
+        let row = lab.status(&web);
+        assert_eq!((lab.values(&web, APP), &lab.pins(&web)), (values.iter().map(ToString::to_string).collect(), &good));
+        assert_eq!([&row["state"], &row["pending"]["hold"]], ["held", "rolled-back"], "{row}");
+    };
+    lab.while_no_pod_gets_ready(|| {
+        lab.kubectl(&["rollout", "undo", &web]).ok();
+        lab.await_values(&web, APP, &["bad", "bad", "good"]);
+        lab.await_rolled_back(&web);
+        let before = visible(&lab, &[&web]);
+        install.roll_to(Build::New, || {
+            assert_eq!(visible(&lab, &[&web]), before);
+            assert_held(&["bad", "bad", "good"]);
+        });
+    });
+
+    lab.await_all_on(&web, "good");
+    lab.expect_only(&web, 2);
+    assert_held(&["good"; 2]);
+    assert_eq!((lab.history(&web).len(), lab.evicted()), (6, vec![]));
+    install.roll_back(&[&web]);
+    assert_held(&["good"; 2]);
+}
+
+fn a_revert_after_an_upgrade_replaces_only_the_pod_that_started_during_the_hold() {
+    let lab = private();
+    let mut install = Install::of_the_release(&lab);
+    lab.set(DB, "old");
+    let web = lab.deploy(&follows(deployment("web"), DB));
+    let first = lab.pods_on(&web, DB, "old");
+    lab.freeze("true");
+    await_next_second();
+    lab.set(DB, "new");
+    lab.await_mark(&web, "pending", "freeze");
+    await_next_second();
+    lab.scale(&web, 3);
+    lab.await_running(&web);
+    let stray = lab.pods_on(&web, DB, "new");
+    install.roll_to(Build::New, || assert_stands(&lab, &web, DB, &["new", "old", "old"], "held"));
+
+    lab.set(DB, "old");
+    lab.await_mark(&web, "pending", "reverted");
+    assert_eq!((lab.await_state(&web, "held")["oldPods"].take(), lab.evicted()), (json!(stray), vec![]));
+    lab.freeze(None);
+    lab.expect(&web, 0);
+    lab.await_state(&web, "current");
+    assert_eq!((lab.evicted(), lab.history(&web).len()), (stray, 4));
+    assert!(first.iter().all(|pod| lab.pods_on(&web, DB, "old").contains(pod)));
+    install.roll_back(&[&web]);
 }
 
 fn helm_3_moves_the_path_and_no_call_is_lost() {
