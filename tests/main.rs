@@ -2,6 +2,8 @@
 
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used, clippy::float_cmp)]
 
+use std::{fs::File, io::Write as _, time::Instant};
+
 use libtest_mimic::{Arguments, Trial};
 
 /// The tests of one file.
@@ -36,19 +38,39 @@ mod stage;
 mod tools;
 
 /// The tests whose names begin so take long, and start before the others.
-const LONG: [&str; 8] =
-    ["soak::", "upgrade::", "tenants::", "lost_records::", "argo_rollouts::", "pinned", "argo_cd::", "stories::"];
+const LONG: [&str; 9] = [
+    "soak::",
+    "upgrade::",
+    "tenants::large_objects",
+    "tenants::a_dead_webhook",
+    "certificates::leaves_renew",
+    "no_drift::an_empty_write",
+    "pinned::every_kind",
+    "watch_gaps::a_restore_is_seen",
+    "holds::a_window_opens_by_the_clock",
+];
+
+/// The long tests, and then each file's spread evenly over the run. The tests of one file are alike: side by side,
+/// they would all queue for a private cluster, all wait for timers, or all compete for the cores.
+fn in_order() -> Vec<Trial> {
+    let mut placed = Vec::new();
+    for Scenarios(file) in inventory::iter::<Scenarios> {
+        let trials = file();
+        let count = trials.len();
+        placed.extend(trials.into_iter().enumerate().map(|(index, trial)| ((index * 1000 + 500) / count, trial)));
+    }
+    placed.sort_by_cached_key(|(place, trial)| {
+        let rank = LONG.iter().position(|start| trial.name().starts_with(start));
+        (rank.unwrap_or(LONG.len()), *place, trial.name().to_owned())
+    });
+    placed.into_iter().map(|(_, trial)| trial).collect()
+}
 
 fn main() -> std::process::ExitCode {
     let mut arguments = Arguments::from_args();
     // Tests spend their time waiting, so more run at once than there are cores.
-    arguments.test_threads.get_or_insert(8);
-    let mut trials: Vec<_> = inventory::iter::<Scenarios>.into_iter().flat_map(|file| file.0()).collect();
-    trials.sort_by_cached_key(|trial| {
-        let rank = LONG.iter().position(|start| trial.name().starts_with(start));
-        (rank.unwrap_or(LONG.len()), trial.name().to_owned())
-    });
-    let conclusion = libtest_mimic::run(&arguments, trials);
+    arguments.test_threads.get_or_insert(10);
+    let conclusion = libtest_mimic::run(&arguments, in_order());
     harness::process::reap();
     conclusion.exit_code()
 }
@@ -60,10 +82,15 @@ fn trial(module: &str, name: &str, test: fn(), needs: &[&str]) -> Trial {
     };
     let lacking: Vec<_> = needs.iter().copied().filter(|need| !is_there(need)).collect();
     let note = if lacking.is_empty() { String::new() } else { format!(" (needs {})", lacking.join(", ")) };
-    let run = move || {
+    let name = format!("{}::{name}{note}", module.rsplit("::").next().unwrap());
+    let run = move |name: &str| {
+        let began = Instant::now();
         test();
+        if let Some(file) = std::env::var_os("TEST_TIMES") {
+            let line = format!("{:.1} {name}\n", began.elapsed().as_secs_f64());
+            File::options().create(true).append(true).open(file)?.write_all(line.as_bytes())?;
+        }
         Ok(())
     };
-    let file = module.rsplit("::").next().unwrap();
-    Trial::test(format!("{file}::{name}{note}"), run).with_ignored_flag(!lacking.is_empty())
+    Trial::test(name.clone(), move || run(&name)).with_ignored_flag(!lacking.is_empty())
 }

@@ -17,7 +17,8 @@ use crate::harness::{
     rollouts,
 };
 
-const PRIVATE_CLUSTERS: usize = 3;
+/// A third of the tests need one, and they are those that sit out timers. A test that waits for one holds a thread.
+const PRIVATE_CLUSTERS: usize = 6;
 
 pub struct Shared {
     pub plane: Arc<ControlPlane>,
@@ -37,7 +38,7 @@ fn cluster() -> Arc<ControlPlane> {
 
 /// A namespace beside other tests', with restamp running.
 pub fn lab() -> Lab {
-    Lab::new(&SHARED.plane)
+    Lab::beside_others(&SHARED.plane)
 }
 
 /// The clusters that are free. `None` is one that has yet to be started.

@@ -92,7 +92,7 @@ pub struct App {
 
 impl App {
     pub fn in_cluster(plane: &Arc<ControlPlane>, changes: &Value) -> Self {
-        let app = Self { lab: Lab::new(plane), repository: Repository::new() };
+        let app = Self { lab: Lab::beside_others(plane), repository: Repository::new() };
         // Replacing a target has the Rollouts controller write a status, just as Argo CD replaces the
         // Rollout. Argo CD tries again after a conflict, but by default ever more slowly.
         let retry = json!({"limit": -1, "backoff": {"duration": "1s", "factor": 1}});

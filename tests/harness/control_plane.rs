@@ -1,10 +1,14 @@
 //! Starting the real components.
 
 use std::{
-    fs,
+    fs::{self, File},
+    io::{self, Seek as _, SeekFrom},
     path::{Path, PathBuf},
     process::Command,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 use serde_json::{Value, json};
@@ -64,6 +68,7 @@ impl ControlPlane {
     }
 
     pub fn with(controllers: &str, api_server_flags: &[&str]) -> Self {
+        let _turn = await_turn_to_start();
         let directory = scratch("cluster");
         let (port, etcd_url, peer_url) = (free_port(), loopback(), loopback());
         let mut etcd = tool("etcd");
@@ -181,9 +186,20 @@ impl ControlPlane {
         self.audit_naming(user, "")
     }
 
-    /// Those that have `part` anywhere in them. A shared cluster's log is long, and parsing all of it is slow.
+    /// Those that have `part` anywhere in them.
     pub fn audit_naming(&self, user: &str, part: &str) -> Vec<Value> {
-        let log = fs::read_to_string(self.directory.join("audit.log")).unwrap_or_default();
+        self.audit_from(0, user, part)
+    }
+
+    pub fn audit_length(&self) -> u64 {
+        fs::metadata(self.directory.join("audit.log")).map_or(0, |log| log.len())
+    }
+
+    /// Those past an earlier [`Self::audit_length`]. A shared cluster's log is long, and reading all of it is slow.
+    pub fn audit_from(&self, offset: u64, user: &str, part: &str) -> Vec<Value> {
+        let Ok(mut file) = File::open(self.directory.join("audit.log")) else { return Vec::new() };
+        file.seek(SeekFrom::Start(offset)).unwrap();
+        let log = io::read_to_string(file).unwrap_or_default();
         let entries = log.lines().filter(|line| line.contains(part)).filter_map(|line| line.parse::<Value>().ok());
         entries.filter(|entry| entry["user"]["username"] == user).collect()
     }
@@ -238,6 +254,13 @@ impl ControlPlane {
         let reply = self.etcd_client().send("POST", "/v3/kv/compaction", api::JSON, &json!({"revision": revision}));
         assert!(reply.is_ok() || reply.body.to_string().contains("compacted"), "{reply:?}");
     }
+}
+
+/// An API server takes seconds of CPU to start. Many at once on a busy machine outlast a test's patience.
+fn await_turn_to_start() -> MutexGuard<'static, ()> {
+    static LANES: [Mutex<()>; 3] = [const { Mutex::new(()) }; 3];
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    LANES[NEXT.fetch_add(1, Ordering::Relaxed) % LANES.len()].lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn loopback() -> String {

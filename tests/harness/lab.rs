@@ -1,6 +1,7 @@
 //! One test's namespace, and what a user would look at in it.
 
 use std::{
+    collections::HashSet,
     path::{Path, PathBuf},
     process::Command,
     sync::{Arc, Mutex},
@@ -11,6 +12,7 @@ use serde_json::{Value, json};
 use super::{
     api::{self, JSON, Reply, path},
     control_plane::{ControlPlane, RESTAMP_USER},
+    items,
     kubelet::{self, Started},
     manifest::{Manifest, cron_job, daemon_set, deployment, job, rollout, source, stateful_set},
     process::{Output, run, unique},
@@ -29,21 +31,60 @@ pub struct Lab {
     pub plane: Arc<ControlPlane>,
     pub namespace: String,
     unwatched: Mutex<Vec<&'static str>>,
+    /// The kinds that the test has named, if its barriers are only for its own namespace.
+    kinds_in_use: Option<Mutex<HashSet<String>>>,
+    /// Nothing in the audit log before this is about the namespace.
+    audit_start: u64,
 }
 
 impl Lab {
     pub fn new(plane: &Arc<ControlPlane>) -> Self {
-        Self::named(plane, &unique("lab"))
+        let audit_start = plane.audit_length();
+        let mut lab = Self::named(plane, &unique("lab"));
+        lab.audit_start = audit_start;
+        lab
+    }
+
+    /// For a cluster that tests share. A [`Self::barrier`] then speaks for this namespace alone, and so can skip
+    /// the workload kinds that it has never had.
+    pub fn beside_others(plane: &Arc<ControlPlane>) -> Self {
+        let mut lab = Self::new(plane);
+        lab.kinds_in_use = Some(Mutex::default());
+        lab
     }
 
     pub fn named(plane: &Arc<ControlPlane>, namespace: &str) -> Self {
         let object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
         plane.api.apply("", &object, "harness").ok();
-        Self { plane: plane.clone(), namespace: namespace.to_owned(), unwatched: Mutex::default() }
+        Self {
+            plane: plane.clone(),
+            namespace: namespace.to_owned(),
+            unwatched: Mutex::default(),
+            kinds_in_use: None,
+            audit_start: 0,
+        }
     }
 
     pub fn path(&self, what: &str) -> String {
+        self.note_kind(what);
         path(&self.namespace, what)
+    }
+
+    fn note_kind(&self, what: &str) {
+        if let Some(kinds) = &self.kinds_in_use {
+            kinds.lock().unwrap().extend(what.split(['/', '?']).next().map(str::to_lowercase));
+        }
+    }
+
+    /// The list finds what another program has made, and the notes what has been deleted since.
+    fn may_have_had(&self, kind: &str) -> bool {
+        let Some(kinds) = &self.kinds_in_use else { return true };
+        let kind = kind.to_lowercase();
+        let is_noted = kinds.lock().unwrap().contains(&kind);
+        is_noted || {
+            let reply = self.plane.api.get(&path(&self.namespace, &kind));
+            !reply.is_ok() || !items(&reply.body["items"]).is_empty()
+        }
     }
 
     #[track_caller]
@@ -57,12 +98,14 @@ impl Lab {
 
     #[track_caller]
     pub fn create(&self, manifest: &Manifest) -> Reply {
+        self.note_kind(text(&manifest.0["kind"]));
         self.plane.api.create(&self.namespace, &manifest.0).ok()
     }
 
     /// A server-side apply.
     #[track_caller]
     pub fn apply(&self, manifest: &Manifest) -> Reply {
+        self.note_kind(text(&manifest.0["kind"]));
         self.plane.api.apply(&self.namespace, &manifest.0, "owner").ok()
     }
 
@@ -256,15 +299,17 @@ impl Lab {
 
     /// The ReplicaSets or ControllerRevisions of a workload.
     pub fn revisions(&self, what: &str) -> Vec<Value> {
-        let uid = self.get(what)["metadata"]["uid"].clone();
-        let kind = if what.starts_with("statefulset") || what.starts_with("daemonset") {
-            "controllerrevision"
-        } else {
-            "replicaset"
+        self.revisions_of(&self.get(what))
+    }
+
+    fn revisions_of(&self, workload: &Value) -> Vec<Value> {
+        let kind = match text(&workload["kind"]) {
+            "StatefulSet" | "DaemonSet" => "controllerrevision",
+            _ => "replicaset",
         };
         self.list(kind)
             .into_iter()
-            .filter(|revision| revision["metadata"]["ownerReferences"][0]["uid"] == uid)
+            .filter(|revision| revision["metadata"]["ownerReferences"][0]["uid"] == workload["metadata"]["uid"])
             .collect()
     }
 
@@ -279,8 +324,12 @@ impl Lab {
     }
 
     pub fn pods(&self, what: &str) -> Vec<Value> {
+        self.pods_of(&self.get(what))
+    }
+
+    fn pods_of(&self, workload: &Value) -> Vec<Value> {
         let owners: Vec<_> =
-            self.revisions(what).into_iter().chain([self.get(what)]).map(|o| o["metadata"]["uid"].clone()).collect();
+            self.revisions_of(workload).iter().chain([workload]).map(|o| o["metadata"]["uid"].clone()).collect();
         self.list("pod")
             .into_iter()
             .filter(|pod| owners.contains(&pod["metadata"]["ownerReferences"][0]["uid"]))
@@ -334,25 +383,25 @@ impl Lab {
 
     /// The pods, if they are as many as asked for, ready, and of one revision that is the latest.
     pub fn running(&self, what: &str) -> Result<Vec<Value>, String> {
-        let (object, pods) = (self.get(what), self.pods(what));
-        let observed = object["status"]["observedGeneration"].to_string().replace('"', "");
-        let revision = |pod: &Value| {
-            ["pod-template-hash", "rollouts-pod-template-hash", "controller-revision-hash"]
-                .map(|l| pod["metadata"]["labels"][l].clone())
-        };
-        let ready = pods.iter().filter(|pod| kubelet::is_ready(pod) && revision(pod) == revision(&pods[0])).count();
-        let wanted = object["spec"]["replicas"].as_u64().unwrap_or(1);
-        let status = &object["status"];
+        let object = self.get(what);
+        let (status, wanted) = (&object["status"], object["spec"]["replicas"].as_u64().unwrap_or(1));
+        let observed = status["observedGeneration"].to_string().replace('"', "");
         let is_updated = match text(&object["kind"]) {
             "Rollout" => status["phase"] == "Healthy" && status["stableRS"] == status["currentPodHash"],
             "DaemonSet" => status["updatedNumberScheduled"] == wanted,
             _ => status["updatedReplicas"].as_u64().unwrap_or(0) == wanted,
         };
-        if observed.parse() == Ok(object["metadata"]["generation"].as_i64().unwrap())
-            && is_updated
-            && ready == pods.len()
-            && ready as u64 == wanted
-        {
+        if !is_updated || observed.parse() != Ok(object["metadata"]["generation"].as_i64().unwrap()) {
+            return Err(format!("generation {}, status {status}", object["metadata"]["generation"]));
+        }
+
+        let pods = self.pods_of(&object);
+        let revision = |pod: &Value| {
+            ["pod-template-hash", "rollouts-pod-template-hash", "controller-revision-hash"]
+                .map(|l| pod["metadata"]["labels"][l].clone())
+        };
+        let ready = pods.iter().filter(|pod| kubelet::is_ready(pod) && revision(pod) == revision(&pods[0])).count();
+        if ready == pods.len() && ready as u64 == wanted {
             Ok(pods)
         } else {
             let ending = pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_string()).count();
@@ -367,8 +416,9 @@ impl Lab {
 
     /// Whether every pod runs, and has read what it would read now.
     pub fn on_current_config(&self, what: &str) -> Result<(), String> {
+        let pods = self.running(what)?;
         let now = kubelet::config(&self.plane.api, &self.namespace).ok_or("no answer")?;
-        for pod in self.running(what)? {
+        for pod in pods {
             let started = self.plane.kubelet.pod(text(&pod["metadata"]["uid"])).ok_or("not started")?;
             let spec = kubelet::unpinned_spec(&pod);
             let (has, would) = (kubelet::consumed(&spec, &started.config), kubelet::consumed(&spec, &now));
@@ -396,7 +446,11 @@ impl Lab {
         self.await_mark(&what, "applied", "");
         for source in &sources {
             // The rest of the record may be written while the change is still settling.
-            let marks = || (self.record(&what)["sources"].take(), self.mark(&what, "pending"));
+            let marks = || {
+                let marks = self.get(&what)["metadata"]["annotations"].take();
+                let mut record = text(&marks["restamp.dev/applied"]).parse::<Value>().unwrap_or_default();
+                (record["sources"].take(), marks["restamp.dev/pending"].clone())
+            };
             let before = marks();
             self.set(source, "1");
             wait_until("restamp to pass the barrier", || marks() != before);
@@ -420,7 +474,8 @@ impl Lab {
         ];
         let unwatched = self.unwatched.lock().unwrap().clone();
         let mut created = Vec::new();
-        for manifest in others.into_iter().filter(|manifest| !unwatched.contains(&text(&manifest.0["kind"]))) {
+        let matters = |kind: &str| !unwatched.contains(&kind) && self.may_have_had(kind);
+        for manifest in others.into_iter().filter(|manifest| matters(text(&manifest.0["kind"]))) {
             let marked = manifest.set("enabled", "false").set("requested", "barrier");
             let reply = self.plane.api.create(&self.namespace, &marked.0);
             // Not every cluster has Argo Rollouts.
@@ -522,7 +577,11 @@ impl Lab {
                 [&entry["objectRef"]["name"], &entry["requestURI"]].iter().any(|at| text(at).contains("barrier-"));
             entry["objectRef"]["namespace"] == self.namespace.as_str() && !is_barrier
         };
-        self.plane.audit_naming(RESTAMP_USER, &format!("{:?}", self.namespace)).into_iter().filter(is_ours).collect()
+        self.plane
+            .audit_from(self.audit_start, RESTAMP_USER, &format!("{:?}", self.namespace))
+            .into_iter()
+            .filter(is_ours)
+            .collect()
     }
 }
 

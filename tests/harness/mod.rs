@@ -36,14 +36,18 @@ pub const PATIENCE: Duration = Duration::from_secs(90);
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
 /// Polls until `probe` gives a value. Its error says what it saw instead.
+///
+/// A probe that is slow, because it starts a program or because the cores are busy, runs less often. It would
+/// otherwise take the CPU from what it waits for.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Result<T, String>) -> T {
-    let (started, mut pause) = (Instant::now(), Duration::from_millis(10));
+    let (started, mut pause) = (Instant::now(), Duration::from_millis(20));
     loop {
+        let probed = Instant::now();
         match probe() {
             Ok(value) => return value,
             Err(seen) if started.elapsed() > PATIENCE => panic!("timed out waiting for {what}: {seen}"),
-            Err(_) => std::thread::sleep(pause),
+            Err(_) => std::thread::sleep((probed.elapsed() * 4).clamp(pause, Duration::from_millis(500))),
         }
         pause = (pause * 2).min(Duration::from_millis(200));
     }

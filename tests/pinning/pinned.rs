@@ -55,7 +55,7 @@ static CLUSTER: LazyLock<(Arc<ControlPlane>, Restamp)> = LazyLock::new(|| {
 
 /// A namespace in which `configmap/app` is "good".
 pub fn lab() -> Lab {
-    let lab = Lab::new(&CLUSTER.0);
+    let lab = Lab::beside_others(&CLUSTER.0);
     lab.set(APP, "good");
     lab
 }
