@@ -204,8 +204,8 @@ fn laggards(survey: &Survey, namespace: Option<&str>, changed_since: Option<Time
     for (source, consumers) in &survey.consumers {
         for consumer in consumers.iter().filter(|consumer| !consumer.is_current()) {
             let (name, old_pods) = (consumer.name.clone(), consumer.old_pods.clone());
-            let follower = survey.follower(consumer).filter(|(_, it)| it.standing.state != State::Current);
-            laggards.push(match (&consumer.old_snapshot, follower) {
+            let behind = survey.follower(consumer).filter(|(_, it)| it.standing.state != State::Current);
+            laggards.push(match (&consumer.old_snapshot, behind) {
                 (Some(snapshot), _) => {
                     let reason = format!(
                         "its template gives new pods {snapshot}, an old snapshot of {source}; name the source in there, and remove {PINS}"

@@ -103,8 +103,7 @@ impl Controller {
             self.queue.push_at(&id, retry);
             return (id, tracked);
         }
-        let visit = self.reconciler.reconcile(&id, &mut tracked.memory, cap, self.queue.has_backlog());
-        match AssertUnwindSafe(visit).catch_unwind().await {
+        match AssertUnwindSafe(self.reconciler.reconcile(&id, &mut tracked.memory, cap)).catch_unwind().await {
             Ok(Ok(look_again)) => {
                 tracked.failures = 0;
                 if let Some(time) = look_again {

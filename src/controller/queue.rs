@@ -116,12 +116,6 @@ impl Queue {
         Open(self)
     }
 
-    /// Whether any entry is due, and waits for a worker.
-    pub fn has_backlog(&self) -> bool {
-        self.state.lock().as_ref().and_then(|state| state.turns.first().map(|(turn, _)| *turn <= Instant::now()))
-            == Some(true)
-    }
-
     pub fn push(&self, id: &WorkloadId) {
         self.push_at(id, Instant::now());
     }

@@ -61,12 +61,11 @@ impl Reconciler {
         id: &WorkloadId,
         memory: &mut Memory,
         cap: &Mutex<RolloutCap>,
-        is_busy: bool,
     ) -> Result<Option<Timestamp>> {
         if !self.cluster.all_watches().within(&id.namespace).is_done() {
             return Ok(Some(after(Timestamp::now(), LIST_POLL)));
         }
-        let context = Context { defaults: &self.defaults, key: self.key.wait().await, webhook: self.webhook, is_busy };
+        let context = Context { defaults: &self.defaults, key: self.key.wait().await, webhook: self.webhook };
         let lag = self.cluster.lag(&id.namespace);
         let mut visit = Visit::new(self.view(id), context, memory);
         let (error, effect) = match self.drive(&mut visit, &lag, cap).await {

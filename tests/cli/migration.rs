@@ -288,7 +288,7 @@ fn an_owner_that_keeps_resetting_the_template_undoes_nothing() {
         let is_dry_run = text(&request["requestURI"]).contains("dryRun");
         request["verb"] == "patch" && request["responseStatus"]["code"] == 200 && !is_dry_run
     };
-    // The bump and, if the workload moved while the change was settling, the timeline.
+    // The bump, the end of the restart and, if the workload moved while the change was settling, its history.
     let writes = lab.requests().iter().filter(is_stored).count();
-    assert!((1..=2).contains(&writes), "{writes} writes");
+    assert!((1..=3).contains(&writes), "{writes} writes");
 }

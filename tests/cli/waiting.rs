@@ -185,16 +185,17 @@ fn the_recipe_for_a_ci_job_works() {
     let manual = std::fs::read_to_string(project("docs/commands.md")).unwrap();
     let recipe = manual.split("```").find(|block| block.contains("./revoke-old-password")).unwrap();
     let revoke = "kubectl -n shop get pods -o 'jsonpath={.items[*].metadata.name}'";
-    let script = recipe.replacen("sh", "", 1).replace("./revoke-old-password", revoke).replace("shop", &lab.namespace);
+    // As through a vault, the new value arrives only after the command has returned.
+    let rotate =
+        r#"(sleep 2; kubectl -n shop patch secret db --patch '{"stringData": {"value": "new"}}') >/dev/null &"#;
+    let script =
+        recipe.replacen("sh", "", 1).replace("./rotate-password", rotate).replace("./revoke-old-password", revoke);
+    let script = script.replace("shop", &lab.namespace);
+    await_next_second();
     let programs = [binary(), find("kubectl").unwrap()].map(|program| program.parent().unwrap().display().to_string());
     let path = format!("{}:{}", programs.join(":"), std::env::var("PATH").unwrap());
 
-    let output = run(lab
-        .plane
-        .aim(&mut Command::new("sh"))
-        .envs([("PATH", &*path), ("NEW_PASSWORD", "new")])
-        .args(["-c", &script]))
-    .ok();
+    let output = run(lab.plane.aim(&mut Command::new("sh")).env("PATH", &path).args(["-c", &script])).ok();
     lab.expect(&web, 1);
     let mut pods = lab.pods(&web).into_iter().map(|pod| pod["metadata"]["name"].as_str().unwrap().to_owned());
     assert_eq!(output.lines().last().unwrap(), [pods.next().unwrap(), pods.next().unwrap()].join(" "));

@@ -41,6 +41,7 @@ pub struct Started {
     pub namespace: String,
     pub app: String,
     pub image: String,
+    at: Timestamp,
     /// Everything in the namespace when its containers last started. A source that the pod has a snapshot of is as
     /// it is in there.
     pub config: Arc<Config>,
@@ -181,6 +182,11 @@ impl Kubelet {
         self.started.lock().unwrap().get(uid).cloned()
     }
 
+    pub fn has_just_started_a_pod(&self, namespace: &str) -> bool {
+        let second = Timestamp::now().as_second();
+        self.started.lock().unwrap().values().any(|pod| pod.namespace == namespace && pod.at.as_second() == second)
+    }
+
     /// Pods in `namespace` start, but none gets ready until `during` has returned.
     pub fn withhold_readiness<T>(&self, namespace: &str, during: impl FnOnce() -> T) -> T {
         self.withheld.lock().unwrap().insert(namespace.to_owned());
@@ -260,6 +266,7 @@ impl Kubelet {
             namespace: text(&meta["namespace"]).to_owned(),
             app: text(&meta["labels"]["app"]).to_owned(),
             image: text(&spec["containers"][0]["image"]).to_owned(),
+            at: Timestamp::now(),
             config: config.into(),
         };
         self.started.lock().unwrap().insert(text(&meta["uid"]).to_owned(), started);

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::{
     api::{self, JSON, Reply, path},
+    await_next_second,
     control_plane::{ControlPlane, RESTAMP_USER},
     items,
     kubelet::{self, Started},
@@ -144,9 +145,13 @@ impl Lab {
         self.plane.api.delete(&self.path(what)).ok();
     }
 
-    /// Creates a source, or sets all its data.
+    /// Creates a source, or sets all its data. It lets the second pass in which a pod has started, since no time would
+    /// tell on which side of the write that was.
     #[track_caller]
     pub fn put(&self, name: &str, data: &[(&str, &str)]) {
+        if self.plane.kubelet.has_just_started_a_pod(&self.namespace) {
+            await_next_second();
+        }
         self.apply(&source(name, data));
     }
 
@@ -444,15 +449,15 @@ impl Lab {
         let (what, sources) = (format!("deployment/{name}"), [format!("configmap/{name}"), format!("secret/{name}")]);
         self.create(&deployment(&name).replicas(0).set("sources", &sources.join(",")));
         self.await_mark(&what, "applied", "");
-        for source in &sources {
+        for name in &sources {
             // The rest of the record may be written while the change is still settling.
             let marks = || {
                 let marks = self.get(&what)["metadata"]["annotations"].take();
-                let mut record = text(&marks["restamp.dev/applied"]).parse::<Value>().unwrap_or_default();
-                (record["sources"].take(), marks["restamp.dev/pending"].clone())
+                let record = text(&marks["restamp.dev/applied"]).parse::<Value>().unwrap_or_default();
+                (record["sources"][name]["digest"].clone(), marks["restamp.dev/pending"].clone())
             };
             let before = marks();
-            self.set(source, "1");
+            self.apply(&source(name, &[("value", "1")]));
             wait_until("restamp to pass the barrier", || marks() != before);
         }
         for object in sources.iter().rev().chain([&what]).rev() {

@@ -103,7 +103,7 @@ fn a_stamp_or_a_trigger_from_git_moves_nothing() {
     lab.set("secret/db", "1");
     let manifest = deployment("web").auto().set("settle", "1h").reads("secret/db");
     let web = lab.deploy(&manifest);
-    let marks = || (lab.stamp(&web), lab.record(&web)["sources"].clone());
+    let marks = || (lab.stamp(&web), lab.record(&web)["sources"]["secret/db"]["digest"].clone());
     let before = marks();
 
     lab.set("secret/db", "2");

@@ -28,7 +28,7 @@ scenarios![[
     a_slow_first_list_leaves_it_live_and_unready,
     a_slow_look_for_orphans_does_not_cost_a_new_workload_its_stamp,
     past_the_limit_on_sources_comes_a_warning,
-    a_restart_takes_five_requests_and_unfollowed_churn_none,
+    a_restart_takes_seven_requests_and_unfollowed_churn_none,
 ]];
 
 fn review(object: &Manifest, old: Option<&Manifest>) -> String {
@@ -180,7 +180,7 @@ fn past_the_limit_on_sources_comes_a_warning() {
     lab.expect(&web, 1);
 }
 
-fn a_restart_takes_five_requests_and_unfollowed_churn_none() {
+fn a_restart_takes_seven_requests_and_unfollowed_churn_none() {
     let lab = private();
     let _restamp = lab.start(&[]);
     lab.set("secret/db", "1");
@@ -200,5 +200,6 @@ fn a_restart_takes_five_requests_and_unfollowed_churn_none() {
     lab.set("secret/db", "2");
     lab.expect(&web, 1);
     lab.await_event(&web, "RestartCompleted");
-    assert_eq!(requests(), before + 5);
+    lab.await_mark(&web, "applied", "ended");
+    assert_eq!(requests(), before + 7);
 }

@@ -207,6 +207,13 @@ impl Decision {
         self
     }
 
+    /// Whether a hold with this hash can be for what is due. A reader cannot see whether restamp is about to change
+    /// which sources are pinned, and a hold for that has a hash of its own.
+    pub fn may_be_held_as(&self, hash: ConfigHash, group: &Group) -> bool {
+        let of_pins = || self.key.approval_of_pins(self.hash, &group.holder.marks.pins.read().to_string());
+        hash == self.held_as || (self.changed.is_empty() && hash == of_pins())
+    }
+
     /// Whether the object has this record already.
     pub fn is_stored(&self, record: &Record) -> bool {
         self.basis == Basis::Record && self.recorded == *record

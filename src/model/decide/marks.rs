@@ -154,8 +154,12 @@ impl Decision {
     }
 
     /// `marks` for pods that have all started on today's data, with no restart of restamp's.
-    pub fn marks_for_current_pods(&self, marks: &Marks, now: Timestamp) -> Marks {
-        let mut record = self.todays_record().advanced([Event::NotNeeded], now);
+    pub fn marks_for_current_pods(&self, group: &Group, marks: &Marks, now: Timestamp) -> Marks {
+        // Where restamp replaces the pods itself, nothing else is going to finish the last restart.
+        let is_left = progress::active(group, now)
+            .is_some_and(|last| [last.method, Some(self.method)].contains(&Some(Method::Evict)));
+        let events = is_left.then_some(Event::Abandoned).into_iter().chain([Event::NotNeeded]);
+        let mut record = self.todays_record().advanced(events, now);
         record.retire_stamps();
         self.with_stamp(marks, marks.stamp.clone(), record)
     }
@@ -170,15 +174,17 @@ impl Decision {
         record
     }
 
-    /// A Secret's rotation in place can be waiting behind a ConfigMap's canary when that ConfigMap is reverted. This is
+    /// A Secret's rotation in place can be waiting behind a ConfigMap's rollout when that ConfigMap is reverted. This is
     /// then the record of the stable revision. Going back to that leaves the rotation due, and spares it a canary.
     fn record_for_rollback(&self, group: &Group, now: Timestamp) -> Option<Record> {
         let waiting = self.running.unpinned().filter(|(source, _)| self.changed_in_place.contains(source));
         let mut record = self.todays_record();
         record.sources.extend(waiting.map(|(source, entry)| (source.clone(), entry.clone())));
         let hash = record.hash(&self.key);
-        let is_return = record.began_with(Entry::data) && record.stamp_for(hash) != group.holder.marks.stamp;
-        let needs_new_revision = self.needs_revision() || record.restarts.is_restart_due();
+        let is_as_at_first = |entry: &Entry| entry.history.first_data().is_none_or(|first| first == entry.data());
+        let is_return =
+            record.sources.values().all(is_as_at_first) && record.stamp_for(hash) != group.holder.marks.stamp;
+        let needs_new_revision = !self.pinning.repinned.is_empty() || record.restarts.is_restart_due();
         (hash != self.hash && is_return && !needs_new_revision && progress::active(group, now).is_some())
             .then_some(record)
     }

@@ -14,8 +14,8 @@ use crate::model::{
     delivery::eviction::{self, Turn},
     freshness::{Judgement, Unknown},
     group::progress,
-    policy::Policy,
-    record::Record,
+    policy::{Method, Policy},
+    record::{Doubt, Record},
     restart::{Due, Outcome},
     schedule::Settling,
     source::SourceRef,
@@ -119,7 +119,7 @@ impl Case<'_> {
             return (State::Failing, failure.1.clone());
         }
         let is_unseen = |decision: &&Decision| match held {
-            Some(held) => due.is_some() && held.hash != decision.held_as,
+            Some(held) => due.is_some() && !decision.may_be_held_as(held.hash, group),
             None => due.is_some() || !decision.pinning.withheld.is_empty(),
         };
         if let Some(decision) = decision.filter(is_unseen) {
@@ -208,6 +208,8 @@ impl Case<'_> {
         let is_being_replaced =
             record.sources.values().all(|it| it.history.are_doubts_being_replaced()) && !group.is_rolled_out();
         let may_go_by_themselves = |it: &Judged| it.pod.is_terminating() || it.pod.stamp != group.holder.marks.stamp;
+        let has_kept_the_stamp = |it: &Judged| it.worst == Judgement::Stale && !may_go_by_themselves(it);
+        let has_rolled = record.restarts.last().is_some_and(|last| last.method == Some(Method::Rollout));
         let stuck = old.iter().find(|it| it.pod.is_stuck_terminating(evidence.now));
         match (only_in_doubt, stuck) {
             _ if group.id().kind.is_batch() => match record.doubt() {
@@ -235,6 +237,10 @@ impl Case<'_> {
                 let advice =
                     "restamp sees to that if it is running and may list pods; if not, use `kubectl delete pod`";
                 (self.awaiting_restamp(&change).0, format!("{change}; {advice}"))
+            }
+            // It takes the key to tell which stamp a record stands for. But a rollout leaves no stale pod with its stamp.
+            _ if evidence.decision.is_none() && next.is_none() && has_rolled && old.iter().any(has_kept_the_stamp) => {
+                (State::MayBeStale, format!("{named} may have missed a change: {}", Doubt::StampMoved.explain([])))
             }
             _ if group.progress() != Progress::Complete => {
                 let state = State::of_progress(group.progress());

@@ -8,6 +8,7 @@ use serde::{Serialize, Serializer};
 use crate::model::{
     group::{Group, progress},
     policy::Method,
+    record::History,
     restart::{HoldKind, Outcome},
     workload::Progress,
 };
@@ -63,7 +64,7 @@ impl State {
         let restarts = &record.restarts;
         let (held, last) = (restarts.held(), restarts.last());
         let histories = || record.sources.values().map(|entry| &entry.history);
-        let changed = histories().filter(|history| history.has_changed()).filter_map(|it| it.last_change()).min();
+        let changed = histories().filter(|history| history.has_changed()).filter_map(History::last_change).min();
         // Pods that were replaced in place have stayed in their revision, so a canary of pinned config goes on.
         let has_passed_a_canary =
             last.is_some_and(|last| last.is_in_place() && !last.pinned.is_empty()) && group.has_old_pods();

@@ -45,6 +45,8 @@ pub enum Event {
     Completed,
     /// Its old pods are gone, and what the status shows from now on is not its doing.
     Overtaken,
+    /// What it has left undone is no longer needed.
+    Abandoned,
 }
 
 impl Restarts {
@@ -55,7 +57,6 @@ impl Restarts {
         let step = last.as_ref().map_or(Ended, |last| last.step.clone());
         let moved = |step| last.clone().map(|last| Restart { step, ..last });
         let judged = |step, outcome| last.clone().map(|last| Restart { step, outcome, ..last });
-        let is_an_eviction = last.as_ref().is_some_and(|last| last.method == Some(Method::Evict));
         let outcome = last.as_ref().and_then(|last| last.outcome);
 
         let (next, held, last) = match (event, step) {
@@ -64,11 +65,6 @@ impl Restarts {
             (Event::Checked, _) if next != Some(Due::Restart) => (None, held, last),
             (Event::Held(hold), _) => (next, Some(hold), last),
             (Event::HoldLifted, _) => (next, None, last),
-
-            (Event::NotNeeded, Rolling | Evicting(_)) if is_an_eviction => {
-                (None, None, judged(Ended, outcome.or(Some(Outcome::Superseded))))
-            }
-            (Event::NotNeeded, Evicting(_)) => (None, None, moved(Rolling)),
             (Event::NotNeeded, _) => (None, None, last),
 
             (Event::Began(start), step) => {
@@ -89,6 +85,9 @@ impl Restarts {
             (Event::Troubled(outcome), step @ (Rolling | Evicting(_))) => (next, held, judged(step, outcome)),
             (Event::Completed, Rolling) => (next, held, judged(Ended, None)),
             (Event::Overtaken, Rolling) => (next, held, moved(Ended)),
+            (Event::Abandoned, Rolling | Evicting(_)) => {
+                (next, held, judged(Ended, outcome.or(Some(Outcome::Superseded))))
+            }
             _ => (next, held, last),
         };
         Self { next, held, last }

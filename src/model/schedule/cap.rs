@@ -5,18 +5,21 @@
 
 use std::{collections::HashMap, num::NonZeroUsize};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::hold::Hold;
 use crate::model::{
     group::{Group, progress},
     source::SourceRef,
-    time::after,
+    time::{after, is_within},
     workload::{Progress, WorkloadId},
 };
 
 /// This many stuck rollouts on one source hold the rest of its consumers.
 const STUCK: usize = 3;
+/// So many restarts, each straight after the last, are a fan-out.
+const FAN_OUT: u32 = 20;
+const STRAIGHT_AFTER: SignedDuration = SignedDuration::from_millis(250);
 
 #[derive(Debug)]
 struct Slot {
@@ -41,6 +44,8 @@ pub struct RolloutCap {
     limit: Option<NonZeroUsize>,
     slots: HashMap<WorkloadId, Slot>,
     waiters: HashMap<WorkloadId, Waiter>,
+    /// When the latest restart began, and how many have come in a row.
+    streak: (Timestamp, u32),
 }
 
 impl RolloutCap {
@@ -70,8 +75,15 @@ impl RolloutCap {
 
     /// Counts a restart that began at `since`.
     pub fn take(&mut self, group: &Group, cause: &[SourceRef], since: Timestamp) -> Replaced {
+        let (latest, count) = self.streak;
+        self.streak = (since, if is_within(latest, STRAIGHT_AFTER, since) { count.saturating_add(1) } else { 1 });
         let slot = self.limit.map(|_| Slot { cause: cause.to_vec(), deadline: deadline(group, since) });
         Replaced(slot.and_then(|slot| self.slots.insert(group.id().clone(), slot)))
+    }
+
+    /// Whether many restarts are beginning just now, so that a write which can wait should.
+    pub fn is_in_a_fan_out(&self, now: Timestamp) -> bool {
+        self.streak.1 >= FAN_OUT && is_within(self.streak.0, STRAIGHT_AFTER, now)
     }
 
     /// Undoes [`Self::take`] for a restart that did not begin. An earlier one may still be rolling.

@@ -49,8 +49,7 @@ impl World {
     pub fn visit_as_cached(&mut self, id: &WorkloadId, group: Option<Group>, fault: Option<(usize, Fault)>) -> Trace {
         let (defaults, mut memory) = (self.defaults.clone(), self.leader.memories.remove(id).unwrap_or_default());
         let view = View::of(id, group, &defaults, |group, policy| self.wanted(group, policy));
-        let context =
-            Context { defaults: &defaults, key: self.key.clone(), webhook: self.webhook, is_busy: self.is_busy };
+        let context = Context { defaults: &defaults, key: self.key.clone(), webhook: self.webhook };
         let (mut visit, mut trace) = (Visit::new(view, context, &mut memory), Trace::default());
         if let Err(effect) = self.drive(&mut visit, &mut trace, fault) {
             trace.has_failed = true;

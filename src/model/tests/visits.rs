@@ -171,17 +171,18 @@ fn a_status_with_no_generation_never_shows_that_a_restart_has_finished() {
         let mut world =
             stale(kind, &[], &json!({"replicas": 1, "updatedReplicas": 1, "observedGeneration": generation}));
         world.object_mut()["metadata"]["generation"] = json!(1);
-        (0..2).for_each(|_| drop(world.visit()));
+        world.visit();
+        world.visit();
         world.object_mut()["status"]["replicas"] = json!(2);
         assert_eq!(State::of(&world.group(), world.now).0, expected);
     }
 }
 
 #[test]
-fn the_end_of_a_restart_is_stored_once_no_other_workload_waits() {
+fn the_end_of_a_restart_is_not_stored_during_a_fan_out_unless_the_status_hides_it() {
     let mut world = stale(&DEPLOYMENT, &[], &json!({"replicas": 1, "updatedReplicas": 1, "availableReplicas": 1}));
     let step = |world: &World| world.group().record().unwrap().restarts.last().unwrap().step.clone();
-    world.is_busy = true;
+    (0..50).for_each(|_| drop(world.leader.cap.take(&world.group(), &[], world.now)));
     world.visit();
     assert!(world.visit().look_again.is_some());
     assert_eq!((step(&world), State::of(&world.group(), world.now).0), (Step::Rolling, State::Current));

@@ -54,8 +54,6 @@ pub struct World {
     pub webhook: WebhookMode,
     pub webhook_is_up: bool,
     pub leader: Leader,
-    /// Other workloads are waiting for a visit.
-    pub is_busy: bool,
     pub reports: Vec<Report>,
 }
 
@@ -107,7 +105,6 @@ impl World {
             webhook: WebhookMode::On,
             webhook_is_up: true,
             leader: Leader::default(),
-            is_busy: false,
             reports: Vec::new(),
         }
     }

@@ -14,8 +14,6 @@ pub struct Context<'a> {
     pub defaults: &'a Defaults,
     pub key: HashingKey,
     pub webhook: WebhookMode,
-    /// Other workloads are waiting for their turn, so a write that can wait should.
-    pub is_busy: bool,
 }
 
 impl Context<'_> {

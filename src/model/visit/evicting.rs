@@ -1,11 +1,12 @@
 //! A visit to a group whose eviction is under way. It evicts one batch of pods at most.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 
 use super::{
     context::{RECHECK, Update, VisitState},
     defaults, pods,
     step::{Lookup, Next},
+    tracking::EvictionLook,
 };
 use crate::model::{
     decide::{Decision, Freshness, Wanted},
@@ -28,15 +29,6 @@ const WHILE_BLOCKED: SignedDuration = SignedDuration::from_secs(5);
 const PAUSE_FOR_EACH_POD: SignedDuration = SignedDuration::from_millis(5);
 /// But however large it is, it is looked at this soon after a replacement has got ready.
 const AFTER_PROGRESS: SignedDuration = SignedDuration::from_millis(1500);
-
-/// The leader's last look at an eviction.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct EvictionLook {
-    at: Timestamp,
-    pause: SignedDuration,
-    /// The group's version, which a pod moves by getting ready.
-    version: u64,
-}
 
 /// What keeps an eviction from going on.
 enum Delay {

@@ -5,7 +5,12 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{evicting::EvictionLook, last_write::LastWrite, outcome::Tracking, pace::Pace, reported::Reported};
+use super::{
+    last_write::LastWrite,
+    pace::Pace,
+    reported::Reported,
+    tracking::{EvictionLook, Tracking},
+};
 use crate::model::{
     decide::{Decision, Fetched, Histories, Reading, Watched},
     group::Member,

@@ -26,6 +26,7 @@ mod reports;
 mod restarting;
 mod step;
 mod strays;
+mod tracking;
 mod unfollowed;
 
 use std::{convert::identity, sync::Arc};

@@ -1,11 +1,12 @@
 //! What becomes of the last restart: it completes, fails, or gets stuck.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 
 use super::{
     context::{Update, VisitState},
     pods, referrers,
     step::Next,
+    tracking::Tracking,
 };
 use crate::model::{
     decide::Decision,
@@ -13,43 +14,13 @@ use crate::model::{
     policy::Method,
     report::{Notice, Report, trouble},
     restart::{Event, Outcome, Restart, Step},
-    source::Checksum,
     time::after,
     workload::{Pod, Progress},
 };
 
 /// Just after a new template, a status may still tell of the failure before it.
 const LINGERING: SignedDuration = SignedDuration::from_secs(2);
-const WHILE_BUSY: SignedDuration = SignedDuration::from_secs(5);
-
-/// What the leader has seen of a restart. A status shows how far it has got, and not for how long it has stood there.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Tracking {
-    restart: Checksum,
-    has_reported_completion: bool,
-    /// A count that moves when the restart gets on. `None` before the first look.
-    progress: Option<i64>,
-    /// When that last moved, or the leader first looked.
-    pub moved: Timestamp,
-    has_seen_it_move: bool,
-    /// Since when the status has said that it has failed.
-    failed: Option<Timestamp>,
-    pub has_said_it_waits: bool,
-}
-
-impl Tracking {
-    pub fn begin(restart: Checksum, now: Timestamp) -> Self {
-        let (has_reported_completion, progress, has_seen_it_move, failed, has_said_it_waits) = Default::default();
-        Self { restart, has_reported_completion, progress, moved: now, has_seen_it_move, failed, has_said_it_waits }
-    }
-
-    pub fn note_progress(&mut self, progress: i64, now: Timestamp) {
-        if self.progress.replace(progress).is_some_and(|before| before != progress) {
-            (self.moved, self.has_seen_it_move) = (now, true);
-        }
-        self.moved = self.moved.min(now);
-    }
-}
+const DURING_A_FAN_OUT: SignedDuration = SignedDuration::from_secs(5);
 
 pub(super) fn follow(group: &Group, decision: &Decision, state: &mut VisitState) -> Result<Update, Next> {
     let (restarts, now) = (&decision.running.restarts, state.now);
@@ -101,8 +72,8 @@ fn complete(group: &Group, decision: &Decision, last: &Restart, state: &mut Visi
     }
     // For as long as the status shows the end to every reader, the write can wait for the restarts of others.
     let can_wait = last.step == Step::Rolling && last.outcome.is_none() && progress::active(group, state.now).is_none();
-    if can_wait && state.context.is_busy {
-        Update::later(after(state.now, WHILE_BUSY))
+    if can_wait && state.cap.is_in_a_fan_out(state.now) {
+        Update::later(after(state.now, DURING_A_FAN_OUT))
     } else {
         Update::event(Event::Completed)
     }

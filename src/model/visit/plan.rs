@@ -75,7 +75,7 @@ impl Plan {
             // It needs a record to move, so that is written first.
             Timing::Now => storing(record, Action::Wait { until: now }),
             Timing::BackToStable(marks) => with(*marks, Action::BackToStable),
-            Timing::NotNeeded => with(decision.marks_for_current_pods(&marks, now), Action::Skip),
+            Timing::NotNeeded => with(decision.marks_for_current_pods(group, &marks, now), Action::Skip),
             // Most changes are delivered a moment later, and a write for each would double the cost of a fan-out.
             // One is worth it if a revert, whoever leads then, could otherwise not find the pods that started meanwhile.
             Timing::Settling { until } => {
@@ -92,8 +92,8 @@ impl Plan {
                 )
             }
             Timing::Held(hold) => {
-                let held = held_restart(schedule, &hold, assessment);
-                storing(record.advanced([Event::Held(held)], now), Action::Hold(hold))
+                let event = Event::Held(held_restart(schedule, &hold, assessment));
+                storing(record.advanced([event], now), Action::Hold(hold))
             }
         }
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::{
     assessment::Assessment,
     context::{VisitState, WebhookMode},
-    outcome::Tracking,
     plan::{Action, Plan},
+    tracking::Tracking,
 };
 use crate::model::{
     decide::MAX_SOURCES,

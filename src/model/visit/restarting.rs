@@ -6,9 +6,9 @@ use super::{
     context::{VisitState, WebhookMode},
     followed::{FollowedGroup, Stage},
     memory::Failure,
-    outcome::Tracking,
     pinning, pods, reports,
     step::{Lookup, Next},
+    tracking::Tracking,
 };
 use crate::model::{
     decide::Freshness,
