@@ -25,7 +25,7 @@ use crate::{
     model::{
         annotation::APPROVED,
         policy::value,
-        report::{Finding, State},
+        report::{Finding, Standing, State},
         restart::HoldKind,
         schedule::Settling,
         source::ConfigHash,
@@ -36,7 +36,7 @@ use crate::{
 };
 
 /// How long restamp may take to hold a change, beyond the workload's own settle time. A reader cannot see `--settle`.
-const SETTLING: SignedDuration = SignedDuration::from_secs(20);
+const SETTLING: SignedDuration = SignedDuration::from_secs(90);
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("which").required(true).multiple(true).args(["names", "selector", "all"]))]
@@ -108,7 +108,7 @@ async fn once_settled(surveyor: &mut Surveyor<'_>, deadline: Option<Instant>) ->
     loop {
         let survey = poll.once(surveyor.take()).await?;
         let is_settling = |(subject, Followed { standing, reading, policy, .. }): &(&Subject, &Followed)| {
-            let may_be = standing.findings.iter().any(|(finding, _)| *finding == Finding::Rewritten)
+            let may_be = is_rewritten(standing)
                 && subject.group.holder.marks.held().is_none()
                 && is_within(reading.written(), policy.settle.saturating_add(SETTLING), survey.now);
             standing.state == State::Settling || may_be
@@ -121,6 +121,11 @@ async fn once_settled(surveyor: &mut Surveyor<'_>, deadline: Option<Instant>) ->
         let settling = list(survey.followed().filter(is_settling).map(|(subject, _)| subject.name()));
         poll.line.show(&format!("waiting for the change to {settling} to settle"));
     }
+}
+
+/// To a reader without the key, a change that restamp has yet to hold shows only as this.
+fn is_rewritten(standing: &Standing) -> bool {
+    standing.findings.iter().any(|(finding, _)| *finding == Finding::Rewritten)
 }
 
 /// Returns the hash that is approved now. What cannot be approved is an error only if it `is_named`.
@@ -143,7 +148,7 @@ async fn approve(
         let last = group.record().and_then(|record| record.restarts.last().cloned()).filter(|last| last.hash.is_some());
         return match policy.approved.iter().copied().find(|hash| last.as_ref().is_some_and(|last| last.is_for(*hash))) {
             // Its change would be left behind, so a script must not take this for success.
-            _ if matches!(standing.state, State::Settling | State::Stale) => {
+            _ if matches!(standing.state, State::Settling | State::Stale) || is_rewritten(standing) => {
                 bail!("{name} has nothing to approve yet: {}", standing.reason)
             }
             Some(hash) => Ok(print(format!("{name}: {hash} is approved already")).map(|()| Some(hash))?),

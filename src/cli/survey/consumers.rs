@@ -7,12 +7,12 @@ use serde_json::Value;
 
 use super::subject::{Followed, Subject};
 use crate::model::{
-    freshness::judge_by_last_write,
+    freshness::{follows_every_dated_write, judge_by_last_write},
     group::progress,
     json::Lenient,
     record::Entry,
     source::{KeySet, Pin, Source, SourceRef},
-    workload::{Owner, Pod, Usage, Usages, kind::JOB},
+    workload::{Owner, Pod, Usage, Usages},
 };
 
 pub struct Consumer {
@@ -57,7 +57,7 @@ impl User {
     /// A patch that removes a key leaves no time, only a version that no write accounts for. This means something
     /// only if pods and sources share one etcd.
     pub fn may_have_a_removed_key(&self, source: &Source) -> bool {
-        self.pod.version < source.version && source.touched <= Some(self.pod.created)
+        self.pod.version < source.version && follows_every_dated_write(&self.pod, source)
     }
 }
 
@@ -121,7 +121,7 @@ impl Named<'_> {
         let are_all_covered = consumers.iter().all(|consumer| consumer.keys.without(&followed) == KeySet::NONE);
         let changes = entries
             .iter()
-            .map(|(subject, it)| it.history.last_change().unwrap_or(subject.group.created().min(written)));
+            .map(|(subject, it)| it.history.last_change().unwrap_or(subject.group.created()).min(written));
         Some(changes.max().filter(|_| are_all_covered).unwrap_or(written))
     }
 
@@ -160,8 +160,7 @@ impl Named<'_> {
             && group.id().kind.can_pin();
         let pinned = holder.marks.pins.read().get(self.name).filter(|_| !is_restamps);
         let named = group.usages()?.sources().filter_map(|name| Pin::named(name, self.name));
-        // A Job that has begun has its pods already.
-        let starts_pods = *group.id().kind != JOB || holder.status().paused;
+        let starts_pods = !holder.status().has_finished;
         named.chain(pinned).find(|pin| starts_pods && !self.is_todays(*pin, keys)).map(|pin| pin.target(self.name))
     }
 

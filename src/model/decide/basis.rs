@@ -42,7 +42,13 @@ impl Baseline {
             Stored::Newer(newer) => return Err(newer),
             Stored::Nothing => (Basis::NoRecord, blank, Histories::new()),
             Stored::Garbage => {
-                let held = holder.marks.pending.as_deref().and_then(migrate::hold_in).filter(keeps_a_change);
+                // The line does not say whether a restart that is blocked is for a change. If it is, that is now a doubt.
+                let held = holder
+                    .marks
+                    .pending
+                    .as_deref()
+                    .and_then(migrate::hold_in)
+                    .filter(|it| !matches!(it.hold, HoldKind::Blocked | HoldKind::RolledBack));
                 let events = held.into_iter().flat_map(|held| [Event::Held(held), due.clone()]);
                 (Basis::Garbage, blank.advanced(events, now), Histories::new())
             }

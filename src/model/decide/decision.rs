@@ -79,7 +79,7 @@ impl Decision {
         let baseline = Baseline::of(holder, reading, key, now)?;
         let compared = Comparison::of(&baseline.record, reading, key, &holder.id().namespace);
         let Dated { comparison, just_changed, events } =
-            histories::date(compared, &baseline, group, reading, watched, now);
+            histories::date(compared, &baseline, group, reading, key, watched, now);
         let (pinning, comparison) =
             Pinning::of(Case { group, policy, reading, recorded: &baseline.record, key }, comparison);
         let Comparison { changed, missing, arrived, today, running, departed, .. } = comparison;
@@ -106,7 +106,7 @@ impl Decision {
         };
         Ok(Self {
             basis,
-            newly_followed: newly_followed(group, reading, &recorded),
+            newly_followed: newly_followed(group, reading, &recorded, &changed),
             recorded,
             running,
             today,
@@ -301,10 +301,18 @@ fn is_rolling_back(group: &Group, running: &Record, now: Timestamp) -> bool {
         && running.began_with(Entry::data)
 }
 
-fn newly_followed(group: &Group, reading: &Reading, recorded: &Record) -> Vec<(SourceRef, Timestamp)> {
+fn newly_followed(
+    group: &Group,
+    reading: &Reading,
+    recorded: &Record,
+    changed: &[SourceRef],
+) -> Vec<(SourceRef, Timestamp)> {
     let is_covered = |source, keys: &KeySet| {
         // A key that pods were waiting for widens the entry when it arrives, and no pod has missed that.
-        recorded.sources.get(source).is_some_and(|was| keys.without(&was.keys) == KeySet::NONE || was.is_missing())
+        recorded
+            .sources
+            .get(source)
+            .is_some_and(|was| keys.without(&was.keys) == KeySet::NONE || was.is_missing() || changed.contains(source))
     };
     // A source that merely matches a pattern may appear at any time, and is not meant to restart anything.
     let followed = reading.0.iter().filter(|(_, it)| it.followed.need != Need::Incidental && it.pinned.is_none());

@@ -10,9 +10,9 @@ use super::{
 use crate::model::{
     freshness::dating::Look,
     group::Group,
-    record::{Data, Doubt, Entry, History, Record},
+    record::{Data, Doubt, Entry, History, Record, migrate},
     restart::{Due, Event, Step},
-    source::SourceRef,
+    source::{HashingKey, SourceRef},
 };
 
 /// What a leader has seen of the sources, and the record does not say.
@@ -32,42 +32,55 @@ pub(super) struct Dated {
     pub events: Vec<Event>,
 }
 
+/// One source in a reading.
+struct Sighting {
+    /// Before this reading.
+    history: History,
+    data: Data,
+    /// It differs from the record.
+    is_changed: bool,
+    /// It differs from what restamp last saw.
+    is_new: bool,
+}
+
 pub(super) fn date(
     mut comparison: Comparison,
     baseline: &Baseline,
     group: &Group,
     reading: &Reading,
+    key: &HashingKey,
     watched: Option<&Watched>,
     now: Timestamp,
 ) -> Dated {
     let look = Look { now, watched_since: watched.map(|it| it.written), sources: comparison.running.len() };
-    let found = |source: &SourceRef| {
-        let (is_changed, is_missing) = (comparison.changed.contains(source), comparison.is_missing(source));
-        let entries = if is_changed { &comparison.today } else { &comparison.running };
-        entries.get(source).map(|entry| (if is_missing { Data::Missing } else { entry.data() }, is_changed))
-    };
-    let found: Vec<_> = comparison.running.keys().filter_map(found).collect();
-    let mut histories: Vec<_> = (comparison.running.iter().zip(&found))
-        .map(|((source, running), (_, is_changed))| so_far(source, running, *is_changed, baseline, watched))
-        .collect();
-
-    // Every run of a Job reads the config afresh, so there are no pods to tell apart.
-    let is_new =
-        |history: &History, data| !group.id().kind.is_batch() && history.latest().is_some_and(|it| it.data != data);
-    let has_news = histories.iter().zip(&found).any(|(history, (data, _))| is_new(history, *data));
-    if has_news && watched.is_none_or(|it| it.unsaved.is_empty()) && do_all_pods_agree(group, &baseline.record) {
-        histories
-            .iter_mut()
-            .zip(comparison.running.values())
-            .filter(|(_, it)| it.snapshot.is_none() || !it.has_pending_change())
-            .for_each(|(history, _)| history.compact());
-    }
+    let unpinned_hash =
+        key.hash(comparison.today.values().filter(|it| it.snapshot.is_none()).filter_map(|it| it.digest));
+    let sightings = comparison.running.iter().zip(comparison.today.values()).map(|((source, running), today)| {
+        let is_changed = comparison.changed.contains(source);
+        let data = if comparison.is_missing(source) {
+            Data::Missing
+        } else {
+            (if is_changed { today } else { running }).data()
+        };
+        let mut history = so_far(source, running, is_changed, baseline, watched);
+        migrate::recognise(&mut history, unpinned_hash, data, today.names);
+        // Every run of a Job reads the config afresh, so there are no pods to tell apart.
+        let is_new = !group.id().kind.is_batch() && history.latest().is_some_and(|latest| latest.data != data);
+        Sighting { history, data, is_changed, is_new }
+    });
+    let sightings: Vec<_> = sightings.collect();
+    let starts_afresh = sightings.iter().any(|it| it.is_new)
+        && watched.is_none_or(|it| it.unsaved.is_empty())
+        && do_all_pods_agree(group, &baseline.record);
 
     let (mut just_changed, mut events) = (Vec::new(), Vec::new());
     let entries = comparison.running.iter_mut().zip(comparison.today.values());
-    for (((source, running), today), (mut history, (data, is_changed))) in entries.zip(histories.into_iter().zip(found))
-    {
-        if is_new(&history, data) {
+    for (((source, running), today), Sighting { mut history, data, is_changed, is_new }) in entries.zip(sightings) {
+        // A pinned source can have a change that is withheld, which its pods do not run.
+        if starts_afresh && history.latest().is_some_and(|latest| latest.data == running.data()) {
+            history.compact();
+        }
+        if is_new {
             look.enter(&mut history, data, today, reading.found(source).map(|found| &**found));
             just_changed.push(source.clone());
             if running.snapshot.is_none() && data != Data::Missing && history.has_changed() {

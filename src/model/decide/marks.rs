@@ -29,7 +29,8 @@ impl Decision {
             self.with_first_doubts(group, self.todays_record()).advanced(is_over.then_some(Event::Overtaken), now);
         // The running record's alias keeps today's stamp on today's template. A new template has no use for it.
         record.alias.clone_from(&self.recorded.alias);
-        // This also moves the record, so that a restart which was cut short is not taken up again.
+        // In both cases some pods may run other config than their stamp stands for. Retiring the stamps also voids the
+        // receipt, so the controller does not finish a `restartAt` that this release makes needless.
         if record.restarts.is_restart_due() || group.receipt().is_some() {
             record.retire_stamps();
         }
@@ -195,7 +196,8 @@ impl Decision {
         let may_have_strays = if self.is_behind() {
             record.has_returned() || may_be_blocked(group) || progress::active(group, now).is_some()
         } else {
-            // The last check has passed over the pods with another stamp, and this may be the return to theirs.
+            // A check leaves the pods of old revisions to their controller. If this release goes back to such a revision,
+            // its pods stay, and so they need a check of their own.
             stamp != marks.stamp && !group.is_rolled_out() && record.has_returned()
         };
         self.new_revision(group, marks, stamp, record, may_have_strays.then_some(Due::Check), now)

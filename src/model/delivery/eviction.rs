@@ -61,7 +61,7 @@ pub fn next<'a>(eviction: &Eviction, group: &Group, record: &Record, pods: &'a [
     let mut due: Vec<_> = live.iter().copied().filter(is_due).collect();
     due.sort_by_key(|pod| Reverse((!pod.is_ready(), pod.ordinal().filter(|_| *kind == STATEFUL_SET), &pod.name)));
 
-    // Once every replacement is there, only those that it has brought about can keep it from ending.
+    // At the end it waits only for the replacements. An older pod that is unready for some other reason is not its doing.
     let counts = |pod: &Pod| !due.is_empty() || missing > 0 || !is_future(eviction.since, pod.created);
     let min_ready = group.members().map(|member| member.status().min_ready).max().unwrap_or_default();
     let unavailable: Vec<_> =

@@ -92,9 +92,6 @@ pub fn job(id: &WorkloadId, original: &Value, name: &str) -> Value {
 
 /// Whether `job` is an unfinished run of the CronJob with this uid.
 pub fn is_running_for(job: &Value, uid: &str) -> bool {
-    let is_end = |condition: &Value| {
-        matches!(condition.text("type"), Some("Complete" | "Failed")) && condition.text("status") == Some("True")
-    };
     job.items("metadata.ownerReferences").iter().any(|owner| owner.text("uid") == Some(uid))
-        && !job.items("status.conditions").iter().any(is_end)
+        && !(JOB.status)(job).has_finished
 }

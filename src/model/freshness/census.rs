@@ -27,7 +27,8 @@ impl Census {
         let live = pods.iter().filter(|pod| !pod.is_terminating());
         let judged: Vec<_> = live.map(|pod| (pod, judge_unpinned(pod, group, record, now).is_current())).collect();
         let has_other_stamps = judged.iter().any(|(pod, _)| pod.stamp != group.holder.marks.stamp);
-        // With the template left as it is, their controller would go on to replace the very pods that are right.
+        // After a revert the old revision's pods are current. But the template still has the stamp of the change, and
+        // until that goes back, their controller goes on replacing them.
         let must_roll_back = method == Method::Rollout && has_other_stamps && record.has_returned();
         // A hold that came with a copy of the workload is about the original's pods.
         let is_copy = group.holder.workload.pending_written == Some(Written::Elsewhere);

@@ -69,7 +69,10 @@ pub fn judge_each<'a>(
 
 /// The worst of it among the sources that are not pinned, which is all that replacing the pod in place can mend.
 pub fn judge_unpinned(pod: &Pod, group: &Group, record: &Record, now: Timestamp) -> Judgement {
-    let is_unpinned = |source: &SourceRef| !record.is_pinned(source) && pod.snapshot_of(source).is_none();
+    // The pod's revision may still pin a source that the template no longer does.
+    let keeps_its_snapshot =
+        |source: &SourceRef| pod.snapshot_of(source).is_some() && group.replacements_keep_their_revision();
+    let is_unpinned = |source: &SourceRef| !record.is_pinned(source) && !keeps_its_snapshot(source);
     let unpinned = judge_each(pod, group, record, now).filter(|(source, _)| is_unpinned(source));
     unpinned.map(|(_, judgement)| judgement).max().unwrap_or(Judgement::Current)
 }
@@ -77,15 +80,20 @@ pub fn judge_unpinned(pod: &Pod, group: &Group, record: &Record, now: Timestamp)
 /// For a source that restamp has not been watching for this pod. Its history is then what its metadata shows.
 pub fn judge_by_last_write(pod: &Pod, name: &SourceRef, source: &Source, now: Timestamp) -> Judgement {
     let is_required = pod.usages.get(name).is_some_and(|usage| usage.required.is_some());
-    let periods = |before, since| [Period::new(None, before), Period::new(Some(since), Data::Unread)].into_iter();
-    let history = match source.touched {
+    let since = match source.touched {
         None => return Judgement::Unknown(Unknown::NearChange),
-        // A source and its pods are often created together, and they cannot start without it.
-        Some(_) if source.is_unedited && is_required && !pod.has_restarted => periods(Data::Missing, source.written),
-        Some(_) if source.is_unedited && is_required => periods(Data::Older, after(source.written, -SECOND)),
-        Some(_) => periods(Data::Older, source.written),
+        // A source and its pods are often created in one second, and they cannot start without it.
+        Some(_) if source.is_unedited && is_required => after(source.written, -SECOND),
+        Some(_) => source.written,
     };
-    by_time(pod, name, &history.collect(), Data::Unread, now)
+    let history = History::from_iter([Period::new(None, Data::Older), Period::new(Some(since), Data::Unread)]);
+    by_time(pod, name, &history, Data::Unread, now)
+}
+
+/// Whether no time on the source accounts for a write since the pod was created. If there has been one all the same,
+/// it has removed a key.
+pub fn follows_every_dated_write(pod: &Pod, source: &Source) -> bool {
+    source.touched <= Some(pod.created)
 }
 
 /// Whether the pod still has what all the pods ran before the changes in the record.

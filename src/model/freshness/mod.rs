@@ -11,5 +11,8 @@ pub mod strays;
 
 pub use self::{
     census::Census,
-    judge::{Judgement, Unknown, judge, judge_by_last_write, judge_each, judge_unpinned, predates_changes},
+    judge::{
+        Judgement, Unknown, follows_every_dated_write, judge, judge_by_last_write, judge_each, judge_unpinned,
+        predates_changes,
+    },
 };

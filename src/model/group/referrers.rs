@@ -9,7 +9,10 @@ use crate::model::{
     policy::{Annotated, Defaults, Policy, Setting},
     record::{Receipt, Record},
     source::ConfigHash,
-    workload::{Pod, Progress, Revision, Status, Usages, Workload, WorkloadId, kind::ROLLOUT},
+    workload::{
+        Pod, Progress, Revision, Spared, Status, Usages, Workload, WorkloadId,
+        kind::{REPLICA_SET, ROLLOUT},
+    },
 };
 
 /// Bounds the reads that one annotation can ask for.
@@ -158,6 +161,12 @@ impl Group {
 
     pub fn owns(&self, revision: &Revision) -> bool {
         self.members().any(|member| revision.owner.as_ref() == Some(&member.workload.uid))
+    }
+
+    /// Whether a pod that is evicted comes back from its own revision. Elsewhere it comes back from the newest.
+    pub fn replacements_keep_their_revision(&self) -> bool {
+        self.id().kind.revisions == Some(REPLICA_SET.plural)
+            || matches!(self.holder.status().spared, Some(Spared::BelowPartition(_)))
     }
 
     pub fn is_evicting(&self) -> bool {

@@ -10,7 +10,7 @@ use crate::model::{
     time::{SKEW, is_within, whole_second},
 };
 
-/// Of one period. Only the templates of its first seconds matter, since later pods are told by their times.
+/// How many a period keeps. A template from later than its first seconds adds nothing to what a pod's times show.
 const MAX_TEMPLATES: usize = 4;
 
 /// Oldest first. It is empty for as long as restamp knows of no other data than the record's.
@@ -105,6 +105,10 @@ impl History {
         self.0.is_empty()
     }
 
+    pub fn has(&self, data: Data) -> bool {
+        self.0.iter().any(|period| period.data == data)
+    }
+
     pub fn latest(&self) -> Option<&Period> {
         self.0.last()
     }
@@ -155,6 +159,14 @@ impl History {
 impl History {
     /// Appends a period, and forgets the middle of the history if that has more than `limit` of them.
     pub fn push(&mut self, mut next: Period, limit: usize) {
+        // A source that comes back as it was has not changed.
+        if let [.., before, gap] = &mut *self.0
+            && (before.data, gap.data) == (next.data, Data::Missing)
+        {
+            before.names = next.names;
+            self.0.pop();
+            return;
+        }
         if let Some(latest) = self.0.last_mut() {
             latest.names = None;
             // restamp dates a missing source by when it noticed, which can be after the source was back.
@@ -164,7 +176,7 @@ impl History {
         }
         next.since = next.since.max(self.0.iter().rev().take(2).filter_map(|period| period.since).max());
         self.0.push(next);
-        // The first two stay, since they have what a stable revision runs.
+        // Pods that have outlasted all these changes started in one of the first two periods, so those stay.
         while self.0.len() > limit.max(4) {
             let since = self.0.remove(2).since;
             self.0.get_mut(2).into_iter().for_each(|period| *period = Period::new(since, Data::Forgotten));
@@ -189,8 +201,7 @@ impl History {
 
     /// Empties it if no pod can have read anything but `data`.
     pub fn clear_if_only(&mut self, data: Data) {
-        let says_nothing = |period: &Period| period.doubt.is_none() && [data, Data::Missing].contains(&period.data);
-        if self.latest().is_some_and(|latest| latest.data == data) && self.0.iter().all(says_nothing) {
+        if self.0.iter().all(|period| period.data == data && period.doubt.is_none()) {
             self.0.clear();
         }
     }

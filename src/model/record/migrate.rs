@@ -25,7 +25,7 @@ use super::{
 use crate::model::{
     field,
     restart::{Due, Event, Eviction, HeldFor, HeldRestart, HoldKind},
-    source::{Checksum, SourceRef},
+    source::{Checksum, ConfigHash, SourceRef},
     time::{SECOND, after},
 };
 
@@ -97,6 +97,7 @@ impl Earlier {
         });
         // An eviction lifts a hold when it begins, so a hold that is stored beside it must come after.
         let held = held.or_else(|| record.restarts.held().cloned().filter(|_| self.evicting.is_some()));
+        let evicting_since = self.evicting.as_ref().map(|eviction| eviction.since);
         let events = [
             self.last.over.then_some(Event::Overtaken),
             self.evicting.map(Event::EvictionBegan),
@@ -107,6 +108,10 @@ impl Earlier {
 
         if let Some(timeline) = &self.timeline {
             timeline.split_among_sources(&mut record);
+        }
+        // An eviction with no timeline was of every pod.
+        if let Some(since) = evicting_since.filter(|_| self.timeline.is_none()) {
+            record.sources.values_mut().for_each(|entry| entry.begin_history(after(since, -SECOND)));
         }
         if self.owed && self.timeline.is_none() {
             record = record.with_all_pods_stale(Timestamp::MIN);
@@ -153,6 +158,14 @@ impl Timeline {
 }
 
 const MAX_PERIODS: usize = 16;
+
+/// A period from a timeline has the hash of all the sources that are not pinned, and no digest of its own source. Only
+/// when the sources have that hash again does it show which `data` that was.
+pub fn recognise(history: &mut History, unpinned_hash: ConfigHash, data: Data, names: Option<u32>) {
+    if history.has(Data::Digest(unpinned_hash.short())) {
+        history.rename(Data::Digest(unpinned_hash.short()), data, names);
+    }
+}
 
 /// The hold that a `pending` line describes.
 pub fn hold_in(line: &str) -> Option<HeldRestart> {

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::suspicion::Suspects;
 use crate::model::{
     decide::{Decision, Reading, Snapshot},
-    freshness::{Judgement, Unknown, dating::Look, judge_by_last_write, judge_each},
+    freshness::{Judgement, Unknown, dating::Look, follows_every_dated_write, judge_by_last_write, judge_each},
     group::Group,
     policy::Need,
     record::{Data, Entry, Period, Record},
@@ -125,7 +125,7 @@ impl Evidence<'_> {
         let (found, witness) = (self.reading.found(source)?, record.sources.get(source)?.witness);
         // Removing a key leaves no time, only a version that no write accounts for.
         let may_have_lost_a_key =
-            witness.is_some_and(|it| it.is_older_than(found)) && found.touched <= Some(pod.created);
+            witness.is_some_and(|it| it.is_older_than(found)) && follows_every_dated_write(pod, found);
         Some(if may_have_lost_a_key {
             Judgement::Unknown(Unknown::NearChange)
         } else {

@@ -238,7 +238,8 @@ impl Case<'_> {
                     "restamp sees to that if it is running and may list pods; if not, use `kubectl delete pod`";
                 (self.awaiting_restamp(&change).0, format!("{change}; {advice}"))
             }
-            // It takes the key to tell which stamp a record stands for. But a rollout leaves no stale pod with its stamp.
+            // A rollout gives every new pod a new stamp. So if a stale pod has the template's, somebody has put an old stamp
+            // back. A reader with the key has seen that from the record.
             _ if evidence.decision.is_none() && next.is_none() && has_rolled && old.iter().any(has_kept_the_stamp) => {
                 (State::MayBeStale, format!("{named} may have missed a change: {}", Doubt::StampMoved.explain([])))
             }

@@ -79,8 +79,9 @@ impl Restarts {
 
             (Event::EvictionBegan(eviction), _) => (next, None, moved(Evicting(eviction))),
             (Event::EvictionBlocked(why), Evicting(eviction)) => (next, held, moved(Evicting(eviction.blocked(why)))),
-            // After a further change, which pods are to go is worked out again.
-            (Event::EvictionFinished | Event::SourceChanged, Evicting(_)) => (next, held, moved(Rolling)),
+            (Event::EvictionFinished, Evicting(_)) => (next, held, moved(Rolling)),
+            // Which pods are to go is worked out again: by the restart for that change or, if none comes, by a check.
+            (Event::SourceChanged, Evicting(_)) => (next.max(Some(Due::Check)), held, moved(Rolling)),
 
             (Event::Troubled(outcome), step @ (Rolling | Evicting(_))) => (next, held, judged(step, outcome)),
             (Event::Completed, Rolling) => (next, held, judged(Ended, None)),

@@ -16,7 +16,7 @@ use crate::model::{
     restart::{HeldRestart, HoldKind, Restart},
     source::{SourceKind, SourceRef},
     time::{after, is_future, next_whole_second, whole_second},
-    workload::{Progress, Spared, kind::REPLICA_SET},
+    workload::{Progress, Spared},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -250,10 +250,7 @@ impl Schedule<'_> {
         let last =
             progress::active(self.group, self.now).filter(|_| !self.decision.is_rolling_back(self.group, self.now));
         let last = last.filter(|last| last.method.is_none_or(|method| method == Method::Rollout));
-        // Elsewhere a replacement is of the newest revision, whichever its predecessor was of.
-        let keeps_its_revision = self.group.id().kind.revisions == Some(REPLICA_SET.plural)
-            || matches!(self.group.holder.status().spared, Some(Spared::BelowPartition(_)));
-        let keeps_its_snapshots = keeps_its_revision && self.method != Method::Rollout;
+        let keeps_its_snapshots = self.group.replacements_keep_their_revision() && self.method != Method::Rollout;
         let counts = |last: &Restart, source| !last.pinned.contains(source) || !(keeps_its_snapshots || last.undo);
         last.iter().flat_map(|last| last.sources().filter(|source| counts(last, *source))).cloned().collect()
     }

@@ -153,6 +153,48 @@ fn a_pod_that_waited_for_its_source_has_what_arrived() {
 }
 
 #[test]
+fn a_source_that_comes_back_as_it_was_has_not_changed() {
+    let mut world = world("auto", "rollout");
+    change(&mut world, 0, "2");
+    let history = |world: &World| world.group().record().unwrap().sources[&source()].history.clone();
+    let before = history(&world);
+    world.sources.clear();
+    world.now = at(10);
+    world.visit();
+    change(&mut world, 20, "2");
+    assert_eq!(history(&world), before);
+}
+
+#[test]
+fn an_eviction_goes_on_if_the_change_that_interrupted_it_is_no_longer_followed() {
+    let mut world = World::new(&DEPLOYMENT);
+    let follow = |world: &mut World, sources: &str| {
+        let annotations = json!({"restamp.dev/sources": sources, "restamp.dev/in-place": "true"});
+        world.write(manifest(&DEPLOYMENT, &annotations, &env()), Writer::Other);
+    };
+    write(&mut world, -100, &[("a", "1")]);
+    follow(&mut world, "configmap/app,secret/other");
+    (world.pods, world.budget_is_spent) = (Some(vec![started(&env(), -9, -9)]), true);
+    change(&mut world, 0, "2");
+    for second in [2, 4, 6, 8, 10, 12] {
+        match second {
+            4 => {
+                world.is_frozen = true;
+                world.put("secret/other", &[("a", "1")]);
+            }
+            8 => {
+                (world.is_frozen, world.budget_is_spent) = (false, false);
+                follow(&mut world, "configmap/app");
+            }
+            _ => {}
+        }
+        world.now = at(second);
+        world.visit();
+    }
+    assert!(!world.evicted.is_empty(), "{:?}", world.marks());
+}
+
+#[test]
 fn a_removed_key_leaves_the_pods_of_the_last_seconds_in_doubt() {
     let mut world = world("auto", "manual");
     write(&mut world, 0, &[("a", "1"), ("b", "1")]);
@@ -232,6 +274,15 @@ fn with_no_record_a_tie_goes_to_the_pod_only_if_it_came_with_the_source() {
         let judgement = judge_by_last_write(&read(&started(&volume(), 0, 0)), &source(), &found, at(9));
         assert_eq!(judgement, expected, "created at {created}, with {managers} managers");
     }
+}
+
+#[test]
+fn with_no_record_a_volume_from_before_the_source_may_hold_an_earlier_one() {
+    let object = json!({"metadata": {"creationTimestamp": at(0), "managedFields": [{"time": at(0), "fieldsV1": {"f:data": {}}}]}});
+    let found = Source::default().described(Visibility::Plain, &object);
+    let judged =
+        [volume(), env()].map(|spec| judge_by_last_write(&read(&started(&spec, -30, 5)), &source(), &found, at(9)));
+    assert_eq!(judged, [Judgement::Stale, Judgement::Current]);
 }
 
 /// Each pod is its revision, and when it started. One is of the newest revision.

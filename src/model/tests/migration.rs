@@ -1,11 +1,11 @@
 //! Records as the releases wrote them, and what they mean today. These texts never change.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::world::{Leader, World, manifest};
 use crate::model::{
-    annotation::RECORD,
+    annotation::{RECORD, STAMP},
     decide::Writer,
     record::{Marks, Receipt, Stored},
     restart::{HeldFor, HoldKind},
@@ -124,4 +124,46 @@ fn the_first_releases_record_is_left_as_it_is_and_its_hold_taken_over() {
     (world.leader, world.now) = (Leader::default(), time("13:00:00"));
     world.visit();
     assert_eq!((world.marks().pending, world.marks().stamp, world.reports.len()), (before.pending, before.stamp, 1));
+}
+
+/// A canary for the value 2 is paused, and the stable pod has 1.
+#[test]
+fn a_revert_after_an_upgrade_spares_the_pods_that_never_had_the_change() {
+    let mut world = World::new(&DEPLOYMENT);
+    world.put("configmap/app", &[("a", "1")]);
+    world.write(manifest(&DEPLOYMENT, &json!({"restamp.dev/sources": "configmap/app"}), &json!({})), Writer::Other);
+    let hash = |world: &World| world.group().record().unwrap().hash(&world.key).short();
+    let (stable, first) = (world.marks().stamp, hash(&world));
+    world.object_mut()["status"] = json!({"replicas": 2, "updatedReplicas": 1});
+    world.put("configmap/app", &[("a", "2")]);
+    world.visit();
+
+    let mut record: Value = world.marks().record.unwrap().parse().unwrap();
+    let earlier = json!([{"hash": first, "until": [time("12:00:00"), 5]}]);
+    let timeline = json!({"earlier": earlier, "latest": {"hash": hash(&world), "from": time("12:00:01")}, "cause": ["configmap/app"]});
+    json_patch::merge(&mut record, &json!({"sources": {"configmap/app": {"history": null}}, "timeline": timeline}));
+    world.object_mut()["metadata"]["annotations"][RECORD] = record.to_string().into();
+    let pod = |name, created| json!({"metadata": {"name": name, "uid": name, "creationTimestamp": time(created), "annotations": {STAMP: stable}}});
+    world.pods = Some(vec![pod("healthy", "11:00:00"), pod("stray", "12:05:00")]);
+
+    (world.leader, world.now) = (Leader::default(), time("13:00:00"));
+    world.put("configmap/app", &[("a", "1")]);
+    for _ in 0..4 {
+        world.now += SignedDuration::from_secs(2);
+        world.visit();
+    }
+    world.evicted.dedup();
+    assert_eq!((world.marks().stamp, world.evicted), (stable, vec!["stray".to_owned()]));
+}
+
+#[test]
+fn an_eviction_of_every_pod() {
+    let record = converted(concat!(
+        r#""last":{"at":"2027-01-04T12:00:00Z","cause":[],"method":"evict"},"#,
+        r#""evicting":{"pods":[4,5],"since":"2027-01-04T12:00:00Z"}"#,
+    ));
+    assert_eq!(
+        record["sources"]["secret/a"]["history"],
+        json!([{"data": "older"}, {"since": time("11:59:59"), "data": 1}])
+    );
 }

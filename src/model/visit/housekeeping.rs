@@ -24,7 +24,7 @@ pub(super) fn apply(group: &Group, decision: &Decision, plan: Plan, state: &mut 
         state.memory.witnessing.stop_waiting();
         return plan;
     }
-    // Nothing else is to be written, so a dry run is this write's, and the visit has had its turn.
+    // The visit comes here twice: before the dry run of this write, when it has to wait its turn, and after it.
     match is_harmless.map_or_else(|| state.memory.witnessing.take_turn(state.now).map(|()| true), Ok) {
         Ok(true) => Plan { marks: with_record(decision.recorded.clone()), ..plan },
         Ok(false) => plan,

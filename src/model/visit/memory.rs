@@ -49,7 +49,8 @@ pub struct Memory {
     pub(super) reported: Reported,
 }
 
-/// A pod that comes, goes or restarts changes its group's version. While that stays, so does what was true of the pods.
+/// A pod that comes, goes or loses its readiness changes its group's status, and so its version. While that stays the
+/// same, the pods are not listed again.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Versions {
     /// When no restart was last due.

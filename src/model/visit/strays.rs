@@ -27,7 +27,7 @@ pub(super) fn find(
 ) -> Result<(Strays, Update), Next> {
     let restarts = &decision.running.restarts;
     let is_settled = !decision.is_behind() && decision.missing.is_empty();
-    // The check goes on until the release has finished, and each eviction that it leads to gets its turn.
+    // During a release the check is repeated at each visit, but not while the pods that it last found are being evicted.
     let is_evicting_for_it = strays::await_release(group, &decision.running) && restarts.eviction().is_some();
     if is_settled && restarts.is_check_due() && !is_evicting_for_it {
         return check(group, policy, decision, state);
@@ -72,7 +72,8 @@ fn check(
     let block_their_rollout = pods.iter().any(|pod| strays::blocks_its_rollout(pod, group, record, now));
     let method = Some(method(group, policy, &pods, was_undone && !block_their_rollout));
     let change = Some(change::of_strays(&pods, &change::sources(&decision.cause())));
-    // Writing a hold moves a Deployment's generation, which would look as if the release went on.
+    // This is stored because the status could take it back: if the strays are held, writing that hold moves a
+    // Deployment's generation, which looks as if the release went on.
     let event = (!awaits_release).then_some(Event::ReleaseFinished);
     Ok((Strays { pods, method, change, block_their_rollout }, Update { event, look_again: None }))
 }

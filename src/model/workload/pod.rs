@@ -38,7 +38,6 @@ pub struct Pod {
     pub starts: Vec<Timestamp>,
     /// The status of some container says neither that it has started, nor that it cannot.
     pub may_have_started_unseen: bool,
-    pub has_restarted: bool,
     pub node: Option<String>,
     pub readiness: Readiness,
     pub is_unschedulable: bool,
@@ -131,7 +130,7 @@ impl Pod {
             created,
             starts: starts.iter().flatten().map(|start| reported.min(*start).max(created)).collect(),
             may_have_started_unseen: starts.contains(&None) || pod.items("status.containerStatuses").is_empty(),
-            has_restarted: statuses().any(|container| container.number("restartCount") > Some(0)),
+
             node: pod.text("spec.nodeName").map(str::to_owned),
             readiness: Readiness::of(pod),
             is_unschedulable: pod

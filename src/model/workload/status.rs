@@ -61,6 +61,8 @@ pub struct Status {
     pub paused: bool,
     /// Of a CronJob: its concurrency policy allows one run at a time.
     pub runs_alone: bool,
+    /// Of a Job: it starts no more pods.
+    pub has_finished: bool,
     /// Of a CronJob.
     pub last_scheduled: Option<Timestamp>,
     pub spared: Option<Spared>,
@@ -237,10 +239,14 @@ pub fn of_deployment_config(object: &Value) -> Status {
 /// A Job or a CronJob. A rerun replaces nothing, so there is no progress to follow.
 pub fn of_batch(object: &Value) -> Status {
     let runs_alone = matches!(object.text("spec.concurrencyPolicy"), Some("Forbid" | "Replace"));
+    let is_end = |condition: &Value| {
+        matches!(condition.text("type"), Some("Complete" | "Failed")) && condition.text("status") == Some("True")
+    };
     let last_scheduled = object.time("status.lastScheduleTime");
     Status {
         paused: object.flag("spec.suspend"),
         runs_alone,
+        has_finished: object.items("status.conditions").iter().any(is_end),
         last_scheduled,
         replicas: 0,
         observed: true,
