@@ -69,7 +69,7 @@ fn in_order() -> Vec<Trial> {
 fn main() -> std::process::ExitCode {
     let mut arguments = Arguments::from_args();
     // Tests spend their time waiting, so more run at once than there are cores.
-    arguments.test_threads.get_or_insert(10);
+    arguments.test_threads.get_or_insert(8);
     let conclusion = libtest_mimic::run(&arguments, in_order());
     harness::process::reap();
     conclusion.exit_code()

@@ -18,7 +18,7 @@ use crate::harness::{
 };
 
 /// A third of the tests need one, and they are those that sit out timers. A test that waits for one holds a thread.
-const PRIVATE_CLUSTERS: usize = 6;
+const PRIVATE_CLUSTERS: usize = 4;
 
 pub struct Shared {
     pub plane: Arc<ControlPlane>,

@@ -73,7 +73,7 @@ impl<'a> Template<'a> {
 
     pub fn group(&self) -> Group {
         let referrers = self.referrers.iter().map(|referrer| referrer.member.clone()).collect();
-        Group { holder: self.holder.member.clone(), referrers }
+        Group::of(self.holder.member.clone(), referrers)
     }
 }
 

@@ -126,13 +126,13 @@ impl Named<'_> {
     }
 
     /// The entry of each record that has the source as it is today.
-    fn unchanged_entries(&self) -> Vec<(&Subject, Entry)> {
+    fn unchanged_entries(&self) -> Vec<(&Subject, &Entry)> {
         let agrees = |it: &Followed| it.standing.findings.iter().all(|(_, source)| source != self.name);
         let subjects = self
             .subjects
             .iter()
             .filter(|it| !it.group.id().kind.is_batch() && it.followed.as_ref().is_some_and(agrees));
-        subjects.filter_map(|subject| Some((subject, subject.group.record()?.sources.remove(self.name)?))).collect()
+        subjects.filter_map(|subject| Some((subject, subject.group.record()?.sources.get(self.name)?))).collect()
     }
 
     /// Only a record can say what is in a snapshot.

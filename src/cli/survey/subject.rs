@@ -102,7 +102,7 @@ impl Followed {
     pub fn is_changing(&self, group: &Group, source: &SourceRef) -> bool {
         let (findings, record) = (&self.standing.findings, group.record());
         let may_differ = findings.iter().any(|(_, it)| it == source);
-        let changed: Vec<_> = record.iter().flat_map(Record::recently_changed).collect();
+        let changed: Vec<_> = record.into_iter().flat_map(Record::recently_changed).collect();
         if changed.is_empty() {
             may_differ || group.holder.marks.held().is_none()
         } else {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::reading::Reading;
 use crate::model::{
-    group::Member,
+    group::{Group, Member},
     policy::Need,
     record::{History, NewerRecord, Record, Rejected, RolledBack, Stored, migrate},
     restart::{Due, Event, HeldFor, HeldRestart, HoldKind},
@@ -29,16 +29,17 @@ pub(super) struct Baseline {
     pub basis: Basis,
     /// The stored record if its digests can be compared, or else one with no sources.
     pub record: Record,
-    /// Those of a record under another key. Their times are still true.
+    /// Those of a record under another key, whose times are still true. None if they do not show the restart that is due.
     pub foreign: Histories,
 }
 
 impl Baseline {
     /// A change that was held stays due, though no digest shows it any more.
-    pub fn of(holder: &Member, reading: &Reading, key: &HashingKey, now: Timestamp) -> Result<Self, NewerRecord> {
+    pub fn of(group: &Group, reading: &Reading, key: &HashingKey, now: Timestamp) -> Result<Self, NewerRecord> {
+        let holder = &*group.holder;
         let (namespace, due) = (&holder.id().namespace, Event::BecameDue(Due::Restart));
         let mut blank = Record::empty(key.id(namespace));
-        let (basis, record, foreign) = match holder.marks.stored() {
+        let (basis, record, foreign) = match group.stored().clone() {
             Stored::Newer(newer) => return Err(newer),
             Stored::Nothing => (Basis::NoRecord, blank, Histories::new()),
             Stored::Garbage => {
@@ -56,6 +57,7 @@ impl Baseline {
             Stored::Record(record) => {
                 let is_due =
                     record.restarts.held().is_some_and(keeps_a_change) && !never_started(holder, &record, reading);
+                let are_of_use = record.has_pending_change() || !(is_due || record.restarts.is_restart_due());
                 // There is no telling whether a source has changed since the undo, so what it has now stays out.
                 let rejected = |(source, Rejected { keys, .. })| {
                     let digest = reading.found(&source).map(|data| key.digest(namespace, &source, data, &keys));
@@ -64,7 +66,12 @@ impl Baseline {
                 blank.rolled_back = (record.rolled_back)
                     .map(|it| RolledBack { rejected: it.rejected.into_iter().map(rejected).collect(), ..it });
                 (blank.restarts, blank.in_place) = (record.restarts, record.in_place);
-                let foreign = record.sources.into_iter().map(|(source, entry)| (source, entry.history)).collect();
+                let foreign = record
+                    .sources
+                    .into_iter()
+                    .filter(|_| are_of_use)
+                    .map(|(source, entry)| (source, entry.history))
+                    .collect();
                 (Basis::UnknownKey, blank.advanced(is_due.then_some(due), now), foreign)
             }
         };

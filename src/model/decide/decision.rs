@@ -76,7 +76,7 @@ impl Decision {
         now: Timestamp,
     ) -> Result<Self, NewerRecord> {
         let holder = &*group.holder;
-        let baseline = Baseline::of(holder, reading, key, now)?;
+        let baseline = Baseline::of(group, reading, key, now)?;
         let compared = Comparison::of(&baseline.record, reading, key, &holder.id().namespace);
         let Dated { comparison, just_changed, events } =
             histories::date(compared, &baseline, group, reading, key, watched, now);

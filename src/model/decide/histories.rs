@@ -109,15 +109,17 @@ fn so_far(
 ) -> History {
     let Baseline { record, foreign, .. } = baseline;
     let Some(was) = record.sources.get(source).or_else(|| record.departed.get(source)) else {
-        let mut history = foreign.get(source).cloned().unwrap_or_default();
-        if let Some(latest) = history.latest().map(|latest| latest.data).filter(|data| *data != Data::Missing) {
-            history.rename(latest, running.data(), running.names);
-        }
-        let is_due_for_unknown_data = record.sources.is_empty() && record.restarts.is_restart_due();
-        return match history {
-            _ if is_due_for_unknown_data && foreign.values().all(History::is_empty) => History::outdated(),
-            history if history.is_empty() => running.full_history(),
-            history => history,
+        return match foreign.get(source).filter(|history| !history.is_empty()).cloned() {
+            // Under the new key, its latest data has another digest.
+            Some(mut history) => {
+                let latest = history.latest().map(|latest| latest.data).filter(|data| data.is_known());
+                latest.into_iter().for_each(|latest| history.rename(latest, running.data(), running.names));
+                history
+            }
+            None if record.sources.is_empty() && record.restarts.is_restart_due() && foreign.is_empty() => {
+                History::outdated()
+            }
+            None => running.full_history(),
         };
     };
     let mut history = watched.and_then(|it| it.unsaved.get(source)).cloned().unwrap_or_else(|| was.full_history());

@@ -1,13 +1,16 @@
 //! A template's holder, together with the Rollouts that refer to it.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+};
 
 use jiff::Timestamp;
 
 use super::member::Member;
 use crate::model::{
     policy::{Annotated, Defaults, Policy, Setting},
-    record::{Receipt, Record},
+    record::{Receipt, Record, Stored},
     source::ConfigHash,
     workload::{
         Pod, Progress, Revision, Spared, Status, Usages, Workload, WorkloadId,
@@ -24,6 +27,8 @@ pub struct Group {
     pub holder: Arc<Member>,
     /// Sorted by name.
     pub referrers: Vec<Arc<Member>>,
+    /// The cache keeps the record as text, which is smaller. A visit parses it once.
+    stored: Arc<OnceLock<Stored>>,
 }
 
 impl Group {
@@ -32,7 +37,12 @@ impl Group {
         let mut referrers: Vec<_> = rollouts.into_iter().filter(|r| r.workload.target() == Some(holder.id())).collect();
         referrers.sort_by(|a, b| a.id().cmp(b.id()));
         referrers.dedup_by(|a, b| a.id() == b.id());
-        Self { holder, referrers }
+        Self::of(holder, referrers)
+    }
+
+    /// For `referrers` that are known to be the holder's.
+    pub fn of(holder: Arc<Member>, referrers: Vec<Arc<Member>>) -> Self {
+        Self { holder, referrers, stored: Arc::default() }
     }
 
     /// A group for each of `members`, referrers included.
@@ -85,8 +95,12 @@ impl Group {
         self.referrers.iter().map(|referrer| referrer.annotated()).collect()
     }
 
-    pub fn record(&self) -> Option<Record> {
-        self.holder.marks.stored().record()
+    pub fn stored(&self) -> &Stored {
+        self.stored.get_or_init(|| self.holder.marks.stored())
+    }
+
+    pub fn record(&self) -> Option<&Record> {
+        if let Stored::Record(record) = self.stored() { Some(record) } else { None }
     }
 
     /// That of a restart which is half done.

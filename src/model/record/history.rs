@@ -72,7 +72,7 @@ impl Data {
     }
 
     /// Whether it is one value that restamp has seen.
-    fn is_known(self) -> bool {
+    pub fn is_known(self) -> bool {
         matches!(self, Self::Digest(_) | Self::Absent)
     }
 }

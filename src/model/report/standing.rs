@@ -53,14 +53,14 @@ impl Standing {
         let unpinned = pods.into_iter().flatten().filter(|pod| !pod.unpinned.is_empty());
         let unpinned_pods = unpinned.map(|pod| pod.name.clone()).collect();
         let Some(stored) = group.record() else {
-            let (state, reason) = match group.holder.marks.stored().newer() {
+            let (state, reason) = match group.stored().newer() {
                 Some(newer) => (State::Unknown, newer.to_string()),
                 None => (State::Unrecorded, format!("restamp has yet to adopt it; {IS_IT_RUNNING}")),
             };
             return Self { state, reason, old_pods: Vec::new(), unpinned_pods, findings: Vec::new() };
         };
-        let record = evidence.up_to_date(&stored);
-        let findings = evidence.findings(&stored, &record);
+        let record = evidence.up_to_date(stored);
+        let findings = evidence.findings(stored, &record);
         let old: Vec<_> = pods.into_iter().flatten().filter_map(|pod| Judged::if_old(pod, evidence, &record)).collect();
         let (state, reason) = Case { evidence, policy, record: &record, findings: &findings, old: &old }.state();
         let old_pods = old.into_iter().map(|it| OldPod { name: it.pod.name.clone(), sources: it.sources }).collect();

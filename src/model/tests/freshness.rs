@@ -3,16 +3,16 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::world::{World, manifest};
+use super::world::{Leader, World, manifest};
 use crate::model::{
-    annotation::STAMP,
+    annotation::{RECORD, STAMP},
     decide::Writer,
     freshness::{Census, Judgement, Unknown, judge, judge_by_last_write},
     json::Lenient,
     policy::Method,
     record::Doubt,
     report::State,
-    source::{Source, SourceRef, Visibility},
+    source::{HashingKey, Source, SourceRef, Visibility},
     workload::{Pod, ReplicaSets, kind::DEPLOYMENT},
 };
 
@@ -195,6 +195,26 @@ fn an_eviction_goes_on_if_the_change_that_interrupted_it_is_no_longer_followed()
 }
 
 #[test]
+fn a_held_change_outlasts_any_number_of_lost_keys() {
+    for has_a_history in [true, false] {
+        let mut world = world("auto", "manual");
+        change(&mut world, 0, "2");
+        if !has_a_history {
+            let mut record: Value = world.marks().record.unwrap().parse().unwrap();
+            record["sources"]["configmap/app"]["history"].take();
+            world.object_mut()["metadata"]["annotations"][RECORD] = record.to_string().into();
+        }
+        world.pods = Some(vec![started(&env(), -9, -9)]);
+        for key in [1, 2] {
+            (world.key, world.leader) = (HashingKey([key; 32]), Leader::default());
+            world.visit();
+            assert_eq!(world.standing(true, None).old_pods.len(), 1);
+            assert!(world.marks().held().is_some());
+        }
+    }
+}
+
+#[test]
 fn a_removed_key_leaves_the_pods_of_the_last_seconds_in_doubt() {
     let mut world = world("auto", "manual");
     write(&mut world, 0, &[("a", "1"), ("b", "1")]);
@@ -297,7 +317,7 @@ fn census(pods: &[(&str, i64)]) -> Census {
         read(&pod)
     };
     let (group, pods) = (world.group(), pods.iter().map(pod).collect::<Vec<_>>());
-    Census::of(&pods, &group, &group.record().unwrap(), Method::Rollout, at(60))
+    Census::of(&pods, &group, group.record().unwrap(), Method::Rollout, at(60))
 }
 
 #[test]

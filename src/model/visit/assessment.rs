@@ -43,7 +43,7 @@ impl Assessment {
     /// Of the sources that the visit has read, before any look at the pods. `None` for a record of a newer version.
     pub fn of(group: &Group, policy: &Policy, state: &VisitState) -> Option<Box<Self>> {
         let (fetched, baseline) = (state.facts.sources.as_deref()?, &state.memory.baseline);
-        let (reading, watched) = (Reading::new(group, policy, fetched), state.memory.watched(|| group.record()));
+        let (reading, watched) = (Reading::new(group, policy, fetched), state.memory.watched(group.record()));
         let decision = Decision::new(group, policy, &reading, &state.context.key, watched.as_ref(), state.now).ok()?;
         Some(Box::new(Self {
             fetched: fetched.into(),

@@ -93,7 +93,7 @@ impl FollowedGroup<'_> {
             return Ok((Stage::Mended, Next::Apply(annotate::effect(holder, &marks, state)?.into_iter().collect())));
         }
         state.memory.recorded = holder.marks.record.is_some().then(|| holder.clone());
-        reports::problems(holder, &group.referrers, holder.marks.stored().newer().map(|it| it.to_string()), state);
+        reports::problems(holder, &group.referrers, group.stored().newer().map(|it| it.to_string()), state);
         reports::overflow(group, self.wanted.left_out, state);
         // With no record there is certainly one to write, and that takes a live reading.
         let freshness = if holder.marks.record.is_some() { Freshness::Watched } else { Freshness::Live };

@@ -100,8 +100,8 @@ impl Memory {
     }
 
     /// Unsaved histories count only for as long as the `stored` record still has what they go on from.
-    pub(super) fn watched(&self, stored: impl FnOnce() -> Option<Record>) -> Option<Watched> {
-        let unsaved = self.unsaved.as_deref().filter(|(basis, _)| stored().is_some_and(|it| *basis == basis_in(&it)));
+    pub(super) fn watched(&self, stored: Option<&Record>) -> Option<Watched> {
+        let unsaved = self.unsaved.as_deref().filter(|(basis, _)| stored.is_some_and(|it| *basis == basis_in(it)));
         Some(Watched { written: self.last_written?, unsaved: unsaved.map(|(_, it)| it.clone()).unwrap_or_default() })
     }
 
