@@ -174,9 +174,14 @@ impl App {
         let last_sync = || self.await_app("the last sync to end", |_| true)["status"]["operationState"].clone();
         let before = last_sync();
         during();
+        // This option sets the cached object against a dry run, so any write can fall between the two. restamp's last
+        // one comes just after the last pod is ready.
+        let sees_any_write = self.get()["metadata"]["annotations"].to_string().contains("IncludeMutationWebhook");
+        if sees_any_write {
+            self.lab.barrier();
+        }
         assert_eq!(self.out_of_sync(), [""; 0]);
-        // This option sets the cached object against a dry run, so any write can fall between the two.
-        if !self.get()["metadata"]["annotations"].to_string().contains("IncludeMutationWebhook") {
+        if !sees_any_write {
             assert_eq!(last_sync(), before, "self-heal stepped in");
         }
     }
