@@ -22,7 +22,6 @@ scenarios![[
     a_write_to_the_pod_does_not_spend_the_budget_in_vain,
     a_budget_that_keeps_unready_pods_is_explained,
     a_tenth_of_the_pods_go_at_a_time,
-    no_more_go_at_a_time_than_may_be_unavailable,
     a_rotation_goes_on_once_broken_pinned_config_is_reverted,
     a_rotation_goes_on_once_broken_pinned_config_is_fixed,
     a_rotation_waits_while_a_pinned_change_awaits_deletion,
@@ -154,11 +153,9 @@ fn a_budget_that_keeps_unready_pods_is_explained() {
     lab.expect(&web, 0);
 }
 
-fn expect_at_a_time(replicas: u8, max_unavailable: &Value, at_a_time: usize) {
-    let lab = lab();
-    let strategy = json!({"strategy": {"rollingUpdate": {"maxUnavailable": max_unavailable}}});
-    let web = start(&lab, deployment("web").replicas(replicas.into()).spec(&strategy));
-    let replicas = usize::from(replicas);
+fn a_tenth_of_the_pods_go_at_a_time() {
+    let (lab, replicas, at_a_time) = (lab(), 20, 2);
+    let web = start(&lab, deployment("web").replicas(replicas.try_into().unwrap()));
     let fewest = lab.fewest_ready(|| {
         lab.while_no_pod_gets_ready(|| {
             rotate(&lab);
@@ -173,14 +170,6 @@ fn expect_at_a_time(replicas: u8, max_unavailable: &Value, at_a_time: usize) {
         lab.expect(&web, 0);
     });
     assert_eq!((replicas - fewest, lab.history(&web).len()), (at_a_time, 2 * replicas));
-}
-
-fn a_tenth_of_the_pods_go_at_a_time() {
-    expect_at_a_time(30, &json!("25%"), 3);
-}
-
-fn no_more_go_at_a_time_than_may_be_unavailable() {
-    expect_at_a_time(20, &json!(1), 1);
 }
 
 fn start_on_delete(lab: &Lab, in_place: &str) -> String {

@@ -18,13 +18,9 @@ use crate::{
 scenarios![[
     the_brake_slows_a_flapping_source_and_spares_other_workloads,
     a_window_opens_by_the_clock,
-    manual_waits_for_approval_of_exactly_that_change,
-    reverting_a_held_change_clears_it,
     an_approval_lifts_every_hold_but_a_missing_source,
-    min_interval_spaces_restarts,
     a_freeze_holds_a_namespace,
     a_paused_workload_is_held_and_stays_paused,
-    during_rollout_wait_lets_the_earlier_rollout_finish,
     an_aborted_release_is_not_revived,
     an_aborted_config_change_takes_the_next_one,
     on_delete_and_partitioned_workloads_are_stamped_with_a_warning,
@@ -68,36 +64,6 @@ fn assert_held(lab: &Lab, what: &str, hold: &str) {
 fn restarted_at(lab: &Lab, what: &str) -> Timestamp {
     let record: Value = serde_json::from_str(&lab.mark(what, "applied").unwrap()).unwrap();
     text(&record["last"]["at"]).parse().unwrap()
-}
-
-fn manual_waits_for_approval_of_exactly_that_change() {
-    let lab = lab();
-    let web = start(&lab, &web().set("trigger", "manual"));
-    lab.set("secret/db", "2");
-    assert_held(&lab, &web, "awaiting-approval");
-    let first = lab.mark(&web, "pending").unwrap();
-    let hash = first.split(' ').next().unwrap();
-
-    lab.set("secret/db", "3");
-    wait_until("the new hash", || lab.mark(&web, "pending").is_some_and(|pending| !pending.starts_with(hash)));
-    lab.annotate(&web, "approved", hash);
-    lab.expect_only(&web, 0);
-
-    let second = lab.mark(&web, "pending").unwrap();
-    lab.annotate(&web, "approved", second.split(' ').next());
-    lab.expect(&web, 1);
-    assert_eq!((lab.stamp(&web).as_deref(), lab.mark(&web, "pending")), (second.split(' ').next(), None));
-}
-
-fn reverting_a_held_change_clears_it() {
-    let lab = lab();
-    let web = start(&lab, &web().set("trigger", "manual"));
-    lab.set("secret/db", "2");
-    lab.await_mark(&web, "pending", "secret/db changed");
-    lab.set("secret/db", "1");
-    lab.await_no_mark(&web, "pending");
-    lab.await_event(&web, "HoldEnded");
-    lab.expect(&web, 0);
 }
 
 /// A window that opens at the next whole minute after `wait`, and that time.
@@ -145,19 +111,6 @@ fn an_approval_lifts_every_hold_but_a_missing_source() {
     lab.expect(&web, 1);
 }
 
-fn min_interval_spaces_restarts() {
-    let lab = lab();
-    let web = start(&lab, &web().set("min-interval", "25s"));
-    lab.set("secret/db", "2");
-    lab.await_mark(&web, "applied", "last");
-    let first = restarted_at(&lab, &web);
-    lab.set("secret/db", "3");
-    assert_held(&lab, &web, "min-interval");
-    lab.set("secret/db", "4");
-    lab.expect(&web, 2);
-    assert!(restarted_at(&lab, &web).duration_since(first).as_secs() >= 25);
-}
-
 fn a_freeze_holds_a_namespace() {
     let (lab, other) = (lab(), lab());
     let (frozen, free) = (start(&lab, &web()), start(&other, &web()));
@@ -181,27 +134,6 @@ fn a_paused_workload_is_held_and_stays_paused() {
     assert_eq!(lab.get(&web)["spec"]["paused"], true);
     lab.kubectl(&["rollout", "resume", &web]).ok();
     lab.expect(&web, 1);
-}
-
-fn during_rollout_wait_lets_the_earlier_rollout_finish() {
-    let lab = lab();
-    let waits = start(&lab, &web().set("during-rollout", "wait"));
-    let supersedes = lab.deploy(&deployment("eager").auto().reads("secret/db"));
-    lab.set("secret/db", BROKEN);
-    wait_until("the rollouts to begin", || {
-        lab.values(&waits, "secret/db").contains(&BROKEN.into()) && lab.rollouts(&supersedes) == 1
-    });
-    lab.set("secret/db", "3");
-    assert_held(&lab, &waits, "during-rollout");
-    lab.expect(&supersedes, 2);
-    assert_eq!(lab.rollouts(&waits), 1);
-
-    // The pod gets ready after all, and the first rollout can finish.
-    let ready = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
-    for pod in lab.pods(&waits).iter().filter(|pod| pod["status"]["phase"] != "Running") {
-        lab.patch(&format!("pod/{}/status", text(&pod["metadata"]["name"])), &ready);
-    }
-    lab.expect(&waits, 2);
 }
 
 fn abort(lab: &Lab, what: &str) {

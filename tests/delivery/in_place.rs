@@ -8,7 +8,7 @@ use crate::{
         kubelet::{BROKEN, READY_AFTER},
         lab::Lab,
         manifest::{Manifest, daemon_set, deployment, disruption_budget, stateful_set},
-        text, wait_until,
+        text,
     },
     stage::{lab, private},
 };
@@ -16,13 +16,10 @@ use crate::{
 scenarios![[
     an_on_delete_stateful_set_goes_one_by_one_across_a_kill,
     each_kind_keeps_its_template,
-    a_list_lets_other_sources_roll,
-    it_awaits_approval_and_spares_pods_that_are_new,
     a_disruption_budget_is_waited_for_visibly,
     it_stops_at_a_replacement_that_does_not_get_ready,
     a_freeze_stops_it_halfway_and_a_revert_ends_it,
     with_no_right_to_evict_it_says_what_to_do,
-    a_bad_value_holds_the_restart,
 ], needs &["helm4"] => [the_chart_can_withhold_the_right_to_evict]];
 
 const DB: &str = "secret/db";
@@ -67,32 +64,6 @@ fn each_kind_keeps_its_template() {
         assert_eq!((lab.rollouts(workload), lab.stamp(workload)), (0, None));
     }
     assert_eq!(lab.evicted().len(), 5);
-}
-
-fn a_list_lets_other_sources_roll() {
-    let lab = lab();
-    lab.set(DB, "old");
-    lab.set("configmap/app", "1");
-    let web = lab.deploy(&deployment("web").auto().set("in-place", "secret/*").reads(DB).reads("configmap/app"));
-    lab.set(DB, "new");
-    lab.await_event(&web, "RestartCompleted");
-    lab.expect(&web, 0);
-    lab.set("configmap/app", "2");
-    lab.expect(&web, 1);
-    assert_eq!(lab.evicted().len(), 2);
-}
-
-fn it_awaits_approval_and_spares_pods_that_are_new() {
-    let lab = lab();
-    let db = start(&lab, stateful_set("db").set("trigger", "manual"));
-    lab.set(DB, "new");
-    lab.await_mark(&db, "pending", "awaiting-approval");
-    await_next_second();
-    lab.scale(&db, 3);
-    lab.await_values(&db, DB, &["new", "old", "old"]);
-    lab.restamp(&["approve", &db, "--wait"]).ok();
-    lab.expect(&db, 0);
-    assert_eq!(lab.evicted(), ["db-1", "db-0"]);
 }
 
 fn a_disruption_budget_is_waited_for_visibly() {
@@ -178,19 +149,6 @@ fn with_no_right_to_evict_it_says_what_to_do() {
             [db, web].iter().for_each(|workload| lab.delete(workload));
         });
     }
-}
-
-fn a_bad_value_holds_the_restart() {
-    let lab = lab();
-    lab.set(DB, "old");
-    lab.create(&deployment("web").auto().set("in-place", "ture").reads(DB)).warns("use true, false, or a list");
-    lab.await_running("deployment/web");
-    lab.set(DB, "new");
-    lab.await_mark("deployment/web", "pending", "misconfigured: restamp.dev/in-place");
-    lab.await_event("deployment/web", "Misconfigured");
-    lab.annotate("deployment/web", "in-place", " Yes ");
-    wait_until("the evictions", || lab.evicted().len() == 2);
-    lab.expect("deployment/web", 0);
 }
 
 fn the_chart_can_withhold_the_right_to_evict() {

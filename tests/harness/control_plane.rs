@@ -210,11 +210,6 @@ impl ControlPlane {
         await_ready(&self.api);
     }
 
-    /// No status moves `meanwhile`.
-    pub fn restart_controllers(&self, meanwhile: impl FnOnce()) {
-        self.controllers.restart(meanwhile);
-    }
-
     /// Copies etcd's data, with the control plane stopped.
     pub fn back_up(&self) -> PathBuf {
         let backup = scratch("backup").join("etcd");

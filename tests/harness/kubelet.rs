@@ -19,6 +19,7 @@ use jiff::Timestamp;
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
+pub use super::objects::config::{BROKEN, Config, consumed};
 use super::{
     api::{Api, JSON, path},
     items,
@@ -27,14 +28,10 @@ use super::{
     text, wait_until,
 };
 
-pub const BROKEN: &str = "broken";
 pub const READY_AFTER: &str = "test/ready-after";
 
 const TICK: Duration = Duration::from_millis(25);
 const RETRY: Duration = Duration::from_millis(300);
-
-/// The data of each source, by `kind/name`.
-pub type Config = BTreeMap<String, BTreeMap<String, String>>;
 
 #[derive(Clone, Debug)]
 pub struct Started {
@@ -359,33 +356,4 @@ pub fn config(api: &Api, namespace: &str) -> Option<Config> {
         }
     }
     Some(config)
-}
-
-/// What a pod with this spec reads from `config`, or `None` if it cannot start.
-pub fn consumed(spec: &Value, config: &Config) -> Option<Config> {
-    let mut read = Config::new();
-    let mut pending = vec![spec];
-    while let Some(value) = pending.pop() {
-        pending.extend(items(value));
-        for (field, inner) in value.as_object().into_iter().flatten() {
-            let kind = match field.as_str() {
-                "configMap" | "configMapRef" | "configMapKeyRef" => "configmap",
-                "secret" | "secretRef" | "secretKeyRef" => "secret",
-                _ => {
-                    pending.push(inner);
-                    continue;
-                }
-            };
-            let source = format!("{kind}/{}{}", text(&inner["name"]), text(&inner["secretName"]));
-            let keys: Vec<_> =
-                items(&inner["items"]).iter().chain([inner]).filter_map(|item| item["key"].as_str()).collect();
-            let data = config.get(&source);
-            if inner["optional"] != true && !data.is_some_and(|data| keys.iter().all(|key| data.contains_key(*key))) {
-                return None;
-            }
-            let wanted = data.into_iter().flatten().filter(|(key, _)| keys.is_empty() || keys.contains(&key.as_str()));
-            read.entry(source).or_default().extend(wanted.map(|(key, value)| (key.clone(), value.clone())));
-        }
-    }
-    Some(read)
 }

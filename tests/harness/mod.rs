@@ -12,8 +12,8 @@ pub mod control_plane;
 pub mod git;
 pub mod kubelet;
 pub mod lab;
-pub mod manifest;
 pub mod mirror;
+mod objects;
 pub mod other_webhook;
 pub mod process;
 pub mod proxy;
@@ -29,6 +29,8 @@ use std::{
 };
 
 use serde_json::Value;
+
+pub use self::objects::{items, manifest, text};
 
 /// Generous, since it is reached only by a test that fails.
 pub const PATIENCE: Duration = Duration::from_secs(90);
@@ -62,14 +64,6 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 pub fn await_next_second() {
     let now = jiff::Timestamp::now().as_second();
     wait_until("the next second", || jiff::Timestamp::now().as_second() > now);
-}
-
-pub fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 /// The documents of a YAML stream.

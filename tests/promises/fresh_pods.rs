@@ -4,12 +4,9 @@ use serde_json::{Value, json};
 
 use crate::{
     harness::{
-        api::path,
         await_next_second,
-        control_plane::SYSTEM,
-        kubelet::READY_AFTER,
         lab::Lab,
-        manifest::{Manifest, deployment, referrer, rollout, source, stateful_set},
+        manifest::{Manifest, deployment, referrer, stateful_set},
         text, wait_until,
     },
     stage::{lab, private},
@@ -19,13 +16,9 @@ scenarios![[
     pods_that_were_all_replaced_by_hand_end_a_hold,
     a_restart_by_hand_of_a_referrer_ends_its_hold,
     a_held_workload_that_is_restored_keeps_its_new_pods,
-    a_release_while_restamp_was_down_is_not_repeated,
-    a_rollout_that_somebody_else_began_is_waited_for,
     a_key_removed_after_the_pods_started_is_not_taken_for_delivered,
     a_key_removed_during_a_hold_is_not_dated_by_an_earlier_write,
-    a_scheduled_restart_holds_no_change,
     with_no_right_to_list_pods_it_restarts_them,
-    a_key_lost_while_a_source_is_missing_owes_no_restart,
 ]];
 
 fn delete_pods(lab: &Lab, what: &str, count: usize) {
@@ -118,53 +111,6 @@ fn a_held_workload_that_is_restored_keeps_its_new_pods() {
     source_comes_later.expect(&web, 0);
 }
 
-fn a_release_while_restamp_was_down_is_not_repeated() {
-    let lab = private();
-    let restamp = lab.start(&[]);
-    let manifests = ["config-first", "image-first"].map(|name| {
-        lab.set(&format!("secret/{name}"), "1");
-        deployment(name).auto().reads(&format!("secret/{name}"))
-    });
-    let [config_first, image_first] = manifests.each_ref().map(|manifest| lab.deploy(manifest));
-    drop(restamp);
-    lab.set("secret/config-first", "2");
-    await_next_second();
-    for workload in [&config_first, &image_first] {
-        lab.kubectl(&["set", "image", workload, "app=app:2"]).ok();
-        lab.await_running(workload);
-    }
-    lab.set("secret/image-first", "2");
-
-    let _restamp = lab.start(&[]);
-    lab.expect_all(&[(&config_first, 1), (&image_first, 2)]);
-    lab.await_event(&config_first, "RestartNotNeeded: secret/config-first changed; every pod has that data already");
-}
-
-fn a_rollout_that_somebody_else_began_is_waited_for() {
-    let lab = private();
-    let _restamp = lab.start(&["--webhook=false"]);
-    lab.set("secret/db", "1");
-    let web = lab.deploy(&deployment("web").auto().set("settle", "1h").reads("secret/db"));
-    lab.await_mark(&web, "applied", "");
-    lab.set("secret/db", "2");
-    await_next_second();
-    // Its first pod stays unready until the test says otherwise.
-    lab.patch(&web, &json!({"spec": {"template": {"metadata": {"annotations": {READY_AFTER: "3600"}}}}}));
-    wait_until("a new pod", || lab.get(&web)["status"]["replicas"] == 3);
-    lab.annotate(&web, "settle", None);
-    lab.await_mark(&web, "pending", "during-rollout: somebody else is replacing the pods");
-
-    let ready = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
-    wait_until("the rollout to end", || {
-        for pod in lab.pods(&web).iter().filter(|pod| pod["status"]["phase"] != "Running") {
-            lab.plane.api.merge(&lab.path(&format!("pod/{}/status", text(&pod["metadata"]["name"]))), &ready);
-        }
-        lab.running(&web).is_ok()
-    });
-    lab.await_no_mark(&web, "pending");
-    lab.expect(&web, 1);
-}
-
 /// The source's last dated write is older than the pods, and a later one has changed it.
 fn a_key_removed_after_the_pods_started_is_not_taken_for_delivered() {
     let lab = private();
@@ -194,32 +140,6 @@ fn a_key_removed_after_the_pods_started_is_not_taken_for_delivered() {
     lab.expect_all(&workloads.each_ref().map(|workload| (workload.as_str(), 1)));
 }
 
-fn a_key_lost_while_a_source_is_missing_owes_no_restart() {
-    let lab = private();
-    let restamp = lab.start(&[]);
-    let whole = source("secret/keyed", &[("a", "1"), ("b", "1")]);
-    lab.apply(&whole);
-    lab.set("secret/db", "1");
-    let gone = lab.deploy(&deployment("gone").auto().reads("secret/db"));
-    let lacks = lab.deploy(&deployment("lacks").auto().reads_key("secret/keyed", "a").reads_key("secret/keyed", "b"));
-    lab.barrier();
-    lab.delete("secret/db");
-    remove_key(&lab, "secret/keyed", "b");
-    for workload in [&gone, &lacks] {
-        lab.await_mark(workload, "pending", "blocked");
-    }
-
-    drop(restamp);
-    lab.plane.api.delete(&path(SYSTEM, "secret/restamp-key")).ok();
-    let _restamp = lab.start(&[]);
-    for workload in [&gone, &lacks] {
-        lab.await_event(workload, "Warning Rebased");
-    }
-    lab.apply(&whole);
-    lab.set("secret/db", "1");
-    lab.expect_all(&[(&gone, 0), (&lacks, 0)]);
-}
-
 fn a_key_removed_during_a_hold_is_not_dated_by_an_earlier_write() {
     let lab = lab();
     lab.set("secret/db", "1");
@@ -237,17 +157,6 @@ fn a_key_removed_during_a_hold_is_not_dated_by_an_earlier_write() {
     wait_until("the new hash", || lab.mark(&web, "pending").as_ref() != Some(&pending));
     lab.pods(&web).iter().for_each(|pod| touch(&lab, pod));
     replace(&first_pods[1]);
-    lab.annotate(&web, "trigger", None);
-    lab.expect(&web, 1);
-}
-
-fn a_scheduled_restart_holds_no_change() {
-    let lab = lab();
-    lab.set("secret/db", "1");
-    let web = lab.deploy(&rollout("web").auto().set("trigger", "manual").reads("secret/db"));
-    lab.set("secret/db", "2");
-    lab.await_mark(&web, "pending", "awaiting-approval");
-    lab.patch(&web, &json!({"spec": {"restartAt": "2999-01-01T00:00:00Z"}}));
     lab.annotate(&web, "trigger", None);
     lab.expect(&web, 1);
 }

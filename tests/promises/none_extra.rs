@@ -19,15 +19,10 @@ scenarios![[
     creating_a_workload_restarts_nothing,
     a_source_that_arrives_after_its_workload_restarts_nothing,
     opting_in_and_out_restarts_nothing,
-    the_stamp_goes_with_the_next_template_change_after_opting_out,
-    enabled_false_beats_every_other_annotation,
     metadata_edits_and_scaling_restart_nothing,
-    an_unread_or_ignored_key_restarts_nothing,
-    policy_edits_restart_nothing,
+    an_unread_key_or_an_ignored_source_restarts_nothing,
     a_reapply_or_a_replace_restarts_nothing,
     config_and_then_the_image_is_one_rollout,
-    nearby_changes_are_one_rollout,
-    a_change_reverted_within_the_settle_time_restarts_nothing,
     reverting_the_config_finds_the_old_replica_set,
     a_restored_or_copied_workload_restarts_nothing,
     orphaned_pods_stay_unless_their_config_has_changed,
@@ -96,28 +91,6 @@ fn opting_in_and_out_restarts_nothing() {
     expect_each(&lab, &workloads, 1);
 }
 
-fn the_stamp_goes_with_the_next_template_change_after_opting_out() {
-    let lab = lab();
-    lab.set("secret/db", "1");
-    let web = lab.deploy(&deployment("web").auto().reads("secret/db"));
-    lab.annotate(&web, "auto", "false");
-    lab.set("secret/db", "2");
-    lab.expect_only(&web, 0);
-    lab.kubectl(&["set", "image", &web, "app=app:2"]).ok();
-    assert_eq!(lab.stamp(&web), None);
-    lab.expect(&web, 1);
-}
-
-fn enabled_false_beats_every_other_annotation() {
-    let lab = lab();
-    lab.set("secret/db", "1");
-    let manifest = deployment("web").auto().set("sources", "secret/db").with("reloader.stakater.com/auto", "true");
-    let web = lab.deploy(&manifest.set("enabled", " No ").reads("secret/db"));
-    lab.set("secret/db", "2");
-    lab.expect_only(&web, 0);
-    assert_eq!((lab.stamp(&web), lab.mark(&web, "applied")), (None, None));
-}
-
 fn metadata_edits_and_scaling_restart_nothing() {
     let lab = lab();
     lab.set("secret/db", "1");
@@ -132,49 +105,23 @@ fn metadata_edits_and_scaling_restart_nothing() {
     expect_each(&lab, &workloads, 0);
 }
 
-fn an_unread_or_ignored_key_restarts_nothing() {
+fn an_unread_key_or_an_ignored_source_restarts_nothing() {
     let lab = lab();
-    let data = |a| [("a", a), ("b", "1")];
-    lab.put("configmap/app", &data("1"));
-    lab.apply(&source("secret/noisy", &data("1")).set("ignore", "true"));
-    let only_b = json!({"configMap": {"name": "app", "items": [{"key": "b", "path": "b"}]}});
-    let [reads_a, reads_all, reads_b, mounts_b] = [
+    let write = |a| {
+        lab.put("configmap/app", &[("a", a), ("b", "1")]);
+        lab.apply(&source("secret/noisy", &[("a", a)]).set("ignore", "true"));
+    };
+    write("1");
+    let [reads_a, reads_b, hidden] = [
         deployment("reads-a").reads_key("configmap/app", "a"),
-        deployment("reads-all").reads("configmap/app"),
         deployment("reads-b").reads_key("configmap/app", "b"),
-        deployment("mounts-b").mounts(only_b),
+        deployment("hidden").set("sources", "secret/noisy").reads("secret/noisy"),
     ]
     .map(|manifest| lab.deploy(&manifest.auto()));
-    let deaf = [
-        deployment("ignores-a").auto().set("ignore", "configmap/app:a").reads("configmap/app"),
-        deployment("ignores-all").auto().set("ignore", "cm/a*").reads("configmap/app"),
-        deployment("names-b").set("sources", "configmap/app:b").reads("configmap/app"),
-        deployment("hidden").auto().set("sources", "secret/noisy").reads("secret/noisy"),
-    ]
-    .map(|manifest| lab.deploy(&manifest));
 
-    lab.put("configmap/app", &data("2"));
-    lab.apply(&source("secret/noisy", &data("2")).set("ignore", "true"));
-    lab.expect_all(&[(&reads_a, 1), (&reads_all, 1), (&reads_b, 0), (&mounts_b, 0)]);
-    for workload in &deaf {
-        lab.await_running(workload);
-        assert_eq!(lab.rollouts(workload), 0, "{workload}");
-    }
-}
-
-fn policy_edits_restart_nothing() {
-    let lab = lab();
-    lab.put("secret/db", &[("a", "1"), ("b", "1")]);
-    lab.set("secret/other", "1");
-    let web = lab.deploy(&deployment("web").auto().reads_key("secret/db", "a"));
-    for (setting, value) in
-        [("sources", "secret/db, secret/o*, configmap/none"), ("ignore", "secret/db:b"), ("sources", "")]
-    {
-        let before = lab.mark(&web, "applied");
-        lab.annotate(&web, setting, value);
-        wait_until("the record to follow", || lab.mark(&web, "applied") != before);
-    }
-    lab.expect(&web, 0);
+    write("2");
+    lab.expect_all(&[(&reads_a, 1), (&reads_b, 0)]);
+    assert_eq!(lab.rollouts(&hidden), 0);
 }
 
 fn a_reapply_or_a_replace_restarts_nothing() {
@@ -213,29 +160,6 @@ fn config_and_then_the_image_is_one_rollout() {
         assert_eq!(pod.image, format!("app:{}", pod.config["secret/db"]["value"]));
     }
     lab.await_event(&workloads[0], "secret/db changed (key value); a release or a sync has taken that along");
-}
-
-fn nearby_changes_are_one_rollout() {
-    let lab = lab();
-    lab.set("secret/db", "1");
-    lab.set("configmap/app", "1");
-    let web = lab.deploy(&deployment("web").auto().set("settle", "10s").reads("secret/db").reads("configmap/app"));
-    lab.set("secret/db", "2");
-    lab.barrier();
-    lab.set("configmap/app", "2");
-    lab.expect(&web, 1);
-    lab.await_event(&web, "configmap/app changed (key value), secret/db changed (key value)");
-}
-
-fn a_change_reverted_within_the_settle_time_restarts_nothing() {
-    let lab = lab();
-    lab.set("secret/db", "1");
-    let web = lab.deploy(&deployment("web").auto().set("settle", "1m").reads("secret/db"));
-    lab.set("secret/db", "2");
-    lab.barrier();
-    lab.set("secret/db", "1");
-    lab.annotate(&web, "settle", None);
-    lab.expect(&web, 0);
 }
 
 fn reverting_the_config_finds_the_old_replica_set() {

@@ -17,28 +17,22 @@ use crate::{
 
 scenarios![[
     every_kind_rolls_once_and_says_why,
-    every_way_of_consuming_a_source_counts,
     binary_data_counts,
     a_source_deleted_and_created_again_rolls_only_for_new_data,
-    a_missing_key_holds_the_restart_until_it_is_back,
     a_missing_source_that_is_not_followed_holds_the_restart_too,
     a_missing_key_that_is_not_followed_holds_the_restart_too,
     an_optional_or_named_source_that_comes_or_goes_rolls,
     a_pattern_match_rolls_when_it_changes_or_comes_back_changed,
-    a_policy_edit_does_not_hide_a_change,
-    a_source_that_never_rests_is_still_rolled_out,
     a_second_writer_that_never_stops_loses_no_restart,
     a_refused_write_is_reported_and_tried_again,
     a_record_of_a_newer_version_is_left_alone_and_reported,
     changes_during_an_outage_are_caught_up_after_kill_9,
-    a_change_that_is_settling_survives_kill_9,
     an_unreachable_webhook_is_made_up_for_by_the_controller,
     kube_system_works_without_the_webhook,
     sync_in_kube_system_promises_no_sync,
     adopting_a_workload_that_may_be_stale_warns,
     orphaned_pods_go_however_their_config_has_changed,
     orphaned_pods_stay_until_their_source_is_back,
-    a_late_source_that_changed_before_restamp_saw_it_warns,
 ]];
 
 fn every_kind_rolls_once_and_says_why() {
@@ -65,31 +59,6 @@ fn every_kind_rolls_once_and_says_why() {
     assert_eq!(log.lines().filter(is_ours).count(), 4);
 }
 
-fn every_way_of_consuming_a_source_counts() {
-    let lab = lab();
-    let items = json!([{"key": "value", "path": "value"}]);
-    let init =
-        json!({"initContainers": [{"name": "init", "image": "init:1", "envFrom": [{"secretRef": {"name": "s"}}]}]});
-    let manifests = [
-        deployment("env-from").reads("configmap/c"),
-        deployment("env-configmap").reads_key("configmap/c", "value"),
-        deployment("env-secret").reads_key("secret/s", "value"),
-        deployment("init").pod_spec(&init),
-        deployment("configmap-volume").mounts(json!({"configMap": {"name": "c"}})),
-        deployment("secret-volume").mounts(json!({"secret": {"secretName": "s", "items": items}})),
-        deployment("projected-configmap")
-            .mounts(json!({"projected": {"sources": [{"configMap": {"name": "c", "items": items}}]}})),
-        deployment("projected-secret").mounts(json!({"projected": {"sources": [{"secret": {"name": "s"}}]}})),
-    ];
-    lab.set("configmap/c", "1");
-    lab.set("secret/s", "1");
-    let workloads = manifests.map(|manifest| lab.deploy(&manifest.auto().replicas(1)));
-
-    lab.set("configmap/c", "2");
-    lab.set("secret/s", "2");
-    lab.expect_all(&workloads.each_ref().map(|workload| (workload.as_str(), 1)));
-}
-
 fn binary_data_counts() {
     let lab = lab();
     let blob = |bytes| source("configmap/blob", &[]).merged(&json!({"binaryData": {"blob": bytes}}));
@@ -113,18 +82,6 @@ fn a_source_deleted_and_created_again_rolls_only_for_new_data() {
         lab.expect(&web, rollouts);
         assert_eq!(lab.mark(&web, "pending"), None);
     }
-}
-
-fn a_missing_key_holds_the_restart_until_it_is_back() {
-    let lab = lab();
-    lab.put("configmap/app", &[("a", "1"), ("b", "1")]);
-    let web = lab.deploy(&deployment("web").auto().reads_key("configmap/app", "a").reads_key("configmap/app", "b"));
-
-    lab.put("configmap/app", &[("a", "2")]);
-    lab.await_event(&web, "configmap/app lacks key b");
-    lab.expect_only(&web, 0);
-    lab.put("configmap/app", &[("a", "2"), ("b", "1")]);
-    lab.expect(&web, 1);
 }
 
 fn a_missing_source_that_is_not_followed_holds_the_restart_too() {
@@ -189,36 +146,6 @@ fn a_pattern_match_rolls_when_it_changes_or_comes_back_changed() {
     lab.set("secret/db-main", "3");
     lab.expect(&web, 2);
     assert_eq!(lab.values(&web, "secret/db-main"), ["3", "3"]);
-}
-
-fn a_policy_edit_does_not_hide_a_change() {
-    let lab = lab();
-    lab.put("configmap/app", &[("a", "1"), ("b", "1")]);
-    let web = lab.deploy(&deployment("web").auto().set("settle", "1h").reads_key("configmap/app", "a"));
-
-    lab.put("configmap/app", &[("a", "2"), ("b", "1")]);
-    lab.annotate(&web, "sources", "configmap/app, secret/other");
-    lab.await_mark(&web, "applied", "secret/other");
-    lab.annotate(&web, "settle", None);
-    lab.expect(&web, 1);
-}
-
-fn a_source_that_never_rests_is_still_rolled_out() {
-    let lab = lab();
-    lab.set("configmap/app", "0");
-    let web = lab.deploy(&deployment("web").auto().set("settle", "500ms").reads("configmap/app"));
-    let first = lab.stamp(&web);
-
-    let mut writes = 0;
-    wait_until("a restart while the writes go on", || {
-        writes += 1;
-        lab.set("configmap/app", &writes.to_string());
-        lab.stamp(&web) != first
-    });
-    lab.await_values(&web, "configmap/app", &[writes.to_string().as_str(); 2]);
-    assert!(lab.rollouts(&web) <= 2, "{} rollouts for {writes} writes", lab.rollouts(&web));
-    lab.set("configmap/app", "last");
-    lab.await_values(&web, "configmap/app", &["last"; 2]);
 }
 
 fn a_second_writer_that_never_stops_loses_no_restart() {
@@ -302,19 +229,6 @@ fn changes_during_an_outage_are_caught_up_after_kill_9() {
     let _restamp = lab.start(&[]);
     lab.expect_all(&[(&edited, 1), (&recreated, 1), (&untouched, 0), (&reverted, 0)]);
     lab.await_event(&edited, "Restarted: secret/edited changed");
-}
-
-fn a_change_that_is_settling_survives_kill_9() {
-    let lab = private();
-    let mut restamp = lab.start(&["--settle=1h"]);
-    lab.set("secret/db", "1");
-    let web = lab.deploy(&deployment("web").auto().reads("secret/db"));
-    lab.set("secret/db", "2");
-    wait_until("restamp to read the change", || lab.requests().iter().filter(|r| r["verb"] == "get").count() >= 2);
-
-    restamp.process.kill();
-    let _restamp = lab.start(&[]);
-    lab.expect(&web, 1);
 }
 
 fn an_unreachable_webhook_is_made_up_for_by_the_controller() {
@@ -415,25 +329,4 @@ fn orphaned_pods_stay_until_their_source_is_back() {
     assert_eq!(lab.pod_uids(&db), pods);
     lab.set("secret/db", "2");
     lab.expect(&db, 1);
-}
-
-fn a_late_source_that_changed_before_restamp_saw_it_warns() {
-    let lab = private();
-    let restamp = lab.start(&[]);
-    let sources = ["secret/edited", "secret/recreated"];
-    let workloads = sources.map(|source| {
-        let manifest = deployment(source.trim_start_matches("secret/")).auto().reads(source);
-        lab.create(&manifest).warns("pods cannot start");
-        manifest.id()
-    });
-    drop(restamp);
-    sources.iter().for_each(|source| lab.set(source, "1"));
-    workloads.iter().for_each(|workload| lab.await_running(workload));
-    await_next_second();
-    lab.delete(sources[1]);
-    sources.iter().for_each(|source| lab.set(source, "2"));
-
-    let _restamp = lab.start(&[]);
-    lab.await_event(&workloads[0], "MayBeStale: secret/edited was created and then edited");
-    lab.await_event(&workloads[1], "MayBeStale: the pods were running before restamp saw secret/recreated");
 }

@@ -25,10 +25,6 @@ scenarios![[
     status_tells_of_a_freeze_and_of_an_absent_source,
     a_doubt_lasts_until_the_pods_are_replaced,
     a_doubt_ends_with_its_pods_or_with_the_next_run,
-    pods_that_a_strategy_spares_are_named,
-    a_revert_asks_for_no_spared_pod_to_be_deleted,
-    a_pod_that_lacks_a_followed_source_is_not_current,
-    pods_that_lack_only_a_later_release_are_not_called_old,
     a_rollout_that_cannot_go_on_says_why,
     status_selects_by_name_label_source_and_time,
     requests_do_not_grow_with_the_workloads,
@@ -162,54 +158,6 @@ fn a_doubt_ends_with_its_pods_or_with_the_next_run() {
     are_in_doubt(0.0);
 }
 
-fn on_delete(name: &str) -> Manifest {
-    stateful_set(name).auto().spec(&json!({"updateStrategy": {"type": "OnDelete"}}))
-}
-
-fn a_revert_asks_for_no_spared_pod_to_be_deleted() {
-    let lab = lab();
-    lab.set(DB, "1");
-    let workloads = ["plain", "in-place"].map(|name| lab.deploy(&on_delete(name).reads(DB)));
-    await_next_second();
-    lab.set(DB, "2");
-    workloads.iter().for_each(|db| drop(lab.await_state(db, "awaiting-deletion")));
-    lab.annotate(&workloads[1], "in-place", "true");
-    lab.set(DB, "1");
-    lab.restamp(&["wait", "--all", "--timeout=80s"]).ok();
-    lab.await_event(&workloads[0], "RestartCompleted");
-    lab.await_event(&workloads[1], "RestartNotNeeded");
-    assert_eq!((workloads.map(|db| lab.count_events(&db, "PodsStay")), lab.evicted()), ([1; 2], vec![]));
-}
-
-fn a_pod_that_lacks_a_followed_source_is_not_current() {
-    let lab = lab();
-    lab.set(DB, "1");
-    lab.set("secret/next", "1");
-    await_next_second();
-    let db = lab.deploy(&on_delete("db").reads(DB));
-    lab.replace(&on_delete("db").reads("secret/next"));
-    assert_eq!(lab.await_state(&db, "awaiting-deletion")["oldPods"], json!(["db-0", "db-1"]));
-}
-
-fn pods_that_lack_only_a_later_release_are_not_called_old() {
-    let lab = lab();
-    lab.set(DB, "1");
-    let db = lab.deploy(&on_delete("db").reads(DB));
-    await_next_second();
-    lab.set(DB, "2");
-    lab.await_state(&db, "awaiting-deletion");
-    await_next_second();
-    lab.delete("pod/db-0");
-    lab.await_values(&db, DB, &["1", "2"]);
-    lab.apply(&on_delete("db").reads(DB).image("app:2"));
-    assert_eq!(lab.await_state(&db, "awaiting-deletion")["oldPods"], json!(["db-1"]));
-    lab.delete("pod/db-1");
-    lab.await_values(&db, DB, &["2"; 2]);
-    wait_until("the reason", || text(&lab.status(&db)["reason"]).starts_with("every pod has the latest config, but"));
-    lab.delete("pod/db-0");
-    lab.await_state(&db, "current");
-}
-
 fn a_rollout_that_cannot_go_on_says_why() {
     let lab = lab();
     lab.set(DB, "1");
@@ -221,15 +169,6 @@ fn a_rollout_that_cannot_go_on_says_why() {
     for (workload, reason) in [(paused, "it is paused"), (wedged, "it waits for pod db-1 to be ready")] {
         wait_until(reason, || text(&lab.await_state(&workload, "rolling")["reason"]).contains(reason));
     }
-}
-
-fn pods_that_a_strategy_spares_are_named() {
-    let lab = lab();
-    lab.set(DB, "1");
-    let db = lab.deploy(&on_delete("db").reads(DB));
-    lab.set(DB, "2");
-    let row = lab.await_state(&db, "awaiting-deletion");
-    assert!(text(&row["reason"]).contains("pods db-0, db-1") && !text(&row["reason"]).contains("partition"), "{row}");
 }
 
 fn status_selects_by_name_label_source_and_time() {

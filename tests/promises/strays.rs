@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::{
     harness::{
         await_next_second,
-        kubelet::{BROKEN, READY_AFTER},
+        kubelet::BROKEN,
         lab::Lab,
         manifest::{Manifest, deployment, stateful_set},
         text, wait_until,
@@ -15,14 +15,9 @@ use crate::{
 
 scenarios![[
     a_pod_that_was_added_during_a_hold_is_evicted_once,
-    a_revert_that_no_pod_saw_is_free,
-    it_is_free_too_while_the_status_lags,
     a_revert_halfway_through_a_rollout_leaves_no_pod_behind,
     the_revert_of_a_release_that_added_a_source_leaves_no_pod_behind,
-    a_revert_while_restamp_is_down_is_caught_up,
     a_container_that_restarted_on_the_reverted_data_counts,
-    a_lone_replica_gets_a_rollout,
-    a_revert_that_every_pod_saw_is_a_change_like_any_other,
     a_wedged_stateful_set_recovers_when_the_config_is_mended,
     those_of_an_on_delete_workload_await_approval,
     with_no_right_to_list_pods_it_says_so,
@@ -69,48 +64,6 @@ fn a_pod_that_was_added_during_a_hold_is_evicted_once() {
     lab.await_state(&web, "current");
 }
 
-fn a_revert_that_no_pod_saw_is_free() {
-    let lab = lab();
-    let web = start(&lab, deployment("web").set("trigger", "manual"));
-    let (pods, record) = (lab.pod_uids(&web), lab.record(&web));
-    lab.set(APP, "bad");
-    lab.await_mark(&web, "pending", "awaiting-approval");
-    // Writing the hold has raised the generation. The status has to follow, and restamp has to see that.
-    lab.expect_only(&web, 0);
-    lab.barrier();
-    lab.set(APP, "good");
-    lab.await_event(&web, "HoldEnded");
-    lab.expect(&web, 0);
-    let fields = |record: serde_json::Value| record.as_object().unwrap().keys().cloned().collect::<Vec<_>>();
-    assert_eq!((lab.pod_uids(&web), fields(lab.record(&web))), (pods, fields(record)));
-    lab.await_state(&web, "current");
-}
-
-fn it_is_free_too_while_the_status_lags() {
-    let lab = private();
-    let _restamp = lab.start(&[]);
-    let web = start(&lab, deployment("web").set("trigger", "manual"));
-    let before = (lab.pod_uids(&web), lab.stamp(&web));
-    lab.plane.restart_controllers(|| {
-        lab.set(APP, "bad");
-        lab.await_mark(&web, "pending", "awaiting-approval");
-        lab.set(APP, "good");
-        lab.await_event(&web, "HoldEnded");
-    });
-    lab.expect(&web, 0);
-    lab.await_state(&web, "current");
-    assert_eq!((lab.pod_uids(&web), lab.stamp(&web)), before);
-
-    // The status could not rule out old pods, so the history has stayed. It does the next change no harm.
-    assert!(lab.record(&web).to_string().contains("history"));
-    lab.set(APP, "better");
-    lab.await_mark(&web, "pending", "awaiting-approval");
-    lab.restamp(&["approve", &web]).ok();
-    lab.expect(&web, 1);
-    lab.await_state(&web, "current");
-    assert_eq!(lab.evicted(), Vec::<String>::new());
-}
-
 fn a_revert_halfway_through_a_rollout_leaves_no_pod_behind() {
     let lab = lab();
     let web = start(&lab, deployment("web").replicas(3));
@@ -145,25 +98,6 @@ fn the_revert_of_a_release_that_added_a_source_leaves_no_pod_behind() {
     assert!(first[1..].iter().all(|pod| lab.pods_on(&web, APP, "good").contains(pod)));
 }
 
-fn a_revert_while_restamp_is_down_is_caught_up() {
-    let lab = private();
-    let restamp = lab.start(&[]);
-    let web = start(&lab, deployment("web").set("trigger", "manual"));
-    lab.set(APP, "bad");
-    lab.await_mark(&web, "pending", "awaiting-approval");
-    drop(restamp);
-    lab.scale(&web, 3);
-    lab.await_values(&web, APP, &["bad", "good", "good"]);
-    let stray = lab.pods_on(&web, APP, "bad");
-    lab.set(APP, "good");
-    lab.annotate(&web, "trigger", None);
-    assert_eq!(lab.status(&web)["oldPods"], json!(stray));
-
-    let _restamp = lab.start(&[]);
-    lab.expect(&web, 0);
-    assert_eq!(lab.evicted(), stray);
-}
-
 fn a_container_that_restarted_on_the_reverted_data_counts() {
     let lab = lab();
     let web = start(&lab, deployment("web"));
@@ -176,38 +110,6 @@ fn a_container_that_restarted_on_the_reverted_data_counts() {
     lab.freeze(None);
     lab.await_event(&web, "RestartCompleted");
     assert_eq!(lab.evicted(), [pod]);
-}
-
-fn a_lone_replica_gets_a_rollout() {
-    let lab = lab();
-    let web = start(&lab, deployment("web").replicas(1));
-    lab.freeze("true");
-    lab.set(APP, "bad");
-    lab.await_mark(&web, "pending", "freeze");
-    let stray = lab.pods_on(&web, APP, "good");
-    lab.restart_containers(&stray[0]);
-    lab.set(APP, "good");
-    lab.await_mark(&web, "pending", "that has since been reverted");
-    lab.freeze(None);
-    lab.expect(&web, 1);
-    lab.await_state(&web, "current");
-    assert!(lab.pods_on(&web, APP, "good") != stray && lab.evicted().is_empty());
-}
-
-fn a_revert_that_every_pod_saw_is_a_change_like_any_other() {
-    let lab = lab();
-    let web = start(&lab, deployment("web").replicas(1).on_template(READY_AFTER, "1"));
-    lab.freeze("true");
-    lab.set(APP, "bad");
-    lab.await_mark(&web, "pending", "freeze");
-    lab.kubectl(&["delete", "pods", "--all"]).ok();
-    // With its only pod on the new config no restart is due.
-    lab.await_values(&web, APP, &["bad"]);
-    lab.await_running(&web);
-    lab.set(APP, "good");
-    lab.freeze(None);
-    lab.expect(&web, 1);
-    assert_eq!(lab.evicted(), [""; 0]);
 }
 
 fn a_wedged_stateful_set_recovers_when_the_config_is_mended() {

@@ -1,5 +1,6 @@
 //! The model's tests. A [`world::World`] plays the API server, with the real admission in front of it,
 //! and [`driver`] runs the real visit against it. [`pods`] and [`owner`] play the controllers that replace pods.
+//! A [`scene::Scene`] puts them together, for the decision tables in [`scenes`].
 
 mod cap;
 mod collection;
@@ -10,12 +11,17 @@ pub mod fuzz;
 mod golden;
 mod invariants;
 mod migration;
+#[path = "../../../tests/harness/objects/mod.rs"]
+#[expect(dead_code, reason = "the cluster tests use the rest")]
+mod objects;
 mod owner;
 mod pins;
 mod pods;
 mod policy;
 mod properties;
 mod reuse;
+mod scene;
+mod scenes;
 mod time;
 mod truth;
 mod usage;

@@ -45,6 +45,8 @@ pub struct Owner {
     stable: Value,
     pub is_aborted: bool,
     restarted_at: Value,
+    /// How many times it has begun a new revision after the first.
+    pub rollouts: usize,
 }
 
 impl Pod {
@@ -57,11 +59,19 @@ impl Pod {
         self.created
     }
 
+    pub fn name(&self) -> String {
+        format!("web-{}", self.ordinal)
+    }
+
+    pub fn spec(&self) -> &Value {
+        self.template.at("spec")
+    }
+
     fn object(&self) -> Value {
         let started = self.started.map(|(time, _)| whole_second(time));
         json!({
             "metadata": {
-                "name": format!("web-{}", self.ordinal), "uid": self.uid, "resourceVersion": self.version.to_string(),
+                "name": self.name(), "uid": self.uid, "resourceVersion": self.version.to_string(),
                 "creationTimestamp": whole_second(self.created), "annotations": self.template.at("annotations"),
                 "ownerReferences": [{"controller": true, "uid": self.template.to_string()}],
             },
@@ -77,7 +87,8 @@ impl Pod {
 impl Owner {
     pub fn new(strategy: Strategy, world: &World) -> Self {
         let (template, restarted_at) = (template(world), Value::Null);
-        Self { strategy, pods: Vec::new(), stable: template.clone(), template, is_aborted: false, restarted_at }
+        let stable = template.clone();
+        Self { strategy, pods: Vec::new(), stable, template, is_aborted: false, restarted_at, rollouts: 0 }
     }
 
     pub fn objects(&self) -> Vec<Value> {
@@ -102,6 +113,7 @@ impl Owner {
     pub fn step(&mut self, world: &mut World, now: Moment) {
         let (spec, template) = (world.object().at("spec"), template(world));
         self.is_aborted &= template == self.template;
+        self.rollouts += usize::from(template != self.template);
         self.template = template;
         let (replicas, restart_at) = (spec["replicas"].as_u64().unwrap().try_into().unwrap(), spec.time("restartAt"));
         match self.strategy {

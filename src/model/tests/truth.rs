@@ -20,7 +20,6 @@ use crate::model::{
     decide::Writer,
     json::Lenient,
     report::{Notice, Standing, State},
-    time::whole_second,
     workload::kind::{DEPLOYMENT, ROLLOUT, STATEFUL_SET},
 };
 
@@ -458,13 +457,7 @@ impl<'a> History<'a> {
 fn write_source(world: &mut World, source: &str, value: u8, version: u64, leaves_a_time: bool) {
     let text = (value % EXTRA_KEY).to_string();
     world.put(source, &[("value", text.as_str()), ("extra", "")][..=usize::from(value == EXTRA_KEY)]);
-    let now = whole_second(world.now);
-    let created = || json!({"metadata": {"uid": source, "creationTimestamp": now}});
-    let metadata = &mut world.metadata.entry(source.parse().unwrap()).or_insert_with(created)["metadata"];
-    metadata["resourceVersion"] = version.to_string().into();
-    if leaves_a_time {
-        metadata["managedFields"] = json!([{"manager": "owner", "time": now, "fieldsV1": {"f:data": {}}}]);
-    }
+    world.note_write(source, version, leaves_a_time.then_some(world.now));
 }
 
 fn workload(world: &World, spec: Spec, image: u8, approved: &str) -> Value {

@@ -15,6 +15,7 @@ use crate::model::{
     report::{Evidence, Report, Standing},
     schedule::RolloutCap,
     source::{HashingKey, Pin, Pins, Source, SourceRef, Visibility, is_snapshot_name},
+    time::whole_second,
     visit::{Memory, WebhookMode},
     workload::{Kind, Pod, ReplicaSets, Revision, WorkloadId},
 };
@@ -111,6 +112,16 @@ impl World {
 
     pub fn put(&mut self, source: &str, data: &[(&str, &str)]) {
         self.sources.insert(source.parse().unwrap(), data.iter().map(|(k, v)| ((*k).into(), (*v).into())).collect());
+    }
+
+    /// Gives a source the metadata that a write leaves. One that only removes a key leaves no `time`.
+    pub fn note_write(&mut self, source: &str, version: u64, time: Option<Timestamp>) {
+        let created = json!({"metadata": {"uid": source, "creationTimestamp": whole_second(self.now)}});
+        let metadata = &mut self.metadata.entry(source.parse().unwrap()).or_insert(created)["metadata"];
+        metadata["resourceVersion"] = version.to_string().into();
+        if let Some(time) = time.map(whole_second) {
+            metadata["managedFields"] = json!([{"manager": "owner", "time": time, "fieldsV1": {"f:data": {}}}]);
+        }
     }
 
     /// The watch on sources falls behind, or catches up.

@@ -1,0 +1,329 @@
+//! One workload as its user meets it, in the model's world. After each thing that the user does, the controllers and
+//! restamp run until they have nothing more to do just then. What the pods have read is the truth.
+//!
+//! restamp gets a visit only where the controller would make one: after a change, or when it has asked for one.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use super::{
+    objects::{
+        config::{BROKEN, Config, consumed},
+        manifest::Manifest,
+    },
+    owner::{Moment, Owner, Pod, Strategy},
+    pods::keep_bookkeeping,
+    world::{Data, Leader, World},
+};
+use crate::model::{
+    decide::Writer,
+    json::Lenient,
+    report::{Report, Standing, State},
+    source::SourceRef,
+    time::whole_second,
+    visit::WebhookMode,
+    workload::{
+        WorkloadId,
+        kind::{self, DEPLOYMENT, STATEFUL_SET},
+    },
+};
+
+const TICK: SignedDuration = SignedDuration::from_millis(250);
+/// So many ticks with no change are a rest. They outlast the pause between two evictions.
+const REST: usize = 12;
+
+/// All that restamp's watches bring.
+type Watched = (BTreeMap<WorkloadId, Value>, BTreeMap<SourceRef, Value>, bool);
+
+pub struct Scene {
+    pub world: World,
+    owner: Option<Owner>,
+    /// The sources, as each container has found them.
+    readings: Vec<Config>,
+    /// The cluster's latest resource version.
+    version: u64,
+    /// What restamp's last visit went by, and when it has asked for the next.
+    visited: Option<(Watched, Option<Timestamp>)>,
+    /// The pods that restamp has evicted, in order.
+    pub evicted: Vec<String>,
+    /// The most pods that have been missing or unready at once, since the workload first ran.
+    pub most_unavailable: usize,
+    pub pods_get_ready: bool,
+    pub owner_is_up: bool,
+    restamp_is_up: bool,
+}
+
+/// What a user does.
+impl Scene {
+    pub fn new() -> Self {
+        Self {
+            world: World::new(&DEPLOYMENT),
+            owner: None,
+            readings: Vec::new(),
+            version: 0,
+            visited: None,
+            evicted: Vec::new(),
+            most_unavailable: 0,
+            pods_get_ready: true,
+            owner_is_up: true,
+            restamp_is_up: true,
+        }
+    }
+
+    /// A workload that runs, with `value` in each of `sources`.
+    pub fn of(manifest: &Manifest, sources: &[&str], value: &str) -> Self {
+        let mut scene = Self::new();
+        sources.iter().for_each(|source| scene.set(source, value));
+        scene.deploy(manifest);
+        scene
+    }
+
+    /// Returns the webhook's warnings.
+    pub fn deploy(&mut self, manifest: &Manifest) -> Vec<String> {
+        let kind = kind::ALL.into_iter().find(|kind| manifest.0["kind"] == kind.name).unwrap();
+        self.world.web = self.world.web.sibling(kind, manifest.0.text("metadata.name").unwrap());
+        let identity = json!({"uid": "1", "generation": 1, "creationTimestamp": whole_second(self.world.now)});
+        let object = manifest.clone().merged(&json!({"metadata": identity})).0;
+        let warnings = self.world.review(&self.world.web, &object, Writer::Other).warnings;
+        self.world.write(object, Writer::Other);
+        let strategy = match manifest.0.text("spec.updateStrategy.type") {
+            Some("OnDelete") => Strategy::OnDelete,
+            _ if *kind == STATEFUL_SET => Strategy::Ordered,
+            _ => Strategy::Rolling,
+        };
+        self.owner = Some(Owner::new(strategy, &self.world));
+        self.come_to_rest();
+        self.most_unavailable = 0;
+        warnings
+    }
+
+    /// Creates a source, or sets all its data.
+    pub fn put(&mut self, source: &str, data: &[(&str, &str)]) {
+        let Moment(now, version) = self.moment();
+        self.world.put(source, data);
+        self.world.note_write(source, version, Some(now));
+        self.come_to_rest();
+    }
+
+    /// The same, for a source with the one key `value`.
+    pub fn set(&mut self, source: &str, value: &str) {
+        self.put(source, &[("value", value)]);
+    }
+
+    pub fn delete(&mut self, source: &str) {
+        let source = source.parse().unwrap();
+        self.world.sources.remove(&source).unwrap();
+        self.world.metadata.remove(&source);
+        self.come_to_rest();
+    }
+
+    pub fn edit(&mut self, change: impl FnOnce(Manifest) -> Manifest) {
+        let before = self.world.objects.clone();
+        self.world.write(change(Manifest(self.world.object().clone())).0, Writer::Other);
+        keep_bookkeeping(&before, &mut self.world);
+        self.come_to_rest();
+    }
+
+    /// Sets one of restamp's annotations or, with `None`, removes it.
+    pub fn annotate<'a>(&mut self, setting: &str, value: impl Into<Option<&'a str>>) {
+        self.edit(|it| {
+            it.merged(&json!({"metadata": {"annotations": {format!("restamp.dev/{setting}"): value.into()}}}))
+        });
+    }
+
+    pub fn approve(&mut self) {
+        self.annotate("approved", self.world.marks().held().unwrap().hash.to_string().as_str());
+    }
+
+    pub fn freeze(&mut self, is_frozen: bool) {
+        self.world.is_frozen = is_frozen;
+        self.come_to_rest();
+    }
+
+    pub fn delete_pod(&mut self, name: &str) {
+        let index = self.index_of(name);
+        self.owner().pods.remove(index);
+        self.come_to_rest();
+    }
+
+    pub fn restart_containers(&mut self, name: &str) {
+        self.start_containers(self.index_of(name));
+        self.come_to_rest();
+    }
+
+    /// kill -9, `meanwhile`, and a new start.
+    pub fn restart_restamp(&mut self, meanwhile: impl FnOnce(&mut Self)) {
+        (self.restamp_is_up, self.world.webhook_is_up) = (false, false);
+        meanwhile(self);
+        (self.restamp_is_up, self.world.webhook_is_up) = (true, self.world.webhook == WebhookMode::On);
+        (self.world.leader, self.visited) = (Leader::default(), None);
+        self.come_to_rest();
+    }
+
+    pub fn wait(&mut self, time: SignedDuration) {
+        let until = self.world.now + time;
+        while self.world.now < until {
+            self.tick();
+        }
+    }
+
+    pub fn come_to_rest(&mut self) {
+        let mut quiet = 0;
+        for _ in 0..2_000 {
+            if quiet == REST {
+                return;
+            }
+            let before = (self.world.objects.clone(), self.world.pods.clone());
+            self.tick();
+            quiet = if (&before.0, &before.1) == (&self.world.objects, &self.world.pods) { quiet + 1 } else { 0 };
+        }
+        panic!("the controllers do not come to rest");
+    }
+}
+
+/// What a user sees.
+impl Scene {
+    pub fn rollouts(&self) -> usize {
+        self.owner.as_ref().unwrap().rollouts
+    }
+
+    pub fn pod_names(&self) -> Vec<String> {
+        self.pods().iter().map(Pod::name).collect()
+    }
+
+    /// The `value` in `source` when each pod started.
+    pub fn values(&self, source: &str) -> Vec<&str> {
+        let mut values: Vec<_> = self.pods().iter().filter_map(|pod| self.value(pod, source)).collect();
+        values.sort_unstable();
+        values
+    }
+
+    /// The names of the pods that started on this `value` in `source`.
+    pub fn pods_on(&self, source: &str, value: &str) -> Vec<String> {
+        self.pods().iter().filter(|pod| self.value(pod, source) == Some(value)).map(Pod::name).collect()
+    }
+
+    /// It has had exactly so many rollouts, and all its pods run what they would read now.
+    #[track_caller]
+    pub fn expect(&self, rollouts: usize) {
+        assert_eq!((self.rollouts(), self.pods().len()), (rollouts, self.replicas()), "{:#?}", self.events());
+        for pod in self.pods() {
+            let has = pod.started.and_then(|(_, read)| consumed(pod.spec(), &self.readings[read]));
+            assert!(pod.is_ready && has == consumed(pod.spec(), &self.config()), "{pod:?}: {:#?}", self.events());
+        }
+    }
+
+    /// The row in `restamp status`.
+    #[track_caller]
+    pub fn expect_state(&self, state: State) -> Standing {
+        let standing = self.world.standing(true, None);
+        assert_eq!(standing.state, state, "{standing:?}");
+        standing
+    }
+
+    /// Returns the whole line.
+    #[track_caller]
+    pub fn expect_pending(&self, part: &str) -> String {
+        let pending = self.world.marks().pending.unwrap_or_default();
+        assert!(pending.contains(part), "no {part:?} in {pending:?}");
+        pending
+    }
+
+    /// As `Type Reason: message`.
+    pub fn events(&self) -> Vec<String> {
+        let line = |Report { notice, .. }: &Report| format!("{:?} {}: {notice}", notice.severity(), notice.reason());
+        self.world.reports.iter().map(line).collect()
+    }
+
+    pub fn count_events(&self, part: &str) -> usize {
+        self.events().iter().filter(|event| event.contains(part)).count()
+    }
+
+    #[track_caller]
+    pub fn expect_event(&self, part: &str) {
+        assert!(self.count_events(part) > 0, "no {part:?} in {:#?}", self.events());
+    }
+}
+
+/// The cluster.
+impl Scene {
+    fn owner(&mut self) -> &mut Owner {
+        self.owner.as_mut().unwrap()
+    }
+
+    fn pods(&self) -> &[Pod] {
+        &self.owner.as_ref().unwrap().pods
+    }
+
+    fn replicas(&self) -> usize {
+        self.world.object().number("spec.replicas").unwrap().try_into().unwrap()
+    }
+
+    fn index_of(&self, name: &str) -> usize {
+        self.pods().iter().position(|pod| pod.name() == name).unwrap()
+    }
+
+    fn value(&self, pod: &Pod, source: &str) -> Option<&str> {
+        Some(self.readings[pod.started?.1].get(source)?.get("value")?)
+    }
+
+    fn config(&self) -> Config {
+        self.world.sources.iter().map(|(source, data)| (source.to_string(), data.clone())).collect()
+    }
+
+    fn moment(&mut self) -> Moment {
+        self.version += 1;
+        Moment(self.world.now, self.version)
+    }
+
+    fn tick(&mut self) {
+        self.world.now += TICK;
+        if self.owner.is_none() {
+            return;
+        }
+        for index in 0..self.pods().len() {
+            if self.pods()[index].started.is_none() {
+                self.start_containers(index);
+            }
+            let pod = &self.pods()[index];
+            let read = pod.started.and_then(|(_, read)| consumed(pod.spec(), &self.readings[read]));
+            let works = read.is_some_and(|read| read.values().flat_map(Data::values).all(|value| value != BROKEN));
+            self.owner().pods[index].is_ready |= works && self.pods_get_ready;
+        }
+        let (now, owner) = (self.moment(), self.owner.as_mut().unwrap());
+        if self.owner_is_up {
+            owner.step(&mut self.world, now);
+        }
+        self.world.pods = Some(owner.objects());
+        self.visit_if_due();
+        let ready = self.pods().iter().filter(|pod| pod.is_ready).count();
+        self.most_unavailable = self.most_unavailable.max(self.replicas().saturating_sub(ready));
+    }
+
+    /// They wait while something that they require is missing.
+    fn start_containers(&mut self, index: usize) {
+        let (config, now, reading) = (self.config(), self.moment(), self.readings.len());
+        if consumed(self.pods()[index].spec(), &config).is_some() {
+            self.readings.push(config);
+            self.owner().pods[index].start(now, reading, false);
+        }
+    }
+
+    fn visit_if_due(&mut self) {
+        let watched = (self.world.objects.clone(), self.world.metadata.clone(), self.world.is_frozen);
+        let is_due = |(seen, again): &(_, Option<_>)| *seen != watched || again.is_some_and(|at| at <= self.world.now);
+        if !self.restamp_is_up || !self.visited.as_ref().is_none_or(is_due) {
+            return;
+        }
+        let look_again = self.world.visit().look_again;
+        keep_bookkeeping(&watched.0, &mut self.world);
+        self.visited = Some((watched, look_again));
+        for uid in std::mem::take(&mut self.world.evicted) {
+            let index = self.pods().iter().position(|pod| pod.uid == uid).unwrap();
+            let pod = self.owner().pods.remove(index);
+            self.evicted.push(pod.name());
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! Decision tables, each row a short story in a [`super::scene::Scene`]. What only a cluster can show is in `tests/`.
+
+mod following;
+mod fresh_pods;
+mod holds;
+mod in_place;
+mod reverts;
+mod spared_pods;
