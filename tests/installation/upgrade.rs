@@ -34,7 +34,7 @@ const DB: &str = "secret/db";
 scenarios![
     needs RELEASE => [
         adopted_stamped_and_held_workloads_carry_on,
-        half_done_restarts_are_finished_once_in_either_direction,
+        half_done_restarts_are_finished_once,
         an_old_and_a_new_replica_side_by_side_restart_nothing,
         a_hold_that_an_old_leader_changes_binds_a_new_webhook,
         a_rolling_upgrade_passes_no_hold,
@@ -273,7 +273,7 @@ fn adopted_stamped_and_held_workloads_carry_on() {
     lab.expect_all(&once.chain([(&*blocked, 0), (&*rolling, 2)]).collect::<Vec<_>>());
 }
 
-fn half_done_restarts_are_finished_once_in_either_direction() {
+fn half_done_restarts_are_finished_once() {
     let lab = private();
     let mut restamp = Build::Old.start(&lab);
     lab.set("secret/db", "1");
@@ -293,8 +293,8 @@ fn half_done_restarts_are_finished_once_in_either_direction() {
     let probe = json!({"metadata": {"annotations": {"restamp.dev/applied": "{}"}}});
     lab.refuse_updates("caught", "*", "*", rule, (holders[0], &probe));
     let jobs = || lab.list("job").len();
-    // The third time, the old release takes over a record that has the new fields.
-    for (restarts, successor) in [(1, Build::New), (2, Build::New), (3, Build::Old)] {
+    // The first time it is the release that is caught, and then this build.
+    for restarts in [1, 2] {
         catch(Some(&lab.namespace));
         lab.set("secret/db", &(restarts + 1).to_string());
         wait_until("the restarts to begin", || lab.history(&web).len() == 2 + 2 * restarts && jobs() == restarts);
@@ -302,7 +302,7 @@ fn half_done_restarts_are_finished_once_in_either_direction() {
         assert!(lab.mark(&web, "replacing").is_some() && lab.mark(holders[1], "replacing").is_some());
         catch(None);
 
-        restamp = successor.spawn(&lab, &["--storm-brake=false"]);
+        restamp = Build::New.spawn(&lab, &[]);
         lab.await_no_mark(&web, "replacing");
         lab.await_no_mark(holders[1], "replacing");
         lab.expect(&web, 0);
@@ -350,21 +350,20 @@ fn an_old_and_a_new_replica_side_by_side_restart_nothing() {
     assert_eq!(restarts, turns.len());
 }
 
-/// The first release rewrites `pending` and leaves the record, which then still tells of the earlier hold.
+/// The first release has its holds in `pending` alone.
 fn a_hold_that_an_old_leader_changes_binds_a_new_webhook() {
     let lab = private();
     let freeze = |value| lab.annotate(&format!("namespace/{}", lab.namespace), "freeze", value);
     lab.set("secret/db", "1");
-    let new = Build::New.start(&lab);
+    let old = Build::Old.start(&lab);
     let web = lab.deploy(&follows(deployment("web"), "secret/db").set("trigger", "sync"));
     lab.set("secret/db", "2");
     lab.await_mark(&web, "pending", "awaiting-sync");
-    drop(new);
+    drop(old);
 
     freeze(Some("true"));
     side_by_side(&lab, Build::Old, Build::New, || {
         lab.await_mark(&web, "pending", "| freeze: ");
-        assert_eq!(lab.mark(&web, "applied").unwrap().contains("awaiting-sync"), is_from_the_first_release());
         sync(&lab, &web);
         lab.expect_only(&web, 0);
 

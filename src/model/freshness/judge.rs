@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use crate::model::{
     group::Group,
     record::{Data, Doubt, Entry, History, Period, Record},
+    restart::Step,
     source::{Source, SourceRef},
     time::{SECOND, after, is_future},
     workload::Pod,
@@ -64,7 +65,20 @@ pub fn judge_each<'a>(
     now: Timestamp,
 ) -> impl Iterator<Item = (&'a SourceRef, Judgement)> {
     let sources = record.sources.iter().filter(|(source, _)| !pod.lacks(source, group.usages()));
-    sources.map(move |(source, entry)| (source, judge(pod, source, entry, now)))
+    sources.map(move |(source, entry)| {
+        let is_undated = entry.history.is_empty() && entry.snapshot.is_none();
+        let is_old = is_undated && awaits_restart_for(pod, source, group, record);
+        (source, if is_old { Judgement::Stale } else { judge(pod, source, entry, now) })
+    })
+}
+
+/// Whether a restart for `source` has yet to replace the pod. That is all there is to go by if no history dates the
+/// change, as when an earlier release began the restart.
+fn awaits_restart_for(pod: &Pod, source: &SourceRef, group: &Group, record: &Record) -> bool {
+    let last = record.restarts.last().filter(|last| last.step != Step::Ended && last.cause.contains(source));
+    let is_left_to_go = pod.stamp != group.holder.marks.stamp
+        || group.rollouts().any(|rollout| rollout.status().restarting > Some(pod.created));
+    is_left_to_go && last.is_some_and(|last| pod.created <= last.at)
 }
 
 /// The worst of it among the sources that are not pinned, which is all that replacing the pod in place can mend.

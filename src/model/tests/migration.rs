@@ -3,11 +3,16 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::world::{Leader, World, manifest};
+use super::{
+    objects::manifest::{deployment, rollout},
+    scene::Scene,
+    world::{Leader, World, manifest},
+};
 use crate::model::{
     annotation::{RECORD, STAMP},
     decide::Writer,
     record::{Marks, Receipt, Stored},
+    report::State,
     restart::{HeldFor, HoldKind},
     workload::kind::DEPLOYMENT,
 };
@@ -124,6 +129,26 @@ fn the_first_releases_record_is_left_as_it_is_and_its_hold_taken_over() {
     (world.leader, world.now) = (Leader::default(), time("13:00:00"));
     world.visit();
     assert_eq!((world.marks().pending, world.marks().stamp, world.reports.len()), (before.pending, before.stamp, 1));
+}
+
+#[test]
+fn a_restart_of_the_first_releases_has_its_old_pods_named() {
+    for manifest in [deployment("web"), rollout("web").set("trigger", "restart-at")] {
+        let mut scene = Scene::of(&manifest.auto().reads("secret/db"), &["secret/db"], "old");
+        scene.pods_get_ready = false;
+        scene.set("secret/db", "new");
+        let mut record: Value = scene.world.marks().record.unwrap().parse().unwrap();
+        let unknown = json!({"last": {"method": null, "hash": null}, "sources": {"secret/db": {"history": null}}});
+        json_patch::merge(&mut record, &unknown);
+        scene.world.object_mut()["metadata"]["annotations"][RECORD] = record.to_string().into();
+
+        let old = scene.pods_on("secret/db", "old");
+        assert!(!old.is_empty() && old != scene.pod_names());
+        assert_eq!([true, false].map(|key| scene.world.standing(key, None).old_pod_names()), [old.clone(), old]);
+        scene.pods_get_ready = true;
+        scene.come_to_rest();
+        scene.expect_state(State::Current);
+    }
 }
 
 /// A canary for the value 2 is paused, and the stable pod has 1.
