@@ -92,6 +92,8 @@ pub(super) fn date(
                 // It is back to what the record has, so no restart is going to replace the pods that started meanwhile.
                 events.extend((!is_changed).then_some(Event::BecameDue(Due::Check)));
             }
+        } else if let Some(found) = reading.found(source).filter(|_| is_changed && history.has_changed()) {
+            look.confirm(&mut history, found);
         }
         history.clear_if_only(running.data());
         running.history = history;

@@ -27,7 +27,7 @@ impl Look {
     /// Has `history` end in `data`, which is what was `found` for the keys of `today`.
     pub fn enter(self, history: &mut History, data: Data, today: &Entry, found: Option<&Source>) {
         let Some(before) = history.latest().filter(|latest| latest.data != data).cloned() else { return };
-        let (now, limit) = (whole_second(self.now), (PERIODS_IN_ALL / self.sources.max(1)).min(PERIODS_FOR_EACH));
+        let (now, limit) = (whole_second(self.now), self.limit());
         let written = found.map(|found| found.written);
         let since = match found {
             // Whenever it went, no pod has started since. So a later time than the true one misjudges none.
@@ -43,6 +43,18 @@ impl Look {
         period.names = today.names;
         period.doubt = before.doubt.filter(|doubt| *doubt == Doubt::WasImmutable);
         history.push(period, limit);
+    }
+
+    /// For a change that is still due. If nobody was watching, a later write may have brought it back after a revert, and
+    /// the pods from before that write are no reason to leave its restart out.
+    pub fn confirm(self, history: &mut History, found: &Source) {
+        if self.watched_since.is_none() {
+            history.allow_for_a_gap(found.written, self.limit());
+        }
+    }
+
+    fn limit(self) -> usize {
+        (PERIODS_IN_ALL / self.sources.max(1)).min(PERIODS_FOR_EACH)
     }
 
     /// When a change that has left no time of its own can first have been made.

@@ -119,7 +119,7 @@ pub fn predates_changes(pod: &Pod, record: &Record, now: Timestamp) -> bool {
 
 /// Whether all that the pod has read is `wanted`.
 fn by_time(pod: &Pod, source: &SourceRef, history: &History, wanted: Data, now: Timestamp) -> Judgement {
-    let at = |time| at(history.at(time, pod.stamp.as_deref()), wanted);
+    let at = |time| at(history.at(time, pod.stamp.as_deref(), pod.created), wanted);
     // A pod that was created while the source was missing has waited for it. A container that started then has not.
     let creation = (pod.mounts(source) || pod.may_have_started_unseen).then(|| at(pod.created)).flatten();
     let starts = pod.starts.iter().map(|start| at(*start).unwrap_or(Judgement::Unknown(Unknown::NearChange)));

@@ -61,7 +61,7 @@ pub enum Data {
 struct Template {
     /// The start of the SHA-256 of its stamp.
     stamp: u32,
-    /// Earlier pods may have this stamp too, so it settles only the period's first second.
+    /// Earlier pods may have this stamp too, so it speaks only for those that were created in the period's first second.
     #[serde(default, skip_serializing_if = "field::is_default")]
     reused: bool,
 }
@@ -82,9 +82,9 @@ impl Period {
         Self { since, data, names: None, doubt: None, replacing: false, templates: Vec::new() }
     }
 
-    /// Whether a pod with this stamp that seems to have started at `time` cannot have started before this period.
-    fn claims(&self, stamp: Option<&str>, time: Timestamp) -> bool {
-        self.templates.iter().any(|it| (!it.reused || self.since == Some(time)) && it.stamp == short(stamp))
+    /// Whether a pod with this stamp cannot be older than this period, whatever its times say.
+    fn claims(&self, stamp: Option<&str>, created: Timestamp) -> bool {
+        self.templates.iter().any(|it| (!it.reused || self.since == Some(created)) && it.stamp == short(stamp))
     }
 }
 
@@ -146,9 +146,9 @@ impl History {
         self.0.iter().zip(ends).filter_map(|(period, end)| Some((period.doubt.as_ref()?, end)))
     }
 
-    /// The periods in which a pod with this stamp can have been at `time`: one, or more in the second of a change.
-    pub fn at(&self, time: Timestamp, stamp: Option<&str>) -> &[Period] {
-        let earliest = self.0.iter().rposition(|period| period.claims(stamp, time)).unwrap_or(0);
+    /// The periods in which such a pod can have been at `time`: one, or more in the second of a change.
+    pub fn at(&self, time: Timestamp, stamp: Option<&str>, created: Timestamp) -> &[Period] {
+        let earliest = self.0.iter().rposition(|period| period.claims(stamp, created)).unwrap_or(0);
         let first = self.0.iter().rposition(|period| period.since < Some(time)).unwrap_or(0).max(earliest);
         let last = self.0.iter().rposition(|period| period.since <= Some(time)).unwrap_or(0).max(first);
         self.0.get(first..=last).unwrap_or_default()
@@ -181,6 +181,15 @@ impl History {
             let since = self.0.remove(2).since;
             self.0.get_mut(2).into_iter().for_each(|period| *period = Period::new(since, Data::Forgotten));
         }
+    }
+
+    /// For latest data that may have gone and come again, at any time up to `written`.
+    pub fn allow_for_a_gap(&mut self, written: Timestamp, limit: usize) {
+        let Some(latest) = self.0.pop_if(|it| it.data.is_known() && it.since < Some(written)) else { return };
+        if self.latest().is_none_or(|before| before.data != Data::Changing) {
+            self.push(Period::new(latest.since, Data::Changing), limit);
+        }
+        self.push(Period { since: Some(written), ..latest }, limit);
     }
 
     /// For the same data under another digest, as when other keys are followed.

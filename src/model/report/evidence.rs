@@ -85,13 +85,13 @@ impl Evidence<'_> {
         if let Some(decision) = self.decision {
             return if decision.differs_on(source) { Finding::Changed } else { Finding::Same };
         }
-        // Whatever was written, pods that have all started since have it. That says nothing of a snapshot.
+        // Whatever was written, pods that have all started since have it. That says nothing of a snapshot. Nor does it if
+        // restamp has seen a change since the record, which may have added a key that a later, undated write took away.
+        let is_dated = entry.snapshot.is_none() && !entry.has_pending_change();
         let has_it = |pod| self.judge(pod, record).all(|(it, judgement)| it != source || judgement.is_current());
         match self.likeness(source, entry) {
             Likeness::SameData => Finding::Same,
-            Likeness::SameKeys if entry.snapshot.is_none() && self.pods.is_some_and(|it| it.iter().all(has_it)) => {
-                Finding::Same
-            }
+            Likeness::SameKeys if is_dated && self.pods.is_some_and(|it| it.iter().all(has_it)) => Finding::Same,
             Likeness::SameKeys | Likeness::Different => Finding::Rewritten,
         }
     }

@@ -139,6 +139,22 @@ fn a_new_stamp_shows_that_a_pod_from_the_second_of_the_change_has_it() {
 }
 
 #[test]
+fn a_release_that_keeps_the_stamp_speaks_for_no_older_pod() {
+    let mut world = world("auto", "manual");
+    world.object_mut()["metadata"]["annotations"]["restamp.dev/in-place"] = "true".into();
+    write(&mut world, 0, &[("a", "2")]);
+    let mut release = world.object().clone();
+    release["spec"]["template"]["spec"]["containers"][0]["image"] = "2".into();
+    world.write(release, Writer::Other);
+    let judgements = [-9, 0].map(|created| {
+        let mut pod = started(&env(), created, 0);
+        pod["metadata"]["annotations"] = json!({STAMP: world.marks().stamp});
+        judged(&world, &pod)
+    });
+    assert_eq!(judgements, [NEAR, Judgement::Current]);
+}
+
+#[test]
 fn a_pod_that_waited_for_its_source_has_what_arrived() {
     let mut world = world("auto", "manual");
     let data = world.sources.remove(&source()).unwrap();

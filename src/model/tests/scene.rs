@@ -112,6 +112,14 @@ impl Scene {
         self.put(source, &[("value", value)]);
     }
 
+    /// By a patch, which leaves no time.
+    pub fn remove_key(&mut self, source: &str, key: &str) {
+        let Moment(_, version) = self.moment();
+        self.world.sources.get_mut(&source.parse().unwrap()).unwrap().remove(key).unwrap();
+        self.world.note_write(source, version, None);
+        self.come_to_rest();
+    }
+
     pub fn delete(&mut self, source: &str) {
         let source = source.parse().unwrap();
         self.world.sources.remove(&source).unwrap();

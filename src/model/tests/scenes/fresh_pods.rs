@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::model::{
+    report::{Finding, State},
     source::HashingKey,
     tests::{
         objects::manifest::{deployment, rollout},
@@ -49,6 +50,39 @@ fn a_rollout_that_somebody_else_began_is_waited_for() {
     scene.come_to_rest();
     assert_eq!(scene.world.marks().pending, None);
     scene.expect(1);
+}
+
+fn replace_every_pod(scene: &mut Scene) {
+    scene.pod_names().iter().for_each(|pod| scene.delete_pod(pod));
+}
+
+/// As when somebody on call takes the change back by hand, and a sync brings it again.
+#[test]
+fn a_held_change_that_went_and_came_again_while_restamp_was_down_stays_due() {
+    let mut scene = Scene::of(&deployment("web").auto().set("trigger", "manual").reads(DB), &[DB], "1");
+    scene.set(DB, "2");
+    scene.restart_restamp(|scene| {
+        scene.set(DB, "1");
+        replace_every_pod(scene);
+        scene.set(DB, "2");
+    });
+    assert_eq!(scene.values(DB), ["1"; 2]);
+    assert_eq!(scene.expect_state(State::AwaitingApproval).old_pod_names(), scene.pod_names());
+
+    scene.restart_restamp(replace_every_pod);
+    scene.expect_event("RestartNotNeeded");
+    scene.expect(0);
+}
+
+#[test]
+fn a_reader_without_the_key_does_not_miss_that_a_held_key_was_removed_again() {
+    let mut scene = Scene::of(&deployment("web").auto().set("trigger", "manual").reads(DB), &[DB], "1");
+    scene.put(DB, &[("value", "1"), ("extra", "1")]);
+    scene.restart_restamp(|scene| {
+        replace_every_pod(scene);
+        scene.remove_key(DB, "extra");
+        assert_eq!(scene.world.standing(false, None).findings, [(Finding::Rewritten, DB.parse().unwrap())]);
+    });
 }
 
 #[test]
