@@ -47,8 +47,10 @@ pub fn measure(tools: &[Tool], report: &mut Report) {
 /// With the default settle time, and with rollouts that end while others have yet to begin.
 pub fn measure_by_default(tools: &[Tool], report: &mut Report) {
     let rig = Rig::start();
+    let builds: Vec<_> = tools.iter().filter(|tool| matches!(tool, Tool::Restamp | Tool::Released)).collect();
+    // Two builds differ by less than one's place in a round does, so each round goes there and back.
     for _ in 0..ROUNDS {
-        for &tool in tools.iter().filter(|tool| matches!(tool, Tool::Restamp | Tool::Released)) {
+        for &&tool in builds.iter().chain(builds.iter().rev()) {
             let (_running, consumers) = (rig.run_with_settle(tool, "--settle=5s"), Consumers::create(&rig, FAN_OUT));
             rig.await_quiet();
             let time = consumers.change_among_rollouts(SECRET).as_secs_f64();
