@@ -6,9 +6,9 @@
 //! All pages show the collection as it was at the first, until etcd forgets that moment, five to ten minutes
 //! later. A new start would take as long again, so the rest is then read as it is by that time.
 
-use std::{pin::pin, time::Duration};
+use std::time::Duration;
 
-use futures::{AsyncReadExt as _, Stream, StreamExt as _, future, stream};
+use futures::{AsyncReadExt as _, Stream, StreamExt as _, future, io, stream};
 use kube::{
     api::{ListParams, WatchEvent, WatchParams},
     core::ListMeta,
@@ -211,7 +211,8 @@ impl<'a> Pages<'a> {
                 Err(error) => return offered_token(&error).map(Err).ok_or(error),
             };
             let (permit, mut body) = (api.pages.acquire().await, Vec::new());
-            pin!(answer).take(most).read_to_end(&mut body).await.map_err(kube::Error::ReadEvents)?;
+            // `read_to_end` would zero the buffer's spare room again for each chunk that it has to wait for.
+            io::copy_buf(answer.take(most), &mut body).await.map_err(kube::Error::ReadEvents)?;
             Ok(Ok((body, permit)))
         };
         let (body, _permit) = match api.in_time("list", path, download).await? {
