@@ -48,7 +48,7 @@ pub fn measure(tools: &[Tool], report: &mut Report) {
 pub fn measure_by_default(tools: &[Tool], report: &mut Report) {
     let rig = Rig::start();
     let builds: Vec<_> = tools.iter().filter(|tool| matches!(tool, Tool::Restamp | Tool::Released)).collect();
-    // Two builds differ by less than one's place in a round does, so each round goes there and back.
+    // Each round has both orders, so that going first can favour neither build.
     for _ in 0..ROUNDS {
         for &&tool in builds.iter().chain(builds.iter().rev()) {
             let (_running, consumers) = (rig.run_with_settle(tool, "--settle=5s"), Consumers::create(&rig, FAN_OUT));

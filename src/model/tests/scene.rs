@@ -218,7 +218,7 @@ impl Scene {
     pub fn expect(&self, rollouts: usize) {
         assert_eq!((self.rollouts(), self.pods().len()), (rollouts, self.replicas()), "{:#?}", self.events());
         for pod in self.pods() {
-            let has = pod.started.and_then(|(_, read)| consumed(pod.spec(), &self.readings[read]));
+            let has = self.read_by(pod);
             assert!(pod.is_ready && has == consumed(pod.spec(), &self.config()), "{pod:?}: {:#?}", self.events());
         }
     }
@@ -273,6 +273,11 @@ impl Scene {
         self.pods().iter().position(|pod| pod.name() == name).unwrap()
     }
 
+    /// `None` until it has started.
+    fn read_by(&self, pod: &Pod) -> Option<Config> {
+        consumed(pod.spec(), &self.readings[pod.started?.1])
+    }
+
     fn value(&self, pod: &Pod, source: &str) -> Option<&str> {
         Some(self.readings[pod.started?.1].get(source)?.get("value")?)
     }
@@ -295,8 +300,7 @@ impl Scene {
             if self.pods()[index].started.is_none() {
                 self.start_containers(index);
             }
-            let pod = &self.pods()[index];
-            let read = pod.started.and_then(|(_, read)| consumed(pod.spec(), &self.readings[read]));
+            let read = self.read_by(&self.pods()[index]);
             let works = read.is_some_and(|read| read.values().flat_map(Data::values).all(|value| value != BROKEN));
             self.owner().pods[index].is_ready |= works && self.pods_get_ready;
         }
