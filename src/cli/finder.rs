@@ -76,7 +76,7 @@ impl Finder {
     /// Oldest first. Each owner of pods numbers its own, and the target of a `workloadRef` goes by its first Rollout's.
     pub async fn revisions(&self, named: &Member, group: &Group) -> client::Result<Vec<Revision>> {
         let owner = group.referrers.first().filter(|_| named.id() == group.id()).map_or(named, |rollout| rollout);
-        let mut revisions = revisions::latest(&self.api, group, usize::MAX).await?;
+        let mut revisions = revisions::all(&self.api, group).await?;
         revisions.retain(|revision| revision.owner.as_ref() == Some(&owner.workload.uid));
         Ok(revisions)
     }

@@ -36,6 +36,7 @@ use crate::{
         flags::{KindFlags, RunFlags},
     },
     cluster::client::{Api, Connection},
+    model::annotation::CLI_MANAGER,
 };
 
 /// Restarts Kubernetes workloads when their ConfigMaps and Secrets change
@@ -112,7 +113,7 @@ fn execute(Cli { command, connection, kind_flags }: Cli) -> anyhow::Result<ExitC
     runtime.block_on(async {
         // The webhook trusts the writes of `restamp`, and these are a person's.
         let finder = async || {
-            let api = Api::connect(&connection).await?.with_manager("restamp-cli").with_large_pages().patient();
+            let api = Api::connect(&connection).await?.with_manager(CLI_MANAGER).with_large_pages().patient();
             anyhow::Ok(Finder { api, kinds: kind_flags.kinds(), dialect: kind_flags.dialect() })
         };
         match command {

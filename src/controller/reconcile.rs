@@ -38,9 +38,6 @@ const FIRST_LIST: Duration = Duration::from_secs(10);
 /// How often to look whether a namespace that RBAC refused at first has been listed.
 const LIST_POLL: SignedDuration = SignedDuration::from_secs(2);
 
-/// Enough to tell which one a workload has left, even if its controller has yet to renumber them.
-const LATEST_REVISIONS: usize = 3;
-
 pub struct Reconciler {
     pub cluster: Arc<Cluster>,
     pub executor: Box<dyn Executor>,
@@ -137,9 +134,8 @@ impl Reconciler {
             Lookup::Revisions(group) => {
                 Fact::Revisions(self.revisions(&group).await.inspect_err(|error| warn!("{error}")).unwrap_or_default())
             }
-            Lookup::LatestRevisions(group) => {
-                Fact::LatestRevisions(revisions::latest(api, &group, LATEST_REVISIONS).await?)
-            }
+            Lookup::Trail(group) => Fact::Trail(revisions::trail(api, &group).await?),
+            Lookup::MissedPins(_) => Fact::MissedPins(false),
             Lookup::Target(id) => Fact::Target(self.target(&id).await?),
             Lookup::Referrers(ids) => Fact::Referrers(self.cluster.referrers(ids).await?),
             Lookup::Job(id) => Fact::JobExists(api.exists(Path::of(&id)).await?),

@@ -63,5 +63,7 @@ pub const MARKS: [&str; 8] = [STAMP, PINS, RECORD, REQUESTED, PENDING, WORKLOAD_
 
 /// The field manager of every write that `restamp run` makes.
 pub const MANAGER: &str = "restamp";
+/// That of the other commands.
+pub const CLI_MANAGER: &str = "restamp-cli";
 /// That of Terraform's and OpenTofu's `kubernetes_manifest`.
 pub const TERRAFORM: &str = "Terraform";

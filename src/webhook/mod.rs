@@ -12,6 +12,7 @@ mod registration;
 mod review;
 mod server;
 mod trust;
+mod workload_ref;
 mod workloads;
 
 pub use self::{

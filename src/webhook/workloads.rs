@@ -17,15 +17,15 @@ use crate::{
     },
     model::{
         decide::{Admission, Aftermath, Fetched, Freshness, Reply, Reuse, Write, Writer},
-        group::{Group, MAX_REFERRERS},
+        group::{Group, MAX_REFERRERS, Member},
         pin::Taken,
         policy::{Defaults, NamespaceDefaults, Pinnable, Policy},
-        source::HashingKey,
+        source::{HashingKey, Pins},
     },
     observe::metrics::Outcome,
 };
 
-const BRIEFLY: Duration = Duration::from_millis(500);
+pub(super) const BRIEFLY: Duration = Duration::from_millis(500);
 
 pub struct Webhook {
     pub cluster: Arc<Cluster>,
@@ -130,8 +130,12 @@ impl Webhook {
         give_up: impl Future<Output = String>,
     ) -> anyhow::Result<bool> {
         let mut give_up = pin!(give_up);
+        unless(&mut give_up, self.prepare_workload_ref(admission, mode)).await?;
         unless(&mut give_up, self.weigh_pins(admission, mode)).await?;
-        let is_stamped = self.read_and_stamp(admission, mode, &mut give_up).await?;
+        let mut is_stamped = self.read_and_stamp(admission, mode, &mut give_up).await?;
+        if admission.reconsider() {
+            is_stamped = self.read_and_stamp(admission, mode, &mut give_up).await?;
+        }
         let Some(template) = admission.template_to_confirm() else { return Ok(is_stamped) };
         let dry_run = self.cluster.api.dry_run_patch(Path::of(admission.id()), vec![template]);
         let stored =
@@ -139,24 +143,24 @@ impl Webhook {
         if admission.confirm(&stored) { Ok(is_stamped) } else { self.read_and_stamp(admission, mode, give_up).await }
     }
 
-    /// Pins that the writer has sent stand only if their snapshots can be had.
+    /// The pins of a copy or of an undo stand only if their snapshots can be had.
     async fn weigh_pins(&self, admission: &mut Admission<'_>, mode: Mode) -> anyhow::Result<()> {
-        let pinnable = self.defaults.pinnable;
-        let Some(pins) = admission.claimed_pins().filter(|_| pinnable != Pinnable::NOTHING) else { return Ok(()) };
-        let (pins, namespace) =
-            (pins.filter(|source| pinnable.includes(source.kind)), admission.id().namespace.clone());
-        let unavailable = self.cluster.snapshots.restore(&namespace, &pins, &self.key.wait().await, mode).await?;
-        let template = admission.template_to_look_for();
-        // A restore that has yet to bring the source of a copy may bring the snapshot too.
-        let lost =
-            unavailable.into_iter().filter(|(_, why)| template.is_some() || !matches!(why, Unavailable::NoSource));
-        let lost: Vec<_> = lost.map(|(source, _)| source).collect();
-        if let Some(template) = template {
+        let (pinnable, namespace) = (self.defaults.pinnable, admission.id().namespace.clone());
+        let restore = async |pins: Pins| {
+            let pins = pins.filter(|source| pinnable.includes(source.kind));
+            self.cluster.snapshots.restore(&namespace, &pins, &self.key.wait().await, mode).await
+        };
+        if let Some(pins) = admission.copied_pins().filter(|_| pinnable != Pinnable::NOTHING) {
+            // A restore that has yet to bring the source of a copy may bring the snapshot too.
+            let lost = restore(pins).await?.into_iter().filter(|(_, why)| !matches!(why, Unavailable::NoSource));
+            admission.start_afresh(&lost.map(|(source, _)| source).collect::<Vec<_>>());
+        } else if let Some((template, stored)) = admission.template_to_look_for() {
             let group = admission.group(self.cluster.referrers(admission.referrers()).await?);
-            let revisions = revisions::like(&self.cluster.api, &group, template).await?;
-            admission.honour(&group, &revisions, &lost);
-        } else {
-            admission.start_afresh(&lost);
+            let revisions = revisions::like(&self.cluster.api, &group, template, stored).await?;
+            let is_possible = |pins: &Pins| pins.is_empty() || pinnable != Pinnable::NOTHING;
+            if let Some(pins) = admission.find_undo(&group, &revisions).filter(is_possible) {
+                admission.honour(&restore(pins).await?.into_iter().map(|(source, _)| source).collect::<Vec<_>>());
+            }
         }
         Ok(())
     }
@@ -202,9 +206,21 @@ impl Webhook {
         let cached = self.cluster.workloads.referrers(admission.id());
         let ids: BTreeSet<_> = admission.referrers().into_iter().chain(cached).collect();
         let referrers = self.cluster.referrers(ids.into_iter().take(MAX_REFERRERS).collect()).await?;
-        let Some((group, policy)) = admission.join(referrers, &self.defaults) else { return Ok(None) };
-        let key = self.key.wait().await;
+        self.read_for(admission, referrers, mode).await
+    }
 
+    pub(super) async fn read_for(
+        &self,
+        admission: &mut Admission<'_>,
+        referrers: Vec<Arc<Member>>,
+        mode: Mode,
+    ) -> anyhow::Result<Option<(Group, Policy, Vec<Fetched>, HashingKey)>> {
+        let mut group = admission.group(referrers).among_neighbours(|id| self.cluster.workloads.member(id));
+        let Some(policy) = admission.join(&group, &self.defaults) else { return Ok(None) };
+        if !admission.is_undo() && group.may_have_forgotten(&policy.pins) {
+            group = group.recalling(&policy.pins, &revisions::trail(&self.cluster.api, &group).await?);
+        }
+        let key = self.key.wait().await;
         let Taken { fetched, refused } = self.fetch(admission, &group, &policy, &key, mode).await?;
         Ok(Some((group, policy.without_pins(&refused), fetched, key)))
     }

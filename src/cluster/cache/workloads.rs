@@ -48,7 +48,11 @@ impl Workloads {
     pub fn group(&self, id: &WorkloadId) -> Option<Group> {
         let index = self.index.read();
         let referrers = index.referrers.get(id).into_iter().flatten().filter_map(|id| index.views.get(id).cloned());
-        Some(Group::new(index.views.get(id)?.clone(), referrers))
+        Some(Group::new(index.views.get(id)?.clone(), referrers).among_neighbours(|id| index.views.get(id).cloned()))
+    }
+
+    pub fn member(&self, id: &WorkloadId) -> Option<Arc<Member>> {
+        self.index.read().views.get(id).cloned()
     }
 
     /// The Rollouts that refer to `target`, whether or not that exists.

@@ -10,13 +10,13 @@ use super::{
 };
 use crate::model::{
     decide::Orphan,
-    group::{Group, Member},
+    group::{Group, Member, Trail},
     json::Lenient,
     report::Revisions,
     workload::{Revision, WorkloadId, kind::REPLICA_SET, template},
 };
 
-const MAX_CANDIDATES: usize = 2;
+const MAX_CANDIDATES: usize = 4;
 
 pub async fn of(api: &Api, group: &Group) -> Result<Revisions> {
     let (id, mut revisions) = (group.id(), Revisions::default());
@@ -38,21 +38,30 @@ pub async fn orphan(api: &Api, id: &WorkloadId, template: &Value) -> Result<Opti
     Ok(in_use)
 }
 
-/// So many of the group's own, oldest first.
-pub async fn latest(api: &Api, group: &Group, count: usize) -> Result<Vec<Revision>> {
-    gather(api, group, None, |revisions| drop(revisions.drain(..revisions.len().saturating_sub(count)))).await
+/// The group's own, oldest first.
+pub async fn all(api: &Api, group: &Group) -> Result<Vec<Revision>> {
+    gather(api, group, None, |_| {}).await
+}
+
+pub async fn trail(api: &Api, group: &Group) -> Result<Trail> {
+    let mut trail = Trail::default();
+    each(api, group.id(), Query::default(), |revision| trail.add(group.members().map(|it| &**it), revision)).await?;
+    Ok(trail)
 }
 
 /// The newest of them, and a few that `template` may be an undo to. Each is a whole template, so no more are held.
-pub async fn like(api: &Api, group: &Group, template: &Value) -> Result<Vec<Revision>> {
+pub async fn like(api: &Api, group: &Group, template: &Value, stored: &Value) -> Result<Vec<Revision>> {
     let trim = |revisions: &mut Vec<Revision>| {
         let newest = revisions.pop();
-        revisions.retain(|revision| revision.has_marks_of(template));
-        revisions.sort_by_cached_key(|revision| (revision.is_like(template), revision.number));
+        let likeness = |it: &Revision| (it.has_marks_of(template) && !it.has_marks_of(stored), it.is_like(template));
+        revisions.retain(|revision| likeness(revision) != (false, false));
+        revisions.sort_by_cached_key(|revision| (likeness(revision), revision.has_ready_pods, revision.number));
         revisions.drain(..revisions.len().saturating_sub(MAX_CANDIDATES));
         revisions.extend(newest);
     };
-    gather(api, group, Some(&labels(template)), trim).await
+    // Argo Rollouts' undo sends labels that its controller has put on the pods, and that no ReplicaSet has itself.
+    let shared = template::own_labels(template).filter(|(key, value)| stored.label(key) == Some(value));
+    gather(api, group, Some(&label_selector(shared)), trim).await
 }
 
 async fn gather(

@@ -1,15 +1,16 @@
 //! One write on its way through the webhook.
 //!
 //! [`Admission::begin`] puts back the marks that the write lost, and reads nothing. If there is a
-//! [`StampReason`], the caller reads what each further step takes: [`Admission::join`] the referrers,
+//! [`StampReason`], the caller reads what each further step takes: [`Admission::join`] the group,
 //! [`Admission::stamp`] the sources, and [`Admission::adopt`] the orphaned revision. Where it matters whether
 //! the template really changes, [`Admission::confirm`] takes a dry run. However far the caller gets in the
 //! time that it has, [`Admission::finish`] has a reply.
 //!
-//! Pins that the writer has sent come first: [`Admission::honour`] takes the revisions behind an undo, and
-//! [`Admission::start_afresh`] is for a copy whose snapshots are not there.
+//! An undo comes first. [`Admission::find_undo`] takes the revisions, and [`Admission::honour`] lets the template go back,
+//! unless [`Admission::reconsider`] then finds that it should not. [`Admission::start_afresh`] is for a copy whose
+//! snapshots are not there.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 use json_patch::PatchOperation;
@@ -20,20 +21,21 @@ use super::{
     orphans::Orphan,
     reading::{Fetched, Reading},
     reason::StampReason,
+    rejection::Rejection,
     restore,
     reuse::{Cached, Reuse},
-    undo::{self, Undo},
+    undo::{self, Back, Claim, Undo},
     write::{Write, Writer},
 };
 use crate::model::{
     annotation::{PIN, PINS, RECORD, STAMP},
     group::{Group, Member},
     json::Lenient,
-    policy::{Defaults, Dialect, Policy},
+    policy::{Defaults, Dialect, Occasion, Policy},
     record::{Doubt, Marks, NewerRecord, patch},
     source::{HashingKey, Pins, SourceRef},
     text::list,
-    workload::{Revision, WorkloadId, template},
+    workload::{Revision, WorkloadId, kind::TARGETS, template},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -58,6 +60,26 @@ pub enum Aftermath {
     UnrecordedRelease,
 }
 
+/// How far the write has got as an undo.
+#[derive(Debug)]
+enum Undoing {
+    No,
+    Claimed(Claim),
+    Found(Undo),
+    /// With what applies if the sources speak against it.
+    Honoured(Claim, Box<Course>),
+    /// The writer has been told why.
+    Refused,
+}
+
+/// What an admission is going to do.
+#[derive(Debug)]
+struct Course {
+    member: Arc<Member>,
+    reason: Option<StampReason>,
+    if_unchanged: Option<(Member, Option<StampReason>)>,
+}
+
 #[derive(Debug)]
 pub struct Admission<'a> {
     write: Write<'a>,
@@ -71,10 +93,14 @@ pub struct Admission<'a> {
     if_unchanged: Option<(Member, Option<StampReason>)>,
     /// The stored template is to stay, but for its marks.
     keeps_template: bool,
-    may_be_undo: bool,
+    undoing: Undoing,
+    /// Puts back the settings that an undo has replaced with old ones.
+    settings: Option<PatchOperation>,
     aftermath: Option<Aftermath>,
     /// What [`Self::stamp`] found.
     decided: Option<(Reading, Decision)>,
+    /// It has found that the write is no undo after all.
+    is_reconsidered: bool,
     warnings: Vec<String>,
 }
 
@@ -86,11 +112,17 @@ impl<'a> Admission<'a> {
             return None;
         }
         let member = |object| Some(Member::of(kind, namespace, object, dialect)?.within(defaults));
-        let mut new = member(object)?;
+        let (mut new, stored) = (member(object)?, old.and_then(|old| Some((old, member(old)?))));
+        let settings = stored.as_ref().and_then(|(_, old)| undo::keep_settings(write, old, &new));
+        if let Some(operation) = &settings {
+            let mut object = object.clone();
+            json_patch::patch(&mut object, std::slice::from_ref(operation)).ok()?;
+            new = Member::of(kind, namespace, &object, dialect)?.within(defaults);
+        }
         let can_stamp = new.workload.usages().is_some() && !kind.is_batch();
         let (sent, mut if_unchanged, mut keeps_template) = (new.marks.clone(), None, false);
-        let (mut may_be_undo, mut aftermath) = (false, None);
-        let reason = match old.and_then(|old| Some((old, member(old)?))) {
+        let (mut claim, mut aftermath) = (None, None);
+        let reason = match stored {
             None => restore::on_create(&mut new),
             Some((_, old)) if writer == Writer::Restamp => {
                 let reason = restore::on_own_write(&old, &mut new);
@@ -104,7 +136,7 @@ impl<'a> Admission<'a> {
                 None
             }
             Some((old_object, old)) => {
-                may_be_undo = can_stamp && kind.can_pin() && undo::is_possible(write, &old.marks, &sent);
+                claim = Claim::of(write, &old, &sent).filter(|_| can_stamp && kind.can_pin());
                 let is_same = template::same(kind, old_object, object);
                 let is_reset = is_same && restore::resets_stamp(&old, &new) && old.marks.record.is_some();
                 aftermath = is_reset.then(|| Aftermath::Reset(old.clone().into()));
@@ -120,6 +152,7 @@ impl<'a> Admission<'a> {
         };
         let can_record = new.workload.usages().is_some();
         let reason = reason.filter(|reason| if *reason == StampReason::Follows { can_record } else { can_stamp });
+        let claim = claim.filter(|_| new.marks.record.is_some() || new.marks.pins.are_there());
         let warnings = new.problems().filter(|_| writer != Writer::Restamp).map(|problem| problem.message).collect();
         Some(Self {
             write,
@@ -128,9 +161,11 @@ impl<'a> Admission<'a> {
             reason,
             if_unchanged,
             keeps_template,
-            may_be_undo,
+            undoing: claim.map_or(Undoing::No, Undoing::Claimed),
+            settings,
             aftermath,
             decided: None,
+            is_reconsidered: false,
             warnings,
         })
     }
@@ -171,24 +206,56 @@ impl<'a> Admission<'a> {
         Group::listed_referrers(&self.member)
     }
 
-    /// The pins that the writer has sent, if they are to count: those of an undo, or of a new object that is a copy.
-    pub fn claimed_pins(&self) -> Option<Pins> {
+    /// The pins of a new object that is a copy of another.
+    pub fn copied_pins(&self) -> Option<Pins> {
         let is_copy = self.write.old.is_none() && self.member.marks.pins.are_there() && !self.member.is_disabled();
-        (is_copy || self.may_be_undo).then(|| self.sent.pins.read())
+        is_copy.then(|| self.sent.pins.read())
     }
 
-    /// The template that the write may be an undo to.
-    pub fn template_to_look_for(&self) -> Option<&'a Value> {
-        self.may_be_undo.then(|| self.write.object.at(self.write.kind.template))
+    /// The template that the write may be an undo to, and the stored one.
+    pub fn template_to_look_for(&self) -> Option<(&'a Value, &'a Value)> {
+        let Write { kind, object, old, .. } = self.write;
+        old.filter(|_| matches!(self.undoing, Undoing::Claimed(_)))
+            .map(|old| (object.at(kind.template), old.at(kind.template)))
     }
 
     pub fn group(&self, referrers: Vec<Arc<Member>>) -> Group {
         Group::new(self.member.clone(), referrers)
     }
 
+    /// Whether it is a new object that some Rollout may be waiting for, and that would have something to pin.
+    pub fn may_be_awaited(&self) -> bool {
+        let Write { kind, old, .. } = self.write;
+        let reads_a_source = self.member.workload.usages().is_some_and(|usages| usages.sources().next().is_some());
+        let is_unmarked = self.member.marks.stamp.is_none() && self.member.marks.record.is_none();
+        old.is_none() && TARGETS.contains(&kind) && reads_a_source && is_unmarked && !self.member.declared.disabled
+    }
+
+    /// Has the template stamped for the first pods of the Rollouts in `group`.
+    pub fn expect_pods_of(&mut self, group: &Group) {
+        self.set_marks(Marks { rollouts: group.referrer_list(), ..self.member.marks.clone() });
+        self.reason = Some(StampReason::NewPods);
+    }
+
+    /// The Rollout, if the write has it start pods from a target that it did not refer to.
+    pub fn new_referrer(&self) -> Option<&Arc<Member>> {
+        let is_new = self
+            .write
+            .old
+            .is_none_or(|old| old.at("spec.workloadRef.name") != self.write.object.at("spec.workloadRef.name"));
+        (is_new && self.member.workload.target().is_some() && !self.member.declared.disabled).then_some(&self.member)
+    }
+
+    /// As they are so far.
+    pub fn marks(&self) -> &Marks {
+        &self.member.marks
+    }
+
     /// What to tell the writer if [`Self::honour`] cannot be got to.
     pub fn advice_on_failure(&self) -> &'static str {
-        let is_undo = self.may_be_undo && self.sent.pins != self.member.marks.pins;
+        let is_claimed =
+            matches!(&self.undoing, Undoing::Claimed(Claim::Marks) | Undoing::Found(Undo { claim: Claim::Marks, .. }));
+        let is_undo = is_claimed && self.sent.pins != self.member.marks.pins;
         if is_undo {
             "config has not gone back; undo again, with --to-revision"
         } else {
@@ -196,23 +263,79 @@ impl<'a> Admission<'a> {
         }
     }
 
-    /// Lets the stamp and the pins of an undo stand, unless the snapshots of the `lost` sources cannot be had.
-    pub fn honour(&mut self, group: &Group, revisions: &[Revision], lost: &[SourceRef]) {
-        let Write { kind, object, old: Some(old), .. } = self.write else { return };
-        let Some(undo) = undo::of(group, revisions, old.at(kind.template), object.at(kind.template)) else { return };
+    /// The pins that the write goes back to, if it is an undo.
+    pub fn find_undo(&mut self, group: &Group, revisions: &[Revision]) -> Option<Pins> {
+        let (Undoing::Claimed(claim), (sent, old)) = (&self.undoing, self.template_to_look_for()?) else { return None };
+        let undo = Undo::find(*claim, group, revisions, old, sent);
+        let pins = undo.as_ref().map(|undo| undo.pins.read());
+        self.undoing = undo.map_or(Undoing::No, Undoing::Found);
+        pins
+    }
+
+    /// Lets the stamp and the pins go back, unless the snapshots of the `lost` sources cannot be had.
+    pub fn honour(&mut self, lost: &[SourceRef]) {
+        let Undoing::Found(undo) = std::mem::replace(&mut self.undoing, Undoing::Refused) else { return };
         if !lost.is_empty() {
             return self.warn(format!(
                 "config does not go back: that revision's snapshot of {} is gone; revert the source",
                 list(lost)
             ));
         }
-        let unpinned = undo::unpinned(&self.member, &self.sent);
+        let unpinned = undo.unpinned(&self.member);
         if !unpinned.is_empty() {
             self.warn(format!("{} does not go back, since that revision has no snapshot of it", list(unpinned)));
         }
-        self.set_marks(undo::marks(&self.member, &self.sent));
-        (self.reason, self.if_unchanged) = (Some(StampReason::Undo), None);
-        self.keeps_template = undo == Undo::OfConfigAlone;
+        let reason = self.reason.replace(StampReason::Undo(undo.back));
+        let otherwise = Course { member: self.member.clone(), reason, if_unchanged: self.if_unchanged.take() };
+        self.set_marks(undo.marks(&self.member));
+        (self.undoing, self.keeps_template) =
+            (Undoing::Honoured(undo.claim, otherwise.into()), undo.is_of_config_alone);
+    }
+
+    /// Whether the sources speak against an undo. The write is then as it was before [`Self::honour`].
+    fn objects_to_undo(&mut self, group: &Group, reading: &Reading, decision: &Decision) -> bool {
+        let Undoing::Honoured(claim, _) = self.undoing else { return false };
+        let (Rejection { revived, undone, .. }, served) = (&decision.pinning.rejection, &decision.pinning.served);
+        let unfit: Vec<_> = undone.iter().filter(|source| !served.contains(source)).collect();
+        let warning = match claim {
+            Claim::Template if !revived.is_empty() || decision.is_a_release_after_all(group, reading) => None,
+            Claim::Marks if !revived.is_empty() => Some(format!(
+                "{} stays as it is, since that revision has the content which was undone; `restamp approve` lets it in",
+                list(revived)
+            )),
+            Claim::Marks if self.reason == Some(StampReason::Undo(Back::ToGood)) && !unfit.is_empty() => {
+                Some(format!("config does not go back: the pods require a key that the old {} lacks", list(unfit)))
+            }
+            _ => return false,
+        };
+        if let Undoing::Honoured(_, otherwise) = std::mem::replace(&mut self.undoing, Undoing::Refused) {
+            Course { member: self.member, reason: self.reason, if_unchanged: self.if_unchanged } = *otherwise;
+        }
+        self.warnings.extend(warning);
+        (self.keeps_template, self.is_reconsidered) = (false, true);
+        true
+    }
+
+    /// Whether [`Self::stamp`] has found that the write is no undo after all. It has to be called again then.
+    pub fn reconsider(&mut self) -> bool {
+        std::mem::take(&mut self.is_reconsidered)
+    }
+
+    fn about_rejected(&self, decision: &Decision) -> Vec<String> {
+        let Rejection { sources, restored, readmitted, .. } = &decision.pinning.rejection;
+        let kept_out: BTreeSet<_> = sources.keys().chain(restored.keys()).collect();
+        let (pinned, unpinned): (Vec<_>, Vec<_>) = kept_out.into_iter().partition(|it| decision.running.is_pinned(it));
+        let warning = match self.reason {
+            Some(StampReason::NewPods) if !pinned.is_empty() => Some(format!(
+                "the pods keep the earlier {}, since today's content was undone or aborted; revert or fix it",
+                list(pinned)
+            )),
+            Some(StampReason::Undo(_)) if !unpinned.is_empty() => {
+                Some(format!("{} is not pinned, so any new pod reads it as it is; revert it", list(unpinned)))
+            }
+            _ => None,
+        };
+        readmitted.iter().map(|(source, why)| why.explain(source)).chain(warning).collect()
     }
 
     /// Has a copy stamped as any new object, if its pins cannot be read or the snapshots of the `lost` sources cannot be had.
@@ -229,15 +352,14 @@ impl<'a> Admission<'a> {
         }
     }
 
-    /// The object's group and its policy. `None` if it turns out to follow nothing.
-    pub fn join(&mut self, referrers: Vec<Arc<Member>>, defaults: &Defaults) -> Option<(Group, Policy)> {
-        let group = self.group(referrers);
+    /// The policy of the object's [`Self::group`]. `None` if it turns out to follow nothing.
+    pub fn join(&mut self, group: &Group, defaults: &Defaults) -> Option<Policy> {
         let policy = group.policy(defaults);
         let was_presumed = self.member.marks.rollouts.is_some() || self.member.marks.pins.are_there();
         if policy.is_none() && self.reason == Some(StampReason::NewPods) && was_presumed {
             self.set_marks(restore::unstamped(&self.member.marks));
         }
-        Some((group, policy?))
+        policy
     }
 
     /// Only a bump can reuse anything. An approval is for exactly one hash, so it has everything read live.
@@ -277,7 +399,11 @@ impl<'a> Admission<'a> {
 
     /// An undo brings its own pins.
     fn reason_to_pin(&self, policy: &Policy) -> Option<StampReason> {
-        self.reason.filter(|reason| policy.asks_for_pins() && *reason != StampReason::Undo)
+        self.reason.filter(|_| policy.asks_for_pins() && !self.is_undo())
+    }
+
+    pub fn is_undo(&self) -> bool {
+        matches!(self.reason, Some(StampReason::Undo(_)))
     }
 
     fn to_take(&self, group: &Group, policy: &Policy, decision: Decision, now: Timestamp) -> Pins {
@@ -298,6 +424,9 @@ impl<'a> Admission<'a> {
         let reading = Reading::new(group, policy, fetched);
         let decided = self.decide(group, policy, &reading, key, now);
         let Ok(decision) = decided.inspect_err(|newer| self.warn(newer.to_string())) else { return false };
+        if self.objects_to_undo(group, &reading, &decision) {
+            return false;
+        }
         let marks = self.reason.and_then(|reason| reason.marks(group, policy, &decision, now));
         let is_stamped = marks.is_some();
         if let Some(marks) = marks {
@@ -306,18 +435,12 @@ impl<'a> Admission<'a> {
             let unpinned = decision.pinning.unpinned(group, policy, &reading);
             let pins = marks.pins.read();
             self.warnings.extend(unpinned.iter().filter(|it| !pins.has(&it.source)).map(ToString::to_string));
-            let rejected = decision.rejected_in_release(group, now);
-            if !rejected.is_empty() && self.reason == Some(StampReason::NewPods) {
-                let sources = list(rejected);
-                self.warn(format!(
-                    "this release takes today's {sources}, which was rolled back or aborted; revert that first"
-                ));
-            }
+            self.warnings.extend(self.about_rejected(&decision));
             if self.reason == Some(StampReason::Follows) {
                 let written: Vec<_> = decision.written_before_first_record(group).map(|(source, _)| source).collect();
                 self.warnings.extend((!written.is_empty()).then(|| Doubt::WrittenBeforeFollowed.explain(written)));
             }
-            self.keeps_template &= self.reason == Some(StampReason::Undo);
+            self.keeps_template &= self.is_undo();
             self.set_marks(marks);
         }
         self.decided = Some((reading, decision));
@@ -332,8 +455,8 @@ impl<'a> Admission<'a> {
         key: &HashingKey,
         now: Timestamp,
     ) -> Result<Decision, NewerRecord> {
-        let for_a_release = (self.reason == Some(StampReason::NewPods)).then(|| policy.for_a_release());
-        let decision = Decision::new(group, for_a_release.as_ref().unwrap_or(policy), reading, key, None, now)?;
+        let occasion = self.reason.map_or(Occasion::Visit, StampReason::occasion);
+        let decision = Decision::new(group, &policy.on(occasion), reading, key, None, now)?;
         Ok(if self.write.writer == Writer::Terraform { decision.sparing_template() } else { decision })
     }
 
@@ -373,10 +496,10 @@ impl<'a> Admission<'a> {
         // A change that nothing has confirmed moves no mark.
         let mut marks = self.if_unchanged.as_ref().map_or(&*self.member, |(unchanged, _)| unchanged).marks.clone();
         let altered = old.filter(|old| self.keeps_template && old.at(kind.template) != object.at(kind.template));
-        let (mut patch, mut from) = (Vec::new(), self.sent.clone());
+        let (mut patch, mut from) = (Vec::from_iter(self.settings.take()), self.sent.clone());
         if let Some(old) = altered {
             // restamp's own write may have lost a mark to another webhook.
-            if self.reason != Some(StampReason::Undo) {
+            if !self.is_undo() {
                 marks = marks.with_template_of(&Marks::of(kind, old));
             }
             let template = patch::with_marks(old.at(kind.template), &marks);
@@ -400,14 +523,13 @@ impl<'a> Admission<'a> {
     /// A warning for a writer who sent a stamp or a record that is not the one to be stored.
     fn overruled(&self, marks: &Marks) -> Option<String> {
         let Write { kind, old, .. } = self.write;
-        let old = Marks::of(kind, old?);
+        let old = Marks::of(kind, old.filter(|_| !matches!(self.undoing, Undoing::Refused) && !self.is_undo())?);
         let is_overruled = |mark: fn(&Marks) -> Option<String>, parent: &str, key: &str| {
             let is_other = |sent| [&old, marks].iter().all(|other| mark(other).as_ref() != Some(&sent));
             mark(&self.sent).is_some_and(is_other) && self.write.may_have_set(parent, key)
         };
         let has_other_stamp = is_overruled(|marks| marks.stamp.clone(), kind.template, STAMP);
-        let has_other_record = self.reason != Some(StampReason::Undo)
-            && is_overruled(|marks| Some(marks.record_id()?.to_string()), "", RECORD);
+        let has_other_record = is_overruled(|marks| Some(marks.record_id()?.to_string()), "", RECORD);
         if undo::is_to_before_pinning(self.write, &old, &self.sent) {
             Some("config does not go back, since that revision is from before pinning; revert the source".to_owned())
         } else if is_overruled(|marks| marks.pins.map.clone(), kind.template, PINS) {

@@ -221,7 +221,7 @@ impl Pinned {
     }
 }
 
-fn missing(source: &SourceRef, need: &Need, data: Option<&Source>) -> Option<Missing> {
+pub(super) fn missing(source: &SourceRef, need: &Need, data: Option<&Source>) -> Option<Missing> {
     let Need::Required(required) = need else { return None };
     data.map_or_else(|| Some(Missing::source(source)), |data| Missing::keys(source, required, data))
 }

@@ -9,16 +9,16 @@ use super::{
     basis::{Baseline, Basis},
     compare::{Comparison, Missing},
     histories::{self, Dated, Watched},
-    pinning::{Case, Pinning},
+    pinning::Pinning,
     reading::Reading,
+    rejection::{Case, Rejection},
 };
 use crate::model::{
     group::{Group, progress},
     policy::{Method, Need, Policy},
-    record::{Entry, NewerRecord, Record, Rejected},
-    restart::{Event, Outcome, Restart},
+    record::{Entry, Good, NewerRecord, Record},
+    restart::{Event, Outcome},
     source::{ConfigHash, HashingKey, KeySet, Likeness, SourceRef},
-    workload::Revision,
 };
 
 /// What becomes of the stamp when the workload is new, or the rest of its template changes.
@@ -81,13 +81,14 @@ impl Decision {
         let Dated { comparison, just_changed, events } =
             histories::date(compared, &baseline, group, reading, key, watched, now);
         let (pinning, comparison) =
-            Pinning::of(Case { group, policy, reading, recorded: &baseline.record, key }, comparison);
+            Pinning::of(Case { group, policy, reading, recorded: &baseline.record, key, now }, comparison);
         let Comparison { changed, missing, arrived, today, running, departed, .. } = comparison;
         let Baseline { basis, record: recorded, .. } = baseline;
 
         let mut running = recorded.with_sources(running).advanced(events, now);
         (running.departed, running.trigger) = (departed, policy.default_trigger);
-        (running.rolled_back, running.pins_dropped) = (pinning.rolled_back.clone(), pinning.dropped);
+        (running.rolled_back, running.pins_dropped) = (pinning.rejection.rolled_back.clone(), pinning.dropped);
+        running.good = last_good(group, policy, &running);
         let running = running.with_stamp(holder.marks.stamp.as_deref(), key);
 
         let hash = key.hash(today.values().filter_map(|entry| entry.digest));
@@ -112,7 +113,8 @@ impl Decision {
             today,
             hash,
             held_as,
-            is_approved: policy.approved.contains(&held_as),
+            // Flagger's canary for that change is starting, whatever holds restamp, and must not run on the old snapshot.
+            is_approved: policy.approved.contains(&held_as) || (policy.is_flaggers_target && needs_revision),
             changed,
             changed_in_place,
             just_changed,
@@ -163,48 +165,13 @@ impl Decision {
         self.changed.contains(source) || self.pinning.withheld.contains(source)
     }
 
-    /// Whether new pods would read content that an undo has taken back, since no snapshot keeps it from them.
-    pub fn would_deliver_rejected(&self) -> bool {
-        self.pinning.lets_rejected_in(&self.changed)
-    }
-
-    /// For a release: the sources that it takes as they were rolled back, or as they were in an aborted canary.
-    pub fn rejected_in_release(&self, group: &Group, now: Timestamp) -> Vec<SourceRef> {
-        let in_place = || self.recorded.restarts.last().cloned().filter(Restart::is_in_place);
-        let aborted =
-            group.aborted().and_then(|_| progress::active(group, now).or_else(in_place)).filter(|last| !last.undo);
-        let aborted = aborted.into_iter().flat_map(|last| last.pinned).filter(|source| !self.changed.contains(source));
-        self.pinning.released.iter().cloned().chain(aborted).collect()
-    }
-
     /// Whether only pod admission lets new pods start, and keeps what was rolled back or aborted from them.
     pub fn rests_on_pins(&self, group: &Group) -> bool {
         let is_in_place_after_abort = self.method != Method::Rollout && group.aborted().is_some();
-        !self.pinning.rejected.is_empty()
+        let Rejection { sources, restored, .. } = &self.pinning.rejection;
+        !(sources.is_empty() && restored.is_empty())
             || !self.pinning.spared.is_empty()
             || (is_in_place_after_abort && !self.pinning.served.is_empty())
-    }
-
-    /// For an undo that has brought an old record back too, so that only the `revisions` show it: the workload has left
-    /// a newer revision, which pinned what one of the `suspects` has today.
-    #[must_use]
-    pub fn with_undo_among(mut self, group: &Group, suspects: &[SourceRef], revisions: &[Revision]) -> Self {
-        let (stamp, pins) = (group.holder.marks.stamp.as_deref(), group.holder.marks.pins.read());
-        let [present, left] = [true, false].map(|is_present| {
-            revisions.iter().rev().find(|it| (it.stamp() == stamp && it.pins() == pins) == is_present)
-        });
-        let left = left.filter(|left| present.is_some_and(|present| present.created <= left.created));
-        let left = left.map(Revision::pins).unwrap_or_default();
-        let was_left = |source: &SourceRef| left.has(source) && left.get(source) == self.pinning.next.get(source);
-        let undone: Vec<_> =
-            self.today.iter().filter(|(source, _)| suspects.contains(source) && was_left(source)).collect();
-        for (source, entry) in undone {
-            let rolled_back = self.running.rolled_back.get_or_insert_default();
-            rolled_back.undo = group.holder.workload.version;
-            rolled_back.rejected.insert(source.clone(), Rejected::of(entry));
-            self.pinning.undone.push(source.clone());
-        }
-        self
     }
 
     /// Whether a hold with this hash can be for what is due. A reader cannot see whether restamp is about to change
@@ -289,6 +256,15 @@ impl OnRelease {
             None => Self::Moves,
         }
     }
+}
+
+/// It is kept only for a workload that pins, and is not what has been undone.
+fn last_good(group: &Group, policy: &Policy, running: &Record) -> Option<Good> {
+    let rejected = running.rolled_back.iter().flat_map(|it| &it.rejected);
+    let was_undone = |good: &Good| {
+        rejected.clone().any(|(source, it)| it.snapshot.is_some() && it.snapshot == good.pins.get(source))
+    };
+    group.good().filter(|good| (policy.asks_for_pins() || !policy.pins.is_empty()) && !was_undone(good)).cloned()
 }
 
 fn needs_revision(pinning: &Pinning, changed: &[SourceRef], running: &Record) -> bool {

@@ -1,18 +1,24 @@
 //! The marks for each way of acting on a decision.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use jiff::Timestamp;
 
 use super::{
     basis::Basis,
     decision::{Decision, OnRelease},
+    reading::Reading,
+    rejection::Rejection,
+    undo::Back,
 };
 use crate::model::{
     freshness::strays,
-    group::{Group, progress},
+    group::{Group, Member, progress},
     policy::Method,
-    record::{Doubt, Entry, History, Marks, PinMarks, Record},
-    restart::{Due, Event, Eviction, Start},
+    record::{Doubt, Entry, Good, History, Marks, PinMarks, Record},
+    restart::{Due, Event, Eviction, HoldKind, Start},
     source::{Checksum, SourceRef},
+    time::whole_second,
     workload::{Pod, kind::STATEFUL_SET},
 };
 
@@ -25,8 +31,9 @@ impl Decision {
             return marks.clone();
         }
         let is_over = self.running.restarts.last().is_some_and(|last| progress::has_replaced_all(group, last));
-        let mut record =
-            self.with_first_doubts(group, self.todays_record()).advanced(is_over.then_some(Event::Overtaken), now);
+        let mut record = self
+            .with_first_doubts(group, self.record_for_new_revision())
+            .advanced(is_over.then_some(Event::Overtaken), now);
         // The running record's alias keeps today's stamp on today's template. A new template has no use for it.
         record.alias.clone_from(&self.recorded.alias);
         // In both cases some pods may run other config than their stamp stands for. Retiring the stamps also voids the
@@ -72,37 +79,66 @@ impl Decision {
         record
     }
 
-    /// The holder's marks for a template that has gone back to a retained revision, whose stamp and pins stay.
-    pub fn marks_for_undo(&self, group: &Group, now: Timestamp) -> Marks {
-        let (marks, mut record) = (&group.holder.marks, self.running.clone());
-        let pinned_again =
-            self.pinning.rejected.iter().filter(|it| record.is_pinned(it) && !self.recorded.is_pinned(it));
-        let undone: Vec<_> = self.pinning.undone.iter().chain(pinned_again).cloned().collect();
+    /// The holder's marks for a template that has gone `back`, by a write or past the webhook. Its pins stay.
+    pub fn marks_for_undo(&self, group: &Group, back: Option<Back>, now: Timestamp) -> Marks {
+        let (marks, mut record, rejection) = (&group.holder.marks, self.running.clone(), &self.pinning.rejection);
+        let stamp = if back == Some(Back::ToGood) {
+            record.alias.clone_from(&self.recorded.alias);
+            record.stamp_for(record.hash(&self.key))
+        } else {
+            marks.stamp.clone()
+        };
         // Only pinned config goes back, so new pods do not get all that this stamp stood for.
         if record.alias != self.recorded.alias {
             record.retire_stamps();
         }
+        // Whoever goes back beyond the last good config has undone that too.
+        if let Some(Back::ToRevision(created)) = back
+            && !rejection.undone.is_empty()
+            && !self.pinning.served.is_empty()
+            && group.good().is_some_and(|good| created < good.replaced && !good.is_in(&record.sources))
+        {
+            record.good = Some(Good::of(&record.sources, group.holder.workload.images, created));
+        }
         // The undone rollout may also have carried a change to a source that is not pinned. Pods of the restored
-        // revision never got that, so they still need a restart.
+        // revision never got that, so they still need a restart. If it is rejected, that restart is held.
         let may_have_strays = record.unpinned().any(|(_, entry)| entry.history.has_changed())
-            || (!undone.is_empty() && may_be_blocked(group));
-        let began = (!undone.is_empty()).then(|| {
-            let pinned = undone.iter().cloned().collect();
-            Start {
-                cause: undone,
-                pinned,
-                approval: None,
-                undo: true,
-                ..self.start(group, Method::Rollout, &record, now)
-            }
+            || (!rejection.undone.is_empty() && may_be_blocked(group));
+        let is_held = rejection.sources.keys().any(|source| !record.is_pinned(source));
+        let due = is_held.then_some(Due::Restart).or(may_have_strays.then_some(Due::Check));
+        let began = (!rejection.undone.is_empty()).then(|| Start {
+            cause: rejection.undone.clone(),
+            pinned: rejection.undone.iter().filter(|source| record.is_pinned(source)).cloned().collect(),
+            approval: None,
+            undo: true,
+            readmits: BTreeMap::new(),
+            ..self.start(group, Method::Rollout, &record, now)
         });
         // What was due or held before the undo still is.
-        let (next, held) =
-            (record.restarts.next().max(may_have_strays.then_some(Due::Check)), record.restarts.held().cloned());
+        let (next, held) = (record.restarts.next().max(due), record.restarts.held().cloned());
         let events = [began.map(Event::Began), next.map(Event::BecameDue), held.map(Event::Held)];
-        marks.with_record(
-            &record.advanced(events.into_iter().flatten(), now).with_stamp(marks.stamp.as_deref(), &self.key),
-        )
+        self.with_stamp(marks, stamp, record.advanced(events.into_iter().flatten(), now))
+    }
+
+    /// Whether a write that only happens to have a retained revision's template is better taken as a release: it comes
+    /// with new config, or gets that revision's stamp and pins in any case. The template has those already.
+    pub(super) fn is_a_release_after_all(&self, group: &Group, reading: &Reading) -> bool {
+        let is_new = |source: &SourceRef| match self.running.sources.get(source) {
+            Some(entry) if entry.snapshot.is_some() => self.differs_on(source),
+            entry => entry.is_some_and(|entry| !entry.history.has_returned()),
+        };
+        let Member { marks, workload, .. } = &*group.holder;
+        let is_todays = self.recorded.stamp_for(self.hash) == marks.stamp
+            && self.pinning.to_take == marks.pins.read()
+            && self.pinning.rejection.sources.is_empty();
+        is_todays || self.changed_since_last_restart(reading, &workload.id.namespace).any(is_new)
+    }
+
+    fn changed_since_last_restart(&self, reading: &Reading, namespace: &str) -> impl Iterator<Item = &SourceRef> {
+        let today = |source, keys| reading.found(source).map(|data| self.key.digest(namespace, source, data, keys));
+        let changed =
+            self.recorded.sources.iter().filter(move |(source, entry)| today(source, &entry.keys) != entry.digest);
+        changed.map(|(source, _)| source)
     }
 
     /// The holder's `marks` with a stamp that differs from the present one, so that the pods roll.
@@ -111,7 +147,7 @@ impl Decision {
         if let Some(record) = self.record_for_rollback(group, now) {
             return self.new_revision(group, marks, record.stamp_for(record.hash(&self.key)), record, None, now);
         }
-        let mut record = self.todays_record();
+        let mut record = self.record_for_new_revision();
         if record.restarts.is_restart_due() {
             record.retire_stamps();
         }
@@ -148,7 +184,9 @@ impl Decision {
             // The strays are what that restart has left undone.
             (!strays::await_release(group, &record)).then_some(Event::Checked)
         } else {
-            Some(Event::Began(self.start(group, Method::Evict, &record, now)))
+            let missed = pods.iter().flat_map(|pod| pod.missed_pins.sources()).cloned();
+            let cause: BTreeSet<_> = self.cause().into_iter().chain(missed).collect();
+            Some(Event::Began(Start { cause: Vec::from_iter(cause), ..self.start(group, Method::Evict, &record, now) }))
         };
         let record = record.advanced(first.into_iter().chain([Event::EvictionBegan(Eviction::of(pods, now))]), now);
         self.with_stamp(marks, marks.stamp.clone(), record)
@@ -170,8 +208,23 @@ impl Decision {
         for (source, entry) in &mut record.sources {
             entry.history = self.running.sources.get(source).map(|it| it.history.clone()).unwrap_or_default();
         }
-        record.rolled_back.iter_mut().for_each(|it| it.rejected.retain(|source, _| !self.changed.contains(source)));
+        let goes_out = |source: &SourceRef| {
+            self.changed.contains(source) || self.pinning.rejection.readmitted.contains_key(source)
+        };
+        record.rolled_back.iter_mut().for_each(|it| it.rejected.retain(|source, _| !goes_out(source)));
         record.rolled_back.take_if(|it| it.rejected.is_empty());
+        record
+    }
+
+    /// The same, less the config of an aborted canary.
+    fn record_for_new_revision(&self) -> Record {
+        let mut record = self.todays_record();
+        for (source, good) in &self.pinning.rejection.restored {
+            record
+                .sources
+                .entry(source.clone())
+                .and_modify(|it| *it = Entry { history: it.history.clone(), ..good.clone() });
+        }
         record
     }
 
@@ -204,15 +257,16 @@ impl Decision {
     }
 
     fn next_stamp(&self, marks: &Marks, record: &Record) -> Option<String> {
-        let stamp = record.stamp_for(self.hash);
+        let hash = record.hash(&self.key);
+        let stamp = record.stamp_for(hash);
         // Pods with this stamp may have been restarted in place onto other config. Only another stamp replaces them.
         let is_on_stale_pods = if stamp == marks.stamp {
             self.is_behind()
         } else {
-            record.alias.as_ref().is_some_and(|alias| alias.stamp == stamp && alias.hash != self.hash)
+            record.alias.as_ref().is_some_and(|alias| alias.stamp == stamp && alias.hash != hash)
         };
         if is_on_stale_pods {
-            Some(Checksum::of(&format!("{} {}", self.hash, stamp.unwrap_or_default())).to_string())
+            Some(Checksum::of(&format!("{hash} {}", stamp.unwrap_or_default())).to_string())
         } else {
             stamp
         }
@@ -251,25 +305,50 @@ impl Decision {
 
     /// `record`, once new pods get its config.
     fn delivered(&self, group: &Group, mut record: Record, method: Method, now: Timestamp) -> Record {
-        if !self.is_behind() {
-            return record.advanced([Event::HoldLifted], now);
+        let Rejection { sources, restored, readmitted, .. } = &self.pinning.rejection;
+        let leaves_an_abort = method == Method::Rollout && !(restored.is_empty() && readmitted.is_empty());
+        if !self.is_behind() && !leaves_an_abort {
+            let stays = !sources.is_empty() && record.restarts.held().is_some_and(|it| it.hold == HoldKind::RolledBack);
+            return record.advanced((!stays).then_some(Event::HoldLifted), now);
         }
+        record.good = self.good_once_replaced_by(group, &record, now).or(record.good);
         record.histories().for_each(History::note_replacing);
         let start = self.start(group, method, &record, now);
         record.advanced([Event::Began(start)], now)
     }
 
+    /// The config that the pods run, if it is to count as good once `next` takes its place. A revert says that it was not.
+    fn good_once_replaced_by(&self, group: &Group, next: &Record, now: Timestamp) -> Option<Good> {
+        let running = Good::of(&self.running.sources, group.holder.workload.stored_images, whole_second(now));
+        let is_revert =
+            next.good.as_ref().is_some_and(|it| it.is_in(&next.sources) && !it.is_in(&self.running.sources));
+        let has_proved_itself = progress::have_pins_rolled_out(group, now) && group.is_healthy();
+        (!running.pins.is_empty() && !self.changed.is_empty() && has_proved_itself && !is_revert).then_some(running)
+    }
+
     fn start(&self, group: &Group, method: Method, record: &Record, now: Timestamp) -> Start {
+        let Rejection { restored, readmitted, .. } = &self.pinning.rejection;
+        // A release that does no more than leave an aborted canary's config out takes that back.
+        let undo = !self.is_behind() && method == Method::Rollout && readmitted.is_empty() && !restored.is_empty();
+        let left_out = || restored.keys().filter(|_| method == Method::Rollout).cloned();
+        let pinned = self.changed.iter().filter(|source| self.pinning.served.contains(source)).cloned();
         Start {
             method,
             hash: record.hash(&self.key),
-            cause: self.cause(),
-            pinned: self.changed.iter().filter(|source| self.pinning.served.contains(source)).cloned().collect(),
+            cause: if undo { left_out().collect() } else { self.cause() },
+            pinned: if undo { left_out().collect() } else { pinned.collect() },
             approval: Some(self.held_as).filter(|hash| self.is_approved && *hash != self.hash),
-            undo: false,
+            undo,
+            readmits: readmitted
+                .clone()
+                .into_iter()
+                .filter(|_| method == Method::Rollout || self.is_behind())
+                .collect(),
+            leaves_out: left_out().filter(|_| !undo).collect(),
             cuts_short: progress::outcome_if_cut_short(group, now),
             has_old_pods: group.has_old_pods(),
             is_aborted: group.aborted().is_some(),
+            aborted_at: group.rollouts().find_map(|rollout| rollout.status().aborted_at),
         }
     }
 

@@ -1,8 +1,9 @@
 //! Has the config changed, and what does a write come out of the webhook as?
 //!
 //! A policy selects the [`Wanted`] sources, and fetching them gives a [`Reading`]. Set against the record, that gives
-//! a [`Decision`]: what has changed, and the marks for each way of acting on it. [`Pinning`] is what pins add. An
-//! [`Admission`] takes one [`Write`] through the webhook. It moves the stamp only for a [`StampReason`].
+//! a [`Decision`]: what has changed, and the marks for each way of acting on it. [`Pinning`] is what pins add, and
+//! [`Rejection`] what an undo keeps out. An [`Admission`] takes one [`Write`] through the webhook.
+//! It moves the stamp only for a [`StampReason`].
 
 mod admission;
 mod basis;
@@ -15,6 +16,7 @@ mod orphans;
 mod pinning;
 mod reading;
 mod reason;
+mod rejection;
 mod resets;
 mod restore;
 mod reuse;
@@ -31,6 +33,7 @@ pub use self::{
     pinning::Pinning,
     reading::{Catalog, Fetched, Freshness, MAX_SOURCES, Observed, Reading, Snapshot, Wanted},
     reason::{PROBE, StampReason, request},
+    rejection::Rejection,
     resets::Resets,
     reuse::{Cached, Reuse},
     write::{Write, Writer},

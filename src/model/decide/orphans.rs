@@ -55,16 +55,20 @@ impl Orphan {
         if self.stamp == marks.stamp && self.pins == marks.pins && !is_unstamped {
             return None;
         }
-        if self.pins.are_there() != marks.pins.are_there() {
-            return Some("the orphaned pods will be replaced, since their pins change".to_owned());
+        if marks.pins.are_there() && !self.pins.are_there() {
+            return Some("the orphaned pods will be replaced, since they are to be pinned".to_owned());
         }
-        // The controller compares their snapshots with the sources, so those need no guess.
+        // The controller compares their snapshots with the sources, so those need no guess. It also finds out whether
+        // today's content has been undone, so their pins stay until it has.
         let pins = self.pins.read();
         let is_blocked = !decision.missing.is_empty();
         let has_todays_stamp = marks.stamp.is_none() && self.stamp == Some(decision.hash.to_string());
         let suspects = list(self.suspects(reading).filter(|source| !pins.has(source) && !has_todays_stamp));
         if !is_blocked && !suspects.is_empty() {
-            if is_unstamped {
+            if !pins.is_empty() {
+                let record = decision.running.clone().with_stamp(self.stamp.as_deref(), key).with_all_pods_stale(now);
+                *marks = Marks { stamp: self.stamp, pins: self.pins, ..marks.with_record(&record) };
+            } else if is_unstamped {
                 *marks = marks.clone().with_edited_record(|record| record.with_all_pods_stale(now));
             }
             return Some(format!("the orphaned pods will be replaced, since {suspects} may have changed"));

@@ -8,9 +8,9 @@ use std::{
 use jiff::Timestamp;
 
 use crate::model::{
-    group::Group,
+    group::{Departure, Group},
     policy::{Followed, Need, Policy},
-    source::{Pin, Source, SourceRef, Visibility},
+    source::{Pin, Source, SourceRef, Visibility, is_snapshot_name},
     workload::Usages,
 };
 
@@ -66,10 +66,20 @@ impl Wanted {
             entry.zip(followed).is_some_and(|(entry, followed)| entry.describes(pin, &followed.keys))
                 && catalog.visibility(&pin.target(source)) == Some(Visibility::Snapshot)
         };
-        let unknown = policy.pins.present().filter(|(source, pin)| sources.contains(source) && !is_known(source, *pin));
-        let snapshots: Vec<_> = unknown.map(|(source, pin)| pin.target(source)).collect();
+        let unknown = policy.pins.present().filter(|(source, pin)| !is_known(source, *pin));
+        let unknown = unknown.filter(|(source, _)| sources.contains(source)).map(|(source, pin)| pin.target(source));
+        let snapshots: BTreeSet<_> = unknown.chain(Self::snapshots_to_compare(group, policy)).collect();
         sources.extend(snapshots);
         Self { sources, left_out }
+    }
+
+    /// A rejection goes by the keys in which two contents differ, so it takes the snapshots of both.
+    pub fn snapshots_to_compare(group: &Group, policy: &Policy) -> Vec<SourceRef> {
+        let Departure { left, back, .. } = group.departure(&policy.pins);
+        let stored =
+            group.record().into_iter().chain(&group.recalled().record).filter_map(|it| it.rolled_back.as_ref());
+        let rejected: BTreeSet<_> = stored.flat_map(|it| it.rejected.keys()).chain(left.sources()).collect();
+        left.snapshots().chain(back.filter(|source| rejected.contains(source)).snapshots()).collect()
     }
 }
 
@@ -91,6 +101,17 @@ pub struct Observed {
     pub found: Option<Arc<Source>>,
     /// If the template pins it.
     pub pinned: Option<(Pin, Snapshot)>,
+    /// All of its snapshots that have been read.
+    snapshots: Vec<(Pin, Arc<Source>)>,
+}
+
+impl Observed {
+    /// What the source held when it got that pin, which may have been nothing. `None` if that has not been read.
+    #[expect(clippy::option_option, reason = "what is known may be that there was no such source")]
+    pub fn content(&self, pin: Pin) -> Option<Option<&Source>> {
+        let snapshot = self.snapshots.iter().find(|(it, _)| *it == pin).map(|(_, content)| &**content);
+        (pin == Pin::Absent || snapshot.is_some()).then_some(snapshot)
+    }
 }
 
 /// What a pin stands for.
@@ -123,13 +144,20 @@ pub struct Reading(pub BTreeMap<SourceRef, Observed>);
 impl Reading {
     /// A source's annotations may have changed since the catalog saw them, so the policy is asked again.
     pub fn new(group: &Group, policy: &Policy, fetched: &[Fetched]) -> Self {
+        let is_snapshot = |name: &SourceRef| {
+            is_snapshot_name(name.name()) && fetched.iter().any(|(it, _)| Pin::named(name, it).is_some())
+        };
+        let (snapshots, sources): (Vec<_>, Vec<_>) = fetched.iter().partition(|(name, _)| is_snapshot(name));
         let observe = |(source, found): &Fetched| {
             let followed = policy.follows(source, group.usages(), found.as_ref().map(|s| s.visibility))?;
             let pinned = policy.pins.get(source).map(|pin| (pin, Snapshot::of(source, pin, &followed, fetched)));
-            Some((source.clone(), Observed { followed, found: found.clone(), pinned }))
+            let own = |(name, found): &&Fetched| {
+                Pin::named(name, source).zip(found.clone().filter(|it| it.visibility == Visibility::Snapshot))
+            };
+            let snapshots = snapshots.iter().filter_map(own).collect();
+            Some((source.clone(), Observed { followed, found: found.clone(), pinned, snapshots }))
         };
-        let snapshots: Vec<_> = policy.pins.snapshots().collect();
-        Self(fetched.iter().filter(|(source, _)| !snapshots.contains(source)).filter_map(observe).collect())
+        Self(sources.into_iter().filter_map(observe).collect())
     }
 
     pub fn found(&self, source: &SourceRef) -> Option<&Arc<Source>> {

@@ -3,10 +3,10 @@
 
 use jiff::Timestamp;
 
-use super::{basis::Basis, decision::Decision, write::Writer};
+use super::{basis::Basis, decision::Decision, undo::Back, write::Writer};
 use crate::model::{
     group::Group,
-    policy::{Gate, Policy},
+    policy::{Gate, Occasion, Policy},
     record::Marks,
     restart::HoldKind,
     source::ConfigHash,
@@ -23,8 +23,8 @@ pub enum StampReason {
     Sync(ConfigHash),
     /// Somebody else sets a Rollout's `spec.restartAt` to this time, as Reloader does.
     RestartAt(Timestamp),
-    /// The write brings back a retained revision with its pins. The stamp is the writer's, and the record follows.
-    Undo,
+    /// The template goes back, and the record follows.
+    Undo(Back),
     /// A Job or a CronJob may begin to follow a source. It has no stamp, and only a change after its record starts a Job.
     Follows,
 }
@@ -54,16 +54,24 @@ impl StampReason {
         }
     }
 
+    pub(super) fn occasion(self) -> Occasion {
+        match self {
+            Self::NewPods => Occasion::Release,
+            Self::Undo(_) => Occasion::Undo,
+            Self::Requested(_) | Self::Sync(_) | Self::RestartAt(_) | Self::Follows => Occasion::Visit,
+        }
+    }
+
     /// The holder's new marks, or `None` if the decision leaves them as they are.
     pub fn marks(self, group: &Group, policy: &Policy, decision: &Decision, now: Timestamp) -> Option<Marks> {
         let is_open = || policy.windows.iter().all(|window| window.opens(now) == now);
         match self {
             // The controller must see this record first: it warns, and keeps a held change due.
             _ if decision.basis == Basis::UnknownKey => None,
-            Self::Undo => Some(decision.marks_for_undo(group, now)),
+            Self::Undo(back) => Some(decision.marks_for_undo(group, Some(back), now)),
             Self::NewPods => Some(decision.marks_for_new_template(group, now)),
             Self::Follows => decision.marks_for_followed_sources(group),
-            _ if !decision.can_restart() || decision.would_deliver_rejected() => None,
+            _ if !decision.can_restart() || decision.pinning.lets_rejected_in() => None,
             Self::RestartAt(at) => {
                 let is_now = at.duration_since(now).abs() <= SKEW;
                 (is_now && !decision.needs_revision()).then(|| decision.marks_for_their_restart(group, now))

@@ -58,6 +58,8 @@ pub fn must_keep_template(old: &Member, new: &Member) -> bool {
         }
         _ => false,
     };
+    // A target gets its first pins ahead of its Rollout, with no restart.
+    let is_own_stamp = is_own_stamp || (!old.marks.pins.are_there() && new.marks.pins.are_intact());
     let has_template = old.workload.usages().is_some() && new.workload.usages().is_some();
     has_template && old.marks.differ_outside_template(&new.marks) && !is_own_stamp
 }
@@ -87,7 +89,7 @@ pub fn on_batch_edit(old: &Member, new: &Member) -> Option<StampReason> {
     (may_be_followed(new) && !has_lost_its_record).then_some(StampReason::Follows)
 }
 
-/// Whether the write is to leave every mark as it is. Only a release can take pins off a workload that is switched off.
+/// Whether the write is to leave every mark as it is. Only a release can unpin a workload that is not followed.
 pub fn is_verbatim(writer: Writer, old: &Member, new: &Member) -> bool {
     writer == Writer::Terraform && (may_be_followed(new) || !old.marks.pins.are_there())
 }
@@ -113,7 +115,7 @@ pub fn put_back(old: &Member, new: &mut Member) {
     // The pods are still those of the old object, and a replace comes with no status.
     (new.workload.status, new.workload.generation) = (old.status().clone(), old.workload.generation);
     (new.workload.uid, new.workload.version) = (old.workload.uid.clone(), old.workload.version);
-    new.workload.created = old.workload.created;
+    (new.workload.created, new.workload.stored_images) = (old.workload.created, old.workload.images);
     let sent = std::mem::replace(&mut new.marks, old.marks.clone());
     // restamp never writes the template of a Job. Any marks in there were copied from elsewhere, and are the owner's.
     if new.id().kind.is_batch() {
@@ -126,7 +128,7 @@ pub fn put_back(old: &Member, new: &mut Member) {
 }
 
 fn opts_out(old: &Member, new: &Member) -> bool {
-    (may_be_followed(old) && !may_be_followed(new)) || (new.declared.disabled && !old.declared.disabled)
+    !may_be_followed(new) && (may_be_followed(old) || (new.declared.disabled && !old.declared.disabled))
 }
 
 /// For a Rollout with a `workloadRef`.
@@ -147,5 +149,10 @@ fn on_new_template(new: &mut Member) -> Option<StampReason> {
 
 /// As far as the object alone tells. A Rollout that refers to it may have opted it in, and pins go only with a rollout.
 fn may_be_followed(member: &Member) -> bool {
-    !member.is_disabled() && (member.opts_in() || member.marks.rollouts.is_some() || member.marks.pins.are_there())
+    let Marks { rollouts, pins, record, .. } = &member.marks;
+    if member.is_disabled() {
+        pins.are_there() && record.is_some()
+    } else {
+        member.opts_in() || rollouts.is_some() || pins.are_there()
+    }
 }

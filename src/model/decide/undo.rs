@@ -1,80 +1,155 @@
-//! Telling an undo from any other write that has pins in it.
+//! Telling an undo from any other write.
 
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use json_patch::{AddOperation, PatchOperation, jsonptr::PointerBuf};
 use serde_json::Value;
 
 use super::write::{Write, Writer};
 use crate::model::{
-    annotation::{PINS, STAMP},
+    annotation::{PINS, SETTINGS, STAMP},
     group::{Group, Member},
-    record::{Marks, Rejected},
+    json::Lenient,
+    record::{Marks, PinMarks},
+    restart::Step,
     source::SourceRef,
-    workload::{Revision, template},
+    workload::{Revision, kind::DEPLOYMENT, template},
 };
 
-/// How a write brings back a retained revision.
+/// Why the revisions are worth a look.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Undo {
+pub(super) enum Claim {
+    /// The writer has sent a stamp or pins, as an undo does.
+    Marks,
+    /// It knows nothing of those, as Helm in a rollback, and may be giving up a rollout that has not finished.
+    Template,
+}
+
+/// Where an undo goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Back {
+    /// To the retained revision that was made then, whose stamp stays.
+    ToRevision(Timestamp),
+    /// To the last good pins, in a template that no revision has. The stamp is for restamp to work out.
+    ToGood,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Undo {
+    pub claim: Claim,
+    pub back: Back,
+    pub stamp: Option<String>,
+    pub pins: PinMarks,
     /// The rest of the template stays, and so does its spelling. A ReplicaSet has defaults that a Rollout in Git
     /// lacks, and the sync that takes them out again would count as a release.
-    OfConfigAlone,
-    OfTheTemplate,
+    pub is_of_config_alone: bool,
 }
 
-/// Whether the revisions are worth a look.
-pub(super) fn is_possible(write: Write, old: &Marks, sent: &Marks) -> bool {
-    let Write { kind, writer, object, .. } = write;
-    if !matches!(writer, Writer::Kubectl | Writer::Other) || !sent.pins.are_intact() {
-        return false;
+impl Claim {
+    pub fn of(write: Write, old: &Member, sent: &Marks) -> Option<Self> {
+        let Write { kind, writer, object, .. } = write;
+        let (record, is_release) = (old.marks.stored().record(), !template::same(kind, write.old?, object));
+        let is_restarting = record.as_ref().and_then(|it| it.restarts.last()).is_some_and(|it| it.step != Step::Ended);
+        let is_by_a_person = matches!(writer, Writer::Kubectl | Writer::Other);
+        let has_sent_marks = if old.marks.differ_in_template(sent) {
+            // An earlier call of this webhook may have moved them, and the record with them.
+            let are_the_writers =
+                sent.record == old.marks.record || [STAMP, PINS].iter().any(|it| write.may_have_set(kind.template, it));
+            let are_of_an_old_rollout = is_restarting && (sent.stamp.is_some() || writer == Writer::Kubectl);
+            (sent.pins.are_intact() || are_of_an_old_rollout) && (are_the_writers || sent.stamp.is_none())
+        } else {
+            // Any patch leaves the marks as they are. With nothing held, a release comes to the same as an undo, and
+            // it takes along a change that came with it.
+            sent.pins.are_intact() && old.marks.pending.is_some() && is_release
+        };
+        // An operator's template has no stamp to go back to.
+        let may_go_back = old.marks.pins.are_there() || (is_restarting && old.workload.controller.is_none());
+        match (is_by_a_person && has_sent_marks, is_release && may_go_back) {
+            (true, _) => Some(Self::Marks),
+            (false, true) => (is_restarting || old.may_have_unfinished_rollout()).then_some(Self::Template),
+            (false, false) => None,
+        }
     }
-    if old.differ_in_template(sent) {
-        // An earlier call of this webhook may have moved them, and the record with them.
-        return sent.record == old.record || [STAMP, PINS].iter().any(|key| write.may_have_set(kind.template, key));
+}
+
+impl Undo {
+    /// `None` if the template that was `sent` goes back to nothing. `group` has the stored marks, and `old` is the
+    /// stored template.
+    pub fn find(claim: Claim, group: &Group, revisions: &[Revision], old: &Value, sent: &Value) -> Option<Self> {
+        let owned: Vec<_> = revisions.iter().filter(|revision| group.owns(revision)).collect();
+        let by_marks = || Self::by_marks(group, &owned, old, sent).or_else(|| Self::to_good(group, old, sent));
+        (claim == Claim::Marks).then(by_marks).flatten().or_else(|| Self::by_template(group, &owned, old, sent))
     }
-    // Any patch leaves the marks as they are. With nothing kept out, a release comes to the same as an undo, and it
-    // takes along a change that came with it.
-    let keeps_out = old.pending.is_some() || old.stored().record().is_some_and(|record| record.rolled_back.is_some());
-    keeps_out && write.old.is_some_and(|old| !template::same(kind, old, object))
-}
 
-/// `None` if `sent` is not the template of one of the group's `revisions`.
-pub(super) fn of(group: &Group, revisions: &[Revision], old: &Value, sent: &Value) -> Option<Undo> {
-    let owned = || revisions.iter().filter(|revision| group.owns(revision));
-    let is_respelled = group.id().kind.custom && group.is_observed() && group.paused().is_none();
-    let present = owned().max_by_key(|revision| revision.number);
-    let present = present.filter(|present| is_respelled && present.has_marks_of(old) && !present.has_marks_of(sent));
-    let is_marks_alone = template::differ_in_marks_alone(old, sent);
-    let undo = |target: &Revision| match present {
-        Some(present) if present.is_like(&target.template) && (is_marks_alone || target.is_like(sent)) => {
-            Some(Undo::OfConfigAlone)
+    fn by_marks(group: &Group, revisions: &[&Revision], old: &Value, sent: &Value) -> Option<Self> {
+        // The pods of an unpinned revision that has been replaced have nothing to go back to.
+        if !PinMarks::on(sent).are_intact() && !group.has_unfinished_rollout() {
+            return None;
         }
-        _ => target.is_like(sent).then_some(Undo::OfTheTemplate),
-    };
-    owned().filter(|revision| revision.has_marks_of(sent)).find_map(undo)
-}
+        let is_respelled = group.id().kind.custom && group.is_observed() && group.paused().is_none();
+        let present = revisions.iter().max_by_key(|revision| revision.number);
+        let present =
+            present.filter(|present| is_respelled && present.has_marks_of(old) && !present.has_marks_of(sent));
+        let is_marks_alone = template::differ_in_marks_alone(old, sent);
+        let undo = |target: &&Revision| {
+            let is_like_present = present.is_some_and(|present| present.is_like(&target.template));
+            (target.is_like(sent) || (is_like_present && is_marks_alone))
+                .then(|| Self { is_of_config_alone: is_like_present, ..Self::to(Claim::Marks, target) })
+        };
+        revisions.iter().filter(|revision| revision.has_marks_of(sent)).find_map(undo)
+    }
 
-/// The pinned sources that the revision reads, and has no pin for.
-pub(super) fn unpinned(stored: &Member, sent: &Marks) -> Vec<SourceRef> {
-    let is_read = |source: &SourceRef| stored.workload.usages().is_some_and(|usages| usages.get(source).is_some());
-    let kept = sent.pins.read();
-    stored.marks.pins.read().sources().filter(|source| is_read(source) && !kept.has(source)).cloned().collect()
-}
+    fn to_good(group: &Group, old: &Value, sent: &Value) -> Option<Self> {
+        let Marks { stamp, pins: stored, .. } = &group.holder.marks;
+        let pins = PinMarks::of(&stored.read().moved_to(&group.good()?.pins));
+        let is_undo = pins == PinMarks::on(sent) && pins != *stored && template::differ_in_marks_alone(old, sent);
+        is_undo.then(|| Self {
+            claim: Claim::Marks,
+            back: Back::ToGood,
+            stamp: stamp.clone(),
+            pins,
+            is_of_config_alone: true,
+        })
+    }
 
-/// The marks of `stored` with the template's as they were sent. The decision finds what a pin that moves takes back,
-/// so only what a pin that comes back does is noted here.
-pub(super) fn marks(stored: &Member, sent: &Marks) -> Marks {
-    let (before, after) = (stored.marks.pins.read(), sent.pins.read());
-    stored.marks.clone().with_template_of(sent).with_edited_record(|mut record| {
-        for (source, entry) in record.sources.iter().filter(|(source, _)| after.has(source) && !before.has(source)) {
-            let rolled_back = record.rolled_back.get_or_insert_default();
-            rolled_back.undo = stored.workload.version;
-            rolled_back.rejected.insert(source.clone(), Rejected::of(entry));
+    /// Of several revisions with this template, the one that still serves is meant.
+    fn by_template(group: &Group, revisions: &[&Revision], old: &Value, sent: &Value) -> Option<Self> {
+        let is_return = !template::differ_in_marks_alone(old, sent) && group.has_unfinished_rollout();
+        let alike = revisions.iter().filter(|revision| is_return && revision.is_like(sent));
+        let target =
+            alike.max_by_key(|it| (it.has_ready_pods, it.has_ready_pods || !it.has_marks_of(old), it.number))?;
+        (!target.has_marks_of(old) || !target.pins().is_empty()).then(|| Self::to(Claim::Template, target))
+    }
+
+    fn to(claim: Claim, revision: &Revision) -> Self {
+        Self {
+            claim,
+            back: Back::ToRevision(revision.created),
+            stamp: revision.stamp().map(str::to_owned),
+            pins: PinMarks::on(&revision.template),
+            is_of_config_alone: false,
         }
-        // Otherwise it would look as if another webhook had dropped these pins.
-        for source in unpinned(stored, sent) {
-            record.sources.entry(source).and_modify(|entry| entry.snapshot = None);
-        }
-        record
-    })
+    }
+
+    /// The pinned sources that the revision reads, and has no pin for.
+    pub fn unpinned(&self, stored: &Member) -> Vec<SourceRef> {
+        let is_read = |source: &SourceRef| stored.workload.usages().is_some_and(|usages| usages.get(source).is_some());
+        let kept = self.pins.read();
+        stored.marks.pins.read().sources().filter(|source| is_read(source) && !kept.has(source)).cloned().collect()
+    }
+
+    /// The marks of `stored`, with those of the template gone back. The decision finds what that rejects.
+    pub fn marks(&self, stored: &Member) -> Marks {
+        let marks = Marks { stamp: self.stamp.clone(), pins: self.pins.clone(), ..stored.marks.clone() };
+        marks.with_edited_record(|mut record| {
+            // Otherwise it would look as if another webhook had dropped these pins.
+            for source in self.unpinned(stored) {
+                record.sources.entry(source).and_modify(|entry| entry.snapshot = None);
+            }
+            record
+        })
+    }
 }
 
 /// Whether it may be an undo to a revision that has no pins. Nothing tells that from a bare manifest but the writer,
@@ -86,4 +161,24 @@ pub(super) fn is_to_before_pinning(write: Write, old: &Marks, sent: &Marks) -> b
         _ => false,
     };
     is_undo && old.pins.are_there() && !sent.pins.are_there()
+}
+
+/// `kubectl rollout undo` gives a Deployment all the annotations that the old ReplicaSet has ever been given. This is the
+/// operation that keeps restamp's settings as they are stored, if that takes one.
+pub(super) fn keep_settings(write: Write, old: &Member, new: &Member) -> Option<PatchOperation> {
+    let (Write { kind, object, .. }, stored) = (write, write.old?);
+    if *kind != DEPLOYMENT || !write.is_rollout_undo() || stored.at(kind.template) == object.at(kind.template) {
+        return None;
+    }
+    let in_any_dialect = [old, new].into_iter().flat_map(|it| &it.declared.said).map(|setting| setting.annotation);
+    let keys = [stored, object].into_iter().flat_map(|it| it.pairs("metadata.annotations")).map(|(key, _)| key);
+    let settings: BTreeSet<_> = keys
+        .filter(|key| key.contains("reloader.stakater.com/"))
+        .chain(in_any_dialect.chain(SETTINGS).map(|it| it as &str))
+        .collect();
+    let others = object.pairs("metadata.annotations").filter(|(key, _)| !settings.contains(key));
+    let value: Value = others.chain(settings.iter().filter_map(|key| Some((*key, stored.annotation(key)?)))).collect();
+    let path = PointerBuf::from_tokens(["metadata", "annotations"]);
+    let differ = settings.iter().any(|key| stored.annotation(key) != object.annotation(key));
+    differ.then_some(PatchOperation::Add(AddOperation { path, value }))
 }

@@ -52,6 +52,14 @@ impl<'a> Write<'a> {
         self.old.is_none_or(|old| !owners(old).eq(owners(self.object)))
     }
 
+    /// A server-side apply has the same field manager, and every other command of kubectl has one of its own.
+    pub(super) fn is_rollout_undo(&self) -> bool {
+        let before = self.old.map_or(&[][..], |old| old.items("metadata.managedFields"));
+        let is_update = |it: &Value| (it.text("manager"), it.text("operation")) == (Some("kubectl"), Some("Update"));
+        let mut entries = self.object.items("metadata.managedFields").iter();
+        self.writer == Writer::Kubectl && entries.any(|entry| is_update(entry) && !before.contains(entry))
+    }
+
     /// False for an annotation under `parent` that only a webhook has set, such as an earlier call of this one. The API server
     /// enters the writer's own fields in `managedFields` before any webhook is called.
     pub(super) fn may_have_set(&self, parent: &str, key: &str) -> bool {

@@ -56,7 +56,9 @@ pub fn next<'a>(eviction: &Eviction, group: &Group, record: &Record, pods: &'a [
     let is_on_delete = group.holder.status().spared == Some(Spared::OnDelete);
     let is_in_the_way = |pod: &Pod| is_on_delete && !pod.is_ready() && record.has_other_snapshots_than(pod);
     // One whose containers have all started again since it was chosen may have the data by now.
-    let is_still_due = |pod: &Pod| !pod.is_ready() || !judge_unpinned(pod, group, record, now).is_current();
+    let is_still_due = |pod: &Pod| {
+        !pod.is_ready() || !pod.missed_pins.is_empty() || !judge_unpinned(pod, group, record, now).is_current()
+    };
     let is_due = |pod: &&Pod| (eviction.includes(pod) && is_still_due(pod)) || is_in_the_way(pod);
     let mut due: Vec<_> = live.iter().copied().filter(is_due).collect();
     due.sort_by_key(|pod| Reverse((!pod.is_ready(), pod.ordinal().filter(|_| *kind == STATEFUL_SET), &pod.name)));

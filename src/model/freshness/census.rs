@@ -25,7 +25,12 @@ impl Census {
     /// `record` has today's data in its histories, and `method` would deliver that.
     pub fn of(pods: &[Pod], group: &Group, record: &Record, method: Method, now: Timestamp) -> Self {
         let live = pods.iter().filter(|pod| !pod.is_terminating());
-        let judged: Vec<_> = live.map(|pod| (pod, judge_unpinned(pod, group, record, now).is_current())).collect();
+        // A restart that no digest calls for may be for a pod that has missed its pins.
+        let is_current = |pod: &Pod| {
+            judge_unpinned(pod, group, record, now).is_current()
+                && (pod.missed_pins.is_empty() || !record.restarts.is_restart_due())
+        };
+        let judged: Vec<_> = live.map(|pod| (pod, is_current(pod))).collect();
         let has_other_stamps = judged.iter().any(|(pod, _)| pod.stamp != group.holder.marks.stamp);
         // After a revert the old revision's pods are current. But the template still has the stamp of the change, and
         // until that goes back, their controller goes on replacing them.

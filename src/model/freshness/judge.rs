@@ -104,6 +104,17 @@ pub fn judge_by_last_write(pod: &Pod, name: &SourceRef, source: &Source, now: Ti
     by_time(pod, name, &history, Data::Unread, now)
 }
 
+/// For a pod that reads `source` in place of its snapshot. That happens while restamp is down, which is just when a
+/// history has gaps.
+pub fn judge_missed_pin(pod: &Pod, name: &SourceRef, entry: &Entry, source: &Source, now: Timestamp) -> Judgement {
+    // Removing a key leaves no time, only a version that no write accounts for.
+    if entry.witness.is_some_and(|it| it.is_older_than(source)) && follows_every_dated_write(pod, source) {
+        Judgement::Unknown(Unknown::NearChange)
+    } else {
+        judge_by_last_write(pod, name, source, now)
+    }
+}
+
 /// Whether no time on the source accounts for a write since the pod was created. If there has been one all the same,
 /// it has removed a key.
 pub fn follows_every_dated_write(pod: &Pod, source: &Source) -> bool {

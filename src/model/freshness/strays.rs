@@ -2,11 +2,12 @@
 
 use jiff::Timestamp;
 
-use super::judge::{judge_unpinned, predates_changes};
+use super::judge::{judge, judge_missed_pin, judge_unpinned, predates_changes};
 use crate::model::{
     group::Group,
     record::Record,
     restart::Due,
+    source::{Pin, Source, SourceRef},
     time::is_future,
     workload::{Pod, Progress, Readiness, Spared, kind::STATEFUL_SET},
 };
@@ -18,6 +19,29 @@ pub fn among(pods: &[Pod], group: &Group, record: &Record, now: Timestamp) -> Ve
     };
     let live = pods.iter().filter(|pod| !pod.is_terminating());
     live.filter(|pod| is_left_behind(pod) || blocks_its_rollout(pod, group, record, now)).cloned().collect()
+}
+
+/// Those of `pods` that have missed their pins, and may not have read what is in those. `today` finds a source.
+pub fn with_other_data_than_their_pins<'a>(
+    pods: &[Pod],
+    group: &Group,
+    record: &Record,
+    today: impl Fn(&SourceRef) -> Option<&'a Source>,
+    now: Timestamp,
+) -> Vec<Pod> {
+    let may_differ = |pod: &Pod, source: &SourceRef, pin: Pin| {
+        record.sources.get(source).filter(|entry| entry.snapshot.is_some()).is_some_and(|entry| {
+            let by_last_write = today(source).map(|found| judge_missed_pin(pod, source, entry, found, now));
+            let has_todays_data =
+                judge(pod, source, entry, now).is_current() && by_last_write.is_none_or(|it| it.is_current());
+            !has_todays_data || entry.snapshot != Some(pin) || entry.has_pending_change()
+        })
+    };
+    // The stable pods of a canary that is paused or aborted are of an old revision, and stay.
+    let old_pods_stay = group.progress() >= Progress::AwaitingPromotion && group.replacements_keep_their_revision();
+    let stays = |pod: &&Pod| !pod.is_terminating() && (pod.stamp == group.holder.marks.stamp || old_pods_stay);
+    let is_stray = |pod: &&Pod| pod.missed_pins.iter().any(|(source, pin)| may_differ(pod, source, pin));
+    pods.iter().filter(stays).filter(is_stray).cloned().collect()
 }
 
 /// Whether a release that has moved no stamp is still under way. Nothing then tells which pods it will replace.

@@ -7,7 +7,7 @@ use crate::model::{
     annotation::ENABLED,
     policy::{self, Annotated, Declared, Dialect, NamespaceDefaults, Problem},
     record::{Layout, Marks, patch},
-    workload::{Kind, Status, Template, Workload, WorkloadId},
+    workload::{Kind, Progress, Status, Template, Workload, WorkloadId},
 };
 
 #[derive(Clone, Debug)]
@@ -69,6 +69,11 @@ impl Member {
         self.declared.disabled || (self.marks.rollouts.is_none() && self.annotated().is_disabled(&[]))
     }
 
+    /// As far as it alone tells. The status of a `workloadRef`'s pods is on the Rollout.
+    pub fn may_have_unfinished_rollout(&self) -> bool {
+        self.status().has_old_pods || self.status().progress == Progress::Failed || self.marks.rollouts.is_some()
+    }
+
     /// Whether their owners have asked for the same, a pause and an abort included.
     pub fn has_settings_of(&self, other: &Self) -> bool {
         let switches = |it: &Self| (it.declared.disabled, it.status().paused, it.status().is_aborted);
@@ -89,12 +94,14 @@ impl Member {
             _ => None,
         };
         let unusable = unusable.map(|message| Problem { annotation: String::new(), message });
-        let is_frozen = self.is_disabled() && self.marks.pins.are_there();
-        let frozen = is_frozen.then(|| Problem {
+        let is_stranded = self.is_disabled() && self.marks.pins.are_there() && self.marks.record.is_none();
+        let stranded = is_stranded.then(|| Problem {
             annotation: ENABLED.to_owned(),
-            message: format!("with {ENABLED}: false, pods keep their snapshots until the template next changes"),
+            message: format!(
+                "it has {ENABLED}: false, so its pods stay on their snapshots; run `kubectl rollout restart` to unpin them"
+            ),
         });
-        self.declared.problems.iter().cloned().chain(unusable).chain(frozen)
+        self.declared.problems.iter().cloned().chain(unusable).chain(stranded)
     }
 
     pub(super) fn annotated(&self) -> Annotated<'_> {

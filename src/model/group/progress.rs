@@ -60,6 +60,16 @@ pub fn failure(group: &Group, last: &Restart) -> Option<Outcome> {
     (of(group, last) == Progress::Failed).then_some(outcome)
 }
 
+/// Whether every pod has had the template's snapshots. A release or a rotation may be under way all the same.
+pub fn have_pins_rolled_out(group: &Group, now: Timestamp) -> bool {
+    let Some((record, last)) = group.record().and_then(|it| Some((it, it.restarts.last()?))) else { return true };
+    // Pods that are replaced in place stay in their revision, so a canary goes on beyond that restart.
+    if last.is_in_place() {
+        return last.pinned.is_empty() || !group.has_old_pods();
+    }
+    active(group, now).is_none() || !last.sources().any(|source| record.is_pinned(source))
+}
+
 /// What becomes of the restart that is under way, if another begins now.
 pub fn outcome_if_cut_short(group: &Group, now: Timestamp) -> Option<Outcome> {
     active(group, now).map(|last| failure(group, &last).or(last.outcome).unwrap_or(Outcome::Superseded))

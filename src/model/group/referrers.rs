@@ -7,10 +7,11 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::member::Member;
+use super::{member::Member, trail::Recalled};
 use crate::model::{
-    policy::{Annotated, Defaults, Policy, Setting},
+    policy::{Annotated, Defaults, Gate, Policy, Setting},
     record::{Receipt, Record, Stored},
+    restart::Step,
     source::ConfigHash,
     workload::{
         Pod, Progress, Revision, Spared, Status, Usages, Workload, WorkloadId,
@@ -29,6 +30,9 @@ pub struct Group {
     pub referrers: Vec<Arc<Member>>,
     /// The cache keeps the record as text, which is smaller. A visit parses it once.
     stored: Arc<OnceLock<Stored>>,
+    recalled: Arc<Recalled>,
+    /// Nothing on a Canary's target says so. It shows only in that Flagger has made a primary of it.
+    is_flaggers_target: bool,
 }
 
 impl Group {
@@ -42,7 +46,28 @@ impl Group {
 
     /// For `referrers` that are known to be the holder's.
     pub fn of(holder: Arc<Member>, referrers: Vec<Arc<Member>>) -> Self {
-        Self { holder, referrers, stored: Arc::default() }
+        Self { holder, referrers, stored: Arc::default(), recalled: Arc::default(), is_flaggers_target: false }
+    }
+
+    /// `find` looks a workload up.
+    #[must_use]
+    pub fn among_neighbours(self, find: impl FnOnce(&WorkloadId) -> Option<Arc<Member>>) -> Self {
+        let primary = find(&self.id().sibling(self.id().kind, &format!("{}-primary", self.id().name)));
+        Self { is_flaggers_target: primary.is_some_and(|it| it.workload.is_flaggers_primary()), ..self }
+    }
+
+    /// With the holder as a write has left it.
+    #[must_use]
+    pub fn with_holder(&self, holder: Arc<Member>) -> Self {
+        Self { holder, stored: Arc::default(), ..self.clone() }
+    }
+
+    pub(super) fn with_recalled(&self, recalled: Recalled) -> Self {
+        Self { recalled: recalled.into(), ..self.clone() }
+    }
+
+    pub fn recalled(&self) -> &Recalled {
+        &self.recalled
     }
 
     /// A group for each of `members`, referrers included.
@@ -51,9 +76,11 @@ impl Group {
         for (target, rollout) in members.iter().filter_map(|member| Some((member.workload.target()?, member))) {
             referrers.entry(target.clone()).or_default().push(rollout.clone());
         }
+        let primaries = members.iter().filter(|member| member.workload.is_flaggers_primary());
+        let primaries: HashMap<_, _> = primaries.map(|member| (member.id().clone(), member.clone())).collect();
         let group = |holder: Arc<Member>| {
             let referrers = referrers.remove(holder.id());
-            Self::new(holder, referrers.into_iter().flatten())
+            Self::new(holder, referrers.into_iter().flatten()).among_neighbours(|id| primaries.get(id).cloned())
         };
         members.into_iter().map(group).collect()
     }
@@ -78,7 +105,24 @@ impl Group {
 
     /// `None` unless restamp follows something for it.
     pub fn policy(&self, defaults: &Defaults) -> Option<Policy> {
-        Policy::new(self.holder.annotated(), &self.annotated_referrers(), self.holder.marks.pins.read(), defaults)
+        let Member { marks, .. } = &*self.holder;
+        let mut policy =
+            Policy::new(self.holder.annotated(), &self.annotated_referrers(), marks.pins.read(), defaults)?;
+        policy.is_flaggers_target = self.is_flaggers_target;
+        // One that has no record was switched off before it ever had one, or by a release that left its pins on.
+        (!policy.is_switched_off || marks.record.is_some()).then_some(policy)
+    }
+
+    /// Whether the template is to get its first pins at once, since `newcomer` is about to start pods from it. That would
+    /// replace any pods that others have of it, so then no hold may be in the way.
+    pub fn is_to_be_pinned_for(&self, newcomer: &WorkloadId, policy: &Policy, is_frozen: bool, now: Timestamp) -> bool {
+        let has_pods = self.members().any(|member| member.id() != newcomer && member.status().replicas > 0);
+        let is_open = policy.windows.iter().all(|window| window.opens(now) == now);
+        let is_free = policy.gate == Gate::AtOnce && is_open && !is_frozen && policy.fault.is_none();
+        let is_asked = |source| policy.should_pin(source, self.usages()) == Some(Ok(()));
+        !self.holder.marks.pins.are_there()
+            && self.usages().is_some_and(|usages| usages.sources().any(is_asked))
+            && (!has_pods || is_free)
     }
 
     /// The namespace's settings that count for any of its pods.
@@ -194,7 +238,24 @@ impl Group {
     }
 
     pub fn aborted(&self) -> Option<&WorkloadId> {
-        self.rollouts().find(|rollout| rollout.status().is_aborted).map(|rollout| rollout.id())
+        // Argo Rollouts says that it has observed a new template a moment before it clears the abort of the old one.
+        let is_over = |at| self.record().and_then(|it| it.restarts.last()).is_some_and(|it| it.ends_abort == Some(at));
+        let is_aborted = |status: &Status| status.is_aborted && !status.aborted_at.is_some_and(is_over);
+        self.rollouts().find(|rollout| is_aborted(rollout.status())).map(|rollout| rollout.id())
+    }
+
+    /// Unlike [`Self::progress`], it does not take a status that is merely behind, or an unready pod, for a rollout.
+    pub fn has_unfinished_rollout(&self) -> bool {
+        let last = self.record().and_then(|record| record.restarts.last());
+        let awaits_pods = self.count(|status| status.ready) < self.count(|status| status.replicas);
+        self.members().any(|member| member.status().has_old_pods || member.status().progress == Progress::Failed)
+            || (awaits_pods && last.is_some_and(|last| last.step == Step::Rolling))
+    }
+
+    /// Whether more than half of its pods are ready, or it is to have none.
+    pub fn is_healthy(&self) -> bool {
+        let (replicas, ready) = (self.count(|status| status.replicas), self.count(|status| status.ready));
+        replicas == 0 || ready > replicas / 2
     }
 
     /// That of its slowest member.

@@ -33,7 +33,19 @@ pub struct Defaults {
     pub pinnable: Pinnable,
 }
 
+/// What a decision is taken for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occasion {
+    /// Any look at the workload as it is stored.
+    Visit,
+    /// New pods start anyway.
+    Release,
+    /// The template is going back.
+    Undo,
+}
+
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts about one workload")]
 pub struct Policy {
     /// One for each Rollout that shares the template, so that one's `ignore` hides nothing from another.
     interests: Vec<Interest>,
@@ -45,13 +57,15 @@ pub struct Policy {
     /// One for each owner of pods, and all must agree. Empty unless all have asked.
     in_place: Vec<Arc<Choice>>,
     is_flaggers_primary: bool,
+    pub is_flaggers_target: bool,
+    /// It is followed only until a rollout has taken its pins off.
+    pub is_switched_off: bool,
     pub pinnable: Pinnable,
     /// Those of the template's pins that take effect.
     pub pins: Pins,
     /// The sources that have turned out not to be pinnable just now.
     refused: Vec<Unpinned>,
-    /// New pods start anyway, and get today's config with its pins, whatever has been withheld so far.
-    pub is_for_a_release: bool,
+    pub occasion: Occasion,
     pub default_trigger: Trigger,
     pub settle: SignedDuration,
     pub min_interval: SignedDuration,
@@ -70,19 +84,21 @@ impl Policy {
     /// `None` unless restamp follows something for the template. `pins` are on that.
     pub fn new(holder: Annotated, referrers: &[Annotated], pins: Pins, defaults: &Defaults) -> Option<Self> {
         let (kind, alone) = (holder.workload.id.kind, referrers.is_empty());
-        if holder.declared.disabled || holder.workload.usages().is_none() || (alone && kind.role == Role::Target) {
+        if holder.workload.usages().is_none() || (alone && kind.role == Role::Target) {
             return None;
         }
         let inheriting: Vec<_> = holder.owners(referrers).collect();
-        let owners: Vec<_> = inheriting.iter().map(|owner| &**owner).filter(|owner| !owner.disabled).collect();
         let own = holder.declared;
+        let is_switched_off = own.disabled || inheriting.iter().all(|owner| owner.disabled);
+        let owners: Vec<_> = inheriting.iter().map(|it| &**it).filter(|it| is_switched_off || !it.disabled).collect();
         let interest =
             |owner: &&Declared| if alone { owner.interest.clone() } else { owner.interest.and(&own.interest) };
-        let mut interests: Vec<_> = owners.iter().map(interest).filter(|interest| !interest.is_empty()).collect();
+        let mut interests: Vec<_> =
+            owners.iter().map(interest).filter(|it| !it.is_empty() && !is_switched_off).collect();
         let is_consumed = |source: &SourceRef| holder.workload.usages().is_some_and(|it| it.get(source).is_some());
         let pins =
             pins.filter(|source| kind.can_pin() && defaults.pinnable.includes(source.kind) && is_consumed(source));
-        interests.extend((!pins.is_empty() && !owners.is_empty()).then(|| Interest::in_pinned(&pins)));
+        interests.extend((!pins.is_empty()).then(|| Interest::in_pinned(&pins)));
         if interests.is_empty() || holder.is_left_to_flagger(&owners) {
             return None;
         }
@@ -92,7 +108,7 @@ impl Policy {
         let (trigger, conflict) = agree(holder.workload, referrers, &triggers);
         let (gate, method) = trigger.split(kind);
         let members = || std::iter::once(own).chain(inheriting.iter().map(|owner| &**owner));
-        let disabled = referrers.iter().zip(&inheriting).find(|(_, declared)| declared.disabled);
+        let disabled = referrers.iter().zip(&inheriting).find(|(_, it)| it.disabled && !is_switched_off);
         let disabled = disabled.map(|(r, _)| format!("{} shares the template and has {ENABLED}: false", r.workload.id));
         let unreadable = members().find_map(|member| member.setting(|s| s.unreadable.clone()));
         let are_all_rollouts_pods = *kind == ROLLOUT || (!alone && holder.workload.status.replicas == 0);
@@ -103,10 +119,12 @@ impl Policy {
             in_place_method: if are_all_rollouts_pods { Method::RestartAt } else { Method::Evict },
             in_place: holder.in_place(&owners).unwrap_or_default(),
             is_flaggers_primary: holder.workload.is_flaggers_primary(),
+            is_flaggers_target: false,
+            is_switched_off,
             pinnable: defaults.pinnable,
             pins,
             refused: Vec::new(),
-            is_for_a_release: false,
+            occasion: Occasion::Visit,
             default_trigger,
             settle: strictest(each(&owners, own, |s| s.settle, Some(defaults.settle))),
             min_interval: strictest(each(&owners, own, |s| s.min_interval, Some(defaults.min_interval))),
@@ -150,6 +168,7 @@ impl Policy {
         (!asking.is_empty() && self.asks_for_pins()).then(|| match usages.and_then(|usages| usages.get(source)) {
             None => Err(Why::NotConsumed),
             Some(_) if source.kind == SourceKind::ProviderClass || is_cluster_ca(source) => Err(Why::Managed),
+            Some(_) if self.is_flaggers_target => Err(Why::FlaggersTarget),
             Some(_) if self.pinnable == Pinnable::NOTHING => Err(Why::Off),
             Some(_) if !self.pinnable.includes(source.kind) => {
                 Err(if source.kind == SourceKind::Secret { Why::SecretsAreOff } else { Why::Ignored })
@@ -170,8 +189,8 @@ impl Policy {
     }
 
     #[must_use]
-    pub fn for_a_release(&self) -> Self {
-        Self { is_for_a_release: true, ..self.clone() }
+    pub fn on(&self, occasion: Occasion) -> Self {
+        Self { occasion, ..self.clone() }
     }
 
     #[must_use]
@@ -187,6 +206,9 @@ impl Policy {
         visibility: Option<Visibility>,
     ) -> Option<Followed> {
         let usage = usages.and_then(|usages| usages.get(source));
+        // Pods stay on its snapshot until a rollout takes the pin off, whatever the source says of itself.
+        let is_pinned = visibility == Some(Visibility::Hidden) && self.pins.has(source);
+        let visibility = if is_pinned { Some(Visibility::Plain) } else { visibility };
         let followed = self.interests.iter().filter_map(|interest| interest.follows(source, usage, visibility));
         let comes_with_promotion = |followed: &Followed| {
             let copy = SourceRef::new(source.kind, &format!("{}-primary", source.name()));

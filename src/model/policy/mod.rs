@@ -33,7 +33,7 @@ pub use self::{
     annotations::{declared, visibility},
     declared::{Declared, Problem, Setting},
     dialect::{Dialect, WAVE_OPT_IN},
-    effective::{Defaults, Policy},
+    effective::{Defaults, Occasion, Policy},
     interest::{Followed, Need},
     labels::LabelSelector,
     namespace::{NamespaceDefaults, freezes},

@@ -46,6 +46,7 @@ pub enum Why {
     Ignored,
     /// Kubernetes or a driver keeps it up to date.
     Managed,
+    FlaggersTarget,
     SnapshotIsGone,
     PinWasDropped,
     /// Its snapshot cannot be created, or no pod would be pointed at that.
@@ -61,6 +62,9 @@ impl fmt::Display for Unpinned {
             Why::NotConsumed => write!(f, "no variable or volume reads it; take it out of {PIN}"),
             Why::Ignored => write!(f, "it or one of its keys is ignored, and would never change; see {IGNORE}"),
             Why::Managed => write!(f, "an old copy of it would stop working; take it out of {PIN}"),
+            Why::FlaggersTarget => {
+                write!(f, "Flagger's canary has to read what Flagger will promote; set {PIN} to false")
+            }
             Why::SnapshotIsGone => f.write_str("its snapshot is gone; the next change or release pins it again"),
             Why::PinWasDropped => write!(
                 f,

@@ -32,6 +32,8 @@ pub enum Doubt {
     JobNotFound(String),
     /// The source was changed and changed back, and restamp cannot look for strays.
     PodsUnchecked,
+    /// Pods read the source in place of its snapshot, and so would their replacements.
+    MissedPins,
     /// In the words of the release that stored it.
     Other(String),
 }
@@ -71,10 +73,14 @@ impl Doubt {
             Self::PodsUnchecked => format!(
                 "{sources} changed and changed back, and restamp cannot list pods to find any that started in between"
             ),
+            Self::MissedPins => format!(
+                "pods got no snapshot of {sources}, and may have read other data; their replacements might get none either"
+            ),
             Self::Other(text) => return text.clone(),
         };
         match self {
             Self::WasImmutable => format!("{what}; list it in {PIN}, so that each value gets a name of its own"),
+            Self::MissedPins => format!("{what}; `restamp status` names them, for you to delete once they would"),
             Self::JobNotFound(_) => format!("{what}; if it never ran, start it by hand"),
             Self::PodsUnchecked => format!("{what}; `restamp status` names them, for you to delete"),
             _ => format!("{what}; if the pods need it, restart them by hand"),

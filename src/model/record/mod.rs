@@ -3,13 +3,15 @@
 //! [`Marks`] has each annotation as the text that is stored, and [`patch`] moves them. The main one is
 //! the [`Record`]: where the workload's restarts stand, and an [`Entry`] for each source that the pods were started
 //! with. An entry's [`History`] tells what a pod has read from when it started, and any [`Doubt`] about that. A
-//! [`Receipt`] guards a restart that takes several writes. [`RolledBack`] keeps out what an undo has rejected.
+//! [`Receipt`] guards a restart that takes several writes. [`Good`] is where an undo goes, and [`RolledBack`] keeps out
+//! what it has rejected.
 //!
 //! The record stays at version 1. A new field must be optional, and losing it must restart nothing: an older replica
 //! drops it when it writes. [`migrate`] reads the fields that earlier releases wrote.
 
 mod doubt;
 mod entry;
+mod good;
 mod history;
 mod marks;
 pub mod migrate;
@@ -22,6 +24,7 @@ mod stored;
 pub use self::{
     doubt::Doubt,
     entry::Entry,
+    good::Good,
     history::{Data, History, Period},
     marks::{Marks, PinMarks},
     parse::{NewerRecord, Stored},

@@ -1,30 +1,42 @@
-//! Content that an undo has taken back, and that restamp does not deliver again by itself.
+//! Content that an undo or an abort has rejected, and that restamp does not deliver again by itself.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::entry::Entry;
-use crate::model::source::{KeySet, SourceDigest, SourceRef};
+use crate::model::{
+    field,
+    source::{KeySet, Pin, SourceDigest, SourceRef},
+    workload::Images,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RolledBack {
     /// The workload's resource version at the undo. It gives the hold a hash that no earlier approval has.
     pub undo: u64,
     pub rejected: BTreeMap<SourceRef, Rejected>,
+    /// Those that were undone together with the config, and may have been to blame.
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
+    pub images: Option<Images>,
 }
 
+/// A source is rejected for as long as these keys have this digest.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rejected {
     /// `None` if the source was absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<SourceDigest>,
+    /// Those in which it differs from the good snapshot or, without one, all that are followed.
     #[serde(default = "KeySet::all", skip_serializing_if = "KeySet::is_all")]
     pub keys: KeySet,
+    /// The one that was undone. The source may have been edited again by then.
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<Pin>,
 }
 
 impl Rejected {
     pub fn of(entry: &Entry) -> Self {
-        Self { digest: entry.digest, keys: entry.keys.clone() }
+        Self { digest: entry.digest, keys: entry.keys.clone(), snapshot: entry.snapshot }
     }
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     doubt::Doubt,
     entry::Entry,
+    good::Good,
     history::{Data, History},
     rolled_back::RolledBack,
 };
@@ -43,6 +44,8 @@ pub struct Record {
     /// The default trigger, for the command line, which cannot see restamp's flags and may not see the Namespace.
     #[serde(default, skip_serializing_if = "field::is_default")]
     pub trigger: Trigger,
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
+    pub good: Option<Good>,
     #[serde(default, rename = "rolledBack", deserialize_with = "field::if_known")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rolled_back: Option<RolledBack>,

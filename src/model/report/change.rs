@@ -17,8 +17,8 @@ pub fn held_for(decision: &Decision, now: &Reading, before: &[Fetched]) -> HeldF
         let covers = |missing: &Missing| missing.source == *source && keys.is_subset(&missing.keys);
         !keys.is_empty() && decision.missing.iter().any(covers)
     };
-    let Pinning { repinned, rejected, spared, .. } = &decision.pinning;
-    let is_missing = !decision.missing.is_empty() || (!spared.is_empty() && rejected.is_empty());
+    let Pinning { repinned, rejection, spared, .. } = &decision.pinning;
+    let is_missing = !decision.missing.is_empty() || (!spared.is_empty() && rejection.sources.is_empty());
     let has_changed = decision.running.restarts.is_restart_due()
         || !repinned.is_empty()
         || !decision.changed.iter().all(is_only_missing);
@@ -27,7 +27,7 @@ pub fn held_for(decision: &Decision, now: &Reading, before: &[Fetched]) -> HeldF
 
 /// Says what a decision found: the sources that changed, or else those that are missing.
 pub fn found_by(decision: &Decision, now: &Reading, before: &[Fetched]) -> String {
-    let Pinning { next, repinned, rejected, spared, .. } = &decision.pinning;
+    let Pinning { next, repinned, rejection, spared, .. } = &decision.pinning;
     if decision.changed.is_empty() && !repinned.is_empty() {
         let turn = |source| {
             format!("{source} is {}", if next.has(source) { "to be pinned" } else { "no longer to be pinned" })
@@ -35,12 +35,24 @@ pub fn found_by(decision: &Decision, now: &Reading, before: &[Fetched]) -> Strin
         list(repinned.iter().map(turn))
     } else if held_for(decision, now, before) == HeldFor::MissingSource {
         list(if decision.missing.is_empty() { spared } else { &decision.missing })
-    } else if !decision.is_behind() {
-        of(rejected, now, before)
+    } else if !decision.is_behind() || decision.pinning.lets_rejected_in() {
+        of(&rejection.sources.keys().cloned().collect::<Vec<_>>(), now, before)
     } else if decision.changed.is_empty() && !decision.cause().is_empty() {
         format!("a pod started on a value of {} that has since been reverted", list(decision.cause()))
     } else {
         of(&decision.changed, now, before)
+    }
+}
+
+/// Says what an undo does about the sources that it takes back.
+pub fn of_undo(pinned: &[SourceRef], unpinned: &[SourceRef]) -> String {
+    let back = format!("the pods go back to an earlier snapshot of {}", list(pinned));
+    let stay =
+        format!("the rollout of {} is undone, but it is not pinned, so any new pod reads it as it is", list(unpinned));
+    match (pinned, unpinned) {
+        (_, []) => back,
+        ([], _) => stay,
+        _ => format!("{back}; {stay}"),
     }
 }
 
@@ -50,6 +62,13 @@ pub fn of_strays<'a>(strays: impl IntoIterator<Item = &'a Pod>, cause: &str) -> 
         "{} started on a value of {cause} that has since been reverted",
         text::pods(strays.into_iter().map(|pod| &pod.name)),
     )
+}
+
+/// Says which pods read sources in place of their snapshots.
+pub fn of_missed_pins(pods: &[Pod]) -> String {
+    let sources: BTreeSet<_> = pods.iter().flat_map(|pod| pod.missed_pins.sources()).collect();
+    let pods = text::pods(pods.iter().map(|pod| &pod.name));
+    format!("{pods} got no snapshot of {}, and may have read other data", list(sources))
 }
 
 /// Says which pods `last` has yet to reach.

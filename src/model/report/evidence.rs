@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::suspicion::Suspects;
 use crate::model::{
     decide::{Decision, Reading, Snapshot},
-    freshness::{Judgement, Unknown, dating::Look, follows_every_dated_write, judge_by_last_write, judge_each},
+    freshness::{Judgement, dating::Look, judge_each, judge_missed_pin},
     group::Group,
     policy::Need,
     record::{Data, Entry, Period, Record},
@@ -114,22 +114,10 @@ impl Evidence<'_> {
     /// What the pod has of each source in `record`, which must be up to date.
     pub fn judge<'a>(&self, pod: &Pod, record: &'a Record) -> impl Iterator<Item = (&'a SourceRef, Judgement)> {
         judge_each(pod, self.group, record, self.now).map(|(source, judgement)| {
-            let missed_pin =
-                pod.unpinned.contains(source).then(|| self.judge_missed_pin(pod, source, record)).flatten();
+            let read =
+                self.reading.found(source).zip(record.sources.get(source)).filter(|_| pod.missed_pins.has(source));
+            let missed_pin = read.map(|(found, entry)| judge_missed_pin(pod, source, entry, found, self.now));
             (source, missed_pin.into_iter().fold(judgement, Ord::max))
-        })
-    }
-
-    /// A pod misses its pins while restamp is down, which is just when a history has gaps.
-    fn judge_missed_pin(&self, pod: &Pod, source: &SourceRef, record: &Record) -> Option<Judgement> {
-        let (found, witness) = (self.reading.found(source)?, record.sources.get(source)?.witness);
-        // Removing a key leaves no time, only a version that no write accounts for.
-        let may_have_lost_a_key =
-            witness.is_some_and(|it| it.is_older_than(found)) && follows_every_dated_write(pod, found);
-        Some(if may_have_lost_a_key {
-            Judgement::Unknown(Unknown::NearChange)
-        } else {
-            judge_by_last_write(pod, source, found, self.now)
         })
     }
 }

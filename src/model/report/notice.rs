@@ -8,7 +8,7 @@ use crate::model::{
     delivery::Via,
     group::{Group, Member},
     record::Doubt,
-    restart::{HeldRestart, HoldKind, Outcome},
+    restart::{HeldRestart, HoldKind, Outcome, Readmission},
     source::SourceRef,
     text::list,
     workload::Spared,
@@ -54,8 +54,13 @@ pub enum Notice {
         change: String,
         wedged: bool,
     },
-    /// The pods go back to earlier snapshots of these sources.
-    RolledBack(Vec<SourceRef>),
+    /// The pods go back to earlier snapshots of these sources, or stay on older data of those that have none.
+    RolledBack {
+        pinned: Vec<SourceRef>,
+        unpinned: Vec<SourceRef>,
+    },
+    /// Content that was rejected goes out after all.
+    Readmitted(SourceRef, Readmission),
     /// Pods read a source as it is, though `pin` asks for it.
     Unpinned(String),
     /// A pod waits for a snapshot that is gone for good. It has been evicted, unless that was refused.
@@ -67,6 +72,8 @@ pub enum Notice {
     Waiting(String),
     /// The restart for these sources has reached every pod.
     Completed(Vec<SourceRef>),
+    /// So has the undo of these.
+    UndoCompleted(Vec<SourceRef>),
     WentWrong(Outcome, String),
     /// The pods have all started since this change.
     NotNeeded {
@@ -98,11 +105,12 @@ impl Notice {
             Self::Restarted { .. } => "Restarted",
             Self::WouldRestart { .. } => "WouldRestart",
             Self::Strays { .. } => "StrayPods",
-            Self::RolledBack(_) => "RolledBack",
+            Self::RolledBack { .. } => "RolledBack",
+            Self::Readmitted(..) => "RejectedConfigDeployed",
             Self::Unpinned(_) => "NotPinned",
             Self::SnapshotLost { .. } => "SnapshotLost",
             Self::Waiting(_) => "RestartWaiting",
-            Self::Completed(_) => "RestartCompleted",
+            Self::Completed(_) | Self::UndoCompleted(_) => "RestartCompleted",
             Self::WentWrong(Outcome::Failed, _) => "RestartFailed",
             Self::WentWrong(Outcome::Aborted, _) => "RestartAborted",
             Self::WentWrong(Outcome::Stuck | Outcome::Superseded, _) => "RestartStuck",
@@ -131,9 +139,10 @@ impl Notice {
             }
             Self::Restarted { .. }
             | Self::WouldRestart { .. }
-            | Self::RolledBack(_)
+            | Self::RolledBack { .. }
             | Self::Waiting(_)
             | Self::Completed(_)
+            | Self::UndoCompleted(_)
             | Self::NotNeeded { .. }
             | Self::Held(_)
             | Self::HoldEnded(_) => Severity::Normal,
@@ -142,11 +151,14 @@ impl Notice {
     }
 
     pub fn is_restart(&self) -> bool {
-        matches!(self, Self::Restarted { .. } | Self::WouldRestart { .. } | Self::Strays { .. } | Self::RolledBack(_))
+        matches!(
+            self,
+            Self::Restarted { .. } | Self::WouldRestart { .. } | Self::Strays { .. } | Self::RolledBack { .. }
+        )
     }
 
     pub fn is_outcome(&self) -> bool {
-        matches!(self, Self::Completed(_) | Self::WentWrong(..))
+        matches!(self, Self::Completed(_) | Self::UndoCompleted(_) | Self::WentWrong(..))
     }
 
     pub fn is_hold(&self) -> bool {
@@ -170,7 +182,9 @@ impl fmt::Display for Notice {
                 write!(f, "{change}, and its controller would wait for good for it to get ready; evicting it")
             }
             Self::Strays { change, .. } => write!(f, "{change}; evicting no other pod"),
-            Self::RolledBack(sources) => write!(f, "the pods go back to an earlier snapshot of {}", list(sources)),
+            Self::RolledBack { pinned, unpinned } => f.write_str(&change::of_undo(pinned, unpinned)),
+            Self::Readmitted(source, why) => f.write_str(&why.explain(source)),
+            Self::UndoCompleted(sources) => write!(f, "every pod is back from the change to {}", list(sources)),
             Self::SnapshotLost { pod, refusal: Some(refusal) } => {
                 write!(f, "pod {pod} waits for a snapshot that is gone, so delete the pod: {refusal}")
             }

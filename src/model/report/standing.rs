@@ -50,7 +50,7 @@ pub struct OldPod {
 impl Standing {
     pub fn of(evidence: &Evidence, policy: &Policy) -> Self {
         let Evidence { group, pods, .. } = *evidence;
-        let unpinned = pods.into_iter().flatten().filter(|pod| !pod.unpinned.is_empty());
+        let unpinned = pods.into_iter().flatten().filter(|pod| !pod.missed_pins.is_empty());
         let unpinned_pods = unpinned.map(|pod| pod.name.clone()).collect();
         let Some(stored) = group.record() else {
             let (state, reason) = match group.stored().newer() {
@@ -93,7 +93,7 @@ impl<'a> Judged<'a> {
     }
 
     fn has_only_missed_its_pins(&self) -> bool {
-        !self.sources.is_empty() && self.sources.iter().all(|source| self.pod.unpinned.contains(source))
+        !self.sources.is_empty() && self.sources.iter().all(|source| self.pod.missed_pins.has(source))
     }
 }
 

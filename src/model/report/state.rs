@@ -75,7 +75,7 @@ impl State {
             (Self::of_hold(held.hold), Some(held.since))
         } else if let Some(active) = progress::active(group, now) {
             (Self::of_last_restart(group, now), Some(active.at))
-        } else if record.rolled_back.is_some() {
+        } else if record.rolled_back.is_some() && group.aborted().is_none() {
             (Self::Held, last.map(|last| last.at))
         } else if record.has_pending_change() || restarts.is_restart_due() {
             (Self::Settling, changed)

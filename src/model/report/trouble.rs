@@ -28,6 +28,7 @@ pub fn of(outcome: Outcome, last: &Restart, group: &Group, pods: &[Pod], now: Ti
     };
     let is_pinned = !last.pinned.is_empty() && last.unpinned().next().is_none();
     let look = if is_pinned && !last.undo { format!("{look}; `restamp undo` goes back at once") } else { look };
+    let what = if last.undo { "undo of" } else { "restart for" };
     match outcome {
         Outcome::Aborted if is_pinned => format!(
             "the canary for {sources} was aborted{said}, and the stable pods keep their own config; \
@@ -37,10 +38,10 @@ pub fn of(outcome: Outcome, last: &Restart, group: &Group, pods: &[Pod], now: Ti
             "the canary for {sources} was aborted{said}, but any pod that starts still reads that config; \
              revert or fix {sources}, or retry the Rollout"
         ),
-        Outcome::Failed => format!("the restart for {sources} has failed{said}; {look}"),
+        Outcome::Failed => format!("the {what} {sources} has failed{said}; {look}"),
         Outcome::Stuck | Outcome::Superseded => {
             let deadline = group.holder.status().deadline;
-            format!("the restart for {sources} has got no further for {deadline:#}; {look}")
+            format!("the {what} {sources} has got no further for {deadline:#}; {look}")
         }
     }
 }

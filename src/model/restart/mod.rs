@@ -12,6 +12,6 @@ mod transitions;
 pub use self::{
     eviction::Eviction,
     held::{HeldFor, HeldRestart, HoldKind},
-    state::{Due, Outcome, Restart, Start, Step},
+    state::{Due, Outcome, Readmission, Restart, Start, Step},
     transitions::{Event, Restarts},
 };

@@ -1,6 +1,9 @@
 //! A restart that has begun, and the storm brake that goes by it.
 
-use std::{collections::BTreeSet, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -59,6 +62,32 @@ impl fmt::Display for Outcome {
     }
 }
 
+/// Why rejected content goes out after all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Readmission {
+    Approved,
+    /// An image was undone with it, so the blame was unclear, and this is another.
+    NewImage,
+    /// The template requires a key that the good snapshot lacks.
+    RequiredKey,
+    /// New pods start, and nothing keeps it from them.
+    NoSnapshot,
+}
+
+impl Readmission {
+    /// For the writer, and for the Event.
+    pub fn explain(self, source: &SourceRef) -> String {
+        let why = match self {
+            Self::Approved => "it has been approved",
+            Self::NewImage => "an image was undone with it, and this image is new",
+            Self::RequiredKey => "the pods require a key that the good snapshot lacks",
+            Self::NoSnapshot => "no snapshot keeps it from new pods",
+        };
+        format!("the content of {source} that was undone goes out again, since {why}")
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Restart {
     pub at: Timestamp,
@@ -95,6 +124,12 @@ pub struct Restart {
     /// It goes back to an earlier revision.
     #[serde(default, skip_serializing_if = "field::is_default")]
     pub undo: bool,
+    /// The sources whose rejected content it delivers.
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "BTreeMap::is_empty")]
+    pub readmits: BTreeMap<SourceRef, Readmission>,
+    /// The time of the abort that its new template has ended.
+    #[serde(default, rename = "endsAbort", skip_serializing_if = "Option::is_none")]
+    pub ends_abort: Option<Timestamp>,
 }
 
 /// A restart that begins, and how the workload stands at that moment.
@@ -106,22 +141,31 @@ pub struct Start {
     pub pinned: BTreeSet<SourceRef>,
     pub approval: Option<ConfigHash>,
     pub undo: bool,
+    pub readmits: BTreeMap<SourceRef, Readmission>,
+    /// The sources of an aborted canary that it leaves out.
+    pub leaves_out: BTreeSet<SourceRef>,
     /// What has become of the last restart, if that is still under way.
     pub cuts_short: Option<Outcome>,
     pub has_old_pods: bool,
     pub is_aborted: bool,
+    pub aborted_at: Option<Timestamp>,
 }
 
 impl Restart {
     pub(super) fn begin(earlier: Option<&Self>, start: Start, now: Timestamp) -> Self {
-        let Start { method, hash, cause, pinned, approval, undo, cuts_short, has_old_pods, is_aborted } = start;
+        let Start { method, hash, cause, pinned, approval, undo, readmits, .. } = start;
+        let Start { leaves_out, cuts_short, has_old_pods, is_aborted, aborted_at, .. } = start;
+        let ends_abort = aborted_at.filter(|_| method == Method::Rollout);
         let (at, method, hash) = (whole_second(now), Some(method), Some(hash));
-        let mut restart = Self { at, cause, method, hash, pinned, approval, undo, ..Self::default() };
+        let mut restart =
+            Self { at, cause, method, hash, pinned, approval, undo, readmits, ends_abort, ..Self::default() };
         let Some(earlier) = earlier else { return restart };
 
         restart.supersedes = cuts_short.or(earlier.outcome.filter(|_| earlier.step == Step::Ended));
         if cuts_short.is_some() {
             restart.take_over(earlier);
+            restart.carries = &restart.carries - &leaves_out;
+            restart.pinned = &restart.pinned - &leaves_out;
         }
         // Pods that are replaced in place stay in their revision, so a canary of pinned config is still unfinished.
         if earlier.is_in_place() && restart.is_in_place() && has_old_pods {

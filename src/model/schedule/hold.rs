@@ -1,6 +1,6 @@
 //! Every reason why a change is not rolled out yet.
 
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -8,7 +8,7 @@ use crate::model::{
     annotation::{APPROVED, FREEZE, STAMP},
     decide::Missing,
     restart::HoldKind,
-    source::SourceRef,
+    source::{KeySet, SourceRef},
     text::list,
     workload::WorkloadId,
 };
@@ -18,8 +18,8 @@ pub enum Hold {
     Blocked(Vec<Missing>),
     /// Pinned sources are missing, which keeps no pod from starting.
     OnSnapshots(Vec<Missing>),
-    /// These sources still have what an undo has taken back.
-    RolledBack(Vec<SourceRef>),
+    /// These keys still have what an undo or an abort has rejected.
+    RolledBack(BTreeMap<SourceRef, KeySet>),
     /// The annotations cannot be understood or cannot all be obeyed, for this reason.
     Misconfigured(String),
     Frozen {
@@ -122,11 +122,14 @@ impl fmt::Display for Hold {
         match self {
             Self::Blocked(missing) => write!(f, "new pods cannot start while {}", list(missing)),
             Self::OnSnapshots(missing) => write!(f, "pods keep their snapshot while {}", list(missing)),
-            Self::RolledBack(sources) => write!(
-                f,
-                "this change was undone; revert or fix {}, or run `restamp approve` to roll it out anyway",
-                list(sources)
-            ),
+            Self::RolledBack(rejected) => {
+                let name = |(source, keys): (&SourceRef, &KeySet)| match keys {
+                    KeySet::Only(_) => format!("{keys} of {source}"),
+                    KeySet::Except(_) => source.to_string(),
+                };
+                let rejected = list(rejected.iter().map(name));
+                write!(f, "this change was undone; revert or fix {rejected}, or run `restamp approve` to roll it out anyway")
+            }
             Self::Misconfigured(reason) => f.write_str(reason),
             Self::Frozen { namespace } => write!(f, "Namespace {namespace} has {FREEZE}"),
             Self::PausePeriod { .. } => f.write_str("further changes are being gathered"),

@@ -28,7 +28,7 @@ pub enum Timing {
         until: Timestamp,
     },
     Held(Hold),
-    /// A Rollout first gets these marks of its stable revision, so that no later revision inherits its canary's config.
+    /// A Rollout whose canary's config has been reverted gets these marks of its stable revision.
     BackToStable(Box<Marks>),
     Now,
 }
@@ -66,14 +66,14 @@ impl Schedule<'_> {
         let Self { decision, .. } = *self;
         let (pinning, is_approved) = (&decision.pinning, decision.is_approved);
         let is_due = decision.is_behind() || self.has_strays || !decision.missing.is_empty();
-        if decision.would_deliver_rejected() || (!is_due && !pinning.rejected.is_empty()) {
-            return Timing::Held(Hold::RolledBack(pinning.rejected.clone()));
+        if self.census == Census::AllCurrent {
+            return Timing::NotNeeded;
+        }
+        if pinning.lets_rejected_in() || (!is_due && !pinning.rejection.sources.is_empty()) {
+            return Timing::Held(Hold::RolledBack(pinning.rejection.sources.clone()));
         }
         if !is_due && pinning.spared.is_empty() {
             return Timing::NotDue;
-        }
-        if self.census == Census::AllCurrent {
-            return Timing::NotNeeded;
         }
         let has_settled = self.now >= self.settled || self.held.is_some_and(|held| held.hash == decision.held_as);
         if !has_settled && !is_approved {
@@ -102,7 +102,7 @@ impl Schedule<'_> {
     pub fn since(&self) -> Timestamp {
         // An undo may be days old when another change comes due.
         let held = self.held.filter(|held| {
-            held.hold != HoldKind::RolledBack || !self.decision.is_behind() || self.decision.would_deliver_rejected()
+            held.hold != HoldKind::RolledBack || !self.decision.is_behind() || self.decision.pinning.lets_rejected_in()
         });
         let since = held.map(|held| held.since).or(self.unwritten_since);
         since.filter(|since| !is_future(*since, self.now)).unwrap_or(whole_second(self.now))
@@ -110,32 +110,24 @@ impl Schedule<'_> {
 
     /// The stamp and the pins of a Rollout's stable revision, if the template has to get those back first.
     ///
-    /// After an abort the template still pins the bad config, and any new revision would carry that along. And when a
-    /// canary's config is reverted, today's stamp or pins can differ from the stable revision's although the data is
-    /// the same. Argo Rollouts would then start another canary, where it should go straight back.
+    /// When a canary's config is reverted, today's stamp can differ from the stable revision's although the data is the
+    /// same. Argo Rollouts would then start another canary, where it should go straight back.
     fn stable_marks(&self) -> Option<Marks> {
         let Self { group, decision, obstacles, .. } = *self;
         let (stable, marks) = (obstacles.stable.first()?, &group.holder.marks);
         let is_shared =
             obstacles.stable.iter().filter(|it| it.has_marks_of(&stable.template)).count() == group.rollouts().count();
         let (pins, present) = (stable.pins(), &self.policy.pins);
-        let is_return = pins != *present && pins.sources().eq(present.sources());
-        let needs_stamp = self.method == Method::Rollout && decision.is_behind() && decision.basis == Basis::Record;
+        let is_return = pins != *present && pins == decision.pinning.next && pins.sources().eq(present.sources());
+        let needs_stamp = decision.needs_revision() && decision.basis == Basis::Record;
         if !(is_shared && is_return && needs_stamp && group.is_observed() && decision.missing.is_empty()) {
             return None;
         }
         let (stamp, pin_marks) = (stable.stamp().map(str::to_owned), PinMarks::on(&stable.template));
         let back = Marks { stamp, pins: pin_marks, ..marks.clone() };
         let is_todays_revision = !decision.marks_for_rollout(group, self.now).differ_in_template(&back);
-        let unpinned: Vec<_> = self.rolling_out().into_iter().filter(|source| !pins.has(source)).collect();
-        let is_due = if group.aborted().is_some() {
-            // Going back ends the abort, which alone keeps an unpinned ConfigMap from new pods.
-            let is_rejected = |it: &SourceRef| it.kind == SourceKind::ConfigMap && !decision.changed.contains(it);
-            unpinned.is_empty() || !(is_todays_revision || unpinned.iter().any(is_rejected))
-        } else {
-            pins == decision.pinning.next && unpinned.is_empty() && !is_todays_revision
-        };
-        is_due.then_some(back)
+        let is_all_pinned = self.rolling_out().iter().all(|source| pins.has(source));
+        (is_all_pinned && (group.aborted().is_some() || !is_todays_revision)).then_some(back)
     }
 
     /// Going back to the stable revision then replaces no pod, so no hold applies.
@@ -212,22 +204,15 @@ impl Schedule<'_> {
     }
 
     /// A new stamp would start an aborted release again, which is right only if config was all that it changed.
-    /// And until that config has been touched, any new pod would run it again.
+    /// And where no snapshot keeps that config out, any new pod would run it again until it has been touched.
     fn aborted(&self) -> Option<Hold> {
         let rollout = self.group.aborted()?.clone();
         if self.method == Method::Rollout && !self.obstacles.aborts_are_config_only {
             return Some(Hold::Aborted(rollout));
         }
-        let mut pinned = self.policy.pins.iter().filter(|_| self.method == Method::Rollout).collect::<Vec<_>>();
-        let is_aborted = |source, pin| {
-            self.obstacles.stable.iter().any(|it| it.pins().get(source).is_some_and(|stable| stable != pin))
-        };
-        pinned.retain(|(source, pin)| is_aborted(source, *pin) && !self.decision.changed.contains(source));
-        if !pinned.is_empty() {
-            return Some(Hold::AbortedConfig(rollout, pinned.into_iter().map(|(source, _)| source.clone()).collect()));
-        }
         // Where a Secret was rotated during a ConfigMap's canary, its next rotation mends nothing.
         let mut rejected = self.rolling_out();
+        rejected.retain(|source| !self.decision.pinning.rejection.has_dealt_with(source));
         if rejected.iter().any(|source| source.kind == SourceKind::ConfigMap) {
             rejected.retain(|source| source.kind == SourceKind::ConfigMap);
         }

@@ -74,7 +74,7 @@ impl<'de> Deserialize<'de> for Pin {
 }
 
 /// The annotation `pins`: `configmap/app=restamp-app-3f9c…`, with commas between.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pins(BTreeMap<SourceRef, Pin>);
 
 impl Pins {
@@ -133,6 +133,12 @@ impl Pins {
 
     pub fn snapshots(&self) -> impl Iterator<Item = SourceRef> {
         self.present().map(|(source, pin)| pin.target(source))
+    }
+
+    /// The same sources, each with the pin in `other` if that has one.
+    #[must_use]
+    pub fn moved_to(&self, other: &Self) -> Self {
+        self.iter().map(|(source, pin)| (source.clone(), other.get(source).unwrap_or(pin))).collect()
     }
 
     #[must_use]

@@ -14,7 +14,7 @@ use crate::model::{
     report::Revisions,
     schedule::Obstacles,
     visit::{Context, Fact, Lookup, Next, Step, TargetLookup, View, Visit},
-    workload::{Revision, WorkloadId},
+    workload::WorkloadId,
 };
 
 /// A visit that takes more steps than this is going in circles.
@@ -103,7 +103,10 @@ impl World {
             Lookup::Pods(_) => Fact::Pods(self.listed_pods().map(Into::into)),
             Lookup::MayEvict(_) => Fact::MayEvict(self.may_evict),
             Lookup::Revisions(_) => Fact::Revisions(Revisions::default()),
-            Lookup::LatestRevisions(_) => Fact::LatestRevisions(self.replica_sets.iter().map(Revision::of).collect()),
+            Lookup::Trail(group) => Fact::Trail(self.trail(&group)),
+            Lookup::MissedPins(_) => {
+                Fact::MissedPins(self.listed_pods().into_iter().flatten().any(|pod| !pod.missed_pins.is_empty()))
+            }
             Lookup::Referrers(ids) => Fact::Referrers(ids.iter().filter_map(|id| self.member(id)).collect()),
             Lookup::DryRun { member, marks } => {
                 let (id, object) =

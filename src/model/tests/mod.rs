@@ -19,6 +19,7 @@ mod pins;
 mod pods;
 mod policy;
 mod properties;
+mod rejected;
 mod reuse;
 mod scene;
 mod scenes;

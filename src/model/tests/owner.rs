@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::world::World;
-use crate::model::{json::Lenient, time::whole_second};
+use crate::model::{json::Lenient, source::Checksum, time::whole_second, workload::Revision};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Strategy {
@@ -27,6 +27,8 @@ pub struct Pod {
     pub uid: String,
     ordinal: usize,
     template: Value,
+    /// As admission has left it.
+    spec: Value,
     created: Timestamp,
     version: u64,
     /// When its container last started, and which state of the sources it read.
@@ -44,6 +46,7 @@ pub struct Owner {
     template: Value,
     stable: Value,
     pub is_aborted: bool,
+    aborted_at: Option<Timestamp>,
     restarted_at: Value,
     /// How many times it has begun a new revision after the first.
     pub rollouts: usize,
@@ -64,7 +67,7 @@ impl Pod {
     }
 
     pub fn spec(&self) -> &Value {
-        self.template.at("spec")
+        &self.spec
     }
 
     fn object(&self) -> Value {
@@ -75,7 +78,7 @@ impl Pod {
                 "creationTimestamp": whole_second(self.created), "annotations": self.template.at("annotations"),
                 "ownerReferences": [{"controller": true, "uid": self.template.to_string()}],
             },
-            "spec": self.template.at("spec"),
+            "spec": self.spec,
             "status": {
                 "containerStatuses": [{"state": {"running": {"startedAt": started}}}],
                 "conditions": [{"type": "Ready", "status": if self.is_ready { "True" } else { "False" }}],
@@ -88,7 +91,16 @@ impl Owner {
     pub fn new(strategy: Strategy, world: &World) -> Self {
         let (template, restarted_at) = (template(world), Value::Null);
         let stable = template.clone();
-        Self { strategy, pods: Vec::new(), stable, template, is_aborted: false, restarted_at, rollouts: 0 }
+        Self {
+            strategy,
+            pods: Vec::new(),
+            stable,
+            template,
+            is_aborted: false,
+            aborted_at: None,
+            restarted_at,
+            rollouts: 0,
+        }
     }
 
     pub fn objects(&self) -> Vec<Value> {
@@ -123,7 +135,35 @@ impl Owner {
         if restart_at.is_some_and(|at| at <= now.0 && self.pods.iter().all(|pod| pod.created >= at)) {
             self.restarted_at = spec.at("restartAt").clone();
         }
+        for pod in self.pods.iter_mut().filter(|pod| pod.version == now.1 && pod.started.is_none()) {
+            pod.spec = world.admit_pod(pod.object())["spec"].take();
+        }
+        self.aborted_at = self.aborted_at.or(Some(whole_second(now.0))).filter(|_| self.is_aborted);
+        self.write_revisions(world, now.0);
         self.write_status(world, replicas);
+    }
+
+    /// A ReplicaSet gets its workload's annotations for as long as it is the newest, and a ControllerRevision only once.
+    fn write_revisions(&self, world: &mut World, now: Timestamp) {
+        let (object, name) = (world.object().clone(), |template: &Value| format!("web-{}", hash(template)));
+        let (sets, newest) = (&mut world.replica_sets, name(&self.template));
+        let is_newest = |set: &Value| set.text("metadata.name") == Some(&newest);
+        let number = sets.last().map_or(1, |last| Revision::of(last).number + i64::from(!is_newest(last)));
+        let mut set = sets.extract_if(.., |set| is_newest(set)).last().unwrap_or_else(|| {
+            let owner = json!({"uid": object.at("metadata.uid"), "controller": true});
+            let metadata = json!({"name": newest, "creationTimestamp": whole_second(now), "ownerReferences": [owner]});
+            json!({"metadata": metadata, "spec": {"template": object.at("spec.template")}})
+        });
+        let has_replica_sets = matches!(self.strategy, Strategy::Rolling | Strategy::Canary);
+        if has_replica_sets || set.at("metadata.annotations").is_null() {
+            json_patch::merge(&mut set, &json!({"metadata": {"annotations": object.at("metadata.annotations")}}));
+        }
+        set["metadata"]["annotations"]["deployment.kubernetes.io/revision"] = number.to_string().into();
+        sets.push(set);
+        for set in sets.iter_mut().filter(|_| has_replica_sets) {
+            let is_its = |pod: &&Pod| pod.is_ready && set.text("metadata.name") == Some(&name(&pod.template));
+            set["status"] = json!({"readyReplicas": self.pods.iter().filter(is_its).count()});
+        }
     }
 
     fn move_replica_sets(&mut self, replicas: usize, restart_at: Option<Timestamp>, now: Moment) {
@@ -163,6 +203,7 @@ impl Owner {
         self.pods.push(Pod {
             uid,
             ordinal,
+            spec: template.at("spec").clone(),
             template,
             created,
             version,
@@ -185,14 +226,18 @@ impl Owner {
         let status = json!({
             "observedGeneration": object.at("metadata.generation"), "replicas": self.pods.len(),
             "updatedReplicas": updated, "readyReplicas": ready, "availableReplicas": ready,
-            "phase": phase, "abort": self.is_aborted, "restartedAt": self.restarted_at,
-            "stableRS": self.stable.to_string(), "currentPodHash": self.template.to_string(),
+            "phase": phase, "abort": self.is_aborted, "abortedAt": self.aborted_at, "restartedAt": self.restarted_at,
+            "stableRS": hash(&self.stable), "currentPodHash": hash(&self.template),
         });
         if object["status"] != status {
             object["metadata"]["resourceVersion"] = (object.version() + 1).into();
             object["status"] = status;
         }
     }
+}
+
+fn hash(template: &Value) -> String {
+    Checksum::of(&template.to_string()).to_string()
 }
 
 fn template(world: &World) -> Value {

@@ -1,4 +1,5 @@
 //! A pinned Deployment through changes, releases, undos, approvals and faults. The oracle looks at what new pods would read.
+//! [`super::rejected`] is strict about what a release may let in.
 
 use jiff::SignedDuration;
 use proptest::prelude::*;
@@ -135,13 +136,17 @@ impl Story {
             return;
         }
         let (before, mut object) = (self.running.0.clone(), self.world.object().clone());
+        let (pins, was_rolled_back) =
+            (Pins::on(&self.template), self.world.group().record().unwrap().rolled_back.is_some());
         object["spec"]["template"] = target.clone();
         self.world.write(object, Writer::Kubectl);
         self.roll_out();
-        assert_eq!(self.template, target, "the undo is honoured");
         self.image = target.items("spec.containers")[0].text("image").unwrap().parse().unwrap();
-        if self.rejected.as_ref() != Some(&self.today().0) && self.running.0 != before {
-            self.rejected = Some(before);
+        if self.template != target {
+            return assert!(was_rolled_back, "the undo is honoured, unless it would bring rejected config back");
+        }
+        if self.running.0 != before || Pins::on(&target) != pins {
+            self.rejected = Some(self.today().0);
         }
     }
 
@@ -193,9 +198,11 @@ impl Story {
                 crash = if let Step::Crash(effects, fault) = *step { Some((effects, fault)) } else { None };
             }
             Step::Release => {
-                (self.image, self.rejected) = (u32::try_from(self.world.now.as_second()).unwrap(), None);
+                self.image = u32::try_from(self.world.now.as_second()).unwrap();
                 self.apply(Writer::GitOps);
-                assert!(self.roll_out() && self.running == self.today(), "a release takes today's config");
+                assert!(self.roll_out());
+                let is_rejected = self.rejected == Some(self.today().0);
+                assert!(self.running == self.today() || is_rejected, "a release takes today's config");
             }
             Step::Undo(back) => self.undo(back),
             Step::Approve => {

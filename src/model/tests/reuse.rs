@@ -55,7 +55,8 @@ fn reuse(mut world: World, age: Option<SignedDuration>, is_approved: bool) -> Re
         Write { kind: &DEPLOYMENT, namespace: NAMESPACE, defaults, writer: Writer::Restamp, object: &object, old };
     let mut admission = Admission::begin(bump, &Dialect::default()).unwrap();
     assert!(admission.may_stamp(), "{}", object.at("metadata"));
-    let (group, policy) = admission.join(Vec::new(), &world.defaults).unwrap();
+    let group = admission.group(Vec::new());
+    let policy = admission.join(&group, &world.defaults).unwrap();
     let cached = fetched.into_iter().map(|fetched| Cached { fetched, age }).collect();
     admission.reuse(&group, &policy, cached, &world.key, now)
 }

@@ -19,13 +19,14 @@ use super::{
 };
 use crate::model::{
     decide::Writer,
+    group::UndoTarget,
     json::Lenient,
     report::{Report, Standing, State},
-    source::SourceRef,
+    source::{Pin, SourceRef},
     time::whole_second,
     visit::WebhookMode,
     workload::{
-        WorkloadId,
+        Usages, WorkloadId,
         kind::{self, DEPLOYMENT, STATEFUL_SET},
     },
 };
@@ -37,11 +38,21 @@ const REST: usize = 12;
 /// All that restamp's watches bring.
 type Watched = (BTreeMap<WorkloadId, Value>, BTreeMap<SourceRef, Value>, bool);
 
+#[derive(Debug)]
+pub struct Start {
+    /// By the names of the sources, whether or not it has found snapshots in their place.
+    pub read: Config,
+    /// The webhook was up.
+    pub was_admitted: bool,
+}
+
 pub struct Scene {
     pub world: World,
     owner: Option<Owner>,
     /// The sources, as each container has found them.
     readings: Vec<Config>,
+    /// Every start of a container so far.
+    pub starts: Vec<Start>,
     /// The cluster's latest resource version.
     version: u64,
     /// What restamp's last visit went by, and when it has asked for the next.
@@ -62,6 +73,7 @@ impl Scene {
             world: World::new(&DEPLOYMENT),
             owner: None,
             readings: Vec::new(),
+            starts: Vec::new(),
             version: 0,
             visited: None,
             evicted: Vec::new(),
@@ -90,6 +102,7 @@ impl Scene {
         self.world.write(object, Writer::Other);
         let strategy = match manifest.0.text("spec.updateStrategy.type") {
             Some("OnDelete") => Strategy::OnDelete,
+            _ if manifest.0.at("spec.strategy.canary.steps").is_array() => Strategy::Canary,
             _ if *kind == STATEFUL_SET => Strategy::Ordered,
             _ => Strategy::Rolling,
         };
@@ -127,11 +140,51 @@ impl Scene {
         self.come_to_rest();
     }
 
-    pub fn edit(&mut self, change: impl FnOnce(Manifest) -> Manifest) {
-        let before = self.world.objects.clone();
-        self.world.write(change(Manifest(self.world.object().clone())).0, Writer::Other);
+    /// Returns the webhook's warnings.
+    pub fn edit(&mut self, change: impl FnOnce(Manifest) -> Manifest) -> Vec<String> {
+        self.edit_as(Writer::Other, change)
+    }
+
+    pub fn edit_as(&mut self, writer: Writer, change: impl FnOnce(Manifest) -> Manifest) -> Vec<String> {
+        let (before, object) = (self.world.objects.clone(), change(Manifest(self.world.object().clone())).0);
+        let warnings = self.world.review(&self.world.web, &object, writer).warnings;
+        self.world.write(object, writer);
         keep_bookkeeping(&before, &mut self.world);
         self.come_to_rest();
+        warnings
+    }
+
+    /// As `kubectl rollout undo`, to the revision that is so many before the latest.
+    pub fn undo(&mut self, back: usize) -> Vec<String> {
+        let template = self.world.replica_sets.iter().nth_back(back).unwrap().at("spec.template").clone();
+        self.edit_as(Writer::Kubectl, |it| with_template(it, template))
+    }
+
+    /// As `restamp undo`. Returns whether it has found anything to go back to.
+    pub fn undo_to_last_good(&mut self) -> bool {
+        let (group, revisions) = (self.world.group(), self.world.revisions());
+        let template = self.world.object().at("spec.template");
+        let targets = UndoTarget::all(&group, &revisions, template, None).unwrap_or_default();
+        let Some(UndoTarget { template, .. }) = targets.into_iter().next() else { return false };
+        self.edit(|it| with_template(it, template));
+        true
+    }
+
+    pub fn abort(&mut self, is_aborted: bool) {
+        self.owner().is_aborted = is_aborted;
+        self.come_to_rest();
+    }
+
+    pub fn promote(&mut self) {
+        self.owner().promote();
+        self.come_to_rest();
+    }
+
+    /// With the hold, and with what the leader remembers.
+    pub fn lose_record(&mut self) {
+        let annotations = self.world.object_mut()["metadata"]["annotations"].as_object_mut().unwrap();
+        annotations.retain(|key, _| !["restamp.dev/applied", "restamp.dev/pending"].contains(&key.as_str()));
+        (self.world.leader, self.visited) = (Leader::default(), None);
     }
 
     /// Sets one of restamp's annotations or, with `None`, removes it.
@@ -208,6 +261,12 @@ impl Scene {
         values
     }
 
+    /// What each pod has read of `source`.
+    pub fn contents(&self, source: &str) -> Vec<&Data> {
+        let read = |pod: &Pod| self.readings[pod.started?.1].get(&name_in(pod, source));
+        self.pods().iter().filter_map(read).collect()
+    }
+
     /// The names of the pods that started on this `value` in `source`.
     pub fn pods_on(&self, source: &str, value: &str) -> Vec<String> {
         self.pods().iter().filter(|pod| self.value(pod, source) == Some(value)).map(Pod::name).collect()
@@ -279,7 +338,7 @@ impl Scene {
     }
 
     fn value(&self, pod: &Pod, source: &str) -> Option<&str> {
-        Some(self.readings[pod.started?.1].get(source)?.get("value")?)
+        Some(self.readings[pod.started?.1].get(&name_in(pod, source))?.get("value")?)
     }
 
     fn config(&self) -> Config {
@@ -318,6 +377,10 @@ impl Scene {
     fn start_containers(&mut self, index: usize) {
         let (config, now, reading) = (self.config(), self.moment(), self.readings.len());
         if consumed(self.pods()[index].spec(), &config).is_some() {
+            let pod = &self.pods()[index];
+            let sources = config.keys().filter(|source| !source.contains("/restamp-"));
+            let read = sources.filter_map(|source| Some((source.clone(), config.get(&name_in(pod, source))?.clone())));
+            self.starts.push(Start { read: read.collect(), was_admitted: self.world.webhook_is_up });
             self.readings.push(config);
             self.owner().pods[index].start(now, reading, false);
         }
@@ -338,4 +401,15 @@ impl Scene {
             self.evicted.push(pod.name());
         }
     }
+}
+
+fn with_template(mut manifest: Manifest, template: Value) -> Manifest {
+    *manifest.template() = template;
+    manifest
+}
+
+/// The name under which `pod` reads `source`.
+fn name_in(pod: &Pod, source: &str) -> String {
+    let (usages, source) = (Usages::of(&json!({"spec": pod.spec()})), source.parse().unwrap());
+    usages.sources().find(|name| Pin::named(name, &source).is_some()).unwrap_or(&source).to_string()
 }

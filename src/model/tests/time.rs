@@ -16,7 +16,21 @@ fn second(n: i64) -> Timestamp {
 fn restart(earlier: Option<&Restart>, now: Timestamp) -> Restart {
     let (cause, pinned, approval, undo, cuts_short, has_old_pods, is_aborted) = Default::default();
     let (method, hash) = (Method::Rollout, "0".repeat(32).parse().unwrap());
-    let start = Start { method, hash, cause, pinned, approval, undo, cuts_short, has_old_pods, is_aborted };
+    let (readmits, leaves_out, aborted_at) = Default::default();
+    let start = Start {
+        method,
+        hash,
+        cause,
+        pinned,
+        approval,
+        undo,
+        readmits,
+        leaves_out,
+        cuts_short,
+        has_old_pods,
+        is_aborted,
+        aborted_at,
+    };
     let restarts: Restarts = serde_json::from_value(serde_json::json!({"last": earlier})).unwrap();
     restarts.advance(Event::Began(start), now).last().unwrap().clone()
 }

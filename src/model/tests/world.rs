@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use crate::model::{
     decide::{Admission, Decision, Fetched, Freshness, Reading, Reply, Wanted, Write, Writer},
-    group::{Group, Member},
+    group::{Group, Member, Trail},
     json::Lenient,
-    pin::Taken,
+    pin::{PodPins, Taken},
     policy::{Defaults, Dialect, NamespaceDefaults, Pinnable, Policy, Unpinned, Why},
     record::Marks,
     report::{Evidence, Report, Standing},
@@ -54,6 +54,8 @@ pub struct World {
     pub defaults: Defaults,
     pub webhook: WebhookMode,
     pub webhook_is_up: bool,
+    /// Its registration for pods is another than that for workloads.
+    pub pods_reach_webhook: bool,
     pub leader: Leader,
     pub reports: Vec<Report>,
 }
@@ -105,6 +107,7 @@ impl World {
             },
             webhook: WebhookMode::On,
             webhook_is_up: true,
+            pods_reach_webhook: true,
             leader: Leader::default(),
             reports: Vec::new(),
         }
@@ -154,7 +157,8 @@ impl World {
 
     pub fn group_of(&self, id: &WorkloadId) -> Option<Group> {
         let refers = |(_, object): &(_, &Value)| object.text("spec.workloadRef.name") == Some(&id.name);
-        Some(Group::new(self.member(id)?, self.objects.iter().filter(refers).filter_map(|(id, _)| self.member(id))))
+        let referrers = self.objects.iter().filter(refers).filter_map(|(id, _)| self.member(id));
+        Some(Group::new(self.member(id)?, referrers).among_neighbours(|id| self.member(id)))
     }
 
     pub fn wanted(&self, group: &Group, policy: &Policy) -> Wanted {
@@ -209,33 +213,65 @@ impl World {
         let Some(mut admission) = Admission::begin(write, &Dialect::default()).filter(|_| self.webhook_is_up) else {
             return Reply::default();
         };
-        if let Some(pins) = admission.claimed_pins() {
+        let lost = |pins: Pins| {
             let lost = pins.present().filter(|(source, pin)| !self.can_have(source, *pin));
-            let lost: Vec<_> = lost.map(|(source, _)| source.clone()).collect();
-            if admission.template_to_look_for().is_some() {
-                let group = admission.group(admission.referrers().iter().filter_map(|id| self.member(id)).collect());
-                admission.honour(&group, &self.replica_sets.iter().map(Revision::of).collect::<Vec<_>>(), &lost);
-            } else {
-                admission.start_afresh(&lost);
-            }
+            lost.map(|(source, _)| source.clone()).collect::<Vec<_>>()
+        };
+        if let Some(pins) = admission.copied_pins() {
+            admission.start_afresh(&lost(pins));
+        }
+        if admission.template_to_look_for().is_some()
+            && let Some(pins) = admission.find_undo(&self.group_in(&admission), &self.revisions())
+        {
+            admission.honour(&lost(pins));
         }
         self.stamp(&mut admission);
+        if admission.reconsider() {
+            self.stamp(&mut admission);
+        }
         if admission.template_to_confirm().is_some() && !admission.confirm(object) {
             self.stamp(&mut admission);
         }
         admission.finish()
     }
 
-    fn stamp(&self, admission: &mut Admission) {
+    fn group_in(&self, admission: &Admission) -> Group {
         let referrers = admission.referrers().iter().filter_map(|id| self.member(id)).collect();
+        admission.group(referrers).among_neighbours(|id| self.member(id))
+    }
+
+    pub fn revisions(&self) -> Vec<Revision> {
+        self.replica_sets.iter().map(Revision::of).collect()
+    }
+
+    pub fn trail(&self, group: &Group) -> Trail {
+        let mut trail = Trail::default();
+        self.replica_sets.iter().for_each(|revision| trail.add(group.members().map(|it| &**it), revision));
+        trail
+    }
+
+    fn stamp(&self, admission: &mut Admission) {
+        let mut group = self.group_in(admission);
         if admission.may_stamp()
-            && let Some((group, policy)) = admission.join(referrers, &self.defaults)
+            && let Some(policy) = admission.join(&group, &self.defaults)
         {
+            if !admission.is_undo() && group.may_have_forgotten(&policy.pins) {
+                group = group.recalling(&policy.pins, &self.trail(&group));
+            }
             let fetched = self.fetch(&self.wanted(&group, &policy).sources, Freshness::Live);
             let refused =
                 self.refusals(&admission.snapshots_to_take(&group, &policy, &fetched, &self.key, self.now)).refused;
             admission.stamp(&group, &policy.without_pins(&refused), &fetched, &self.key, self.now);
         }
+    }
+
+    /// What would be stored of a new pod.
+    pub fn admit_pod(&self, mut pod: Value) -> Value {
+        if self.webhook_is_up && self.pods_reach_webhook {
+            let patch = PodPins::of(&pod, self.defaults.pinnable).reply(&[]).patch;
+            json_patch::patch(&mut pod, &patch).unwrap();
+        }
+        pod
     }
 
     /// Whether the snapshot exists, or can be made.

@@ -16,7 +16,7 @@ use super::{
     annotate,
     assessment::Assessment,
     context::{RECHECK, VisitState, WebhookMode},
-    defaults, doubts, evicting, housekeeping, outcome, pinning,
+    defaults, doubts, evicting, housekeeping, missed_pins, outcome, pinning,
     plan::{Action, Plan},
     pods, referrers, reports,
     step::{Lookup, Next},
@@ -102,9 +102,9 @@ impl FollowedGroup<'_> {
 
     fn plan(&self, state: &mut VisitState) -> Result<(Stage, Next), Next> {
         let Self { group, policy, .. } = *self;
-        let read = pinning::assess(group, policy, state)?;
-        if let Some(undone) = pinning::find_undo(group, &read, state)? {
-            return self.follow_undo(&undone, state);
+        let read = pinning::assess(&pinning::recall(group, policy, state)?, policy, state)?;
+        if !read.decision.pinning.rejection.undone.is_empty() {
+            return self.follow_undo(&read.decision, state);
         }
         reports::restart_by_a_write(group, &read, state);
         state.cap.observe(group, state.now);
@@ -116,17 +116,24 @@ impl FollowedGroup<'_> {
     /// Takes in what the pods and the status show.
     fn judge_and_advance(&self, read: Assessment, state: &mut VisitState) -> Result<Assessment, Next> {
         let (&Self { group, policy, wanted }, now) = (self, state.now);
-        let (record, suspicions) = doubts::review(group, &read, state)?;
+        let (record, mut suspicions) = doubts::review(group, &read, state)?;
         let decision = read.decision.with_running(record);
         let eviction = evicting::take_turn(group, wanted, &decision, state)?;
         let decision = decision.advanced(eviction.event, now);
         let (strays, check) = strays::find(group, policy, &decision, state)?;
         let decision = decision.advanced(check.event, now);
+        let missed = missed_pins::find(group, policy, &read.reading, &decision, state)?;
+        let strays = missed.strays.filter(|_| strays.pods.is_empty()).unwrap_or(strays);
+        let record = missed.suspicion.iter().fold(decision.running.clone(), |record, it| it.keep_in(record));
+        // A doubt that is only dated anew has had its Event.
+        suspicions.extend(missed.suspicion.filter(|it| decision.recorded.sources_with(&it.doubt).is_empty()));
+        let decision = decision.with_running(record);
         let outcome = outcome::follow(group, &decision, state)?;
         let decision = decision.advanced(outcome.event, now);
 
         let look_again =
-            [read.look_again, eviction.look_again, check.look_again, outcome.look_again].into_iter().flatten().min();
+            [read.look_again, eviction.look_again, check.look_again, missed.look_again, outcome.look_again];
+        let look_again = look_again.into_iter().flatten().min();
         let change = strays.change.clone().unwrap_or(read.change);
         Ok(Assessment { decision, change, strays, suspicions, look_again, ..read })
     }
@@ -154,6 +161,9 @@ impl FollowedGroup<'_> {
 
     fn effects(&self, assessment: Box<Assessment>, plan: Plan, state: &mut VisitState) -> Result<(Stage, Next), Next> {
         let (group, decision) = (self.group, &assessment.decision);
+        if plan.replaces_strays(&assessment) {
+            missed_pins::note_replacing(&assessment.strays.pods, state);
+        }
         match &plan.action {
             Action::BackToStable => {
                 return Ok((Stage::Mended, Next::Apply(Effect::mark(&group.holder, plan.marks).into_iter().collect())));
@@ -170,12 +180,12 @@ impl FollowedGroup<'_> {
         Ok((Stage::Marked(assessment, plan.into()), Next::Apply(effects)))
     }
 
-    /// Brings the record into line with pins that have gone back.
+    /// Brings the record into line with pins that have gone back past the webhook, or to a Rollout's stable revision.
     fn follow_undo(&self, decision: &Decision, state: &mut VisitState) -> Result<(Stage, Next), Next> {
         if let Some(unread) = state.facts.not_live(&self.wanted.sources, |_| true) {
             return Err(self.read(unread, Freshness::Live));
         }
-        let marks = decision.marks_for_undo(self.group, state.now);
+        let marks = decision.marks_for_undo(self.group, None, state.now);
         Ok((Stage::Mended, Next::Apply(annotate::effect(&self.group.holder, &marks, state)?.into_iter().collect())))
     }
 

@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     last_write::LastWrite,
+    missed_pins,
     pace::Pace,
     reported::Reported,
     tracking::{EvictionLook, Tracking},
@@ -43,6 +44,9 @@ pub struct Memory {
     pub(super) recorded: Option<Arc<Member>>,
     pub(super) witnessing: Pace,
     pub(super) pin_trial: Option<Box<Trial>>,
+    pub(super) missed_pins: Option<Box<missed_pins::Watch>>,
+    /// Since when its holder has listed a Rollout that has yet to exist.
+    pub(super) awaits_referrer: Option<Timestamp>,
     /// Which settings the group had a value for at the last visit.
     pub(super) settings: Option<Checksum>,
     pending_written: Timestamp,

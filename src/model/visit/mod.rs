@@ -15,6 +15,7 @@ mod followed;
 mod housekeeping;
 mod last_write;
 mod memory;
+mod missed_pins;
 mod outcome;
 mod pace;
 mod pinning;

@@ -68,7 +68,12 @@ fn complete(group: &Group, decision: &Decision, last: &Restart, state: &mut Visi
     }
     if let Some(tracking) = state.memory.tracking.as_mut().filter(|it| !it.has_reported_completion) {
         tracking.has_reported_completion = true;
-        state.reports.push(Report::on_group(group, Notice::Completed(last.sources().cloned().collect())));
+        let notice = if last.undo {
+            Notice::UndoCompleted(last.cause.clone())
+        } else {
+            Notice::Completed(last.sources().cloned().collect())
+        };
+        state.reports.push(Report::on_group(group, notice));
     }
     // For as long as the status shows the end to every reader, the write can wait for the restarts of others.
     let can_wait = last.step == Step::Rolling && last.outcome.is_none() && progress::active(group, state.now).is_none();

@@ -12,14 +12,13 @@ use super::{
     step::{Lookup, Next},
 };
 use crate::model::{
-    decide::{Decision, PROBE},
+    decide::{Decision, Freshness, PROBE, Wanted},
     group::Group,
     policy::{Policy, Unpinned, Why},
     record::Marks,
     report::{Notice, Report},
-    source::{Pins, SourceRef},
+    source::Pins,
     time::{after, is_within},
-    workload::kind::DEPLOYMENT,
 };
 
 const RETRY: SignedDuration = SignedDuration::from_secs(30);
@@ -57,20 +56,25 @@ pub(super) fn note_unanswered(decision: &Decision, state: &mut VisitState) -> Ve
     for_want_of_a_webhook(added)
 }
 
-/// The decision, if the pins have gone back past the webhook, or by restamp's own return to a stable revision.
-pub(super) fn find_undo(group: &Group, assessment: &Assessment, state: &VisitState) -> Result<Option<Decision>, Next> {
-    let Assessment { reading, decision, .. } = assessment;
-    let replaced = group.holder.workload.record_replaced.filter(|_| *group.id().kind == DEPLOYMENT);
-    let is_suspect = |source: &&SourceRef| {
-        decision.pinning.served.contains(source) && reading.found(source).is_some_and(|it| Some(it.written) <= replaced)
+/// The group with what its revisions remember of an undo, where the record may not and a pinned source differs.
+pub(super) fn recall(group: &Group, policy: &Policy, state: &VisitState) -> Result<Group, Next> {
+    let differs = || {
+        let decision = Assessment::of(group, policy, state).map(|it| it.decision);
+        decision.is_some_and(|it| policy.pins.sources().any(|source| it.differs_on(source)))
     };
-    let suspects: Vec<_> = decision.changed.iter().filter(is_suspect).cloned().collect();
-    if suspects.is_empty() || decision.running.rolled_back.is_some() {
-        return Ok((!decision.pinning.undone.is_empty()).then(|| decision.clone()));
+    if !group.may_have_forgotten(&policy.pins) || !(group.aborted().is_some() || differs()) {
+        return Ok(group.clone());
     }
-    let revisions =
-        state.facts.latest_revisions.as_ref().ok_or_else(|| Next::LookUp(Lookup::LatestRevisions(group.clone())))?;
-    Ok(Some(decision.clone().with_undo_among(group, &suspects, revisions)).filter(|it| !it.pinning.undone.is_empty()))
+    let trail = state.facts.trail.as_ref().ok_or_else(|| Next::LookUp(Lookup::Trail(group.clone())))?;
+    let group = group.recalling(&policy.pins, trail);
+    match state.facts.not_live(&Wanted::snapshots_to_compare(&group, policy), |_| true) {
+        Some(sources) => Err(Next::LookUp(Lookup::Sources {
+            namespace: group.id().namespace.clone(),
+            sources,
+            freshness: Freshness::Live,
+        })),
+        None => Ok(group),
+    }
 }
 
 pub(super) fn webhook_answers(group: &Group, state: &mut VisitState) -> Result<bool, Next> {

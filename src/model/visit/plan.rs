@@ -98,6 +98,12 @@ impl Plan {
         }
     }
 
+    /// By an eviction, or by a rollout that it makes due.
+    pub fn replaces_strays(&self, assessment: &Assessment) -> bool {
+        let is_restart_due = || self.marks.stored().record().is_some_and(|record| record.restarts.is_restart_due());
+        !assessment.strays.pods.is_empty() && (matches!(self.action, Action::Restart(_)) || is_restart_due())
+    }
+
     /// The watches run apart, so the cached sources may be older than the workload, and whatever is written
     /// must rest on a live reading. A bump need not, since the webhook takes its own. Nor need a source that
     /// agrees with the record: if it has changed, the watch will bring that. But the beginning or the end of a
@@ -128,7 +134,7 @@ fn unless_only_history(record: Record, decision: &Decision, is_worth_a_write: bo
 
 fn held_restart(schedule: &Schedule, hold: &Hold, assessment: &Assessment) -> HeldRestart {
     let (decision, is_rolled_back) = (schedule.decision, matches!(hold, Hold::RolledBack(_)));
-    let hash = decision.pinning.approval.filter(|_| is_rolled_back).unwrap_or(decision.held_as);
+    let hash = decision.pinning.rejection.approval.filter(|_| is_rolled_back).unwrap_or(decision.held_as);
     // An earlier leader may have known which keys changed, and new words alone are not worth a write.
     let same = schedule.held.filter(|held| held.hash == hash && !schedule.has_strays);
     HeldRestart {

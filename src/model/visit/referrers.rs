@@ -9,7 +9,7 @@ use super::{
 };
 use crate::model::{
     group::{Group, Member},
-    time::after,
+    time::{after, is_within},
 };
 
 /// `holder`, with those of its listed referrers that still refer to it.
@@ -22,13 +22,25 @@ pub(super) fn live_group(holder: &Arc<Member>, state: &VisitState) -> Result<Gro
 }
 
 /// `Err` if the cache lacks a referrer. That one's holds and sources would not count.
-pub(super) fn check_all_cached(group: &Group, state: &VisitState) -> Result<(), Next> {
+pub(super) fn check_all_cached(group: &Group, state: &mut VisitState) -> Result<(), Next> {
     let is_cached = |name: &str| group.referrers.iter().any(|referrer| *referrer.id().name == *name);
     if group.holder.marks.referrers().all(is_cached) {
+        state.memory.awaits_referrer = None;
         return Ok(());
     }
     let live = live_group(&group.holder, state)?;
-    if live.referrers.iter().all(|referrer| is_cached(&referrer.id().name)) { Ok(()) } else { Err(await_watch(state)) }
+    if !live.referrers.iter().all(|referrer| is_cached(&referrer.id().name)) {
+        return Err(await_watch(state));
+    }
+    // The webhook pins a target while it reviews the new Rollout, which therefore does not exist yet.
+    let (marks, before) = (&group.holder.marks, state.memory.recorded.as_ref().map(|it| &it.marks));
+    if marks.pins.are_there() && before.is_none_or(|before| before.rollouts != marks.rollouts) {
+        let since = *state.memory.awaits_referrer.get_or_insert(state.now);
+        if is_within(since, RECHECK, state.now) {
+            return Err(Next::Done(Some(after(since, RECHECK))));
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn await_watch(state: &VisitState) -> Next {

@@ -45,7 +45,8 @@ pub(super) fn restart_by_a_write(
     // No write starts a Job.
     let Some(last) = last.filter(|last| is_new && last.method != Some(Method::Rerun)) else { return };
     if last.undo {
-        state.reports.push(Report::on_group(group, Notice::RolledBack(last.cause.clone())));
+        let (pinned, unpinned) = last.cause.iter().cloned().partition(|source| decision.running.is_pinned(source));
+        state.reports.push(Report::on_group(group, Notice::RolledBack { pinned, unpinned }));
     } else {
         let change = change::of(&last.cause, reading, &state.memory.baseline);
         let via = if last.method == Some(Method::Evict) { Via::Eviction } else { Via::Write };
@@ -67,6 +68,8 @@ pub(super) fn restarted(
 ) {
     let restarted = Notice::Restarted { cause: cause.to_vec(), change, via: via.clone() };
     state.reports.push(Report::on_group(group, restarted));
+    let readmitted = record.restarts.last().into_iter().flat_map(|last| last.readmits.clone());
+    state.reports.extend(readmitted.map(|(source, why)| Report::on_group(group, Notice::Readmitted(source, why))));
     let immutable: Vec<_> =
         record.sources_with(&Doubt::WasImmutable).into_iter().filter(|it| cause.contains(it)).collect();
     if !immutable.is_empty() {

@@ -13,7 +13,7 @@ use super::{
 use crate::model::{
     decide::Freshness,
     delivery::{Effect, Via, rerun, restart_at, rollout},
-    group::{Group, Member},
+    group::Member,
     policy::Method,
     record::{Doubt, Marks, Receipt},
     report::{Notice, Report, Suspicion},
@@ -84,7 +84,7 @@ impl FollowedGroup<'_> {
             return self.after_start(*assessment, &Via::Rollout, state);
         }
         // The reply may show an edit that the cache has yet to bring, so the policy is taken from it.
-        let group = Group::new(bumped, self.group.referrers.clone());
+        let group = self.group.with_holder(bumped);
         let mut effect = None;
         if let Some(policy) = group.policy(state.context.defaults) {
             if state.facts.sources.is_none() {

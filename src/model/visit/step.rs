@@ -10,14 +10,14 @@ use jiff::Timestamp;
 use crate::model::{
     decide::{Fetched, Freshness},
     delivery::{Effect, eviction::Refusal},
-    group::{Group, Member},
+    group::{Group, Member, Trail},
     pin::Taken,
     policy::{NamespaceDefaults, Unpinned},
     record::Marks,
     report::{Report, Revisions},
     schedule::{Obstacles, Replaced},
     source::{Pins, SourceRef},
-    workload::{Pod, Revision, WorkloadId},
+    workload::{Pod, WorkloadId},
 };
 
 #[derive(Debug)]
@@ -52,10 +52,12 @@ pub enum Lookup {
     Obstacles(Group),
     /// Those that it owns, and that have not finished.
     Pods(Group),
+    /// Whether the watch on pinned pods shows one of the group's that reads a source in place of its snapshot.
+    MissedPins(Group),
     /// Whether restamp has the right, in this namespace.
     MayEvict(Arc<str>),
     Revisions(Group),
-    LatestRevisions(Group),
+    Trail(Group),
     /// What a `workloadRef` names.
     Target(WorkloadId),
     /// Rollouts, read live.
@@ -82,10 +84,10 @@ pub enum Fact {
     Obstacles(Obstacles),
     /// `None` if they cannot be listed.
     Pods(Option<Arc<[Pod]>>),
+    MissedPins(bool),
     MayEvict(bool),
     Revisions(Revisions),
-    /// Oldest first.
-    LatestRevisions(Vec<Revision>),
+    Trail(Trail),
     Target(TargetLookup),
     /// Those that exist.
     Referrers(Vec<Arc<Member>>),
@@ -119,11 +121,12 @@ pub(super) struct Facts {
     pub defaults: Vec<(Freshness, NamespaceDefaults)>,
     pub obstacles: Option<Obstacles>,
     pub pods: Option<Option<Arc<[Pod]>>>,
+    pub has_missed_pins: Option<bool>,
     pub may_evict: Option<bool>,
     /// A visit evicts one batch of pods at most.
     pub eviction: Option<Result<(), (String, Refusal)>>,
     pub revisions: Option<Revisions>,
-    pub latest_revisions: Option<Vec<Revision>>,
+    pub trail: Option<Trail>,
     pub target: Option<TargetLookup>,
     pub referrers: Option<Vec<Arc<Member>>>,
     pub job_exists: Option<bool>,
@@ -146,11 +149,12 @@ impl Facts {
             Fact::Defaults(freshness, defaults) => self.defaults.push((freshness, defaults)),
             Fact::Obstacles(obstacles) => self.obstacles = Some(obstacles),
             Fact::Pods(pods) => self.pods = Some(pods),
+            Fact::MissedPins(has_any) => self.has_missed_pins = Some(has_any),
             Fact::MayEvict(may_evict) => self.may_evict = Some(may_evict),
             Fact::Evicted => self.eviction = Some(Ok(())),
             Fact::EvictionRefused(pod, why) => self.eviction = Some(Err((pod, why))),
             Fact::Revisions(revisions) => self.revisions = Some(revisions),
-            Fact::LatestRevisions(revisions) => self.latest_revisions = Some(revisions),
+            Fact::Trail(trail) => self.trail = Some(trail),
             Fact::Target(target) => self.target = Some(target),
             Fact::Referrers(referrers) => self.referrers = Some(referrers),
             Fact::JobExists(exists) => self.job_exists = Some(exists),

@@ -104,7 +104,7 @@ fn find_stalling(group: &Group, state: &mut VisitState) -> Result<(Strays, Updat
 
 /// Strays are evicted, with two exceptions. Evicting a lone ready replica would be an outage, where a rollout has surge.
 /// And a change that an undo has cut short was being rolled out, perhaps with a canary, so it is again.
-fn method(group: &Group, policy: &Policy, strays: &[Pod], was_cut_short: bool) -> Method {
+pub(super) fn method(group: &Group, policy: &Policy, strays: &[Pod], was_cut_short: bool) -> Method {
     let can_roll = policy.method == Method::Rollout
         && group.members().all(|member| member.status().spared.is_none() && member.workload.controller.is_none());
     let is_lone = matches!(strays, [pod] if pod.is_ready()) && group.count(|status| status.replicas) == 1;
@@ -112,10 +112,9 @@ fn method(group: &Group, policy: &Policy, strays: &[Pod], was_cut_short: bool) -
 }
 
 /// Whether an undo has cut short the rollout of a source which does not go back. An undo that moves no pin is not
-/// recorded as a restart. It shows only in that pinned pods from before the change have the template's stamp again.
+/// recorded as a restart. It shows only in that pods from before the change have the template's stamp again.
 fn has_undone_a_rollout(record: &Record, strays: &[Pod], now: Timestamp) -> bool {
-    let is_back =
-        |pod: &Pod| record.sources.keys().any(|it| pod.snapshot_of(it).is_some()) && predates_changes(pod, record, now);
+    let is_back = |pod: &Pod| predates_changes(pod, record, now);
     let is_undone = |last: &Restart| last.undo || (last.method == Some(Method::Rollout) && strays.iter().any(is_back));
     record.restarts.last().is_some_and(|last| is_undone(last) && record.cannot_take_back(last))
 }

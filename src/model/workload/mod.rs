@@ -6,6 +6,7 @@
 //! likewise, and so is a [`Revision`].
 
 mod id;
+mod images;
 pub mod kind;
 mod pod;
 mod revision;
@@ -16,6 +17,7 @@ mod view;
 
 pub use self::{
     id::WorkloadId,
+    images::Images,
     kind::{Kind, Role},
     pod::{Owner, Pod, Readiness, ReplicaSets},
     revision::Revision,

@@ -31,8 +31,8 @@ pub struct Pod {
     pub stamp: Option<String>,
     /// As its spec has them, so a pinned source is there by the name of its snapshot.
     pub usages: Usages,
-    /// The sources that its revision pins, and that it reads all the same.
-    pub unpinned: Vec<SourceRef>,
+    /// The pins of its revision whose source it reads all the same.
+    pub missed_pins: Pins,
     pub created: Timestamp,
     /// When each container last started, and so read its config.
     pub starts: Vec<Timestamp>,
@@ -125,7 +125,7 @@ impl Pod {
             owner: Owner::of(pod, replica_sets),
             revision: Checksum::of(&format!("{controller:?}{}", pod.at("metadata.labels.controller-revision-hash"))),
             stamp: pod.annotation(STAMP).map(str::to_owned),
-            unpinned: pins.sources().filter(|source| usages.get(source).is_some()).cloned().collect(),
+            missed_pins: pins.filter(|source| usages.get(source).is_some()),
             usages,
             created,
             starts: starts.iter().flatten().map(|start| reported.min(*start).max(created)).collect(),

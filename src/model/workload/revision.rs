@@ -19,6 +19,8 @@ pub struct Revision {
     pub created: Timestamp,
     /// The uid of its controller.
     pub owner: Option<String>,
+    /// Only a ReplicaSet says.
+    pub has_ready_pods: bool,
     /// As its workload had it, less what the controller has added.
     pub template: Value,
     /// What an undo by Argo Rollouts' plugin leaves in of that, if anything.
@@ -36,6 +38,7 @@ impl Revision {
             number: object.number("revision").or_else(|| Self::annotated_number(object)).unwrap_or(0),
             created: object.created().unwrap_or_default(),
             owner: object.controller().and_then(|owner| Some(owner.text("uid")?.to_owned())),
+            has_ready_pods: object.number("status.readyReplicas") > Some(0),
             decorated: (decorated != template).then_some(decorated),
             template,
         }

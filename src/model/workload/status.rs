@@ -74,6 +74,8 @@ pub struct Status {
     pub observed_target: Option<i64>,
     pub canary: Option<Box<Canary>>,
     pub is_aborted: bool,
+    /// `None` until its controller has seen the abort.
+    pub aborted_at: Option<Timestamp>,
     /// What its controller says of a rollout that has failed.
     pub failure: Option<Box<str>>,
 }
@@ -218,6 +220,7 @@ pub fn of_rollout(object: &Value) -> Status {
         stalls_restart_at: object.number("status.replicas").is_some_and(|it| unavailable(it) >= max_unavailable.max(1)),
         canary,
         is_aborted,
+        aborted_at: moment("status.abortedAt").filter(|_| is_aborted),
         failure: failure(progress, object.text("status.message")),
         observed_target: object.number("status.workloadObservedGeneration"),
         ..status

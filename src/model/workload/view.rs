@@ -5,13 +5,14 @@ use serde_json::Value;
 
 use super::{
     id::WorkloadId,
+    images::Images,
     kind::{self, Kind, ROLLOUT, TARGETS},
     status::Status,
     template,
     usage::Usages,
 };
 use crate::model::{
-    annotation::{MANAGER, PENDING, RECORD, TERRAFORM},
+    annotation::{MANAGER, PENDING, PINS, RECORD, TERRAFORM},
     json::Lenient,
     source::is_object_name,
     text::quote,
@@ -66,11 +67,16 @@ pub struct Workload {
     pub controller: Option<Controller>,
     pub template: Template,
     pub template_id: TemplateId,
+    pub images: Images,
+    /// Those that the API server has. They are others only while the webhook reviews a release.
+    pub stored_images: Images,
     pub status: Status,
     /// When `pending` was written, if it is there and the API server has noted that.
     pub pending_written: Option<Written>,
-    /// When somebody else has written the record, as an undo of a Deployment does, unless restamp has since.
-    pub record_replaced: Option<Timestamp>,
+    /// Somebody else has written the record, as an undo of a Deployment does, and restamp has not since.
+    pub has_foreign_record: bool,
+    /// When somebody else last wrote the pins, as any undo does.
+    pub pins_written: Option<Timestamp>,
 }
 
 impl Workload {
@@ -81,6 +87,8 @@ impl Workload {
             return None;
         }
         let id = WorkloadId::new(kind, namespace, object.text("metadata.name").unwrap_or_default());
+        let images = Images::of(object.at(kind.template));
+        let pins: Vec<_> = kind.template.split('.').chain(["metadata", "annotations", PINS]).collect();
         Some(Self {
             uid: object.text("metadata.uid").unwrap_or_default().to_owned(),
             generation: object.number("metadata.generation").unwrap_or_default(),
@@ -90,12 +98,12 @@ impl Workload {
             controller: object.controller().map(Controller::of),
             template: Template::of(&id, object),
             template_id: TemplateId(template::hash(kind, object)),
+            images,
+            stored_images: images,
             status: (kind.status)(object),
             pending_written: object.annotation(PENDING).and_then(|_| pending_written(object)),
-            record_replaced: (object.managers(&["metadata", "annotations", RECORD]))
-                // Terraform sends back what it has read.
-                .filter(|entry| !matches!(entry.text("manager"), Some(MANAGER | TERRAFORM)))
-                .find_map(|entry| entry.time("time")),
+            has_foreign_record: written_by_others(object, &["metadata", "annotations", RECORD]).is_some(),
+            pins_written: written_by_others(object, &pins),
             id,
         })
     }
@@ -122,6 +130,12 @@ impl Workload {
             _ => None,
         }
     }
+}
+
+fn written_by_others(object: &Value, field: &[&str]) -> Option<Timestamp> {
+    // Terraform sends back what it has read.
+    let others = object.managers(field).filter(|entry| !matches!(entry.text("manager"), Some(MANAGER | TERRAFORM)));
+    others.filter_map(|entry| entry.time("time")).max()
 }
 
 fn pending_written(object: &Value) -> Option<Written> {

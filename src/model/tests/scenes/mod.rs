@@ -4,5 +4,8 @@ mod following;
 mod fresh_pods;
 mod holds;
 mod in_place;
+mod missed_pins;
+mod rejections;
 mod reverts;
 mod spared_pods;
+mod undos;

@@ -82,7 +82,7 @@ fn every_notice_is_gathered_by_its_source() {
         held(DB),
         completed(DB),
         failed(DB, "see `kubectl describe Deployment/web`"),
-        Notice::RolledBack(cause.clone()),
+        Notice::RolledBack { pinned: cause.clone(), unpinned: Vec::new() },
         Notice::Strays { cause, change, wedged: false },
         Notice::WouldRestart { change: "secret/db was deleted, configmap/app changed".to_owned() },
         Notice::CannotStart("new pods cannot start while secret/db does not exist".to_owned()),

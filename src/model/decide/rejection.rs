@@ -1,0 +1,257 @@
+//! The one rule for config that has gone back: to undo is to reject content.
+//!
+//! A new revision gets today's content of each source, or the good snapshot where today's is rejected. That serves an
+//! undo, an abort, a rotation meanwhile and a release alike. [`Readmission`] lists all the exceptions.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::{
+    compare::{self, Comparison},
+    reading::{Observed, Reading, Snapshot},
+};
+use crate::model::{
+    group::{Departure, Group, progress},
+    policy::{Method, Occasion, Policy},
+    record::{Entry, Record, Rejected, RolledBack},
+    restart::Readmission,
+    source::{ConfigHash, HashingKey, KeySet, Pin, Pins, Source, SourceKind, SourceRef},
+    workload::Images,
+};
+
+/// The record names no more of a source. With fewer keys that lift it, a rejection can only last longer.
+const MAX_KEYS: usize = 64;
+
+#[derive(Clone, Debug, Default)]
+pub struct Rejection {
+    /// The sources whose content of today is kept from the pods, each with the keys that are to blame.
+    pub sources: BTreeMap<SourceRef, KeySet>,
+    /// The sources that the template has just gone back on, unknown to the record.
+    pub undone: Vec<SourceRef>,
+    /// The hash that lets the content in again.
+    pub approval: Option<ConfigHash>,
+    /// The same, once somebody has approved it.
+    pub(super) lifted_by: Option<ConfigHash>,
+    /// The sources whose rejected content goes out all the same. They are not among `sources`.
+    pub(super) readmitted: BTreeMap<SourceRef, Readmission>,
+    /// An abort leaves the template with rejected pins, so that a retry works. A new revision gets these instead.
+    pub(super) restored: BTreeMap<SourceRef, Entry>,
+    /// The sources for which the template has just come back to a rejected snapshot.
+    pub(super) revived: Vec<SourceRef>,
+    pub(super) rolled_back: Option<RolledBack>,
+}
+
+/// All that is compared, but for the comparison.
+#[derive(Clone, Copy)]
+pub(super) struct Case<'a> {
+    pub group: &'a Group,
+    pub policy: &'a Policy,
+    pub reading: &'a Reading,
+    pub recorded: &'a Record,
+    pub key: &'a HashingKey,
+    pub now: Timestamp,
+}
+
+/// What is in a source or a snapshot. `None` if there is no such source.
+type Content<'a> = Option<&'a Source>;
+
+impl Rejection {
+    pub(super) fn of(case: Case, comparison: &Comparison) -> Self {
+        let Case { group, policy, recorded, .. } = case;
+        // Flagger promotes what the sources hold, so its canary must have run that.
+        if policy.is_flaggers_target {
+            return Self::default();
+        }
+        let departure = group.departure(&policy.pins);
+        let recalled = group.recalled().record.as_ref().filter(|it| it.key == recorded.key);
+        let earlier = recorded.rolled_back.as_ref().or(recalled.and_then(|it| it.rolled_back.as_ref()));
+        let undone = case.undone(&departure, comparison);
+        let mut rolled_back = earlier.cloned().unwrap_or_default();
+        let revived = undone.iter().filter(|it| rolled_back.rejected.get(it).is_some_and(|was| case.pins(it, was)));
+        let mut rejection = Self { revived: revived.cloned().collect(), ..Self::default() };
+
+        for source in departure.left.sources().chain(&undone) {
+            case.reject(source, &departure, comparison, &mut rolled_back);
+        }
+        rolled_back.rejected.retain(|source, rejected| case.review(source, rejected, &departure, comparison));
+        let is_there = |(source, rejected): &(&SourceRef, &Rejected)| case.is_today(source, rejected);
+        let standing: Vec<_> = rolled_back.rejected.iter().filter(is_there).collect();
+
+        let hash = case.key.hash(comparison.today.values().filter_map(|entry| entry.digest));
+        let approval = case.key.approval_after_undo(hash, rolled_back.undo);
+        let is_approved = !standing.is_empty() && policy.approved.contains(&approval);
+        for (source, rejected) in standing {
+            let exception = || case.exception(source, &rolled_back, &departure.back, comparison);
+            if let Some(why) = is_approved.then_some(Readmission::Approved).or_else(exception) {
+                rejection.readmitted.insert(source.clone(), why);
+                continue;
+            }
+            let restored = case.restored(source, &departure.back);
+            if restored.is_none() || comparison.changed.contains(source) {
+                rejection.sources.insert(source.clone(), rejected.keys.clone());
+            }
+            rejection.restored.extend(restored.map(|entry| (source.clone(), entry)));
+        }
+        Self {
+            undone,
+            approval: (!rejection.sources.is_empty()).then_some(approval),
+            lifted_by: is_approved.then_some(approval),
+            rolled_back: (!rolled_back.rejected.is_empty()).then_some(rolled_back),
+            ..rejection
+        }
+    }
+
+    /// Whether a new revision leaves the aborted content of `source` out, or has a reason not to.
+    pub fn has_dealt_with(&self, source: &SourceRef) -> bool {
+        self.restored.contains_key(source) || self.readmitted.contains_key(source)
+    }
+}
+
+/// How content comes to be rejected.
+impl Case<'_> {
+    fn undone(self, departure: &Departure, comparison: &Comparison) -> Vec<SourceRef> {
+        let is_undoing = self.policy.occasion == Occasion::Undo;
+        let has_gone_back = |(source, entry): &(&SourceRef, &Entry)| match self.policy.pins.get(source) {
+            Some(_) if entry.snapshot.is_none() => is_undoing,
+            Some(pin) => departure.left.get(source).is_some_and(|left| left != pin),
+            None => is_undoing && self.was_on_its_way(source, comparison),
+        };
+        self.recorded.sources.iter().filter(has_gone_back).map(|(source, _)| source.clone()).collect()
+    }
+
+    /// For a source with no snapshot. If its rollout is undone halfway, the old pods still have the old data, and it is
+    /// not for restamp to replace them after all. A Secret's old value may be revoked, so its rollout does begin again.
+    fn was_on_its_way(self, source: &SourceRef, comparison: &Comparison) -> bool {
+        let Self { group, recorded, key, now, .. } = self;
+        let is_new = |it: &Entry| it.history.first_data().is_some_and(|first| first != it.latest_data());
+        let rollout = progress::active(group, now).filter(|last| last.method == Some(Method::Rollout));
+        source.kind == SourceKind::ConfigMap
+            && recorded.stamp_for(recorded.hash(key)) != group.holder.marks.stamp
+            && rollout.is_some_and(|last| last.sources().any(|it| it == source))
+            && comparison.running.get(source).is_some_and(is_new)
+    }
+
+    /// Rejects what the source held at the departure. If it has been written since, the snapshot that was left stands in.
+    fn reject(self, source: &SourceRef, departure: &Departure, comparison: &Comparison, rolled_back: &mut RolledBack) {
+        let (Some(observed), left) = (self.reading.0.get(source), departure.left.get(source)) else { return };
+        let (today, earlier) = (observed.found.as_deref(), rolled_back.rejected.get(source));
+        let is_known = earlier.is_some_and(|it| left.is_some() && it.snapshot == left);
+        let is_unwritten = self.policy.occasion == Occasion::Undo
+            || today.zip(departure.at).is_some_and(|(found, departed)| found.written < departed);
+        let of = |content| self.rejected(source, content, &observed.followed.keys, departure.back.get(source));
+        let rejected = match left.and_then(|pin| observed.content(pin)) {
+            _ if is_unwritten && !comparison.is_missing(source) => of(today),
+            // A second undo goes further back, and what the first has rejected is still in the source.
+            _ if is_known || earlier.is_some_and(|it| self.is_today(source, it)) => earlier.cloned(),
+            Some(content) => of(content),
+            None => self.recorded.sources.get(source).map(Rejected::of),
+        };
+        let Some(rejected) = rejected else { return };
+        if !is_known {
+            rolled_back.undo = self.group.holder.workload.version;
+            rolled_back.images = self.undone_images(departure).or(rolled_back.images);
+        }
+        rolled_back.rejected.insert(source.clone(), Rejected { snapshot: left, ..rejected });
+    }
+
+    /// Those that are left together with the config. An undo that no webhook has seen does not show them any more.
+    fn undone_images(self, departure: &Departure) -> Option<Images> {
+        let workload = &self.group.holder.workload;
+        let back = match self.policy.occasion {
+            Occasion::Undo => workload.images,
+            _ if departure.back != self.policy.pins => self.group.good()?.images,
+            _ => return None,
+        };
+        Some(workload.stored_images).filter(|left| *left != back)
+    }
+
+    /// `content`, by those of `keys` in which it differs from the snapshot `back`. `None` if it differs in none.
+    fn rejected(self, source: &SourceRef, content: Content, keys: &KeySet, back: Option<Pin>) -> Option<Rejected> {
+        let empty = Source::default();
+        let keys = match back.and_then(|pin| self.reading.0.get(source)?.content(pin)) {
+            Some(good) => {
+                let differing = content.unwrap_or(&empty).changed_since(good.unwrap_or(&empty), keys);
+                KeySet::Only(differing.into_iter().take(MAX_KEYS).collect())
+            }
+            None => keys.clone(),
+        };
+        let digest = content.map(|data| self.key.digest(&self.group.id().namespace, source, data, &keys));
+        (keys != KeySet::NONE).then_some(Rejected { digest, keys, snapshot: None })
+    }
+}
+
+/// How long it stays so.
+impl Case<'_> {
+    /// Narrows `rejected` to the keys that still count, and says whether it is worth keeping.
+    fn review(
+        self,
+        source: &SourceRef,
+        rejected: &mut Rejected,
+        departure: &Departure,
+        comparison: &Comparison,
+    ) -> bool {
+        let Some(observed) = self.reading.0.get(source) else { return false };
+        let (back, is_changed) = (departure.back.get(source), comparison.changed.contains(source));
+        let is_aborted = back != self.policy.pins.get(source);
+        if !self.is_today(source, rejected) {
+            // It may come back, while its source is gone or has other content on the way.
+            let is_stored = self.recorded.rolled_back.is_some() || self.recorded.is_pinned(source);
+            let is_unread =
+                matches!(observed.pinned, Some((_, Snapshot::Unread))) && !comparison.served.contains(source);
+            return comparison.is_missing(source) || (is_stored && (is_changed || is_aborted || is_unread));
+        }
+        let followed = rejected.keys.without(&KeySet::ALL.without(&observed.followed.keys));
+        let Some(narrowed) = self.rejected(source, observed.found.as_deref(), &followed, back) else { return false };
+        *rejected = Rejected { snapshot: rejected.snapshot, ..narrowed };
+        let is_kept_from_old_pods = self.policy.occasion == Occasion::Undo || self.recorded.restarts.is_restart_due();
+        is_changed || is_aborted || (back.is_none() && is_kept_from_old_pods)
+    }
+
+    fn exception(
+        self,
+        source: &SourceRef,
+        rolled_back: &RolledBack,
+        back: &Pins,
+        comparison: &Comparison,
+    ) -> Option<Readmission> {
+        let (observed, workload) = (self.reading.0.get(source)?, &self.group.holder.workload);
+        let good = back.get(source).and_then(|pin| observed.content(pin));
+        // A self-heal brings the very images that were undone, and those are not new.
+        let known = [rolled_back.images, Some(workload.stored_images), self.group.good().map(|good| good.images)];
+        if good.is_some_and(|good| compare::missing(source, &observed.followed.need, good).is_some()) {
+            Some(Readmission::RequiredKey)
+        } else if self.policy.occasion != Occasion::Release {
+            None
+        } else if good.is_none() && !comparison.served.contains(source) {
+            Some(Readmission::NoSnapshot)
+        } else {
+            (rolled_back.images.is_some() && !known.contains(&Some(workload.images))).then_some(Readmission::NewImage)
+        }
+    }
+
+    /// The entry for the snapshot in `back`, if the template has another.
+    fn restored(self, source: &SourceRef, back: &Pins) -> Option<Entry> {
+        let pin = back.get(source).filter(|pin| self.policy.pins.get(source) != Some(*pin))?;
+        let observed @ Observed { followed, .. } = self.reading.0.get(source)?;
+        let digest = |data| self.key.digest(&self.group.id().namespace, source, data, &followed.keys);
+        Some(Entry { snapshot: Some(pin), ..Entry::new(observed.content(pin)?.map(digest), followed.keys.clone()) })
+    }
+
+    fn is_today(self, source: &SourceRef, rejected: &Rejected) -> bool {
+        self.is(source, self.reading.found(source).map(|found| &**found), rejected)
+    }
+
+    /// Whether the template's snapshot is that one, or has the same in the rejected keys.
+    fn pins(self, source: &SourceRef, rejected: &Rejected) -> bool {
+        let content = |pin| self.reading.0.get(source)?.content(pin);
+        let has_it =
+            |pin| rejected.snapshot == Some(pin) || content(pin).is_some_and(|it| self.is(source, it, rejected));
+        self.policy.pins.get(source).is_some_and(has_it)
+    }
+
+    fn is(self, source: &SourceRef, content: Content, rejected: &Rejected) -> bool {
+        let namespace = &self.group.id().namespace;
+        content.map(|data| self.key.digest(namespace, source, data, &rejected.keys)) == rejected.digest
+    }
+}

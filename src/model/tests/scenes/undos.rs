@@ -1,0 +1,149 @@
+//! An undo goes to the last good config, whatever has happened since.
+
+use crate::model::{
+    decide::Writer,
+    group::UndoTarget,
+    json::Lenient,
+    report::State,
+    tests::{
+        objects::{
+            config::BROKEN,
+            manifest::{Manifest, deployment, stateful_set},
+        },
+        scene::Scene,
+    },
+};
+
+const APP: &str = "configmap/app";
+const DB: &str = "secret/db";
+
+fn good(manifest: Manifest) -> Scene {
+    Scene::of(&manifest.auto().reads(APP).reads(DB), &[APP, DB], "good")
+}
+
+fn broken(manifest: Manifest) -> Scene {
+    let mut scene = good(manifest.pinned());
+    scene.set(APP, BROKEN);
+    scene
+}
+
+#[test]
+fn it_goes_past_a_rotation_a_restart_and_a_fix_that_failed() {
+    let meanwhile: [fn(&mut Scene); 3] = [
+        |scene| scene.set(DB, "rotated"),
+        |scene| drop(scene.edit(|it| it.on_template("kubectl.kubernetes.io/restartedAt", "now"))),
+        |scene| scene.put(APP, &[("value", BROKEN), ("fix", "no")]),
+    ];
+    for (happen, kind) in meanwhile.into_iter().flat_map(|it| [(it, deployment("web")), (it, stateful_set("web"))]) {
+        let mut scene = broken(kind);
+        happen(&mut scene);
+        assert!(scene.undo_to_last_good());
+        assert_eq!(scene.values(APP), ["good"; 2], "{:#?}", scene.events());
+        scene.expect_pending("rolled-back");
+    }
+}
+
+#[test]
+fn a_repeat_changes_nothing() {
+    let mut scene = good(deployment("web").pinned());
+    scene.set(APP, "bad");
+    assert!(scene.undo_to_last_good());
+    let pods = scene.pod_names();
+    assert!(!scene.undo_to_last_good());
+    assert!(scene.undo(1)[0].contains("that revision has the content which was undone"));
+    assert_eq!((scene.values(APP), scene.pod_names()), (vec!["good"; 2], pods));
+    scene.expect_event("RestartCompleted: every pod is back from the change to configmap/app");
+    assert_eq!(scene.count_events("has reached every pod"), 1, "only the bad change has");
+}
+
+#[test]
+fn nor_does_an_undo_after_a_revert() {
+    let mut scene = good(deployment("web").pinned());
+    scene.set(APP, "bad");
+    scene.set(APP, "good");
+    assert!(!scene.undo_to_last_good());
+}
+
+#[test]
+fn it_needs_no_retained_revision() {
+    let mut scene = good(deployment("web").pinned());
+    scene.set(APP, "bad");
+    scene.world.replica_sets.remove(0);
+    assert!(scene.undo_to_last_good());
+    assert_eq!(scene.values(APP), ["good"; 2]);
+    assert_eq!(scene.count_events("MayBeStale"), 0);
+}
+
+#[test]
+fn it_goes_further_than_a_plain_undo_to_bad_config() {
+    let mut scene = broken(deployment("web"));
+    scene.put(APP, &[("value", BROKEN), ("fix", "no")]);
+    scene.undo(1);
+    assert_eq!(scene.values(APP), [BROKEN, "good", "good"]);
+    assert!(scene.undo_to_last_good());
+    assert_eq!(scene.values(APP), ["good"; 2]);
+}
+
+#[test]
+fn it_refuses_if_what_changed_is_not_pinned() {
+    let mut scene = good(deployment("web").pinned());
+    scene.set(APP, "better");
+    scene.set(DB, BROKEN);
+    let (world, revisions) = (&scene.world, scene.world.revisions());
+    let refusal = UndoTarget::all(&world.group(), &revisions, world.object().at("spec.template"), None).unwrap_err();
+    assert!(refusal.to_string().contains("secret/db, which is not pinned"), "{refusal}");
+}
+
+/// As Helm's rollback does, which leaves a hook's ConfigMap as it is.
+#[test]
+fn a_return_from_an_unfinished_release_finds_its_revision_pinned_or_not() {
+    for pin in ["true", "false"] {
+        let mut scene = good(deployment("web").set("pin", pin).set("settle", "1m"));
+        let pods = scene.pod_names();
+        scene.set(APP, BROKEN);
+        scene.edit(|it| it.image("app:2"));
+        scene.edit(|it| it.image("app:1"));
+        scene.wait(jiff::SignedDuration::from_mins(2));
+        assert_eq!((scene.pod_names(), scene.world.replica_sets.len()), (pods.clone(), 2), "{:#?}", scene.events());
+        scene.expect_pending("rolled-back");
+
+        scene.set(APP, "good");
+        scene.wait(jiff::SignedDuration::from_mins(2));
+        scene.expect_state(State::Current);
+        assert_eq!((scene.pod_names(), scene.world.marks().pending), (pods, None));
+    }
+}
+
+#[test]
+fn an_approval_delivers_unpinned_config_that_was_undone_halfway() {
+    let mut scene = good(deployment("web"));
+    scene.pods_get_ready = false;
+    scene.set(APP, "doubtful");
+    assert!(scene.undo(1)[0].contains("is not pinned, so any new pod reads it"));
+    scene.pods_get_ready = true;
+    scene.come_to_rest();
+    assert_eq!(scene.values(APP), ["good"; 2]);
+    scene.approve();
+    assert_eq!(scene.values(APP), ["doubtful"; 2]);
+}
+
+#[test]
+fn a_return_that_comes_with_new_config_is_a_release() {
+    for pin in ["true", "false"] {
+        let mut scene = good(deployment("web").set("pin", pin).set("settle", "1m"));
+        scene.set(APP, BROKEN);
+        scene.edit(|it| it.image("app:2"));
+        scene.set(APP, "fixed");
+        scene.edit_as(Writer::GitOps, |it| it.image("app:1"));
+        assert_eq!((scene.values(APP), scene.rollouts()), (vec!["fixed"; 2], 2));
+    }
+}
+
+#[test]
+fn so_is_one_from_a_rollout_that_has_finished() {
+    let mut scene = good(deployment("web").pinned().set("settle", "1m"));
+    scene.set(APP, "better");
+    scene.edit(|it| it.image("app:2"));
+    scene.edit(|it| it.image("app:1"));
+    assert_eq!(scene.values(APP), ["better"; 2]);
+}
