@@ -170,7 +170,8 @@ impl Cluster {
     pub fn snapshot_users(&self) -> Option<&SnapshotUsers> {
         let has_any = || !self.workloads.pinned().is_empty() || !self.sources.index().snapshots().is_empty();
         let changed = self.sources.index().snapshot_changes.clone();
-        let start = || self.snapshot_users.get_or_init(|| SnapshotUsers::watch(&self.watcher, &self.scope, &changed));
+        let watch = || SnapshotUsers::watch(&self.watcher, &self.scope, &self.workloads, &changed);
+        let start = || self.snapshot_users.get_or_init(watch);
         self.snapshot_users.get().or_else(|| has_any().then(start))
     }
 

@@ -9,13 +9,17 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::Notify;
 
-use super::watch::{Change, Synced, Watch, Watcher};
+use super::{
+    watch::{Change, Synced, Watch, Watcher},
+    workloads::Workloads,
+};
 use crate::{
     cluster::client::{Resource, snapshot_users::revision_resources},
     model::{
+        group::Group,
         pin::{Address, User},
         policy::Scope,
-        workload::Revision,
+        workload::{Revision, WorkloadId},
     },
 };
 
@@ -35,26 +39,29 @@ struct Index {
     users: HashMap<Arc<str>, HashMap<Box<str>, User>>,
     /// The snapshots that have lost a user since the last look.
     released: HashSet<Address>,
+    /// How many pods that have missed their pins each workload has, if any.
+    missed: HashMap<WorkloadId, usize>,
 }
 
 impl SnapshotUsers {
     /// `changed` is told of each change that bears on a snapshot.
-    pub fn watch(watcher: &Watcher, scope: &Scope, changed: &Arc<Notify>) -> Self {
+    pub fn watch(watcher: &Watcher, scope: &Scope, workloads: &Arc<Workloads>, changed: &Arc<Notify>) -> Self {
         let index = Arc::<Mutex<Index>>::default();
         let start = |resource: Resource| {
-            let (index, changed) = (index.clone(), changed.clone());
+            let (index, workloads, changed) = (index.clone(), workloads.clone(), changed.clone());
             let read = move |object: &Value| match resource {
                 Resource::PODS => User::of_pod(object),
                 _ => User::of_template(Revision::template_in(object)),
             };
             let sink = move |change: Change| {
-                if index.lock().set(
-                    change.namespace,
-                    &format!("{}/{}", resource.plural, change.name),
-                    change.object.map(read),
-                ) {
+                let name = format!("{}/{}", resource.plural, change.name);
+                let (user, mut index) = (change.object.map(read), index.lock());
+                let to_visit = index.count_missed(change.namespace, &name, user.as_ref());
+                if index.set(change.namespace, &name, user) {
                     changed.notify_one();
                 }
+                drop(index);
+                to_visit.iter().flatten().for_each(|owner| workloads.enqueue_holder(owner));
             };
             watcher.start_in(scope, &Watch { labels: Some(PINNED_ONLY), ..Watch::whole(resource) }, sink)
         };
@@ -68,6 +75,13 @@ impl SnapshotUsers {
         }
     }
 
+    /// Whether a live pod of the group reads a source that its revision pins. Owners go by name, so it takes a list
+    /// of the pods to be sure. The holder is enqueued whenever such a pod comes, changes or goes.
+    pub fn has_pod_that_missed_its_pins(&self, group: &Group) -> bool {
+        let index = self.index.lock();
+        group.members().any(|member| index.missed.contains_key(member.id()))
+    }
+
     /// The snapshots that have lost a user since the last call.
     pub fn take_released(&self) -> HashSet<Address> {
         std::mem::take(&mut self.index.lock().released)
@@ -75,6 +89,20 @@ impl SnapshotUsers {
 }
 
 impl Index {
+    /// For a `user` that is about to be set. Returns its owner before and after, where it has missed its pins.
+    fn count_missed(&mut self, namespace: &str, name: &str, user: Option<&User>) -> [Option<WorkloadId>; 2] {
+        let before = self.users.get(namespace).and_then(|users| users.get(name));
+        let [before, after] =
+            [before, user].map(|user| Some(user.filter(|it| it.has_missed_its_pins)?.owner.as_ref()?.id(namespace)));
+        if let Some(owner) = &after {
+            *self.missed.entry(owner.clone()).or_default() += 1;
+        }
+        if let Some((owner, count @ 2..)) = before.as_ref().and_then(|owner| self.missed.remove_entry(owner)) {
+            self.missed.insert(owner, count - 1);
+        }
+        [before, after]
+    }
+
     /// Returns whether that is a change.
     fn set(&mut self, namespace: &str, name: &str, user: Option<User>) -> bool {
         let namespace = Arc::<str>::from(namespace);
@@ -92,5 +120,43 @@ impl Index {
         let room = MAX_RELEASED.saturating_sub(self.released.len());
         self.released.extend(before.iter().flat_map(User::snapshots).take(room).map(|it| (namespace.clone(), it)));
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn pod(label: &str, reads: &str, phase: &str) -> User {
+        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "my-web-5d", "controller": true});
+        User::of_pod(&json!({
+            "metadata": {
+                "labels": {label: "5d"},
+                "annotations": {"restamp.dev/pins": "configmap/app=restamp-app-absent"},
+                "ownerReferences": [owner],
+            },
+            "spec": {"containers": [{"envFrom": [{"configMapRef": {"name": reads}}]}]},
+            "status": {"phase": phase},
+        }))
+    }
+
+    #[test]
+    fn a_workload_counts_while_any_live_pod_has_missed_its_pins() {
+        let mut index = Index::default();
+        let mut set = |name, user: Option<User>| {
+            let is_enqueued = index.count_missed("shop", name, user.as_ref()) != [None, None];
+            index.set("shop", name, user);
+            (is_enqueued, index.missed.keys().map(ToString::to_string).collect::<String>())
+        };
+        let (label, web) = ("pod-template-hash", "Deployment/my-web".to_owned());
+        assert_eq!(set("a", Some(pod(label, "restamp-app-absent", "Running"))), (false, String::new()));
+        for name in ["b", "b", "c"] {
+            assert_eq!(set(name, Some(pod(label, "app", "Running"))), (true, web.clone()));
+        }
+        assert_eq!(set("b", None), (true, web));
+        assert_eq!(set("c", Some(pod(label, "app", "Failed"))), (true, String::new()));
+        assert_eq!(set("d", Some(pod("rollouts-pod-template-hash", "app", "Pending"))).1, "Rollout/my-web");
     }
 }

@@ -111,6 +111,13 @@ impl Workloads {
         ids.for_each(|id| (self.enqueue)(&id));
     }
 
+    /// Enqueues the workload that has the template of `id`: itself, or the target of its `workloadRef`.
+    pub fn enqueue_holder(&self, id: &WorkloadId) {
+        if let Some(view) = self.index.read().views.get(id) {
+            (self.enqueue)(view.workload.target().unwrap_or(id));
+        }
+    }
+
     pub fn apply(&self, kind: &'static Kind, change: Change, dialect: &Dialect) {
         let view = change.object.and_then(|object| Member::of(kind, change.namespace, object, dialect));
         let id = view.as_ref().map_or_else(|| WorkloadId::new(kind, change.namespace, change.name), |v| v.id().clone());

@@ -5,6 +5,7 @@
 //! long enough. Which pins a template gets is part of the decision, in `decide/pinning.rs`.
 
 mod collector;
+mod owner;
 mod pod;
 mod snapshot;
 mod taken;
@@ -12,6 +13,7 @@ mod user;
 
 pub use self::{
     collector::{Address, Collector},
+    owner::NamedOwner,
     pod::PodPins,
     snapshot::snapshot,
     taken::Taken,

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::owner::NamedOwner;
 use crate::model::{
     json::Lenient,
     source::{Pin, Pins, SourceRef, is_snapshot_name},
@@ -15,6 +16,9 @@ pub struct User {
     others: Box<[SourceRef]>,
     /// Of a pod that has a container to start, and a controller to replace it: the snapshots that this takes.
     pub waits_for: Box<[SourceRef]>,
+    pub owner: Option<NamedOwner>,
+    /// It is a live pod that reads a source which its revision pins.
+    pub has_missed_its_pins: bool,
 }
 
 impl User {
@@ -37,10 +41,14 @@ impl User {
         let is_waiting = (pod.text("status.phase") == Some("Pending") && !has_begun)
             || containers()
                 .any(|container| container.text("state.waiting.reason") == Some("CreateContainerConfigError"));
-        let is_replaceable = pod.has_controller() && pod.at("metadata.deletionTimestamp").is_null();
-        let usages = if is_waiting && is_replaceable { Usages::of(pod) } else { Usages::default() };
+        let is_live = pod.at("metadata.deletionTimestamp").is_null()
+            && !matches!(pod.text("status.phase"), Some("Succeeded" | "Failed"));
+        let usages = Usages::of(pod);
+        let has_missed_its_pins = is_live && Pins::on(pod).sources().any(|source| usages.get(source).is_some());
+        let usages = if is_waiting && is_live && pod.has_controller() { usages } else { Usages::default() };
         let required = usages.required().map(|(source, _)| source).filter(|source| is_snapshot_name(source.name()));
-        Self { waits_for: required.cloned().collect(), ..Self::of_template(pod) }
+        let (waits_for, owner) = (required.cloned().collect(), NamedOwner::of(pod));
+        Self { waits_for, owner, has_missed_its_pins, ..Self::of_template(pod) }
     }
 
     pub fn pins(&self) -> impl Iterator<Item = (&SourceRef, Pin)> {
