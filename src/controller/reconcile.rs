@@ -135,7 +135,9 @@ impl Reconciler {
                 Fact::Revisions(self.revisions(&group).await.inspect_err(|error| warn!("{error}")).unwrap_or_default())
             }
             Lookup::Trail(group) => Fact::Trail(revisions::trail(api, &group).await?),
-            Lookup::MissedPins(_) => Fact::MissedPins(false),
+            Lookup::MissedPins(group) => Fact::MissedPins(
+                self.cluster.snapshot_users().is_some_and(|it| it.has_pod_that_missed_its_pins(&group)),
+            ),
             Lookup::Target(id) => Fact::Target(self.target(&id).await?),
             Lookup::Referrers(ids) => Fact::Referrers(self.cluster.referrers(ids).await?),
             Lookup::Job(id) => Fact::JobExists(api.exists(Path::of(&id)).await?),

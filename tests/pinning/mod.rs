@@ -3,3 +3,4 @@
 pub mod pinned;
 mod pinned_canary;
 mod pinned_faults;
+mod undos;

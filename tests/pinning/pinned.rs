@@ -20,7 +20,7 @@ scenarios![needs &["helm4"] => [
     a_pod_reads_its_own_revision_at_every_site_whenever_it_starts,
     workloads_that_share_a_source_go_forward_and_back_alone,
     a_rotation_is_delivered_without_the_rejected_config,
-    rejected_config_comes_in_only_by_a_new_approval_or_a_release,
+    rejected_config_comes_in_only_by_a_new_approval,
     turning_pin_on_or_off_is_one_rollout_under_the_usual_holds,
     an_undo_of_a_rotation_under_way_rolls_again_only_for_pods_that_missed_it,
     an_undo_of_a_release_that_lacked_a_source_does_the_same,
@@ -236,14 +236,14 @@ fn a_rotation_is_delivered_without_the_rejected_config() {
     lab.set("secret/db", "3");
     lab.await_mark(&rolls, "pending", "freeze");
     await_next_second();
-    lab.restamp(&["undo", &rolls, "--wait"]).ok();
+    lab.restamp(&["undo", &rolls, "--to-revision=3", "--wait"]).ok();
     lab.await_event(&rolls, "RestartNotNeeded");
     lab.freeze(None);
     lab.expect_only(&rolls, 4);
     assert_eq!([lab.values(&rolls, "secret/db"), lab.values(&rolls, APP)], [["3"; 2], ["good"; 2]]);
 }
 
-fn rejected_config_comes_in_only_by_a_new_approval_or_a_release() {
+fn rejected_config_comes_in_only_by_a_new_approval() {
     let lab = lab();
     let manifest = web().set("trigger", "manual");
     lab.deploy(&manifest);
@@ -263,9 +263,9 @@ fn rejected_config_comes_in_only_by_a_new_approval_or_a_release() {
     }
     assert!(lab.restamp(&["approve", "--all"]).stderr.contains("would deliver the config that was rolled back"));
 
-    lab.apply(&manifest.clone().image("app:2"))
-        .warns("this release takes today's configmap/app, which was rolled back");
-    lab.await_all_on(WEB, "bad");
+    lab.apply(&manifest.clone().image("app:2")).warns("the pods keep the earlier configmap/app");
+    lab.await_all_on(WEB, "good");
+    lab.await_event(WEB, "Warning RejectedConfigDeployed: the content of configmap/app that was undone goes out again");
 
     // An undo of an image alone lets no held change in.
     lab.apply(&manifest.image("app:3"));
@@ -274,7 +274,7 @@ fn rejected_config_comes_in_only_by_a_new_approval_or_a_release() {
     lab.await_mark(WEB, "pending", "awaiting-approval");
     lab.kubectl(&["rollout", "undo", WEB]).ok();
     lab.expect_only(WEB, 7);
-    lab.await_all_on(WEB, "bad");
+    lab.await_all_on(WEB, "good");
     lab.await_state(WEB, "awaiting-approval");
 }
 
@@ -289,7 +289,7 @@ fn turning_pin_on_or_off_is_one_rollout_under_the_usual_holds() {
     lab.expect(WEB, 1);
     assert!(lab.pods(WEB).iter().all(|pod| kubelet::snapshots(pod).len() == 1));
 
-    lab.restamp(&["undo", WEB]).fails_with(&["revision 1 of Deployment/web is from before pinning"]);
+    lab.restamp(&["undo", WEB]).fails_with(&["revision 1 is from before pinning"]);
     assert!(lab.kubectl(&["rollout", "undo", WEB, "--dry-run=server"]).stderr.contains("config does not go back"));
 
     // That was its only opt-in, and its pods must not stay on a snapshot that nothing follows.

@@ -12,7 +12,10 @@ use crate::{
         rollouts::REAL,
         text, wait_for, wait_until,
     },
-    pinning::pinned::APP,
+    pinning::{
+        pinned::APP,
+        undos::{create_workload_refs_in_either_order, expect_one_pinned_revision},
+    },
     tools::argo_rollouts::CLUSTER,
 };
 
@@ -25,6 +28,9 @@ scenarios![needs REAL => [
     it_does_so_for_a_restart_at_of_the_owner_too,
     an_aborted_source_that_is_not_pinned_still_holds_a_rotation,
     an_undo_of_a_promoted_config_goes_back_to_its_replica_set,
+    aborted_config_stays_out_of_a_release_and_of_another_teams_edit,
+    the_plugins_undo_goes_back_whatever_labels_the_stable_pods_have,
+    a_workload_ref_has_one_pinned_revision_in_either_order,
 ]];
 
 const WEB: &str = "rollout/web";
@@ -191,7 +197,7 @@ fn a_rotation_after_an_abort_leaves_the_aborted_config_out() {
         assert_eq!(lab.status(WEB)["state"], "failed");
         let release = json!({"spec": {"template": {"metadata": {"labels": {"release": "next"}}}}});
         let url = lab.path(&format!("{}?dryRun=All", case.holder));
-        lab.plane.api.merge(&url, &release).warns("today's configmap/app, which was rolled back or aborted");
+        lab.plane.api.merge(&url, &release).warns("the pods keep the earlier configmap/app");
 
         // As a rollout, it is a canary of its own with the stable config.
         lab.annotate(case.holder, "in-place", None);
@@ -202,6 +208,10 @@ fn a_rotation_after_an_abort_leaves_the_aborted_config_out() {
         lab.await_values(WEB, "secret/db", &["4"; 2]);
         lab.await_all_on(WEB, "good");
         lab.await_rolled_back(case.holder);
+        let blames = |event: &&String| event.contains("RestartAborted") && event.contains("secret/db");
+        assert_eq!(lab.events(WEB).iter().find(blames), None);
+        let history = lab.restamp(&["history", WEB]).ok();
+        assert!(!history.lines().any(|line| line.contains("secret/db") && line.contains("aborted")), "{history}");
     });
 }
 
@@ -294,4 +304,58 @@ fn an_undo_of_a_promoted_config_goes_back_to_its_replica_set() {
         wait_until("the hold", || lab.status(WEB)["pending"]["hold"] == "rolled-back");
         assert_eq!(lab.revisions(WEB).len(), 2);
     });
+}
+
+fn aborted_config_stays_out_of_a_release_and_of_another_teams_edit() {
+    each_case(|case| {
+        let lab = &case.lab;
+        case.deploy(&canary(&json!([{"setWeight": 50}, {"pause": {}}])), |manifest| manifest);
+        lab.set(APP, "bad");
+        lab.await_pause(WEB, 1);
+        lab.abort(WEB);
+        lab.await_values(WEB, APP, &["good"; 2]);
+        let before = lab.history(WEB).len();
+
+        lab.put(APP, &[("value", "bad"), ("theirs", "1")]);
+        lab.await_mark(case.holder, "pending", "revert or fix key value of configmap/app");
+        let image = json!([{"op": "replace", "path": "/spec/template/spec/containers/0/image", "value": "app:2"}]);
+        lab.plane.api.send("PATCH", &lab.path(case.holder), "application/json-patch+json", &image).ok();
+        lab.await_pause(WEB, 2);
+        lab.promote(WEB);
+        lab.await_all_on(WEB, "good");
+        assert_eq!(lab.started_on(WEB, before), ["good"]);
+
+        lab.put(APP, &[("value", "fixed"), ("theirs", "1")]);
+        lab.await_values(WEB, APP, &["fixed", "good"]);
+    });
+}
+
+fn the_plugins_undo_goes_back_whatever_labels_the_stable_pods_have() {
+    each_case(|case| {
+        let lab = &case.lab;
+        let mut strategy = canary(&json!([{"setWeight": 50}, {"pause": {}}]));
+        strategy["canary"]["stableMetadata"] = json!({"labels": {"role": "stable"}});
+        case.deploy(&strategy, |manifest| manifest);
+        lab.set(APP, "bad");
+        lab.await_pause(WEB, 1);
+        let before = lab.history(WEB).len();
+
+        // What `kubectl argo rollouts undo` sends.
+        let is_stable = |set: &Value| set["spec"]["template"]["metadata"]["labels"]["role"] == "stable";
+        let mut template = lab.revisions(WEB).into_iter().find(is_stable).unwrap()["spec"]["template"].take();
+        template["metadata"]["labels"].as_object_mut().unwrap().remove("rollouts-pod-template-hash");
+        let patch = json!([{"op": "replace", "path": "/spec/template", "value": template}]);
+        let url = lab.path(&format!("{}?fieldManager=kubectl-argo-rollouts", case.holder));
+        lab.plane.api.send("PATCH", &url, "application/json-patch+json", &patch).ok();
+        lab.await_all_on(WEB, "good");
+        lab.await_rolled_back(case.holder);
+        assert!(!lab.started_on(WEB, before).contains(&"bad".to_owned()) && lab.revisions(WEB).len() == 2);
+    });
+}
+
+fn a_workload_ref_has_one_pinned_revision_in_either_order() {
+    let lab = Lab::new(&CLUSTER.0);
+    lab.set(APP, "good");
+    let strategy = canary(&json!([{"setWeight": 50}, {"pause": {}}]));
+    expect_one_pinned_revision(&lab, &create_workload_refs_in_either_order(&lab, &strategy));
 }

@@ -34,7 +34,7 @@ scenarios![
     ],
     [
         a_lost_key_restarts_nothing_and_lets_nothing_in,
-        with_no_replica_pods_start_unpinned_and_show_as_such,
+        with_no_replica_pods_start_unpinned_and_are_replaced_later,
         an_unpinned_pod_is_named_even_if_the_record_is_lost,
         a_kill_between_a_snapshot_and_its_stamp_loses_nothing,
         without_the_webhook_or_the_rights_restarts_go_on_unpinned,
@@ -89,7 +89,7 @@ fn config_that_went_out_unpinned_can_be_taken_back() {
     lab.deploy(&web());
     fill_quota(&lab);
     lab.roll(WEB, "bad");
-    assert!(lab.restamp(&["history", WEB]).ok().contains("restamp-app-"));
+    assert!(lab.restamp(&["history", WEB]).ok().contains("1 (last good)"));
     lab.restamp(&["undo", WEB, "--wait"]).ok();
     lab.await_rolled_back(WEB);
     assert_eq!((lab.values(WEB, APP), lab.rollouts(WEB)), (vec!["good".to_owned(); 2], 2));
@@ -340,7 +340,7 @@ fn a_lost_key_restarts_nothing_and_lets_nothing_in() {
     assert_eq!(lab.values(&other, "configmap/other"), ["1"; 2]);
 }
 
-fn with_no_replica_pods_start_unpinned_and_show_as_such() {
+fn with_no_replica_pods_start_unpinned_and_are_replaced_later() {
     let lab = private();
     let mut restamp = lab.start(&[]);
     lab.set(APP, "good");
@@ -364,18 +364,17 @@ fn with_no_replica_pods_start_unpinned_and_show_as_such() {
         wait_until("the undo", || lab.rollouts(what) == 2 && lab.running(what).is_ok());
     }
 
-    let _restamp = lab.start(&[]);
     let (row, stray) = (lab.await_state(WEB, "may-be-stale"), json!(lab.pods_on(WEB, APP, "passing")));
     assert_eq!([&row["unpinnedPods"], &row["oldPods"]], [&stray, &stray]);
-    lab.delete_pod_on(WEB, APP, "passing");
+    let _restamp = lab.start(&[]);
+    lab.await_values(WEB, APP, &["good"; 3]);
     lab.await_state(WEB, "current");
     lab.expect(WEB, 0);
 
     // The undo stands, though no webhook saw it.
-    lab.kubectl(&["delete", "pods", "-l", "app in (db, api)"]).ok();
     for what in [&db, &api] {
-        lab.await_rolled_back(what);
         lab.await_values(what, "configmap/db", &["good"; 2]);
+        lab.await_rolled_back(what);
         lab.expect_only(what, 2);
     }
 }

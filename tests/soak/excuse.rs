@@ -52,6 +52,10 @@ pub enum Excuse {
     ReleaseJoinedTheRestart,
     /// An undo has left the pins as they were, and restamp has warned of that.
     UndoWarnedOfFailedReads,
+    /// An undo has left the pins as they were, since the revision has config that is rejected.
+    UndoToRejectedConfig,
+    /// A pod has read a source in place of its snapshot, and that source has been edited since the snapshot was taken.
+    MissedItsPins,
     /// The same with no warning, since the revision had gone or a second webhook had altered the template.
     UndoToNoRetainedTemplate,
 }

@@ -10,7 +10,7 @@ use super::{
     edits::Edit,
     excuse::Excuse,
     journal::{Entry, Moment},
-    objects::{name, reading, time, uid},
+    objects::{name, pins, reading, time, uid},
     sight::Sight,
 };
 use crate::harness::{items, kubelet};
@@ -74,9 +74,21 @@ impl Pod {
     ) -> Option<Reason> {
         let (sources, mut read) = (self.unpinned(sight.member.sources()), self.read(setting));
         read.retain(|source, _| sources.contains(source));
-        if read.iter().any(|(source, value)| setting.edits.content(source) != Some(value)) {
+        let missed = pins(&self.object).into_iter().filter(|(source, _)| sources.iter().any(|it| it == source));
+        let missed: Vec<_> =
+            missed.map(|(source, snapshot)| (source, setting.edits.behind(source, &snapshot))).collect();
+        let is_not_the_snapshot = |(source, edit): &(&str, Option<&Edit>)| {
+            edit.zip(read.get(*source)).is_some_and(|(edit, value)| edit.value.as_ref() != Some(value))
+        };
+        if read.iter().any(|(source, value)| setting.edits.content(source) != Some(value))
+            || missed.iter().any(is_not_the_snapshot)
+        {
             return Some(Reason::WrongData);
         }
+        let was_edited_since = |(source, edit): &(&str, Option<&Edit>)| {
+            edit.is_none_or(|edit| edit.ended.is_some())
+                || setting.edits.of(source).any(|it| it.began.version > self.born.version)
+        };
 
         let edits = || sources.iter().flat_map(|source| setting.edits.of(source).map(move |edit| (source, edit)));
         let is_later = |moment: Moment| moment.version > self.born.version;
@@ -93,6 +105,7 @@ impl Pod {
         let has_come_back = since_birth().any(|(_, edit)| edit.is_revert && is_later(edit.began));
         let is_unseen = since_birth().any(|(_, edit)| sight.may_have_missed(edit, setting.lag).is_some());
         let excuses = [
+            (missed.iter().any(was_edited_since), Excuse::MissedItsPins),
             (is_tie, Excuse::SameSecondAsAnEdit),
             (has_started_late && self.started().is_none(), Excuse::NoStartTime),
             (is_near_a_deletion, Excuse::NearADeletion),

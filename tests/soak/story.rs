@@ -138,8 +138,8 @@ impl Story {
     fn check_owners_write(&mut self, write: &str, after: &Value, setting: Setting) {
         let (is_undo, is_replace) = (write.starts_with("Undo"), write.starts_with("Replace"));
         let has_moved = stamp_and_pins(template(&self.holder)) != stamp_and_pins(template(after));
-        let is_release =
-            is_release(template(&self.holder), template(after)) || (is_undo && !pins(template(after)).is_empty());
+        let is_release = is_release(template(&self.holder), template(after))
+            || (is_undo && (has_moved || !pins(template(after)).is_empty()));
         // The webhook would have kept the record, or written a new one.
         let is_bypass = match mark(after, "applied") {
             None => is_undo || is_replace,

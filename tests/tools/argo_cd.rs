@@ -26,6 +26,7 @@ scenarios![needs PROGRAMS => [
     the_default_apply_leaves_an_undo_alone,
     replace_leaves_an_undo_alone,
     server_side_diff_leaves_an_undo_alone,
+    self_heal_of_a_checksum_leaves_rejected_config_out,
 ], needs &["argocd", "redis-server", "helm4"] => [restamps_own_app_stays_synced]];
 
 const WORKLOADS: [&str; 2] = ["deployment/web", "rollout/api"];
@@ -166,6 +167,22 @@ fn replace_leaves_an_undo_alone() {
 fn server_side_diff_leaves_an_undo_alone() {
     let options = json!({"argocd.argoproj.io/compare-options": "ServerSideDiff=true,IncludeMutationWebhook=true"});
     leaves_an_undo_alone(&json!({"metadata": {"annotations": options}}));
+}
+
+fn self_heal_of_a_checksum_leaves_rejected_config_out() {
+    let (app, web) = (App::new(&json!({})), "deployment/web");
+    let lab = &app.lab;
+    for config in ["good", "bad"] {
+        let manifest = deployment("web").pinned().reads("configmap/app").on_template("checksum/config", config);
+        app.deliver(&[manifest.set("settle", "30s"), source("configmap/app", &[("value", config)])]);
+        lab.await_all_on(web, config);
+    }
+    let before = lab.history(web).len();
+    lab.kubectl(&["rollout", "undo", web]).ok();
+    wait_until("self-heal", || lab.get(web)["spec"]["template"]["metadata"]["annotations"]["checksum/config"] == "bad");
+    lab.await_all_on(web, "good");
+    lab.await_rolled_back(web);
+    assert_eq!((lab.started_on(web, before), app.out_of_sync()), (vec!["good".to_owned()], vec![]));
 }
 
 fn under_sync_the_app_is_out_of_sync_until_a_sync_restarts_it() {

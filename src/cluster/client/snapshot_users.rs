@@ -8,6 +8,7 @@ use super::{api::Api, collection::Query, error::Result, path::Resource};
 use crate::model::{
     json::Lenient,
     pin::User,
+    record::Marks,
     source::SourceRef,
     workload::{
         Kind, Revision,
@@ -19,7 +20,7 @@ use crate::model::{
 #[derive(Debug, Default)]
 pub struct Named {
     pub by_templates: HashSet<SourceRef>,
-    /// By those that a controller owns.
+    /// By those that a controller owns, and by a record as its last good config.
     pub by_revisions: HashSet<SourceRef>,
     pub by_pods: HashSet<SourceRef>,
 }
@@ -38,7 +39,10 @@ pub fn revision_resources(kinds: &[&'static Kind]) -> Vec<Resource> {
 pub async fn look(api: &Api, namespace: &str, kinds: &[&'static Kind]) -> Result<Named> {
     let (mut named, within) = (Named::default(), Some(namespace));
     for kind in kinds.iter().filter(|kind| kind.can_pin() && ***kind != REPLICA_SET) {
-        let add = |object: &Value| named.by_templates.extend(User::of_template(object.at(kind.template)).snapshots());
+        let add = |object: &Value| {
+            named.by_templates.extend(User::of_template(object.at(kind.template)).snapshots());
+            named.by_revisions.extend(Marks::of(kind, object).good_pins().snapshots());
+        };
         api.list_kind(kind, within, add).await?;
     }
     for resource in revision_resources(kinds) {

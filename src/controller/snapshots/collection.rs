@@ -73,7 +73,10 @@ impl<'a> Collection<'a> {
         let mut used = users.take_released();
         users.each(|namespace, user| used.extend(user.snapshots().map(|snapshot| (namespace.clone(), snapshot))));
         for member in self.reconciler.cluster.workloads.pinned() {
-            used.extend(member.marks.pins.read().snapshots().map(|snapshot| (member.id().namespace.clone(), snapshot)));
+            let (pins, good) = (member.marks.pins.read(), member.marks.good_pins());
+            used.extend(
+                pins.snapshots().chain(good.snapshots()).map(|snapshot| (member.id().namespace.clone(), snapshot)),
+            );
         }
         used
     }

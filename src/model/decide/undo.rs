@@ -59,9 +59,9 @@ impl Claim {
             let are_of_an_old_rollout = is_restarting && (sent.stamp.is_some() || writer == Writer::Kubectl);
             (sent.pins.are_intact() || are_of_an_old_rollout) && (are_the_writers || sent.stamp.is_none())
         } else {
-            // Any patch leaves the marks as they are. With nothing held, a release comes to the same as an undo, and
-            // it takes along a change that came with it.
-            sent.pins.are_intact() && old.marks.pending.is_some() && is_release
+            // Any patch leaves the marks as they are, and one that brings an old image back may come with a change of
+            // config. Unless that is held, it is a release, which takes the change along.
+            sent.pins.are_intact() && is_release && (old.marks.pending.is_some() || write.is_rollout_undo())
         };
         // An operator's template has no stamp to go back to.
         let may_go_back = old.marks.pins.are_there() || (is_restarting && old.workload.controller.is_none());

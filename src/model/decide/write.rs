@@ -52,10 +52,13 @@ impl<'a> Write<'a> {
         self.old.is_none_or(|old| !owners(old).eq(owners(self.object)))
     }
 
-    /// A server-side apply has the same field manager, and every other command of kubectl has one of its own.
+    /// A server-side apply has the same field manager, and kubectl's other commands each have one of their own.
     pub(super) fn is_rollout_undo(&self) -> bool {
         let before = self.old.map_or(&[][..], |old| old.items("metadata.managedFields"));
-        let is_update = |it: &Value| (it.text("manager"), it.text("operation")) == (Some("kubectl"), Some("Update"));
+        let is_update = |it: &Value| {
+            matches!(it.text("manager"), Some("kubectl" | "kubectl-argo-rollouts"))
+                && it.text("operation") == Some("Update")
+        };
         let mut entries = self.object.items("metadata.managedFields").iter();
         self.writer == Writer::Kubectl && entries.any(|entry| is_update(entry) && !before.contains(entry))
     }

@@ -126,6 +126,11 @@ impl Marks {
         self.stored().record()?.restarts.held().cloned()
     }
 
+    /// Those of the last good config. Its snapshots are kept, though no revision may have them any more.
+    pub fn good_pins(&self) -> Pins {
+        self.stored().record().and_then(|record| record.good).map(|good| good.pins).unwrap_or_default()
+    }
+
     /// Tells whether the record has moved. For one that cannot be read, it goes by the text.
     pub fn record_id(&self) -> Option<Checksum> {
         let text = self.record.as_deref()?;

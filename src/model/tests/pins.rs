@@ -135,17 +135,18 @@ impl Story {
         if Pins::on(&target).is_empty() {
             return;
         }
-        let (before, mut object) = (self.running.0.clone(), self.world.object().clone());
+        let mut object = self.world.object().clone();
         let (pins, was_rolled_back) =
             (Pins::on(&self.template), self.world.group().record().unwrap().rolled_back.is_some());
         object["spec"]["template"] = target.clone();
         self.world.write(object, Writer::Kubectl);
         self.roll_out();
         self.image = target.items("spec.containers")[0].text("image").unwrap().parse().unwrap();
-        if self.template != target {
+        // With the same marks, nothing here tells it from a release.
+        if self.template != target && Pins::on(&target) != pins {
             return assert!(was_rolled_back, "the undo is honoured, unless it would bring rejected config back");
         }
-        if self.running.0 != before || Pins::on(&target) != pins {
+        if Pins::on(&target) != pins {
             self.rejected = Some(self.today().0);
         }
     }
