@@ -5,15 +5,16 @@ use std::sync::{Arc, LazyLock};
 use serde_json::{Value, json};
 
 use crate::harness::{
+    api::location,
     argo_cd::{self, App, PROGRAMS},
     chart,
     control_plane::ControlPlane,
-    documents,
+    documents, items,
     kubelet::READY_AFTER,
     manifest::{Manifest, deployment, referrer, rollout, source},
     process::Process,
     restamp::{Restamp, await_webhook},
-    rollouts, wait_until,
+    rollouts, text, wait_for, wait_until,
 };
 
 scenarios![needs PROGRAMS => [
@@ -27,6 +28,7 @@ scenarios![needs PROGRAMS => [
     replace_leaves_an_undo_alone,
     server_side_diff_leaves_an_undo_alone,
     self_heal_of_a_checksum_leaves_rejected_config_out,
+    snapshots_are_no_orphans_with_the_printed_exception,
 ], needs &["argocd", "redis-server", "helm4"] => [restamps_own_app_stays_synced]];
 
 const WORKLOADS: [&str; 2] = ["deployment/web", "rollout/api"];
@@ -183,6 +185,33 @@ fn self_heal_of_a_checksum_leaves_rejected_config_out() {
     lab.await_all_on(web, "good");
     lab.await_rolled_back(web);
     assert_eq!((lab.started_on(web, before), app.out_of_sync()), (vec!["good".to_owned()], vec![]));
+}
+
+fn snapshots_are_no_orphans_with_the_printed_exception() {
+    let api = &CLUSTER.0.api;
+    let project = json!({
+        "apiVersion": "argoproj.io/v1alpha1", "kind": "AppProject", "metadata": {"name": "monitored"},
+        "spec": {"sourceRepos": ["*"], "destinations": [{"server": "*", "namespace": "*"}], "orphanedResources": {"warn": true}},
+    });
+    api.create("argocd", &project).ok();
+    let app = App::new(&json!({"spec": {"project": "monitored"}}));
+    app.deliver(&[deployment("web").pinned().reads("configmap/app"), source("configmap/app", &[("value", "1")])]);
+    app.lab.set("configmap/forgotten", "1");
+    let await_orphans = |count: &str| {
+        wait_for(&format!("a warning of {count}"), || {
+            assert_eq!(app.out_of_sync(), [""; 0]);
+            let conditions = app.get()["status"]["conditions"].take();
+            let warns = |it: &Value| it["type"] == "OrphanedResourceWarning" && text(&it["message"]).contains(count);
+            if items(&conditions).iter().any(warns) { Ok(()) } else { Err(conditions.to_string()) }
+        });
+    };
+    await_orphans("2 orphaned");
+
+    let printed = documents(&app.lab.restamp(&["gitops", "argocd"]).ok());
+    assert_eq!(printed.len(), 1);
+    api.merge(&location("argocd", &project), &printed[0]).ok();
+    await_orphans("1 orphaned");
+    assert!(app.lab.restamp(&["gitops", "flux"]).ok().contains("needs no declaration"));
 }
 
 fn under_sync_the_app_is_out_of_sync_until_a_sync_restarts_it() {

@@ -1,6 +1,7 @@
 //! `restamp gitops`: what Argo CD, Flux or Terraform must be told for these workloads.
 
 mod declaration;
+mod orphans;
 mod terraform;
 
 use std::{collections::BTreeMap, str::FromStr};
@@ -71,8 +72,18 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
 
     let followed = groups.iter().filter_map(|group| Some((group, finder::policy(group)?)));
     Ok(print(match arguments.tool {
-        Applier::GitOps(tool) => merge_patches(declaration::declarations(tool, followed, &managed))?
-            .unwrap_or_else(|| format!("# {tool} needs no declaration for {subject}.")),
+        Applier::GitOps(tool) => {
+            let mut documents = merge_patches(declaration::declarations(tool, followed.clone(), &managed))?;
+            // It goes last, since `kubectl patch --patch-file` reads only the first document.
+            if tool == Tool::ArgoCd {
+                documents.extend(orphans::exception(followed)?);
+            }
+            if documents.is_empty() {
+                format!("# {tool} needs no declaration for {subject}.")
+            } else {
+                documents.join("\n---\n")
+            }
+        }
         Applier::Terraform => {
             let holders = followed.map(|(group, _)| (group.id(), resources.get(group.id()).copied()));
             terraform::declarations(holders.filter(|(_, resource)| resource.is_some() || arguments.workload.is_some()))
@@ -80,8 +91,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     })?)
 }
 
-/// `None` if there is none.
-fn merge_patches(declarations: BTreeMap<Owner, Declaration>) -> anyhow::Result<Option<String>> {
+fn merge_patches(declarations: BTreeMap<Owner, Declaration>) -> anyhow::Result<Vec<String>> {
     let mut documents = Vec::new();
     for (owner, declaration) in declarations {
         let reasons = declaration.reasons.iter().map(|reason| format!("# - {reason}\n"));
@@ -92,5 +102,5 @@ fn merge_patches(declarations: BTreeMap<Owner, Declaration>) -> anyhow::Result<O
             Format::Yaml.render(&declaration.patch())?
         ));
     }
-    Ok((!documents.is_empty()).then(|| documents.join("\n---\n")))
+    Ok(documents)
 }
