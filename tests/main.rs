@@ -10,7 +10,7 @@ use libtest_mimic::{Arguments, Trial};
 struct Scenarios(fn() -> Vec<Trial>);
 inventory::collect!(Scenarios);
 
-/// Declares a file's tests, in groups that each need some programs or environment variables.
+/// Declares a file's tests, in groups that each need some programs, environment variables or a `Kubernetes VERSION`.
 macro_rules! scenarios {
     ($($(needs $needs:expr =>)? [$($test:ident),* $(,)?]),* $(,)?) => {
         fn trials() -> Vec<libtest_mimic::Trial> {
@@ -78,7 +78,13 @@ fn main() -> std::process::ExitCode {
 /// A test is named `file::function`. One that lacks something shows as ignored, and says what.
 fn trial(module: &str, name: &str, test: fn(), needs: &[&str]) -> Trial {
     let is_there = |need: &str| {
-        if need.contains('_') { std::env::var_os(need).is_some() } else { harness::process::find(need).is_some() }
+        if let Some(version) = need.strip_prefix("Kubernetes ") {
+            harness::control_plane::is_at_least(version)
+        } else if need.contains('_') {
+            std::env::var_os(need).is_some()
+        } else {
+            harness::process::find(need).is_some()
+        }
     };
     let lacking: Vec<_> = needs.iter().copied().filter(|need| !is_there(need)).collect();
     let note = if lacking.is_empty() { String::new() } else { format!(" (needs {})", lacking.join(", ")) };

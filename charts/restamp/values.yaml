@@ -49,7 +49,11 @@ pin:
   secrets: false
   # How long to keep a snapshot after the last pod template, revision or pod has stopped using it.
   snapshotGrace: 10m
-  # What happens to new pods of pinned workloads while restamp is down. With Ignore they start unpinned. With Fail they wait.
+  # The keys of the labels to copy from a ConfigMap or Secret to its snapshots, for a policy that requires them.
+  # Name none that a GitOps tool prunes by, such as app.kubernetes.io/instance.
+  snapshotLabels: []
+  # What happens to new pods of pinned workloads while restamp is down. With Fail they wait. With Ignore they start,
+  # unpinned unless webhook.mutatingPolicies takes effect.
   failurePolicy: Ignore
   # Install an admission policy that lets restamp create and delete only snapshots.
   policy: true
@@ -96,6 +100,9 @@ webhook:
   failurePolicy: Ignore
   # How long the API server waits for an answer.
   timeoutSeconds: 3
+  # Where the cluster has MutatingAdmissionPolicy, install two with which the API server itself pins new pods, and keeps
+  # restamp's annotations through a replace. Both then hold while restamp is down.
+  mutatingPolicies: true
   # Set it to false on GKE Autopilot, which rewrites the webhook's namespaceSelector. The chart then declares none.
   manageNamespaceSelector: true
   # Call the webhook only for namespaces that also match these label expressions.

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
     process::Command,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, LazyLock, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicUsize, Ordering},
     },
 };
@@ -17,7 +17,7 @@ use super::{
     api::{self, Api},
     documents, items,
     kubelet::Kubelet,
-    process::{Output, Process, free_port, project, run, scratch, tool},
+    process::{Output, Process, find, free_port, project, run, scratch, tool},
     wait_for, wait_until,
 };
 
@@ -249,6 +249,18 @@ impl ControlPlane {
         let reply = self.etcd_client().send("POST", "/v3/kv/compaction", api::JSON, &json!({"revision": revision}));
         assert!(reply.is_ok() || reply.body.to_string().contains("compacted"), "{reply:?}");
     }
+}
+
+/// Whether the tests have an API server of this version, such as `1.34.3`, or of a later one.
+pub fn is_at_least(version: &str) -> bool {
+    fn numbers(text: &str) -> Vec<u32> {
+        text.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse().ok()).collect()
+    }
+    static OURS: LazyLock<Option<Vec<u32>>> = LazyLock::new(|| {
+        let output = Command::new(find("kube-apiserver")?).arg("--version").output().ok()?;
+        Some(numbers(&String::from_utf8_lossy(&output.stdout)))
+    });
+    *OURS >= Some(numbers(version))
 }
 
 /// An API server takes seconds of CPU to start. Many at once on a busy machine outlast a test's patience.

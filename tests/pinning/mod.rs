@@ -3,4 +3,5 @@
 pub mod pinned;
 mod pinned_canary;
 mod pinned_faults;
+mod policies;
 mod undos;

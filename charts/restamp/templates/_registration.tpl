@@ -12,6 +12,14 @@
 {{ concat (list "kube-system" (include "restamp.namespace" .)) .Values.scope.ignoredNamespaces | uniq | toJson }}
 {{- end }}
 
+{{/* What a namespace must meet for the API server to call the webhook, as a JSON list. */}}
+{{- define "restamp.namespaceRequirements" -}}
+{{- $key := "kubernetes.io/metadata.name" }}
+{{- $wanted := list (dict "key" $key "operator" "NotIn" "values" (include "restamp.excludedNamespaces" . | fromJsonArray)) }}
+{{- with .Values.scope.namespaces }}{{ $wanted = append $wanted (dict "key" $key "operator" "In" "values" .) }}{{ end }}
+{{- concat $wanted (.Values.webhook.namespaceExpressions | default list) | toJson }}
+{{- end }}
+
 {{/*
 The path that this upgrade or install declares for now, and that restamp replaces with its secret one. It is empty
 under `helm template`, and so under Argo CD, which would take that for drift.
@@ -67,10 +75,7 @@ the whole entry, so an entry with the chart's caBundle has a name of its own. re
       # No caBundle: restamp or cert-manager writes it, and a GitOps tool then has nothing to undo.
       {{- end }}
     {{- if include "restamp.managesSelector" $ }}
-    {{- $key := "kubernetes.io/metadata.name" }}
-    {{- $wanted := list (dict "key" $key "operator" "NotIn" "values" (include "restamp.excludedNamespaces" $ | fromJsonArray)) }}
-    {{- with $.Values.scope.namespaces }}{{ $wanted = append $wanted (dict "key" $key "operator" "In" "values" .) }}{{ end }}
-    {{- $wanted = concat $wanted ($.Values.webhook.namespaceExpressions | default list) (slice . 3) }}
+    {{- $wanted := concat (include "restamp.namespaceRequirements" $ | fromJsonArray) (slice . 3) }}
     namespaceSelector:
       matchExpressions:
         {{- include "restamp.asAKSLeftIt" (list $ $name $wanted) | nindent 8 }}
