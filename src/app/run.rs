@@ -100,7 +100,8 @@ pub async fn run(mut flags: RunFlags, connection: &Connection, kind_flags: &Kind
         snapshot_grace: flags.pins.snapshot_grace,
     };
     let identity = identity()?;
-    let mut election = flags.leader_elect.then(|| Election::new(api, metrics.clone(), system_namespace, identity));
+    let mut election =
+        flags.leader_elect.then(|| Election::new(api, metrics.clone(), system_namespace, identity, pinnable));
     info!(version = env!("CARGO_PKG_VERSION"), "restamp is starting");
     let outcome = tokio::select! {
         _ = terminate.recv() => Ok(()),

@@ -14,6 +14,7 @@ use crate::{
     cluster::{client::Path, own::lease},
     model::{
         group::Member,
+        policy::Pinnable,
         report::change,
         restart::{HeldFor, HoldKind},
         source::SourceKind,
@@ -32,7 +33,8 @@ pub struct Arguments {
     /// Only list what would be cleaned
     #[arg(long)]
     dry_run: bool,
-    /// Only the snapshots of configmaps or of secrets, for a restamp that runs on and no longer pins those
+    /// Only the snapshots of configmaps or of secrets, for a restamp that runs on and no longer pins those. While it
+    /// does pin them, the snapshots of retained revisions stay
     #[arg(long, value_name = "KIND")]
     snapshots_only: Option<SourceKind>,
 }
@@ -41,8 +43,12 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     const ADVICE: &str = "and would adopt everything again; uninstall it first";
     let (namespace, mut forbidden) = (arguments.namespaces.resolve(&finder.api), Forbidden::default());
     let (area, place) = (Area::without_defaults(namespace), namespace.unwrap_or("any namespace"));
-    let sweep = Sweep { namespace, only: arguments.snapshots_only, dry_run: arguments.dry_run };
+    let sweep =
+        Sweep { namespace, only: arguments.snapshots_only, pinnable: Pinnable::NOTHING, dry_run: arguments.dry_run };
     if sweep.only.is_some() {
+        let pinnable =
+            forbidden.allow("restamp's Lease", lease::pinnable(&finder.api, &arguments.system.name).await)?;
+        let sweep = Sweep { pinnable: pinnable.unwrap_or(Pinnable::Unknown), ..sweep };
         if snapshots::clean(finder, sweep, &mut forbidden).await? == 0 {
             eprintln!("there is no snapshot in {place}");
         }

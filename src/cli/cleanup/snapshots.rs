@@ -1,6 +1,6 @@
 //! Deleting the snapshots that no pod and no template needs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -10,6 +10,7 @@ use crate::{
     model::{
         annotation::SNAPSHOT,
         json::Lenient,
+        policy::Pinnable,
         source::{SourceKind, SourceRef, is_snapshot_name},
     },
 };
@@ -19,13 +20,16 @@ pub struct Sweep<'a> {
     /// `None` for all, as is `only`.
     pub namespace: Option<&'a str>,
     pub only: Option<SourceKind>,
+    /// What restamp goes on pinning.
+    pub pinnable: Pinnable,
     pub dry_run: bool,
 }
 
-/// Returns how many there were. One that only an old revision names goes, since no pod would be pointed at it.
+/// Returns how many there were. One that only an old revision names is the way back while restamp pins its kind.
+/// Otherwise it goes, since no pod would be pointed at it.
 pub async fn clean(
     finder: &Finder,
-    Sweep { namespace, only, dry_run }: Sweep<'_>,
+    Sweep { namespace, only, pinnable, dry_run }: Sweep<'_>,
     forbidden: &mut Forbidden,
 ) -> anyhow::Result<usize> {
     let (api, labels, mut found) = (&finder.api, format!("{SNAPSHOT}=true"), BTreeMap::<_, Vec<_>>::new());
@@ -40,6 +44,7 @@ pub async fn clean(
         let (resource, query) = (Resource::source(kind), Query { labels: Some(&labels), ..Query::METADATA });
         forbidden.allow(resource, api.list(resource.within(namespace), query, add).await)?;
     }
+    let mut kept_for_undo = BTreeSet::new();
     for (namespace, snapshots) in &found {
         let named = forbidden
             .allow("all that may use a snapshot", snapshot_users::look(api, namespace, &finder.kinds).await)?;
@@ -52,6 +57,10 @@ pub async fn clean(
                 Some(named) if named.by_templates.contains(snapshot) => {
                     format!("left {snapshot} in {namespace}: a template names it")
                 }
+                Some(named) if named.by_revisions.contains(snapshot) && pinnable.includes(snapshot.kind) => {
+                    kept_for_undo.insert(snapshot.kind);
+                    format!("left {snapshot} in {namespace}: an undo needs it")
+                }
                 Some(_) if dry_run => format!("would delete {snapshot} in {namespace}"),
                 Some(_) => {
                     api.delete(Resource::source(snapshot.kind).object(namespace, snapshot.name())).await?;
@@ -61,5 +70,25 @@ pub async fn clean(
             print(outcome)?;
         }
     }
+    for kind in kept_for_undo {
+        eprintln!("{}", advice(kind, pinnable));
+    }
     Ok(found.values().map(Vec::len).sum())
+}
+
+/// How to be rid of the snapshots that were left for an undo.
+fn advice(kind: SourceKind, pinnable: Pinnable) -> String {
+    let (kinds, flag) = (Resource::source(kind), if kind == SourceKind::Secret { "--pin-secrets" } else { "--pin" });
+    let why = if pinnable == Pinnable::Unknown {
+        format!(
+            "no Lease says whether restamp still pins {kinds}, so the snapshots of retained revisions stay; check \
+             --system-namespace, or delete them with kubectl if it runs with {flag}=false"
+        )
+    } else {
+        format!(
+            "restamp still pins {kinds}, so the snapshots of retained revisions stay; to delete them, first run it with \
+             {flag}=false, or lower the workload's revisionHistoryLimit"
+        )
+    };
+    format!("{why}. After an uninstall, leave out --snapshots-only")
 }

@@ -13,10 +13,13 @@ use tracing::{info, warn};
 
 use crate::{
     cluster::client::{Api, Resource, Result},
+    model::{policy::Pinnable, source::SourceKind},
     observe::metrics::Metrics,
 };
 
 const NAME: &str = "restamp";
+/// The kinds of source that the holder pins. It is how the command line learns that, also while restamp is down.
+const PINNED_KINDS: &str = "restamp.dev/pinned-kinds";
 
 /// Others take the Lease over once they have seen it unchanged for this long.
 const DURATION: Duration = Duration::from_secs(15);
@@ -47,6 +50,16 @@ pub async fn has_run_out(api: &Api, namespace: &str, now: Timestamp) -> Result<b
     Ok(holder_of(&lease).is_none() || age > Some(DURATION))
 }
 
+/// What the last holder pinned. It is unknown if there is no Lease, or an earlier release has made it.
+pub async fn pinnable(api: &Api, namespace: &str) -> Result<Pinnable> {
+    let lease: Lease = api.get(Resource::LEASES.object(namespace, NAME)).await?.unwrap_or_default();
+    let Some(kinds) = lease.metadata.annotations.unwrap_or_default().remove(PINNED_KINDS) else {
+        return Ok(Pinnable::Unknown);
+    };
+    let has = |kind| kinds.split(',').any(|it| it.parse() == Ok(kind));
+    Ok(Pinnable::Known { config_maps: has(SourceKind::ConfigMap), secrets: has(SourceKind::Secret) })
+}
+
 fn holder_of(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }
@@ -56,13 +69,15 @@ pub struct Election {
     metrics: Arc<Metrics>,
     namespace: String,
     identity: String,
+    pinnable: Pinnable,
     /// The object as last seen, and since when by our own clock. Others' clocks are not trusted.
     seen: Option<(Lease, Instant)>,
 }
 
 impl Election {
-    pub fn new(api: Api, metrics: Arc<Metrics>, namespace: &str, identity: String) -> Self {
-        Self { api: api.with_deadline(2 * RETRY), metrics, namespace: namespace.to_owned(), identity, seen: None }
+    pub fn new(api: Api, metrics: Arc<Metrics>, namespace: &str, identity: String, pinnable: Pinnable) -> Self {
+        let (api, namespace) = (api.with_deadline(2 * RETRY), namespace.to_owned());
+        Self { api, metrics, namespace, identity, pinnable, seen: None }
     }
 
     /// Waits for the Lease, and then runs `duties` until it is lost.
@@ -169,6 +184,9 @@ impl Election {
         }
         spec.lease_duration_seconds = DURATION.as_secs().try_into().ok();
         spec.renew_time = Some(now);
+        let pinned = SourceKind::CORE.into_iter().filter(|kind| self.pinnable.includes(*kind));
+        let pinned: Vec<_> = pinned.map(SourceKind::as_str).collect();
+        lease.metadata.annotations.get_or_insert_default().insert(PINNED_KINDS.to_owned(), pinned.join(","));
 
         let leases = Resource::LEASES.within(Some(&self.namespace));
         let stored = match self.seen {
