@@ -47,7 +47,7 @@ pub async fn run(mut flags: RunFlags, connection: &Connection, kind_flags: &Kind
         admission.webhook.then(|| listen(admission.admission_listen, "--admission-listen")).transpose()?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     logs::start(flags.log_format, flags.log_level);
-    let mut scope = flags.scope.scope(kind_flags);
+    let mut scope = flags.scope.scope(kind_flags, &flags.pins);
     flags.reloader.narrow(&mut scope);
     flags.reloader.log_ignored();
 

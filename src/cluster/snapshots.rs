@@ -208,8 +208,8 @@ impl Snapshots {
         object: &Value,
         mode: Mode,
     ) -> Result<Option<Error>> {
-        let (collection, snapshot) =
-            (Resource::source(source.kind).within(Some(namespace)), pin::snapshot(source, pin, object));
+        let collection = Resource::source(source.kind).within(Some(namespace));
+        let snapshot = pin::snapshot(source, pin, object, &self.scope.snapshot_labels);
         let create = async || match mode {
             Mode::Create => self.api.create(collection, &snapshot).await,
             Mode::DryRun => self.api.dry_run_create(collection, &snapshot).await,

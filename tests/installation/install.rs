@@ -182,6 +182,17 @@ fn the_chart_refuses_just_the_values_that_run_exits_on() {
         ),
         each("restarts.minInterval", &json!(["52w2d", "366d1s", "1s500ms"])),
         each("pin.snapshotGrace", &json!(["1000ms", "999ms"])),
+        each(
+            "pin.snapshotLabels",
+            &json!([
+                ["team", "a.test/B_c"],
+                ["team=a"],
+                ["a/b/c"],
+                ["a-"],
+                ["a".repeat(64)],
+                ["a", "restamp.dev/snapshot"]
+            ]),
+        ),
         each("restarts.stormBrake", &json!([null])),
         each("restarts.maxConcurrentRollouts", &json!([1_000_000])),
         each("log.level", &json!([null])),
@@ -348,7 +359,7 @@ fn pinning_is_switched_off_with_its_rights() {
     };
     assert_eq!(copies(json!({})), Some(json!(["configmaps"])));
     assert_eq!(copies(json!({"pin": {"secrets": true}})), Some(json!(["configmaps", "secrets"])));
-    let unset = json!({"snapshotGrace": null, "failurePolicy": null, "policy": null});
+    let unset = json!({"snapshotGrace": null, "snapshotLabels": null, "failurePolicy": null, "policy": null});
     assert_eq!(render(&json!({"pin": unset})), render(&json!({})), "reused values lack these");
     // The last is what an upgrade that reuses the first release's values has.
     for off in [

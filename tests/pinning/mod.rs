@@ -1,5 +1,6 @@
 //! Pinned config: snapshots, undos and canaries.
 
+mod fitting_in;
 pub mod pinned;
 mod pinned_canary;
 mod pinned_faults;

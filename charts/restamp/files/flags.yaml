@@ -36,6 +36,7 @@ flags:
   pin: {takes: boolean, from: pin.enabled}
   pin-secrets: {takes: boolean, from: pin.secrets}
   snapshot-grace: {takes: duration, leastSeconds: 1, from: pin.snapshotGrace}
+  snapshot-labels: {takes: labelToCopy, list: true, from: pin.snapshotLabels}
 
   namespaces: {takes: name, list: true, from: scope.namespaces}
   namespaces-to-ignore: {takes: name, list: true, from: scope.ignoredNamespaces}
@@ -76,7 +77,8 @@ flags:
   pprof-addr: {}
   webhook-url: {takes: notifyUrlOrNothing}
 
-# Each pattern must match a whole value, and its own spaces play no part. An error never repeats a credential.
+# Each pattern must match a whole value, and its own spaces play no part. No value may begin as `reserved` says.
+# An error never repeats a credential.
 forms:
   address:
     pattern: (|[0-9.]+|localhost|\[[0-9a-fA-F:.]+\]):[0-9]{1,5}
@@ -105,6 +107,10 @@ forms:
   duringRollout:
     pattern: (?i)\s*["']*(supersede|wait)["']*\s*
     use: supersede or wait
+  labelToCopy:
+    pattern: \s*([a-z0-9][a-z0-9.-]{0,252}/)? [[:alnum:]]([\w.-]{0,61}[[:alnum:]])? \s*
+    reserved: restamp.dev/
+    use: a label's key outside restamp.dev/, such as example.com/team, with no value and no wildcard
   logFormat:
     pattern: (?i)text|json
     use: text or json

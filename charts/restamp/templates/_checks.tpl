@@ -87,6 +87,8 @@
       {{- $fault = include "restamp.windowFault" (list $value $syntax.zones) }}
     {{- else if not (mustRegexMatch (printf "^(?:%s)$" (nospace $form.pattern)) $value) }}
       {{- $fault = printf "use %s" $form.use }}
+    {{- else if and $form.reserved (hasPrefix $form.reserved (trim $value)) }}
+      {{- $fault = printf "use %s" $form.use }}
     {{- end }}
     {{- if $fault }}
       {{- fail (printf "%s has %s; %s" $setting.origin (empty $form.credential | ternary (quote $value) "a bad value") $fault) }}

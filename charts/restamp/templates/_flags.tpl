@@ -63,6 +63,9 @@
   {{- range . }}{{ $named = append $named (printf "%s=%s" .name .sink) }}{{ end }}
   {{- $settings = concat $settings (list "notify-destinations" (join "," $named) "notify-dir" "/notify") }}
 {{- end }}
+{{- if and $pinned (.Values.pin).snapshotLabels }}
+  {{- $settings = concat $settings (list "snapshot-labels" (join "," .Values.pin.snapshotLabels)) }}
+{{- end }}
 
 {{- /* A value that is null is left to restamp's own default. */}}
 {{- $flags := list }}

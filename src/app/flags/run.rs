@@ -14,8 +14,9 @@ use super::{
 };
 use crate::{
     model::{
+        annotation::PREFIX,
         policy::{Defaults, DuringRollout, LabelSelector, Pinnable, Scope, Trigger, Window, value},
-        source::SourceKind,
+        source::{SourceKind, is_object_name},
         workload::{Kind, kind},
     },
     observe::{logs, notifications::Destination},
@@ -139,6 +140,9 @@ pub struct PinFlags {
     /// How long to keep a snapshot that no template, revision or pod names
     #[arg(long, env = "RESTAMP_SNAPSHOT_GRACE", default_value = "10m", value_name = "DURATION", value_parser = grace)]
     pub snapshot_grace: SignedDuration,
+    /// The keys of the labels to copy from a source to its snapshots [default: none]
+    #[arg(long, env = "RESTAMP_SNAPSHOT_LABELS", value_name = "KEYS", value_delimiter = ',', value_parser = label_to_copy)]
+    pub snapshot_labels: Vec<String>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -211,7 +215,7 @@ impl PinFlags {
 }
 
 impl ScopeFlags {
-    pub fn scope(&self, kind_flags: &KindFlags) -> Scope {
+    pub fn scope(&self, kind_flags: &KindFlags, pins: &PinFlags) -> Scope {
         let all_of = |selectors: &[LabelSelector]| LabelSelector(selectors.iter().flat_map(|s| s.0.clone()).collect());
         let core = SourceKind::CORE.into_iter().filter(|kind| Some(*kind) != self.resources_to_ignore);
         Scope {
@@ -222,6 +226,7 @@ impl ScopeFlags {
             source_selector: all_of(&self.resource_label_selector),
             source_kinds: core.chain(self.enable_csi_integration.then_some(SourceKind::ProviderClass)).collect(),
             kinds: kind_flags.kinds().into_iter().filter(|kind| !self.ignored_workload_types.contains(kind)).collect(),
+            snapshot_labels: pins.snapshot_labels.clone(),
         }
     }
 }
@@ -238,6 +243,20 @@ fn url(text: &str) -> Result<Uri, &'static str> {
 
 fn lifetime(text: &str) -> Result<SignedDuration, &'static str> {
     Some(value::duration(text)?).filter(|lifetime| lifetime.as_secs() >= 15).ok_or("use 15s at least")
+}
+
+fn label_to_copy(text: &str) -> Result<String, &'static str> {
+    let key = text.trim();
+    if key.starts_with(PREFIX) {
+        return Err("the labels under restamp.dev/ are restamp's own, and cannot be copied");
+    }
+    let name = key.split_once('/').filter(|(prefix, _)| is_object_name(prefix)).map_or(key, |(_, name)| name);
+    let plain = |c: char| c.is_ascii_alphanumeric();
+    let is_name = name.len() <= 63
+        && name.starts_with(plain)
+        && name.ends_with(plain)
+        && name.chars().all(|c| plain(c) || "-_.".contains(c));
+    is_name.then(|| key.to_owned()).ok_or("use a label's key, such as example.com/team, with no value and no wildcard")
 }
 
 /// A snapshot is taken before the write that names it is stored.

@@ -1,5 +1,7 @@
 //! The object that restamp creates as a copy of a source.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use crate::model::{
@@ -8,15 +10,19 @@ use crate::model::{
     source::{Pin, SourceKind, SourceRef},
 };
 
-/// It has none of the metadata of `object`: Argo CD would prune it, and replicators would spread it.
-pub fn snapshot(source: &SourceRef, pin: Pin, object: &Value) -> Value {
+/// Of the metadata of `object` it has only the labels with these keys. With the rest, Argo CD would prune it, and
+/// replicators would spread it.
+pub fn snapshot(source: &SourceRef, pin: Pin, object: &Value, label_keys: &[String]) -> Value {
+    let copied = label_keys.iter().filter_map(|key| Some((key.as_str(), object.label(key)?)));
+    let mut labels: BTreeMap<_, _> = copied.collect();
+    labels.insert(SNAPSHOT, "true");
     let is_secret = source.kind == SourceKind::Secret;
     let mut snapshot = json!({
         "apiVersion": "v1",
         "kind": if is_secret { "Secret" } else { "ConfigMap" },
         "metadata": {
             "name": pin.target(source).name(),
-            "labels": {SNAPSHOT: "true"},
+            "labels": labels,
             "annotations": {SNAPSHOT_OF: source},
         },
         "immutable": true,

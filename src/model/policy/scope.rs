@@ -22,6 +22,8 @@ pub struct Scope {
     pub source_kinds: Vec<SourceKind>,
     pub kinds: Vec<&'static Kind>,
     pub dialect: Dialect,
+    /// The keys of the labels that a snapshot takes from its source.
+    pub snapshot_labels: Vec<String>,
 }
 
 impl Default for Scope {
@@ -34,6 +36,7 @@ impl Default for Scope {
             source_kinds: SourceKind::CORE.into(),
             kinds: kind::ALL.into(),
             dialect: Dialect::default(),
+            snapshot_labels: Vec::new(),
         }
     }
 }
