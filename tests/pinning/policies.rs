@@ -26,6 +26,7 @@ scenarios![
     needs &["helm4"] => [they_are_rendered_only_where_they_are_served_and_can_follow_restamp],
     needs &["helm4", "Kubernetes 1.34.3"] => [
         pins_and_marks_hold_while_restamp_is_down_and_until_it_is_uninstalled,
+        an_undo_works_while_restamp_is_down_and_a_lost_snapshot_waits_for_it,
         the_webhook_has_the_last_word,
         they_keep_to_the_scope_and_refuse_nothing,
     ],
@@ -196,6 +197,30 @@ fn pins_and_marks_hold_while_restamp_is_down_and_until_it_is_uninstalled() {
     wait_until("the API server to forget them", || !pins(lab, &pod(&marked(deployment("probe")))));
     lab.scale(WEB, 3);
     lab.await_values(WEB, APP, &["bad", "good", "good"]);
+}
+
+fn an_undo_works_while_restamp_is_down_and_a_lost_snapshot_waits_for_it() {
+    let install = Install::new(&json!({}));
+    let (lab, mut restamp) = (&install.lab, install.start(&[]));
+    lab.set("configmap/other", "good");
+    let other = lab.deploy(&deployment("other").replicas(1).pinned().reads("configmap/other"));
+    lab.deploy(&web());
+    lab.roll(WEB, "bad");
+    lab.barrier();
+
+    restamp.process.kill();
+    lab.kubectl(&["rollout", "undo", WEB]).ok();
+    lab.await_all_on(WEB, "good");
+    let pods = lab.pod_uids(WEB);
+    lab.delete(&lab.pins(&other)[0]);
+    lab.scale(&other, 2);
+    wait_until("the new pod", || lab.pods(&other).len() == 2);
+
+    let _restamp = install.start(&[]);
+    lab.await_values(&other, "configmap/other", &["good"; 2]);
+    lab.await_rolled_back(WEB);
+    lab.barrier();
+    assert_eq!(lab.pod_uids(WEB), pods);
 }
 
 fn the_webhook_has_the_last_word() {

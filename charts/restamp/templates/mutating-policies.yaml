@@ -22,6 +22,7 @@ and until then answers 503 to a write that a policy matches, even under Ignore.
         apiVersions: [v1]
         resources: [pods]
         operations: [CREATE]
+        scope: Namespaced
   # A webhook may add a container. If restamp's has pointed the pod back at a source, it is called again after this.
   reinvocationPolicy: IfNeeded
   {{- with $ignoredOwners }}
@@ -99,6 +100,7 @@ and until then answers 503 to a write that a policy matches, even under Ignore.
         apiVersions: [v1]
         resources: {{ include "restamp.list" $apps }}
         operations: [UPDATE]
+        scope: Namespaced
   # The webhook must be able to take marks off, as for a workload that opts out.
   reinvocationPolicy: Never
   matchConditions:
