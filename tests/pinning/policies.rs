@@ -1,4 +1,4 @@
-//! The chart's MutatingAdmissionPolicies, on an API server that has them switched on.
+//! The chart's mutating admission policies, on an API server that has them switched on.
 
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
@@ -62,7 +62,7 @@ impl Install {
         install
     }
 
-    /// Starts restamp under the chart's ServiceAccount, once the API server applies both policies.
+    /// Starts restamp under the chart's service account, once the API server applies both policies.
     fn start(&self, flags: &[&str]) -> Restamp {
         let probe = marked(deployment("probe"));
         self.lab.create(&probe);

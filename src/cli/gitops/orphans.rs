@@ -11,7 +11,7 @@ use crate::{
 
 const SNAPSHOT_NAMES: &str = "restamp-*";
 
-/// A merge patch for an AppProject, with its comments. `None` if nothing is pinned.
+/// A merge patch for an `AppProject`, with its comments. `None` if nothing is pinned.
 pub fn exception<'a>(followed: impl Iterator<Item = (&'a Group, Policy)>) -> anyhow::Result<Option<String>> {
     let mut kinds = BTreeSet::new();
     for (group, policy) in followed {
