@@ -22,3 +22,4 @@ patches:
       - {op: replace, path: /webhooks/0/namespaceSelector/matchExpressions/0/values/1, value: $(RESTAMP_NAMESPACE)}
       - {op: replace, path: /webhooks/1/namespaceSelector/matchExpressions/0/values/1, value: $(RESTAMP_NAMESPACE)}
       - {op: replace, path: /webhooks/2/namespaceSelector/matchExpressions/0/values/1, value: $(RESTAMP_NAMESPACE)}
+      - {op: replace, path: /webhooks/3/namespaceSelector/matchExpressions/0/values/1, value: $(RESTAMP_NAMESPACE)}

@@ -154,7 +154,7 @@ fn a_helm_rollback_past_a_hook_finds_its_revision() {
 
 fn a_rejection_outlasts_a_switch_an_orphaning_and_a_full_object() {
     let lab = lab();
-    let manifests = [web(), stateful_set("db").pinned().reads(APP), deployment("full").pinned().reads(APP)];
+    let manifests = [web(), stateful_set("db").pinned().reads(APP), stateful_set("full").pinned().reads(APP)];
     let [web, db, full] = manifests.each_ref().map(|manifest| lab.deploy(manifest));
     lab.set(APP, "bad");
     [&web, &db, &full].iter().for_each(|what| lab.await_all_on(what, "bad"));

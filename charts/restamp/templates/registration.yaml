@@ -64,6 +64,18 @@ webhooks:
         expression: >-
           {{- printf "!%s" (include "restamp.isAnnotated" .) | nindent 10 }}
       {{- end }}
+  {{- if has "rollouts" (get (include "restamp.kinds" . | fromJson) "argoproj.io/v1alpha1" | default list) }}
+  # A Rollout may be waiting for a new workload with no annotation, and with no pods of its own, to pin it.
+  {{- include "restamp.entry" (list . "target" $path) }}
+    {{- include "restamp.forWorkloads" (list . (list "CREATE") "Ignore") }}
+      - name: may-be-a-workload-ref
+        expression: >-
+          request.resource.resource in ['deployments', 'replicasets', 'podtemplates'] &&
+          (object.?spec.?replicas.orValue(0) == 0 || object.?spec.?paused.orValue(false))
+      - name: not-annotated-for-restamp
+        expression: >-
+          {{- printf "!%s" (include "restamp.isAnnotated" .) | nindent 10 }}
+  {{- end }}
   {{- end }}
   {{- end }}
 {{- end }}

@@ -17,6 +17,7 @@ use crate::model::{
 const MANIFEST: &str = include_str!("../../../webhook-config/registration.yaml");
 const POD_WEBHOOK: &str = "pin.restamp.dev";
 const NAMESPACE_WEBHOOK: &str = "namespace.restamp.dev";
+const TARGET_WEBHOOK: &str = "target.restamp.dev";
 const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 
 /// The shipped manifest, fitted to the flags as the chart would fit it. Its URLs have yet to get their path.
@@ -32,6 +33,7 @@ pub fn at_url(
     webhooks.retain(|webhook| match webhook.name.as_str() {
         POD_WEBHOOK => admits_pods,
         NAMESPACE_WEBHOOK => admits_pods && !scope.dialect.auto_all,
+        TARGET_WEBHOOK => admits_pods && !scope.dialect.auto_all && scope.kinds.contains(&&kind::ROLLOUT),
         _ => true,
     });
     for webhook in webhooks {
@@ -77,7 +79,7 @@ fn rule(kind: &Kind, shipped: &RuleWithOperations) -> RuleWithOperations {
 /// Adds the scope's own template paths and annotation keys to the condition on annotations.
 fn fit(condition: MatchCondition, scope: &Scope) -> Option<MatchCondition> {
     const OUR_KEYS: &str = "key.startsWith('restamp.dev/')";
-    if condition.name != "annotated-for-restamp" {
+    if !condition.name.ends_with("annotated-for-restamp") {
         return Some(condition);
     }
     let declared = scope.kinds.iter().filter(|kind| !kind::ALL.contains(kind));
