@@ -55,10 +55,11 @@ impl endpoints::Observed for Replica {
     fn metrics(&self) -> String {
         let groups =
             self.cluster.workloads.groups().filter(|group| self.cluster.namespaces.in_scope(&group.id().namespace));
-        let states = groups.filter(|group| group.policy(&self.defaults).is_some()).map(|group| {
+        let states = groups.filter_map(|group| Some((group.policy(&self.defaults)?, group))).map(|(policy, group)| {
             match (State::of(&group, Timestamp::now()), self.metrics.unwritten(group.id())) {
                 ((State::Current | State::MayBeStale, _), Some(unwritten))
                 | (_, Some(unwritten @ (State::Failing, _))) => unwritten,
+                ((State::Current, _), _) => self.cluster.snapshots.state(&group.id().namespace, &policy.pins),
                 (recorded, _) => recorded,
             }
         });

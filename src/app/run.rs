@@ -68,8 +68,8 @@ pub async fn run(mut flags: RunFlags, connection: &Connection, kind_flags: &Kind
     let trust = || Trust::start(&watcher, &admission.identity(system_namespace), &key, &scope, admits_pods);
     let trust = admission.webhook.then(trust).transpose()?;
     let replica = Arc::new(Replica {
+        cluster: Cluster::watch(watcher, scope, system_namespace, &key, &enqueue).into(),
         key,
-        cluster: Cluster::watch(watcher, scope, system_namespace, &enqueue).into(),
         metrics: metrics.clone(),
         trust,
         defaults: restarts.defaults(pinnable),

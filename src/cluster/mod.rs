@@ -22,12 +22,13 @@ use self::{
         watch::{Change, Synced, Watch, Watcher},
     },
     client::{Api, Path, Resource},
+    own::OwnSecret,
     snapshots::Snapshots,
 };
 use crate::model::{
     group::{Group, Member},
     policy::Scope,
-    source::SourceKind,
+    source::{HashingKey, SourceKind},
     workload::{Kind, Role, WorkloadId, kind::ROLLOUT},
 };
 
@@ -63,10 +64,17 @@ impl Lag {
 }
 
 impl Cluster {
-    pub fn watch(watcher: Watcher, scope: Scope, system_namespace: &str, enqueue: &Enqueue) -> Self {
+    pub fn watch(
+        watcher: Watcher,
+        scope: Scope,
+        system_namespace: &str,
+        key: &OwnSecret<HashingKey>,
+        enqueue: &Enqueue,
+    ) -> Self {
         let (api, scope) = (watcher.api.clone(), Arc::new(scope));
         let workloads = Arc::new(Workloads::new(enqueue.clone()));
-        let sources = Arc::new(Sources::new(api.clone(), scope.clone(), enqueue.clone()));
+        let sources =
+            Arc::new(Sources::new(api.clone(), scope.clone(), key.changes(), workloads.clone(), enqueue.clone()));
         let namespaces = Arc::new(Namespaces::new(api.clone(), scope.clone(), system_namespace, workloads.clone()));
 
         let mut source_watches = Vec::new();
@@ -164,6 +172,12 @@ impl Cluster {
             self.watcher.start_in(&self.scope, &watch, move |change: Change| workloads.apply(kind, change, &dialect))
         };
         self.kinds.lock().entry(kind).or_insert_with(start).clone()
+    }
+
+    /// Whether a workload is of a kind that restamp looks after, and so is its `workloadRef`'s target.
+    pub fn has_kind_in_scope(&self, id: &WorkloadId) -> bool {
+        let target = self.workloads.group(id).and_then(|group| Some(group.holder.workload.target()?.kind));
+        target.iter().chain([&id.kind]).all(|kind| self.scope.kinds.contains(kind))
     }
 
     /// `None` until there is a pin or a snapshot, when their watches start.

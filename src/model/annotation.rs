@@ -40,6 +40,8 @@ pub const RERUN_OF: &str = "restamp.dev/rerun-of";
 pub const SNAPSHOT: &str = "restamp.dev/snapshot";
 /// On a snapshot, for people: what it is a copy of.
 pub const SNAPSHOT_OF: &str = "restamp.dev/snapshot-of";
+/// On a snapshot that has taken the place of another object under its name: when that was created.
+pub const REPLACES_FORGERY: &str = "restamp.dev/replaces-forgery";
 
 /// What owners set on a workload.
 pub const SETTINGS: [&str; 13] = [

@@ -1,4 +1,7 @@
 //! The revisions and pods that have pins. Only a leader that has seen a pin or a snapshot watches them.
+//!
+//! Of an object with very many names only some are kept. No snapshot in use is deleted for that, since a live look
+//! comes before each deletion.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -19,7 +22,7 @@ use crate::{
         group::Group,
         pin::{Address, User},
         policy::Scope,
-        workload::{Revision, WorkloadId},
+        workload::WorkloadId,
     },
 };
 
@@ -27,6 +30,12 @@ use crate::{
 pub const PINNED_ONLY: &str = "restamp.dev/pinned=true";
 /// A replica that leads no longer goes on watching, and nothing takes these from it.
 const MAX_RELEASED: usize = 10_000;
+/// What the names of one pod or revision may take. That is enough for as many pins as a template can have.
+const MOST_BYTES_FOR_EACH: usize = 96 << 10;
+/// What they may always take, so that one namespace cannot crowd out the others.
+const FREE_BYTES_FOR_EACH: usize = 1 << 10;
+/// What all together may take beyond that.
+const SHARED_BYTES: usize = 8 << 20;
 
 pub struct SnapshotUsers {
     index: Arc<Mutex<Index>>,
@@ -41,6 +50,7 @@ struct Index {
     released: HashSet<Address>,
     /// How many pods that have missed their pins each workload has, if any.
     missed: HashMap<WorkloadId, usize>,
+    shared_bytes: usize,
 }
 
 impl SnapshotUsers {
@@ -51,7 +61,7 @@ impl SnapshotUsers {
             let (index, workloads, changed) = (index.clone(), workloads.clone(), changed.clone());
             let read = move |object: &Value| match resource {
                 Resource::PODS => User::of_pod(object),
-                _ => User::of_template(Revision::template_in(object)),
+                _ => User::of_revision(object),
             };
             let sink = move |change: Change| {
                 let name = format!("{}/{}", resource.plural, change.name);
@@ -69,9 +79,10 @@ impl SnapshotUsers {
         Self { index, synced }
     }
 
-    pub fn each(&self, mut each: impl FnMut(&Arc<str>, &User)) {
+    /// With its namespace, and its resource and name.
+    pub fn each(&self, mut each: impl FnMut(&Arc<str>, &str, &User)) {
         for (namespace, users) in &self.index.lock().users {
-            users.values().for_each(|user| each(namespace, user));
+            users.iter().for_each(|(name, user)| each(namespace, name, user));
         }
     }
 
@@ -107,6 +118,11 @@ impl Index {
     fn set(&mut self, namespace: &str, name: &str, user: Option<User>) -> bool {
         let namespace = Arc::<str>::from(namespace);
         let users = self.users.entry(namespace.clone()).or_default();
+        let shared = |user: Option<&User>| user.map_or(0, |user| user.bytes().saturating_sub(FREE_BYTES_FOR_EACH));
+        let of_others = self.shared_bytes - shared(users.get(name));
+        let room = (FREE_BYTES_FOR_EACH + SHARED_BYTES - of_others).min(MOST_BYTES_FOR_EACH);
+        let user = user.map(|user| user.within(room));
+        self.shared_bytes = of_others + shared(user.as_ref());
         if users.get(name) == user.as_ref() {
             return false;
         }
@@ -140,6 +156,22 @@ mod tests {
             "spec": {"containers": [{"envFrom": [{"configMapRef": {"name": reads}}]}]},
             "status": {"phase": phase},
         }))
+    }
+
+    #[test]
+    fn large_pods_take_bounded_room_and_crowd_out_no_usual_one() {
+        let names = |count: usize| {
+            let name = |n| json!({"configMapRef": {"name": format!("restamp-{}-{n:032}", "x".repeat(200))}});
+            User::of_pod(&json!({"spec": {"containers": [{"envFrom": Vec::from_iter((0..count).map(name))}]}}))
+        };
+        let (mut index, large) = (Index::default(), names(1000));
+        (0..200).for_each(|n| _ = index.set("tenant", &n.to_string(), Some(large.clone())));
+        let kept: usize = index.users["tenant"].values().map(User::bytes).sum();
+        assert!(kept <= SHARED_BYTES + 200 * FREE_BYTES_FOR_EACH, "{kept}");
+        index.set("shop", "web", Some(names(3)));
+        assert_eq!(index.users["shop"]["web"], names(3));
+        (0..200).for_each(|n| _ = index.set("tenant", &n.to_string(), None));
+        assert_eq!(index.shared_bytes, 0);
     }
 
     #[test]

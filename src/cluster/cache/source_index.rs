@@ -6,9 +6,12 @@ use std::{
     sync::Arc,
 };
 
+use jiff::Timestamp;
+use serde_json::Value;
 use tokio::sync::Notify;
 
 use super::{
+    ledger::{Found, Ledger},
     shared_read::{SharedRead, UnderWay},
     watch::Change,
     workloads::Enqueue,
@@ -18,9 +21,9 @@ use crate::{
     model::{
         decide::{Cached, Catalog, Freshness, Wanted},
         group::Group,
-        pin::Address,
+        pin::{Address, Claim, Verdict},
         policy::{Policy, Scope},
-        source::{SourceKind, SourceRef, Visibility, csi::Mounts, is_snapshot_name},
+        source::{HashingKey, Pin, SourceKind, SourceRef, Visibility, csi::Mounts, is_pin_name},
         workload::{Usages, WorkloadId},
     },
 };
@@ -34,7 +37,8 @@ pub struct SourceIndex {
     /// Each workload's sources, sorted.
     subscriptions: HashMap<WorkloadId, Box<[SourceRef]>>,
     pub mounts: Mounts,
-    /// Told when a snapshot comes or goes.
+    pub ledger: Ledger,
+    /// Told when a snapshot comes, goes or has been checked.
     pub snapshot_changes: Arc<Notify>,
     /// Reads under way of sources with no subscriber. Only the leader subscribes to any.
     unsubscribed_reads: UnderWay<(String, SourceRef), Versioned>,
@@ -58,8 +62,8 @@ struct Subscribed {
 
 impl SourceIndex {
     pub fn new(scope: Arc<Scope>, enqueue: Enqueue) -> Self {
-        let (namespaces, subscriptions, mounts, snapshot_changes, unsubscribed_reads) = Default::default();
-        Self { scope, enqueue, namespaces, subscriptions, mounts, snapshot_changes, unsubscribed_reads }
+        let (namespaces, subscriptions, mounts, ledger, snapshot_changes, unsubscribed_reads) = Default::default();
+        Self { scope, enqueue, namespaces, subscriptions, mounts, ledger, snapshot_changes, unsubscribed_reads }
     }
 
     pub fn wanted(&self, group: &Group, policy: &Policy) -> Wanted {
@@ -100,8 +104,35 @@ impl SourceIndex {
         required.filter(|source| self.catalog(group).visibility(source).is_none()).cloned().collect()
     }
 
-    pub fn has_snapshot(&self, namespace: &str, snapshot: &SourceRef) -> bool {
-        self.listed(namespace, snapshot).is_some_and(|(_, visibility)| visibility == Visibility::Snapshot)
+    /// What the watch shows under a snapshot's name. `None` if that has yet to be checked.
+    pub fn found(&self, namespace: &str, snapshot: &SourceRef) -> Option<Found> {
+        let Some((_, visibility)) = self.listed(namespace, snapshot) else { return Some(Found::Missing) };
+        let verdict = self.ledger.verdict(&(namespace.into(), snapshot.clone()), None)?;
+        Some(Found::of(verdict, visibility))
+    }
+
+    /// The workloads that pin a forgery learn of it as of a snapshot's deletion.
+    pub(super) fn note_verdict(&mut self, claim: &Claim, object: &Value, verdict: Verdict, now: Timestamp) {
+        self.ledger.note(claim, object, verdict, now);
+        self.snapshot_changes.notify_one();
+        let (namespace, name) = (self.namespaces.get_mut(claim.namespace), claim.pin.target(claim.source));
+        if let Some(subscribed) = namespace.and_then(|it| it.subscribed.get_mut(&name))
+            && verdict == Verdict::Forged
+        {
+            subscribed.invalidate(&self.enqueue);
+        }
+    }
+
+    /// The pin that a snapshot of the source would have now, if that has been noted since its last change.
+    pub fn todays_pin(&self, namespace: &str, source: &SourceRef, key: &HashingKey) -> Option<Pin> {
+        self.ledger.todays_pin(&(namespace.into(), source.clone()), self.version(namespace, source)?, key)
+    }
+
+    /// Only for a source that is listed, so that its next event ends the note.
+    pub fn note_todays_pin(&mut self, (namespace, source): Address, version: Version, pin: Pin, key: &HashingKey) {
+        if self.version(&namespace, &source) == Some(version) {
+            self.ledger.note_todays_pin((namespace, source), version, pin, key);
+        }
     }
 
     /// `None` if there is no such source.
@@ -150,7 +181,10 @@ impl SourceIndex {
     pub fn apply(&mut self, kind: SourceKind, change: Change) {
         let Some(source) = SourceRef::new(kind, change.name) else { return };
         let now = change.object.map(|object| (Version::of(object), self.scope.visibility(object)));
-        if is_snapshot_name(change.name) {
+        let address = || (change.namespace.into(), source.clone());
+        self.ledger.forget_todays_pin(address);
+        if is_pin_name(change.name) {
+            self.ledger.apply(address(), change.object, Timestamp::now());
             self.snapshot_changes.notify_one();
         }
         self.edit(change.namespace, |namespace, enqueue| {
@@ -271,7 +305,9 @@ impl Catalog for Listing<'_> {
         if !scope.source_kinds.contains(&source.kind) || !scope.names(namespace) {
             return Some(Visibility::Hidden);
         }
-        self.index.namespaces.get(namespace)?.listed.get(&source.at_home()).map(|(_, visibility)| *visibility)
+        let (_, visibility) = self.index.listed(namespace, &source.at_home())?;
+        let is_forged = || self.index.found(namespace, source) == Some(Found::Forged);
+        Some(if visibility == Visibility::Snapshot && is_forged() { Visibility::Hidden } else { visibility })
     }
 
     fn sources(&self) -> impl Iterator<Item = &SourceRef> {

@@ -4,9 +4,14 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use futures::{StreamExt as _, TryStreamExt as _, stream};
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
-use super::{source_index::SourceIndex, workloads::Enqueue};
+use super::{
+    ledger::{Found, Minted},
+    shared_read::UnderWay,
+    source_index::SourceIndex,
+    workloads::{Enqueue, Workloads},
+};
 use crate::{
     cluster::client::{
         Api, Resource, Result,
@@ -15,8 +20,9 @@ use crate::{
     model::{
         decide::{Fetched, Freshness, MAX_SOURCES, Missing},
         group::Group,
+        pin::Address,
         policy::Scope,
-        source::SourceRef,
+        source::{HashingKey, SourceKind, SourceRef, is_snapshot_name},
         workload::Usages,
     },
 };
@@ -27,16 +33,34 @@ const CONCURRENT_READS: usize = 8;
 const CONCURRENT_FETCHES: usize = 16;
 
 pub struct Sources {
-    api: Api,
-    scope: Arc<Scope>,
+    pub(super) api: Api,
+    pub(super) scope: Arc<Scope>,
     index: Mutex<SourceIndex>,
-    fetches: Semaphore,
+    pub(super) fetches: Semaphore,
+    /// The key, and the workloads' records, tell a snapshot from a forgery.
+    pub(super) key: watch::Receiver<Option<HashingKey>>,
+    pub(super) workloads: Arc<Workloads>,
+    pub(super) inspections: Mutex<UnderWay<(Address, Minted), Found>>,
 }
 
 impl Sources {
-    pub fn new(api: Api, scope: Arc<Scope>, enqueue: Enqueue) -> Self {
+    pub fn new(
+        api: Api,
+        scope: Arc<Scope>,
+        key: watch::Receiver<Option<HashingKey>>,
+        workloads: Arc<Workloads>,
+        enqueue: Enqueue,
+    ) -> Self {
         let index = Mutex::new(SourceIndex::new(scope.clone(), enqueue));
-        Self { api, scope, index, fetches: Semaphore::new(CONCURRENT_FETCHES) }
+        Self {
+            api,
+            scope,
+            index,
+            fetches: Semaphore::new(CONCURRENT_FETCHES),
+            key,
+            workloads,
+            inspections: Mutex::default(),
+        }
     }
 
     pub fn index(&self) -> MutexGuard<'_, SourceIndex> {
@@ -60,6 +84,9 @@ impl Sources {
     /// A change is read from etcd however little is asked for, so that the bump which follows can reuse that read.
     async fn fetch(&self, home: &str, source: &SourceRef, freshness: Freshness) -> Result<Versioned> {
         let _permit = self.fetches.acquire().await;
+        if is_snapshot_name(source.name()) && source.namespace().is_none() && SourceKind::CORE.contains(&source.kind) {
+            return self.fetch_snapshot(home, source).await;
+        }
         let at_rest = self.index().version_at_rest(home, source).filter(|_| freshness == Freshness::Watched);
         if let Some(version) = at_rest
             && let Some(answer) = fetch_version(&self.api, &self.scope, home, source, version).await?

@@ -14,7 +14,7 @@ use crate::{
         decide::{Freshness, Wanted},
         group::{Group, Member},
         policy::{Defaults, Dialect, Policy, WAVE_OPT_IN},
-        source::{SourceKind, SourceRef},
+        source::{HashingKey, Pin, SourceKind, SourceRef},
         tests::world::{NAMESPACE, manifest},
         workload::{WorkloadId, kind::DEPLOYMENT},
     },
@@ -205,4 +205,19 @@ fn only_a_source_that_has_stood_still_is_at_rest() {
     assert!(at_rest(&rig, "db") == version("1").version && at_rest(&rig, "absent").is_none());
     rig.write("db", "2");
     assert!(at_rest(&rig, "db").is_none());
+}
+
+#[test]
+fn what_a_source_can_bring_back_is_known_until_it_or_the_key_changes() {
+    let (mut rig, [key, other_key]) = (Rig::new(), [1, 2].map(|byte| HashingKey([byte; 32])));
+    let (names, version) = (Vec::from_iter((0..5000).map(|n| format!("app-{n}"))), Version::new(Some("1")));
+    for name in &names {
+        rig.write(name, "1");
+        rig.index.note_todays_pin((NAMESPACE.into(), source(name)), version, Pin::Absent, &key);
+    }
+    let is_known = |rig: &Rig, name: &str, key| rig.index.todays_pin(NAMESPACE, &source(name), key).is_some();
+    assert!(names.iter().all(|name| is_known(&rig, name, &key)));
+    assert!(!is_known(&rig, "app-0", &other_key));
+    rig.write("app-0", "2");
+    assert!(!is_known(&rig, "app-0", &key) && is_known(&rig, "app-1", &key));
 }

@@ -11,7 +11,7 @@ use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use json_patch::PatchOperation;
 use kube::{
     Client,
-    api::{DeleteParams, GetParams, Patch, PatchParams, PostParams},
+    api::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions},
     client::Body,
     core::request::Error as BuildError,
 };
@@ -161,6 +161,16 @@ impl Api {
     pub async fn delete(&self, path: Path<'_>) -> Result<()> {
         match self.send::<Value>("delete", path, path.request().delete(path.name(), &DeleteParams::default())).await {
             Err(error) if !error.is_not_found() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Spares a namesake. It is no error if the object with this uid is gone already.
+    pub async fn delete_uid(&self, path: Path<'_>, uid: &str, dry_run: bool) -> Result<()> {
+        let preconditions = Some(Preconditions { uid: Some(uid.to_owned()), resource_version: None });
+        let params = DeleteParams { dry_run, preconditions, ..DeleteParams::default() };
+        match self.send::<Value>("delete", path, path.request().delete(path.name(), &params)).await {
+            Err(error) if !error.is_outdated() => Err(error),
             _ => Ok(()),
         }
     }

@@ -17,7 +17,7 @@ use crate::model::{
 };
 
 /// A hash of the resource version, which is only ever compared.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Version(u64);
 
 impl Version {
@@ -27,6 +27,16 @@ impl Version {
 
     pub fn of(object: &Value) -> Self {
         Self::new(object.text("metadata.resourceVersion"))
+    }
+}
+
+/// A hash of an object's uid, which is only ever compared.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Uid(u64);
+
+impl Uid {
+    pub fn of(object: &Value) -> Self {
+        Self(BuildHasherDefault::<DefaultHasher>::default().hash_one(object.text("metadata.uid")))
     }
 }
 

@@ -34,25 +34,37 @@ pub fn revision_resources(kinds: &[&'static Kind]) -> Vec<Resource> {
         .collect()
 }
 
+pub async fn look(api: &Api, namespace: &str, kinds: &[&'static Kind]) -> Result<Named> {
+    look_for(api, namespace, kinds, |_| true).await
+}
+
+/// Keeps only the names that matter, since one pod can have thousands.
+///
 /// A name goes from a template to a revision to a pod, so lists in that order cannot miss one that is on its way.
 /// They go by no label, since a copy of a pod may have none.
-pub async fn look(api: &Api, namespace: &str, kinds: &[&'static Kind]) -> Result<Named> {
+pub async fn look_for(
+    api: &Api,
+    namespace: &str,
+    kinds: &[&'static Kind],
+    matters: impl Fn(&SourceRef) -> bool,
+) -> Result<Named> {
     let (mut named, within) = (Named::default(), Some(namespace));
+    let add =
+        |set: &mut HashSet<_>, template: &Value| set.extend(User::of_template(template).snapshots().filter(&matters));
     for kind in kinds.iter().filter(|kind| kind.can_pin() && ***kind != REPLICA_SET) {
         let add = |object: &Value| {
-            named.by_templates.extend(User::of_template(object.at(kind.template)).snapshots());
-            named.by_revisions.extend(Marks::of(kind, object).good_pins().snapshots());
+            add(&mut named.by_templates, object.at(kind.template));
+            named.by_revisions.extend(Marks::of(kind, object).good_pins().snapshots().filter(&matters));
         };
         api.list_kind(kind, within, add).await?;
     }
     for resource in revision_resources(kinds) {
         let add = |object: &Value| {
             let set = if object.has_controller() { &mut named.by_revisions } else { &mut named.by_templates };
-            set.extend(User::of_template(Revision::template_in(object)).snapshots());
+            add(set, Revision::template_in(object));
         };
         api.list(resource.within(within), Query::default(), add).await?;
     }
-    let add = |pod: &Value| named.by_pods.extend(User::of_pod(pod).snapshots());
-    api.list(Resource::PODS.within(within), Query::default(), add).await?;
+    api.list(Resource::PODS.within(within), Query::default(), |pod: &Value| add(&mut named.by_pods, pod)).await?;
     Ok(named)
 }

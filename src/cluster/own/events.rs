@@ -20,7 +20,7 @@ use crate::{
     cluster::client::{Api, Error, Resource},
     model::{
         annotation::MANAGER,
-        report::{Notice, Report, Severity},
+        report::{Notice, Report, Severity, SnapshotTrouble},
         time::whole_second,
         workload::WorkloadId,
     },
@@ -73,27 +73,34 @@ impl Events {
 
     pub fn publish(&self, Report { about, notice }: &Report) {
         let Some(first) = about.first() else { return };
-        let (namespace, workload, reason) = (&*first.id().namespace, first.id().to_string(), notice.reason());
-        match notice.severity() {
-            Severity::Normal => info!(namespace, workload, reason, "{notice}"),
-            Severity::Warning => warn!(namespace, workload, reason, "{notice}"),
-        }
+        log(first.id(), notice);
         if let Some(problem) = self.notifier.send(first.id(), notice) {
             self.publish(&Report::on_member(first, problem));
         }
-        for member in about {
-            let (at, due) = (Timestamp::now(), Instant::now() + LONGEST_DEFERRAL);
-            let event = Queued {
-                about: member.id().clone(),
-                uid: member.workload.uid.clone(),
-                notice: notice.clone(),
-                at,
-                due,
-            };
-            if self.queue.try_send(event).is_err() {
-                warn!(namespace, workload, reason, "dropped this Event: {QUEUED} are waiting");
-            }
+        about.iter().for_each(|member| self.enqueue(member.id(), &member.workload.uid, notice));
+    }
+
+    /// For a workload that restamp does not watch. It gets no notification.
+    pub fn publish_by_name(&self, id: &WorkloadId, uid: &str, notice: &Notice) {
+        log(id, notice);
+        self.enqueue(id, uid, notice);
+    }
+
+    fn enqueue(&self, id: &WorkloadId, uid: &str, notice: &Notice) {
+        let (at, due) = (Timestamp::now(), Instant::now() + LONGEST_DEFERRAL);
+        let event = Queued { about: id.clone(), uid: uid.to_owned(), notice: notice.clone(), at, due };
+        if self.queue.try_send(event).is_err() {
+            let (namespace, workload, reason) = (&*id.namespace, id.to_string(), notice.reason());
+            warn!(namespace, workload, reason, "dropped this Event: {QUEUED} are waiting");
         }
+    }
+}
+
+fn log(id: &WorkloadId, notice: &Notice) {
+    let (namespace, workload, reason) = (&*id.namespace, id.to_string(), notice.reason());
+    match notice.severity() {
+        Severity::Normal => info!(namespace, workload, reason, "{notice}"),
+        Severity::Warning => warn!(namespace, workload, reason, "{notice}"),
     }
 }
 
@@ -106,6 +113,8 @@ impl Queued {
         let suffix = match self.notice {
             // Each replica counts for itself, and one Event is enough.
             Notice::OwnerFights => self.uid.clone(),
+            // So does each leader.
+            Notice::Snapshot(SnapshotTrouble::OutOfScope { .. }) => format!("out-of-scope.{}", self.uid),
             _ => format!("{:x}", self.at.as_nanosecond()),
         };
         let name = format!("{}.{suffix}", stem.trim_end_matches(['.', '-']));

@@ -61,17 +61,20 @@ impl<'a> Collection<'a> {
                 existing.retain(|(namespace, it)| {
                     pinnable.includes(it.kind) && users.synced.within(namespace).is_current()
                 });
-                let due = self.collector.lock().mark(existing, &self.used(users), Timestamp::now());
+                let used = self.used(users, &existing.iter().collect());
+                let due = self.collector.lock().mark(existing, &used, Timestamp::now());
                 turns.take(due, async |namespace, due| self.collect(namespace, due).await).await;
             }
             sleep(self.pause).await;
         }
     }
 
-    /// At any moment since the last round.
-    fn used(&self, users: &SnapshotUsers) -> HashSet<Address> {
+    /// Those of the `existing` that had a user at any moment since the last round.
+    fn used(&self, users: &SnapshotUsers, existing: &HashSet<&Address>) -> HashSet<Address> {
         let mut used = users.take_released();
-        users.each(|namespace, user| used.extend(user.snapshots().map(|snapshot| (namespace.clone(), snapshot))));
+        users.each(|namespace, _, user| {
+            used.extend(user.snapshots().map(|it| (namespace.clone(), it)).filter(|it| existing.contains(it)));
+        });
         for member in self.reconciler.cluster.workloads.pinned() {
             let (pins, good) = (member.marks.pins.read(), member.marks.good_pins());
             used.extend(
@@ -83,7 +86,9 @@ impl<'a> Collection<'a> {
 
     async fn collect(&self, namespace: &Arc<str>, due: Vec<SourceRef>) -> Result<()> {
         let cluster = &self.reconciler.cluster;
-        let named = snapshot_users::look(&cluster.api, namespace, &cluster.scope.kinds).await?;
+        let candidates: HashSet<_> = due.iter().cloned().collect();
+        let is_due = |snapshot: &SourceRef| candidates.contains(snapshot);
+        let named = snapshot_users::look_for(&cluster.api, namespace, &cluster.scope.kinds, is_due).await?;
         let named = [named.by_templates, named.by_revisions, named.by_pods].into_iter().flatten().collect();
         let garbage = self.collector.lock().sweep(namespace, due, &named);
         for snapshot in garbage.into_iter().filter(|snapshot| !self.is_reused(namespace, snapshot)) {

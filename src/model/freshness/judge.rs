@@ -121,6 +121,13 @@ pub fn follows_every_dated_write(pod: &Pod, source: &Source) -> bool {
     source.touched <= Some(pod.created)
 }
 
+/// Whether one of its containers may have read its config in that span. With no end, one that has yet to start counts.
+pub fn may_have_started_between(pod: &Pod, since: Timestamp, until: Option<Timestamp>) -> bool {
+    let is_in_time = |time: &Timestamp| until.is_none_or(|until| *time <= until);
+    (pod.starts.iter().any(|start| since <= *start && is_in_time(start)))
+        || (is_in_time(&pod.created) && (pod.may_have_started_unseen || pod.starts.is_empty()))
+}
+
 /// Whether the pod still has what all the pods ran before the changes in the record.
 pub fn predates_changes(pod: &Pod, record: &Record, now: Timestamp) -> bool {
     record.unpinned().all(|(source, Entry { history, .. })| {

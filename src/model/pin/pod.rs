@@ -1,8 +1,11 @@
 //! One new pod on its way through the webhook.
 
+use std::collections::BTreeSet;
+
 use json_patch::{PatchOperation, ReplaceOperation, jsonptr::PointerBuf};
 use serde_json::Value;
 
+use super::keys::KeyNames;
 use crate::model::{
     annotation::PINS,
     decide::Reply,
@@ -26,6 +29,23 @@ impl PodPins {
         let read = usages.clone().before_pinning(&pins);
         let pins = pins.filter(|source| pinnable.includes(source.kind) && read.get(source).is_some());
         Self { pins, usages, is_readable: Pins::is_readable(pod.annotation(PINS).unwrap_or_default()) }
+    }
+
+    /// The keys of `source` that some container cannot start without, by either name.
+    pub fn required(&self, source: &SourceRef) -> impl Iterator<Item = &String> {
+        let snapshot = self.pins.get(source).and_then(|pin| self.usages.get(&pin.target(source)));
+        self.usages.get(source).into_iter().chain(snapshot).filter_map(|usage| usage.required.as_ref()).flatten()
+    }
+
+    /// Those of them that a snapshot with `keys` lacks.
+    pub fn lacking(&self, source: &SourceRef, keys: &KeyNames) -> BTreeSet<String> {
+        self.required(source).filter(|key| !keys.has(key)).cloned().collect()
+    }
+
+    /// For a pod that is not restamp's to pin. An admission policy knows less of the scope, and may have pinned it.
+    pub fn unpin(&self) -> Reply {
+        let patch = self.pins.iter().flat_map(|(source, pin)| Vec::from_iter(self.rename(&pin.target(source), source)));
+        Reply { patch: patch.collect(), ..Reply::default() }
     }
 
     /// `unavailable` are the sources whose snapshot cannot be had, each with why not. A pod may name snapshots

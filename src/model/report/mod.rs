@@ -9,6 +9,7 @@ pub mod change;
 mod evidence;
 mod notice;
 mod revisions;
+mod snapshots;
 mod standing;
 mod state;
 mod suspicion;
@@ -18,6 +19,7 @@ pub use self::{
     evidence::{Evidence, Finding},
     notice::{Notice, Report, Severity},
     revisions::Revisions,
+    snapshots::{Remedy, SnapshotTrouble},
     standing::{OldPod, Standing},
     state::State,
     suspicion::{Suspects, Suspicion},

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use super::{change, suspicion::Suspicion, trouble};
+use super::{change, snapshots::SnapshotTrouble, suspicion::Suspicion, trouble};
 use crate::model::{
     annotation::{IN_PLACE, STAMP},
     delivery::Via,
@@ -68,6 +68,7 @@ pub enum Notice {
         pod: String,
         refusal: Option<String>,
     },
+    Snapshot(SnapshotTrouble),
     /// An eviction cannot go on just now, for this reason.
     Waiting(String),
     /// The restart for these sources has reached every pod.
@@ -109,6 +110,7 @@ impl Notice {
             Self::Readmitted(..) => "RejectedConfigDeployed",
             Self::Unpinned(_) => "NotPinned",
             Self::SnapshotLost { .. } => "SnapshotLost",
+            Self::Snapshot(trouble) => trouble.reason(),
             Self::Waiting(_) => "RestartWaiting",
             Self::Completed(_) | Self::UndoCompleted(_) => "RestartCompleted",
             Self::WentWrong(Outcome::Failed, _) => "RestartFailed",
@@ -194,6 +196,7 @@ impl fmt::Display for Notice {
                     "evicted pod {pod}, which waited for a snapshot that is gone; its replacement reads the source"
                 )
             }
+            Self::Snapshot(trouble) => trouble.fmt(f),
             Self::Completed(cause) => write!(f, "the restart for {} has reached every pod", change::sources(cause)),
             Self::WouldRestart { change } => write!(f, "{change}; this is a dry run, so nothing was restarted"),
             Self::NotNeeded { change } => write!(f, "{change}; every pod has that data already, so none is restarted"),

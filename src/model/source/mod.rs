@@ -17,7 +17,7 @@ pub use self::{
     content::{Reported, Source, Visibility},
     digest::{Checksum, ConfigHash, HashingKey, SnapshotId, SourceDigest, WebhookToken},
     keys::KeySet,
-    pins::{Pin, Pins, is_snapshot_name},
+    pins::{Pin, Pins, is_pin_name, is_snapshot_name},
     reference::{SourceKind, SourceRef, is_object_name},
     witness::{Likeness, Witness},
 };

@@ -44,6 +44,11 @@ pub fn is_snapshot_name(name: &str) -> bool {
     name.starts_with(PREFIX) && name.rsplit('-').next().is_some_and(|id| id.parse::<SnapshotId>().is_ok())
 }
 
+/// Whether it has the form of a name that pods get in place of a source: a snapshot's, or that for an absent one.
+pub fn is_pin_name(name: &str) -> bool {
+    name.starts_with(PREFIX) && name.rsplit('-').next().is_some_and(|id| id.parse::<Pin>().is_ok())
+}
+
 impl fmt::Display for Pin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
