@@ -6,6 +6,7 @@
 
 mod consumers;
 mod demand;
+mod forgeries;
 mod listing;
 mod sources;
 mod subject;
@@ -206,6 +207,10 @@ impl<'a> Surveyor<'a> {
             for (source, stand_in) in demand.iter().flat_map(|demand| &demand.sources) {
                 wanted.extend(stand_in.is_none().then(|| sources::address(home, source)));
                 followed.insert(sources::address(home, source));
+            }
+            for evidence in demand.iter().flat_map(|demand| forgeries::to_read(&demand.policy.pins)) {
+                wanted.insert(sources::address(home, &evidence));
+                followed.insert(sources::address(home, &evidence));
             }
             demands.push(demand);
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{
     demand::Demand,
+    forgeries,
     sources::{self, Hidden, Sources},
     surroundings::Surroundings,
 };
@@ -127,6 +128,8 @@ impl Followed {
             }
         }
         let Surroundings { now, restamp_is_down, ref key, ref failures, .. } = *surroundings;
+        let forged = forgeries::find(group, &policy.pins, sources, key.as_ref());
+        forgeries::disown(&forged, &mut fetched);
         let reading = Reading::new(group, &policy, &fetched);
         let is_whole = group.record().is_some_and(|record| hidden.iter().all(|it| !record.sources.contains_key(it)));
         let decide = |key| Decision::new(group, &policy, &reading, key, None, now).ok();
@@ -142,7 +145,7 @@ impl Followed {
             failure,
             now,
         };
-        let standing = Standing::of(&evidence, &policy);
+        let standing = forgeries::heed(&forged, pods.unwrap_or_default(), Standing::of(&evidence, &policy));
         Self { policy, reading, hidden, decision, standing }
     }
 }

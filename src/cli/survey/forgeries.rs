@@ -1,0 +1,68 @@
+//! Checking that the snapshots which a template pins hold what their names say. restamp may be down, or not have looked.
+
+use super::sources::{self, Sources};
+use crate::model::{
+    decide::Fetched,
+    group::Group,
+    pin::{Claim, Forgery, Verdict},
+    report::{OldPod, Standing, State},
+    source::{HashingKey, Pin, Pins, SourceRef},
+    text,
+    workload::Pod,
+};
+
+/// Each snapshot, and its source. No metadata can vouch for the content of either.
+pub fn to_read(pins: &Pins) -> impl Iterator<Item = SourceRef> {
+    pins.iter().flat_map(|(source, pin)| [source.clone(), pin.target(source)])
+}
+
+/// Without the key, a forgery shows only while its source is as the record has it. Nothing is current otherwise.
+pub fn find(group: &Group, pins: &Pins, sources: &Sources, key: Option<&HashingKey>) -> Vec<Forgery> {
+    let namespace = &*group.id().namespace;
+    let read = |name: &SourceRef| sources.get(&sources::address(namespace, name)).ok().flatten();
+    let check = |(source, pin): (&SourceRef, Pin)| {
+        let (data, today) = (read(&pin.target(source))?, read(source));
+        let claim = Claim { namespace, source, pin, data: &data, key };
+        let is_forged = match claim.verdict() {
+            Verdict::Unproven => {
+                today.as_ref().is_some_and(|today| claim.is_refuted_by_source(today))
+                    || group.record().is_some_and(|record| claim.is_refuted_by_record(record, today.as_deref()))
+            }
+            verdict => verdict == Verdict::Forged,
+        };
+        is_forged.then(|| Forgery { source: source.clone(), pin, since: data.created, until: None })
+    };
+    pins.iter().filter_map(check).collect()
+}
+
+/// Has each forgery count as a snapshot that is gone, as it does for restamp.
+pub fn disown(forgeries: &[Forgery], fetched: &mut Vec<Fetched>) {
+    for name in forgeries.iter().map(Forgery::name) {
+        fetched.retain(|(other, _)| *other != name);
+        fetched.push((name, None));
+    }
+}
+
+/// The standing, with the pods that may have read a forgery among the old ones.
+pub fn heed(forgeries: &[Forgery], pods: &[Pod], mut standing: Standing) -> Standing {
+    for forgery in forgeries {
+        let readers: Vec<_> = pods.iter().filter(|pod| forgery.reaches(pod)).map(|pod| &pod.name).collect();
+        for &name in &readers {
+            match standing.old_pods.iter_mut().find(|old| old.name == *name) {
+                Some(old) if old.sources.contains(&forgery.source) => {}
+                Some(old) => old.sources.push(forgery.source.clone()),
+                None => standing.old_pods.push(OldPod { name: name.clone(), sources: vec![forgery.source.clone()] }),
+            }
+        }
+        if standing.state == State::Current && !readers.is_empty() {
+            standing.state = State::MayBeStale;
+            standing.reason = format!(
+                "{} may have read false data, since another object has the name of the snapshot {}; restamp sees to \
+                 that if it is running",
+                text::pods(readers),
+                forgery.name()
+            );
+        }
+    }
+    standing
+}
