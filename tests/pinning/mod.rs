@@ -6,3 +6,4 @@ mod pinned_canary;
 mod pinned_faults;
 mod policies;
 mod undos;
+mod snapshots;
