@@ -163,7 +163,7 @@ impl Snapshots {
             own = copied.map(|(_, taken)| taken);
             is_as_expected.then_some(()).ok_or(())
         };
-        let _ = shared.get(Freshness::Watched, copy).await;
+        let _ = shared.get(Freshness::Watched, Box::pin(copy)).await;
         own
     }
 
@@ -272,7 +272,7 @@ impl Snapshots {
         let Some((object, data)) = self.read(namespace, source).await? else { return Ok(Some(Unavailable::NoSource)) };
         let today = Pin::Snapshot(key.snapshot_id(namespace, source, &data));
         if pin == today {
-            return Ok(self.put(namespace, source, pin, &object, mode).await?.map(Unavailable::Refused));
+            return Ok(Box::pin(self.put(namespace, source, pin, &object, mode)).await?.map(Unavailable::Refused));
         }
         self.sources.index().note_todays_pin((namespace.into(), source.clone()), Version::of(&object), today, key);
         Ok(Some(Unavailable::Changed))

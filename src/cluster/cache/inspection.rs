@@ -54,7 +54,7 @@ impl Sources {
             let verdict = self.judge(namespace, source, pin, &object, minted).await?;
             Ok(Found::of(verdict, self.scope.visibility(&object)))
         };
-        shared.get(Freshness::Watched, inspect).await
+        shared.get(Freshness::Watched, Box::pin(inspect)).await
     }
 
     /// For a visit or an admission, to which a forgery is no snapshot.
@@ -90,7 +90,7 @@ impl Sources {
         let (data, key) = (fetch::reduce(&self.scope, source.kind, object), self.key().await);
         let claim = Claim { namespace, source, pin, data: &data, key: key.as_ref() };
         let verdict = match claim.verdict() {
-            Verdict::Unproven if minted == Minted::Today || self.is_refuted(&claim).await? => Verdict::Forged,
+            Verdict::Unproven if minted == Minted::Today || Box::pin(self.is_refuted(&claim)).await? => Verdict::Forged,
             verdict => verdict,
         };
         self.index().note_verdict(&claim, object, verdict, Timestamp::now());

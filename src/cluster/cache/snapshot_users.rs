@@ -162,7 +162,7 @@ mod tests {
     fn large_pods_take_bounded_room_and_crowd_out_no_usual_one() {
         let names = |count: usize| {
             let name = |n| json!({"configMapRef": {"name": format!("restamp-{}-{n:032}", "x".repeat(200))}});
-            User::of_pod(&json!({"spec": {"containers": [{"envFrom": Vec::from_iter((0..count).map(name))}]}}))
+            User::of_pod(&json!({"spec": {"containers": [{"envFrom": (0..count).map(name).collect::<Vec<_>>()}]}}))
         };
         let (mut index, large) = (Index::default(), names(1000));
         (0..200).for_each(|n| _ = index.set("tenant", &n.to_string(), Some(large.clone())));

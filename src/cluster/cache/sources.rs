@@ -85,7 +85,7 @@ impl Sources {
     async fn fetch(&self, home: &str, source: &SourceRef, freshness: Freshness) -> Result<Versioned> {
         let _permit = self.fetches.acquire().await;
         if is_snapshot_name(source.name()) && source.namespace().is_none() && SourceKind::CORE.contains(&source.kind) {
-            return self.fetch_snapshot(home, source).await;
+            return Box::pin(self.fetch_snapshot(home, source)).await;
         }
         let at_rest = self.index().version_at_rest(home, source).filter(|_| freshness == Freshness::Watched);
         if let Some(version) = at_rest

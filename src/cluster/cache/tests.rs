@@ -210,7 +210,7 @@ fn only_a_source_that_has_stood_still_is_at_rest() {
 #[test]
 fn what_a_source_can_bring_back_is_known_until_it_or_the_key_changes() {
     let (mut rig, [key, other_key]) = (Rig::new(), [1, 2].map(|byte| HashingKey([byte; 32])));
-    let (names, version) = (Vec::from_iter((0..5000).map(|n| format!("app-{n}"))), Version::new(Some("1")));
+    let (names, version) = ((0..5000).map(|n| format!("app-{n}")).collect::<Vec<_>>(), Version::new(Some("1")));
     for name in &names {
         rig.write(name, "1");
         rig.index.note_todays_pin((NAMESPACE.into(), source(name)), version, Pin::Absent, &key);

@@ -44,7 +44,8 @@ impl PodPins {
 
     /// For a pod that is not restamp's to pin. An admission policy knows less of the scope, and may have pinned it.
     pub fn unpin(&self) -> Reply {
-        let patch = self.pins.iter().flat_map(|(source, pin)| Vec::from_iter(self.rename(&pin.target(source), source)));
+        let patch =
+            self.pins.iter().flat_map(|(source, pin)| self.rename(&pin.target(source), source).collect::<Vec<_>>());
         Reply { patch: patch.collect(), ..Reply::default() }
     }
 
