@@ -3,7 +3,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::Context as _;
+use anyhow::anyhow;
+use backon::Retryable as _;
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
@@ -11,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use super::workloads::{BRIEFLY, Webhook};
 use crate::{
     cluster::{
-        client::{Path, Query, Resource},
+        client::{Error, Path, Query, Resource},
         snapshots::Mode,
     },
     model::{
@@ -22,10 +23,13 @@ use crate::{
         policy::Pinnable,
         workload::{WorkloadId, kind::ROLLOUT},
     },
+    retry,
 };
 
 /// The Rollouts controller learns of the two by different watches, and must have the target's pins first.
 const HEAD_START: Duration = Duration::from_millis(300);
+const CONFLICTS: usize = 3;
+const LONGEST_RETRY: Duration = Duration::from_millis(100);
 
 impl Webhook {
     pub(super) async fn prepare_workload_ref(&self, admission: &mut Admission<'_>, mode: Mode) -> anyhow::Result<()> {
@@ -38,7 +42,10 @@ impl Webhook {
                 admission.expect_pods_of(&group);
             }
         } else if let Some(rollout) = admission.new_referrer().filter(|_| mode == Mode::Create) {
-            self.pin_target(rollout).await.context("its first revision may go without pins")?;
+            // A target that is new itself is being written by its own controller.
+            let is_outdated = |error: &anyhow::Error| error.downcast_ref().is_some_and(Error::is_outdated);
+            let pin = (|| self.pin_target(rollout)).retry(retry::backoff(LONGEST_RETRY).with_max_times(CONFLICTS));
+            pin.when(is_outdated).await.map_err(|why| anyhow!("its first revision may go without pins: {why}"))?;
         }
         Ok(())
     }

@@ -199,13 +199,11 @@ impl Kubelet {
 
     /// Every pod of `app` that has ever started.
     pub fn history(&self, namespace: &str, app: &str) -> Vec<Started> {
-        self.started
-            .lock()
-            .unwrap()
-            .values()
-            .filter(|pod| pod.namespace == namespace && pod.app == app)
-            .cloned()
-            .collect()
+        let started = self.started.lock().unwrap();
+        let mut pods: Vec<_> =
+            started.values().filter(|pod| pod.namespace == namespace && pod.app == app).cloned().collect();
+        pods.sort_by_key(|pod| pod.at);
+        pods
     }
 
     /// It writes the status once at most, so a pod that gets ready at once costs one write.

@@ -381,7 +381,7 @@ impl Lab {
         self.requests().into_iter().filter(is_eviction).map(|it| text(&it["objectRef"]["name"]).to_owned()).collect()
     }
 
-    /// Every pod labelled with the workload's name that has ever started.
+    /// Every pod labelled with the workload's name that has ever started, in that order.
     pub fn history(&self, what: &str) -> Vec<Started> {
         self.plane.kubelet.history(&self.namespace, what.split_once('/').unwrap().1)
     }

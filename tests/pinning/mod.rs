@@ -5,5 +5,5 @@ pub mod pinned;
 mod pinned_canary;
 mod pinned_faults;
 mod policies;
-mod undos;
 mod snapshots;
+mod undos;

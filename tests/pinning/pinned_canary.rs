@@ -202,7 +202,7 @@ fn a_rotation_after_an_abort_leaves_the_aborted_config_out() {
         // As a rollout, it is a canary of its own with the stable config.
         lab.annotate(case.holder, "in-place", None);
         lab.set("secret/db", "4");
-        lab.await_pause(WEB, 3);
+        lab.await_pause(WEB, 2);
         lab.await_values(WEB, "secret/db", &["3", "4"]);
         lab.promote(WEB);
         lab.await_values(WEB, "secret/db", &["4"; 2]);

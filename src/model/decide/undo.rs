@@ -41,8 +41,8 @@ pub(super) struct Undo {
     pub back: Back,
     pub stamp: Option<String>,
     pub pins: PinMarks,
-    /// The rest of the template stays, and so does its spelling. A ReplicaSet has defaults that a Rollout in Git
-    /// lacks, and the sync that takes them out again would count as a release.
+    /// The rest of the template stays, and so does its spelling. A Rollout's ReplicaSet has defaults and labels
+    /// that the template in Git lacks, and the sync that takes them out again would count as a release.
     pub is_of_config_alone: bool,
 }
 
@@ -87,7 +87,7 @@ impl Undo {
         if !PinMarks::on(sent).are_intact() && !group.has_unfinished_rollout() {
             return None;
         }
-        let is_respelled = group.id().kind.custom && group.is_observed() && group.paused().is_none();
+        let is_respelled = group.rollouts().next().is_some() && group.is_observed() && group.paused().is_none();
         let present = revisions.iter().max_by_key(|revision| revision.number);
         let present =
             present.filter(|present| is_respelled && present.has_marks_of(old) && !present.has_marks_of(sent));
