@@ -52,7 +52,7 @@ pub enum Excuse {
     ReleaseJoinedTheRestart,
     /// An undo has left the pins as they were, and restamp has warned of that.
     UndoWarnedOfFailedReads,
-    /// An undo has left the pins as they were, since the revision has config that is rejected.
+    /// An undo has left the pins as they were, since the revision has config that was undone or reverted.
     UndoToRejectedConfig,
     /// A pod has read a source in place of its snapshot, and that source has been edited since the snapshot was taken.
     MissedItsPins,

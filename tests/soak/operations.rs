@@ -241,7 +241,7 @@ impl Soak {
             self.tally.count(Heading::Checks, "undo-brings-pins-back");
         } else if reply.warnings.iter().any(|warning| warning.contains("config has not gone back")) {
             self.tally.excuse(Excuse::UndoWarnedOfFailedReads);
-        } else if reply.warnings.iter().any(|warning| warning.contains("has the content which was undone")) {
+        } else if reply.warnings.iter().any(|warning| warning.contains("has content which was undone")) {
             self.tally.excuse(Excuse::UndoToRejectedConfig);
         } else if self.strike.as_ref().is_some_and(Strike::alters_templates) || !is_retained() {
             self.tally.excuse(Excuse::UndoToNoRetainedTemplate);

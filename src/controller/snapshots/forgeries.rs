@@ -21,6 +21,7 @@ use crate::{
         group::Group,
         pin::Forgery,
         report::{Notice, Remedy, SnapshotTrouble},
+        source::Pins,
         workload::{Owner, Pod, Usages},
     },
 };
@@ -166,6 +167,6 @@ impl Forgeries<'_> {
 
 /// They may take a MiB for each pod.
 pub fn without_usages(mut pod: Pod) -> Pod {
-    (pod.usages, pod.unpinned) = (Usages::default(), Vec::new());
+    (pod.usages, pod.missed_pins) = (Usages::default(), Pins::default());
     pod
 }

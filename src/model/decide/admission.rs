@@ -300,7 +300,7 @@ impl<'a> Admission<'a> {
         let warning = match claim {
             Claim::Template if !revived.is_empty() || decision.is_a_release_after_all(group, reading) => None,
             Claim::Marks if !revived.is_empty() => Some(format!(
-                "{} stays as it is, since that revision has the content which was undone; `restamp approve` lets it in",
+                "{} stays as it is, since that revision has content which was undone or reverted; see `restamp history`",
                 list(revived)
             )),
             Claim::Marks if self.reason == Some(StampReason::Undo(Back::ToGood)) && !unfit.is_empty() => {

@@ -42,7 +42,7 @@ impl Pinning {
     /// With the comparison, less the changes that are withheld.
     pub(super) fn of(case: Case, mut comparison: Comparison) -> (Self, Comparison) {
         let Case { group, policy, reading, recorded, .. } = case;
-        let may_reject = recorded.rolled_back.is_some() || policy.occasion == Occasion::Undo;
+        let may_reject = recorded.rolled_back.is_some() || policy.occasion.is_undo();
         if !policy.asks_for_pins() && policy.pins.is_empty() && !may_reject {
             return (Self::default(), comparison);
         }
@@ -87,7 +87,7 @@ impl Pinning {
                 None if policy.occasion == Occasion::Release || today.is_none() => today,
                 // Otherwise a pin moves only with followed data, so that a revert finds the revision that it had.
                 None if comparison.changed.contains(source) => {
-                    good_pin_with_todays_data(case, source, observed).or(today)
+                    stable_pin_with_todays_data(case, source, observed).or(today)
                 }
                 None => policy.pins.get(source).filter(|_| self.served.contains(source)).or(today),
             };
@@ -151,9 +151,9 @@ fn todays_pin(case: Case, source: &SourceRef, Observed { followed, found, .. }: 
     }
 }
 
-/// As far as the good snapshot has been read, which it is after an abort.
-fn good_pin_with_todays_data(case: Case, source: &SourceRef, observed: &Observed) -> Option<Pin> {
-    let pin = case.group.good()?.pins.get(source)?;
-    let (good, today) = (observed.content(pin)??, observed.found.as_ref()?);
-    today.changed_since(good, &observed.followed.keys).is_empty().then_some(pin)
+/// That of the stable revision behind an aborted canary, if the source has been reverted to it.
+fn stable_pin_with_todays_data(case: Case, source: &SourceRef, observed: &Observed) -> Option<Pin> {
+    let pin = case.group.stable(&case.policy.pins)?.pins.get(source)?;
+    let (stable, today) = (observed.content(pin)??, observed.found.as_ref()?);
+    today.changed_since(stable, &observed.followed.keys).is_empty().then_some(pin)
 }

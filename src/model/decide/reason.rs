@@ -57,7 +57,8 @@ impl StampReason {
     pub(super) fn occasion(self) -> Occasion {
         match self {
             Self::NewPods => Occasion::Release,
-            Self::Undo(_) => Occasion::Undo,
+            Self::Undo(Back::ToRevision(created)) => Occasion::Undo(Some(created)),
+            Self::Undo(Back::ToGood) => Occasion::Undo(None),
             Self::Requested(_) | Self::Sync(_) | Self::RestartAt(_) | Self::Follows => Occasion::Visit,
         }
     }

@@ -37,7 +37,7 @@ pub struct Rejection {
     pub(super) readmitted: BTreeMap<SourceRef, Readmission>,
     /// An abort leaves the template with rejected pins, so that a retry works. A new revision gets these instead.
     pub(super) restored: BTreeMap<SourceRef, Entry>,
-    /// The sources for which the template has just come back to a rejected snapshot.
+    /// The sources for which the template has just come back to a snapshot that was undone or reverted.
     pub(super) revived: Vec<SourceRef>,
     pub(super) rolled_back: Option<RolledBack>,
 }
@@ -66,14 +66,17 @@ impl Rejection {
         let departure = group.departure(&policy.pins);
         let recalled = group.recalled().record.as_ref().filter(|it| it.key == recorded.key);
         let earlier = recorded.rolled_back.as_ref().or(recalled.and_then(|it| it.rolled_back.as_ref()));
-        let undone = case.undone(&departure, comparison);
+        let undone = case.undone(comparison);
         let mut rolled_back = earlier.cloned().unwrap_or_default();
-        let revived = undone.iter().filter(|it| rolled_back.rejected.get(it).is_some_and(|was| case.pins(it, was)));
+        let was_rejected =
+            |source: &SourceRef| rolled_back.rejected.get(source).is_some_and(|was| case.pins(source, was));
+        let revived = undone.iter().filter(|source| was_rejected(source) || case.would_reject_good(source, comparison));
         let mut rejection = Self { revived: revived.cloned().collect(), ..Self::default() };
 
         for source in departure.left.sources().chain(&undone) {
             case.reject(source, &departure, comparison, &mut rolled_back);
         }
+        rolled_back.stable = group.stable(&policy.pins).cloned();
         rolled_back.rejected.retain(|source, rejected| case.review(source, rejected, &departure, comparison));
         let is_there = |(source, rejected): &(&SourceRef, &Rejected)| case.is_today(source, rejected);
         let standing: Vec<_> = rolled_back.rejected.iter().filter(is_there).collect();
@@ -110,14 +113,30 @@ impl Rejection {
 
 /// How content comes to be rejected.
 impl Case<'_> {
-    fn undone(self, departure: &Departure, comparison: &Comparison) -> Vec<SourceRef> {
-        let is_undoing = self.policy.occasion == Occasion::Undo;
+    fn undone(self, comparison: &Comparison) -> Vec<SourceRef> {
+        let is_undoing = self.policy.occasion.is_undo();
         let has_gone_back = |(source, entry): &(&SourceRef, &Entry)| match self.policy.pins.get(source) {
             Some(_) if entry.snapshot.is_none() => is_undoing,
-            Some(pin) => departure.left.get(source).is_some_and(|left| left != pin),
+            // If that snapshot is gone, the record cannot follow, and stays as it is.
+            Some(pin) => {
+                entry.snapshot != Some(pin) && comparison.running.get(source).is_some_and(|it| it.snapshot == Some(pin))
+            }
             None => is_undoing && self.was_on_its_way(source, comparison),
         };
         self.recorded.sources.iter().filter(has_gone_back).map(|(source, _)| source.clone()).collect()
+    }
+
+    /// Whether the source has been reverted to the last good config, and the undo goes to what it was reverted from.
+    fn would_reject_good(self, source: &SourceRef, comparison: &Comparison) -> bool {
+        let (Occasion::Undo(Some(created)), Some(good)) = (self.policy.occasion, self.group.good()) else {
+            return false;
+        };
+        let [recorded, today] =
+            [&self.recorded.sources, &comparison.today].map(|it| it.get(source).map(|it| it.digest));
+        created >= good.replaced
+            && good.is_in(&self.recorded.sources)
+            && recorded == today
+            && comparison.changed.contains(source)
     }
 
     /// For a source with no snapshot. If its rollout is undone halfway, the old pods still have the old data, and it is
@@ -137,7 +156,7 @@ impl Case<'_> {
         let (Some(observed), left) = (self.reading.0.get(source), departure.left.get(source)) else { return };
         let (today, earlier) = (observed.found.as_deref(), rolled_back.rejected.get(source));
         let is_known = earlier.is_some_and(|it| left.is_some() && it.snapshot == left);
-        let is_unwritten = self.policy.occasion == Occasion::Undo
+        let is_unwritten = self.policy.occasion.is_undo()
             || today.zip(departure.at).is_some_and(|(found, departed)| found.written < departed);
         let of = |content| self.rejected(source, content, &observed.followed.keys, departure.back.get(source));
         let rejected = match left.and_then(|pin| observed.content(pin)) {
@@ -159,8 +178,8 @@ impl Case<'_> {
     fn undone_images(self, departure: &Departure) -> Option<Images> {
         let workload = &self.group.holder.workload;
         let back = match self.policy.occasion {
-            Occasion::Undo => workload.images,
-            _ if departure.back != self.policy.pins => self.group.good()?.images,
+            Occasion::Undo(_) => workload.images,
+            _ if departure.back != self.policy.pins => self.group.stable(&self.policy.pins)?.images,
             _ => return None,
         };
         Some(workload.stored_images).filter(|left| *left != back)
@@ -204,7 +223,7 @@ impl Case<'_> {
         let followed = rejected.keys.without(&KeySet::ALL.without(&observed.followed.keys));
         let Some(narrowed) = self.rejected(source, observed.found.as_deref(), &followed, back) else { return false };
         *rejected = Rejected { snapshot: rejected.snapshot, ..narrowed };
-        let is_kept_from_old_pods = self.policy.occasion == Occasion::Undo || self.recorded.restarts.is_restart_due();
+        let is_kept_from_old_pods = self.policy.occasion.is_undo() || self.recorded.restarts.is_restart_due();
         is_changed || is_aborted || (back.is_none() && is_kept_from_old_pods)
     }
 
@@ -218,12 +237,14 @@ impl Case<'_> {
         let (observed, workload) = (self.reading.0.get(source)?, &self.group.holder.workload);
         let good = back.get(source).and_then(|pin| observed.content(pin));
         // A self-heal brings the very images that were undone, and those are not new.
-        let known = [rolled_back.images, Some(workload.stored_images), self.group.good().map(|good| good.images)];
+        let before = rolled_back.stable.as_ref().or(self.group.good());
+        let known = [rolled_back.images, Some(workload.stored_images), before.map(|it| it.images)];
+        let is_served = comparison.served.contains(source) && back.get(source) == self.policy.pins.get(source);
         if good.is_some_and(|good| compare::missing(source, &observed.followed.need, good).is_some()) {
             Some(Readmission::RequiredKey)
         } else if self.policy.occasion != Occasion::Release {
             None
-        } else if good.is_none() && !comparison.served.contains(source) {
+        } else if good.is_none() && !is_served {
             Some(Readmission::NoSnapshot)
         } else {
             (rolled_back.images.is_some() && !known.contains(&Some(workload.images))).then_some(Readmission::NewImage)

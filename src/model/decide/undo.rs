@@ -13,7 +13,7 @@ use crate::model::{
     json::Lenient,
     record::{Marks, PinMarks},
     restart::Step,
-    source::SourceRef,
+    source::{Pins, SourceRef},
     workload::{Revision, kind::DEPLOYMENT, template},
 };
 
@@ -113,12 +113,23 @@ impl Undo {
         })
     }
 
-    /// Of several revisions with this template, the one that still serves is meant.
+    /// It goes back only to what served before that rollout. Any other revision may have config that was bad.
     fn by_template(group: &Group, revisions: &[&Revision], old: &Value, sent: &Value) -> Option<Self> {
         let is_return = !template::differ_in_marks_alone(old, sent) && group.has_unfinished_rollout();
-        let alike = revisions.iter().filter(|revision| is_return && revision.is_like(sent));
-        let target =
-            alike.max_by_key(|it| (it.has_ready_pods, it.has_ready_pods || !it.has_marks_of(old), it.number))?;
+        let (record, newest) = (group.record(), revisions.iter().map(|it| it.number).max()?);
+        let restart = record.and_then(|it| it.restarts.last()).filter(|last| last.step == Step::Rolling);
+        let moves_pins =
+            restart.zip(record).is_some_and(|(last, record)| last.sources().any(|it| record.is_pinned(it)));
+        // A ControllerRevision does not say whether it has pods, and under `Recreate` a ReplicaSet has none left.
+        let came_before = |it: &Revision| match group.good() {
+            Some(good) if moves_pins => it.pins() == good.pins,
+            _ => restart.is_some() && it.number + 1 == newest && it.pins() == Pins::on(old),
+        };
+        let rank = |it: &Revision| (it.has_ready_pods, !it.has_ready_pods && came_before(it), it.number);
+        let alike = revisions.iter().filter(|it| is_return && it.is_like(sent));
+        let target = alike
+            .filter(|it| it.has_ready_pods || came_before(it) || it.has_marks_of(old))
+            .max_by_key(|it| rank(it))?;
         (!target.has_marks_of(old) || !target.pins().is_empty()).then(|| Self::to(Claim::Template, target))
     }
 

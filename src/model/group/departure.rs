@@ -30,9 +30,9 @@ impl Group {
         let moved = recorded.chain(self.recalled().left.iter());
         let moved = moved.filter(|(source, pin)| pins.get(source).is_some_and(|present| present != *pin));
         let left: Pins = moved.map(|(source, pin)| (source.clone(), pin)).collect();
-        match self.good().filter(|_| left.is_empty() && self.has_aborted(pins)) {
-            Some(good) => {
-                let back = pins.moved_to(&good.pins);
+        match self.stable(pins).filter(|_| left.is_empty()) {
+            Some(stable) => {
+                let back = pins.moved_to(&stable.pins);
                 let at = self.rollouts().find_map(|rollout| rollout.status().aborted_at);
                 Departure { left: pins.clone().filter(|source| pins.get(source) != back.get(source)), back, at }
             }
@@ -56,16 +56,21 @@ impl Group {
             (false, true) => trail.after_a_replacement(pins),
             (false, false) => Recalled::default(),
         };
-        recalled.good = self.stable_to_recall(pins).and_then(|name| trail.stable(&name)).or(recalled.good);
+        recalled.stable = self.stable_to_recall(pins).and_then(|name| trail.stable(&name));
         self.with_recalled(recalled)
     }
 
+    /// The config of the stable revision, if the template's canary is aborted.
+    pub fn stable(&self, pins: &Pins) -> Option<&Good> {
+        self.recorded_stable(pins).or(self.recalled().stable.as_ref())
+    }
+
     /// Each write of the record hides the status for a moment, so an abort that the record knows of counts then too.
-    fn has_aborted(&self, pins: &Pins) -> bool {
-        let rejected = self.record().and_then(|record| record.rolled_back.as_ref()).into_iter();
-        let mut rejected = rejected.flat_map(|rolled_back| &rolled_back.rejected);
-        self.aborted().is_some()
-            && (self.is_observed() || rejected.any(|(source, it)| pins.has(source) && it.snapshot == pins.get(source)))
+    fn recorded_stable(&self, pins: &Pins) -> Option<&Good> {
+        let rolled_back = self.record()?.rolled_back.as_ref().filter(|_| self.aborted().is_some())?;
+        let is_this_abort =
+            rolled_back.rejected.iter().any(|(source, it)| pins.has(source) && it.snapshot == pins.get(source));
+        rolled_back.stable.as_ref().filter(|_| is_this_abort)
     }
 
     fn has_lost_track_of(&self, pins: &Pins) -> bool {
@@ -81,10 +86,10 @@ impl Group {
             && workload.pins_written.is_some()
     }
 
-    /// The name of the stable ReplicaSet, if a canary is aborted and no config is known to be good.
+    /// The name of the stable ReplicaSet, if a canary is aborted and the record has yet to say what that rejects.
     fn stable_to_recall(&self, pins: &Pins) -> Option<String> {
-        let rollout = self.rollouts().find(|it| it.status().is_aborted).filter(|_| !pins.is_empty())?;
-        let canary = rollout.status().canary.as_ref().filter(|_| self.good().is_none())?;
-        Some(format!("{}-{}", rollout.id().name, canary.stable))
+        let is_news = !pins.is_empty() && self.is_observed() && self.recorded_stable(pins).is_none();
+        let rollout = self.rollouts().find(|it| is_news && Some(it.id()) == self.aborted())?;
+        Some(format!("{}-{}", rollout.id().name, rollout.status().canary.as_ref()?.stable))
     }
 }

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{member::Member, trail::Recalled};
 use crate::model::{
@@ -13,6 +13,7 @@ use crate::model::{
     record::{Receipt, Record, Stored},
     restart::Step,
     source::ConfigHash,
+    time::is_within,
     workload::{
         Pod, Progress, Revision, Spared, Status, Usages, Workload, WorkloadId,
         kind::{REPLICA_SET, ROLLOUT},
@@ -21,6 +22,8 @@ use crate::model::{
 
 /// Bounds the reads that one annotation can ask for.
 pub const MAX_REFERRERS: usize = 64;
+/// A target and a Rollout that are created this close together are one new application.
+const ONE_INSTALL: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Clone, Debug)]
 pub struct Group {
@@ -113,16 +116,18 @@ impl Group {
         (!policy.is_switched_off || marks.record.is_some()).then_some(policy)
     }
 
-    /// Whether the template is to get its first pins at once, since `newcomer` is about to start pods from it. That would
-    /// replace any pods that others have of it, so then no hold may be in the way.
+    /// Whether the template is to get its first pins at once, since `newcomer` is about to start pods from it. That replaces
+    /// any pods that others have of it, and the Rollout may yet be refused. So they must be new, and under no hold.
     pub fn is_to_be_pinned_for(&self, newcomer: &WorkloadId, policy: &Policy, is_frozen: bool, now: Timestamp) -> bool {
-        let has_pods = self.members().any(|member| member.id() != newcomer && member.status().replicas > 0);
+        let would_roll = |it: &Member| it.id() != newcomer && it.status().replicas > 0 && !it.status().paused;
+        let has_pods = self.members().any(|member| would_roll(member));
+        let is_new = is_within(self.holder.workload.created.min(now), ONE_INSTALL, now);
         let is_open = policy.windows.iter().all(|window| window.opens(now) == now);
         let is_free = policy.gate == Gate::AtOnce && is_open && !is_frozen && policy.fault.is_none();
         let is_asked = |source| policy.should_pin(source, self.usages()) == Some(Ok(()));
         !self.holder.marks.pins.are_there()
             && self.usages().is_some_and(|usages| usages.sources().any(is_asked))
-            && (!has_pods || is_free)
+            && (!has_pods || (is_new && is_free))
     }
 
     /// The namespace's settings that count for any of its pods.

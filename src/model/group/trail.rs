@@ -36,6 +36,8 @@ pub struct Recalled {
     /// The pins that the template has gone back from.
     pub left: Pins,
     pub good: Option<Good>,
+    /// The config of the stable revision, behind an aborted canary.
+    pub stable: Option<Good>,
     /// What the template's own revision has kept of the record.
     pub record: Option<Record>,
 }
@@ -69,7 +71,12 @@ impl Trail {
             let left = self.0.iter().rfind(|it| self.has_gone_back(it, source, pin))?;
             Some((source.clone(), left.pins.get(source)?))
         };
-        Recalled { left: pins.iter().filter_map(left).collect(), good: record.clone().and_then(|it| it.good), record }
+        Recalled {
+            left: pins.iter().filter_map(left).collect(),
+            good: record.clone().and_then(|it| it.good),
+            stable: None,
+            record,
+        }
     }
 
     /// For a template whose record an undo may have replaced with an old one. Only the last move can be that undo.

@@ -7,7 +7,7 @@ use super::{
     referrers::Group,
 };
 use crate::model::{
-    record::{Marks, PinMarks, Record, patch},
+    record::{Marks, PinMarks, patch},
     source::{Pins, SourceRef},
     text::list,
     workload::{Images, Revision},
@@ -19,7 +19,7 @@ pub enum NoWayBack {
     NoSuchRevision(i64, Vec<i64>),
     #[error("revision {0} is from before pinning, so its config would not come back; revert the source")]
     BeforePinning(i64),
-    #[error("what changed last is {}, which is not pinned, so no undo brings it back; revert it", list(.0))]
+    #[error("what changed last is {}, which is not pinned, so no undo brings it back; revert it, or name earlier config with --to-revision", list(.0))]
     NotPinned(Vec<SourceRef>),
     #[error("it has no earlier revision")]
     NoEarlierRevision,
@@ -50,10 +50,10 @@ impl UndoTarget {
             let is_there = revision.has_marks_of(template) && revisions.last().is_some_and(|it| it.number == number);
             return Ok(Vec::from_iter((!is_there).then_some(Self::of(revision)?)));
         }
-        let is_undone = |it: &Record| it.rolled_back.is_some() || it.restarts.last().is_some_and(|last| last.undo);
+        let has_just_been_undone = group.record().and_then(|it| it.restarts.last()).is_some_and(|last| last.undo);
         match (LastGood::of(group, revisions), unpinned_changes(group)) {
             (Some(good), _) if !good.is_running(group) => Self::of_last_good(&good, group, revisions.last(), template),
-            _ if group.record().is_some_and(is_undone) => Ok(Vec::new()),
+            _ if has_just_been_undone => Ok(Vec::new()),
             (_, sources) if !sources.is_empty() => Err(NoWayBack::NotPinned(sources)),
             (Some(_), _) => Ok(Vec::new()),
             (None, _) if revisions.len() < 2 => Err(NoWayBack::NoEarlierRevision),

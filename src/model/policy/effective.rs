@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{
     annotated::Annotated,
@@ -40,8 +40,14 @@ pub enum Occasion {
     Visit,
     /// New pods start anyway.
     Release,
-    /// The template is going back.
-    Undo,
+    /// The template is going back, perhaps to a retained revision that was made then.
+    Undo(Option<Timestamp>),
+}
+
+impl Occasion {
+    pub fn is_undo(self) -> bool {
+        matches!(self, Self::Undo(_))
+    }
 }
 
 #[derive(Clone, Debug)]

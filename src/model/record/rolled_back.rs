@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::Entry;
+use super::{entry::Entry, good::Good};
 use crate::model::{
     field,
     source::{KeySet, Pin, SourceDigest, SourceRef},
@@ -19,6 +19,9 @@ pub struct RolledBack {
     /// Those that were undone together with the config, and may have been to blame.
     #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
     pub images: Option<Images>,
+    /// After an abort: the config of the Rollout's stable revision.
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
+    pub stable: Option<Good>,
 }
 
 /// A source is rejected for as long as these keys have this digest.

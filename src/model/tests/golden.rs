@@ -120,7 +120,8 @@ fn a_record_with_every_field_about_good_and_rejected_config() {
         r#""configmap/c":"required-key","configmap/d":"no-snapshot"},"endsAbort":"2027-01-04T11:00:00Z"},"#,
         r#""good":{"pins":{"configmap/a":"00112233445566778899aabbccddeeff","configmap/b":"absent"},"data":3,"images":4,"#,
         r#""replaced":"2027-01-04T10:00:00Z"},"#,
-        r#""rolledBack":{"undo":17,"rejected":{"configmap/a":{"snapshot":"ffeeddccbbaa99887766554433221100"}},"images":5}}"#,
+        r#""rolledBack":{"undo":17,"rejected":{"configmap/a":{"snapshot":"ffeeddccbbaa99887766554433221100"}},"images":5,"#,
+        r#""stable":{"pins":{},"images":6,"replaced":"2027-01-04T09:00:00Z"}}}"#,
     );
     assert_eq!(Stored::parse(Some(text)).record().unwrap().to_json(), text);
 }

@@ -136,15 +136,19 @@ impl Story {
             return;
         }
         let mut object = self.world.object().clone();
-        let (pins, was_rolled_back) =
-            (Pins::on(&self.template), self.world.group().record().unwrap().rolled_back.is_some());
+        let record = self.world.group().record().unwrap().clone();
+        let is_reverted = record.good.as_ref().is_some_and(|good| good.is_in(&record.sources));
+        let (pins, was_rolled_back) = (Pins::on(&self.template), record.rolled_back.is_some() || is_reverted);
         object["spec"]["template"] = target.clone();
         self.world.write(object, Writer::Kubectl);
         self.roll_out();
         self.image = target.items("spec.containers")[0].text("image").unwrap().parse().unwrap();
         // With the same marks, nothing here tells it from a release.
         if self.template != target && Pins::on(&target) != pins {
-            return assert!(was_rolled_back, "the undo is honoured, unless it would bring rejected config back");
+            return assert!(
+                was_rolled_back,
+                "the undo is honoured, unless it would bring back what was undone or reverted"
+            );
         }
         if Pins::on(&target) != pins {
             self.rejected = Some(self.today().0);

@@ -143,6 +143,31 @@ fn an_abort_needs_no_record_of_the_good_config() {
 }
 
 #[test]
+fn an_abort_rejects_only_what_the_stable_revision_lacks() {
+    for canary in [None, Some("good")] {
+        let mut scene = good(rollout("web").spec(&json!({"strategy": {"canary": {"steps": []}}})));
+        scene.set(APP, "better");
+        scene.promote();
+        match canary {
+            None => drop(scene.edit(|it| it.on_template("release", "1"))),
+            Some(value) => scene.set(APP, value),
+        }
+        scene.abort(true);
+        scene.edit(|it| it.on_template("release", "2"));
+        scene.promote();
+        assert_eq!((scene.values(APP), scene.world.marks().pending.is_some()), (vec!["better"; 2], canary.is_some()));
+    }
+}
+
+#[test]
+fn a_release_after_an_abort_says_so_if_the_good_snapshot_is_gone() {
+    let mut scene = aborted();
+    scene.world.sources.retain(|name, data| !name.name().starts_with("restamp-") || data["value"] == "bad");
+    assert!(scene.edit(|it| it.image("app:2")).concat().contains("no snapshot keeps it from new pods"));
+    scene.expect_event(GOES_OUT);
+}
+
+#[test]
 fn an_abort_leaves_the_template_so_that_a_retry_works() {
     let mut scene = aborted();
     scene.expect_state(State::Failed);

@@ -50,7 +50,7 @@ fn a_repeat_changes_nothing() {
     assert!(scene.undo_to_last_good());
     let pods = scene.pod_names();
     assert!(!scene.undo_to_last_good());
-    assert!(scene.undo(1)[0].contains("that revision has the content which was undone"));
+    assert!(scene.undo(1)[0].contains("that revision has content which was undone"));
     assert_eq!((scene.values(APP), scene.pod_names()), (vec!["good"; 2], pods));
     scene.expect_event("RestartCompleted: every pod is back from the change to configmap/app");
     assert_eq!(scene.count_events("has reached every pod"), 1, "only the bad change has");
@@ -62,6 +62,52 @@ fn nor_does_an_undo_after_a_revert() {
     scene.set(APP, "bad");
     scene.set(APP, "good");
     assert!(!scene.undo_to_last_good());
+    scene.undo(1);
+    assert_eq!((scene.values(APP), scene.rollouts()), (vec!["good"; 2], 2));
+    scene.expect_state(State::Current);
+}
+
+#[test]
+fn one_that_no_webhook_has_seen_and_whose_snapshot_is_gone_holds_up_no_fix() {
+    let mut scene = good(stateful_set("web").pinned());
+    let snapshot = scene.world.marks().pins.read().snapshots().next().unwrap();
+    scene.set(APP, "bad");
+    scene.restart_restamp(|scene| {
+        scene.world.sources.remove(&snapshot);
+        scene.undo(1);
+    });
+    scene.set(APP, "fixed");
+    assert_eq!(scene.values(APP), ["fixed"; 2]);
+}
+
+#[test]
+fn a_return_from_a_new_image_alone_takes_no_config_back() {
+    for (manifest, pin) in [(stateful_set("web"), "true"), (stateful_set("web"), "false"), (deployment("web"), "true")]
+    {
+        let mut scene = good(manifest.set("pin", pin));
+        scene.set(APP, "better");
+        scene.pods_get_ready = false;
+        scene.edit(|it| it.image("app:2"));
+        scene.edit(|it| it.image("app:1"));
+        scene.pods_get_ready = true;
+        scene.come_to_rest();
+        assert_eq!((scene.values(APP), scene.world.marks().pending), (vec!["better"; 2], None));
+    }
+}
+
+#[test]
+fn the_undone_image_gets_the_fix_that_is_on_its_way() {
+    let mut scene = good(deployment("web").pinned().set("settle", "10s"));
+    scene.set(APP, "bad");
+    scene.edit(|it| it.image("app:2"));
+    scene.undo(1);
+    scene.pods_get_ready = false;
+    scene.set(APP, "fixed");
+    scene.wait(jiff::SignedDuration::from_secs(15));
+    scene.edit_as(Writer::GitOps, |it| it.image("app:2"));
+    scene.pods_get_ready = true;
+    scene.come_to_rest();
+    assert_eq!(scene.values(APP), ["fixed"; 2]);
 }
 
 #[test]
