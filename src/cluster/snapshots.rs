@@ -262,6 +262,27 @@ impl Snapshots {
             Found::Missing if pin == Pin::Absent => return Ok(None),
             Found::Missing => {}
         }
+        // Somebody else has deleted a forgery, and a kubelet may still hold it for a pod.
+        let address = (namespace.into(), pin.target(source));
+        let forged = self.sources.index().ledger.forged(&address).cloned();
+        if let Some(forged) = forged {
+            if Box::pin(self.has_readers(namespace, &forged)).await? {
+                return Ok(Some(Unavailable::Forged));
+            }
+            self.sources.index().ledger.close(&address, &forged);
+        }
+        self.take_again(namespace, source, pin, key, mode).await
+    }
+
+    /// For a name that has no object. `None` once the snapshot is there.
+    pub async fn take_again(
+        &self,
+        namespace: &str,
+        source: &SourceRef,
+        pin: Pin,
+        key: &HashingKey,
+        mode: Mode,
+    ) -> Result<Option<Unavailable>> {
         // A source that was created a moment ago is not in the index yet.
         if self.is_watched(namespace)
             && matches!(self.known_loss(namespace, source, pin, key), Some(Unavailable::Changed))
@@ -330,14 +351,19 @@ impl Snapshots {
 
     /// Deletes a forgery that no pod has read. Any other is left to the leader, which first replaces those pods.
     async fn make_way(&self, namespace: &str, forged: &Forged, mode: Mode) -> Result<Option<Error>> {
-        let (mut was_read, now) = (false, Timestamp::now());
-        let look = |pod, _: &Value| was_read |= forged.forgery.reaches(&pod) && Forgery::must_outlast(&pod, now);
-        pods::each(&self.api, Some(namespace), Some(PINNED_ONLY), look).await?;
-        if was_read {
+        if self.has_readers(namespace, forged).await? {
             let why = "another object has that name, and pods that may have read it have yet to be replaced";
             return Ok(Some(Error::new("create", forged.forgery.name(), why)));
         }
         self.delete_forged(namespace, forged, mode).await
+    }
+
+    /// Whether a pod is left that the true snapshot has to wait for.
+    async fn has_readers(&self, namespace: &str, forged: &Forged) -> Result<bool> {
+        let (mut has_any, now) = (false, Timestamp::now());
+        let look = |pod, _: &Value| has_any |= forged.forgery.reaches(&pod) && Forgery::must_outlast(&pod, now);
+        pods::each(&self.api, Some(namespace), Some(PINNED_ONLY), look).await?;
+        Ok(has_any)
     }
 
     /// `None` once the snapshot is there. Otherwise, what is in its way, and the refusal.

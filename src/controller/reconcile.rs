@@ -22,10 +22,11 @@ use crate::{
         decide::Freshness,
         delivery::{Effect, Via},
         group::Group,
+        pin::PodPins,
         policy::Defaults,
         report::{Notice, Report, Revisions},
         schedule::{Obstacles, RolloutCap},
-        source::{HashingKey, SourceKind},
+        source::{HashingKey, Pins, SourceKind},
         time::after,
         visit::{Context, Fact, Lookup, Memory, Next, Step, TargetLookup, View, Visit, WebhookMode},
         workload::WorkloadId,
@@ -138,6 +139,7 @@ impl Reconciler {
             Lookup::MissedPins(group) => Fact::MissedPins(
                 self.cluster.snapshot_users().is_some_and(|it| it.has_pod_that_missed_its_pins(&group)),
             ),
+            Lookup::Served { namespace, pods } => Fact::Served(self.served(&namespace, pods).await?),
             Lookup::Target(id) => Fact::Target(self.target(&id).await?),
             Lookup::Referrers(ids) => Fact::Referrers(self.cluster.referrers(ids).await?),
             Lookup::Job(id) => Fact::JobExists(api.exists(Path::of(&id)).await?),
@@ -148,6 +150,15 @@ impl Reconciler {
                 Fact::Snapshots(self.cluster.snapshots.take(&namespace, &pins, &key, Mode::DryRun).await?)
             }
         })
+    }
+
+    async fn served(&self, namespace: &str, pods: Vec<PodPins>) -> Result<Vec<Pins>> {
+        let (key, mut served) = (self.key.wait().await, Vec::new());
+        for pod in pods {
+            let unavailable = Box::pin(self.cluster.snapshots.serve(namespace, &pod, &key, Mode::DryRun)).await?;
+            served.extend(unavailable.is_empty().then_some(pod.pins));
+        }
+        Ok(served)
     }
 
     async fn revisions(&self, group: &Group) -> Result<Revisions> {

@@ -45,7 +45,9 @@ impl Webhook {
             // A target that is new itself is being written by its own controller.
             let is_outdated = |error: &anyhow::Error| error.downcast_ref().is_some_and(Error::is_outdated);
             let pin = (|| self.pin_target(rollout)).retry(retry::backoff(LONGEST_RETRY).with_max_times(CONFLICTS));
-            pin.when(is_outdated).await.map_err(|why| anyhow!("its first revision may go without pins: {why}"))?;
+            Box::pin(pin.when(is_outdated))
+                .await
+                .map_err(|why| anyhow!("its first revision may go without pins: {why}"))?;
         }
         Ok(())
     }

@@ -5,15 +5,24 @@ use crate::model::{
     decide::Fetched,
     group::Group,
     pin::{Claim, Forgery, Verdict},
+    policy::Method,
     report::{OldPod, Standing, State},
     source::{HashingKey, Pin, Pins, SourceRef},
     text,
     workload::Pod,
 };
 
-/// Each snapshot, and its source. No metadata can vouch for the content of either.
-pub fn to_read(pins: &Pins) -> impl Iterator<Item = SourceRef> {
-    pins.iter().flat_map(|(source, pin)| [source.clone(), pin.target(source)])
+/// Each snapshot that needs checking, and its source. restamp has checked those that were there when it last stamped
+/// the template, and they are immutable.
+pub fn to_read(group: &Group, pins: &Pins, sources: &Sources) -> Vec<SourceRef> {
+    let rollout = group.record().and_then(|it| it.restarts.last()).filter(|it| it.method == Some(Method::Rollout));
+    let checked = rollout.map_or(group.holder.workload.created, |rollout| rollout.at);
+    let is_checked = |source, pin: Pin| {
+        let outline = sources.outline(&sources::address(&group.id().namespace, &pin.target(source)));
+        outline.is_some_and(|it| pin != Pin::Absent && it.created <= checked)
+    };
+    let unchecked = pins.iter().filter(|(source, pin)| !is_checked(source, *pin));
+    unchecked.flat_map(|(source, pin)| [source.clone(), pin.target(source)]).collect()
 }
 
 /// Without the key, a forgery shows only while its source is as the record has it. Nothing is current otherwise.

@@ -208,7 +208,7 @@ impl<'a> Surveyor<'a> {
                 wanted.extend(stand_in.is_none().then(|| sources::address(home, source)));
                 followed.insert(sources::address(home, source));
             }
-            for evidence in demand.iter().flat_map(|demand| forgeries::to_read(&demand.policy.pins)) {
+            for evidence in demand.iter().flat_map(|it| forgeries::to_read(group, &it.policy.pins, &self.sources)) {
                 wanted.insert(sources::address(home, &evidence));
                 followed.insert(sources::address(home, &evidence));
             }

@@ -6,9 +6,10 @@ use serde_json::Value;
 
 use super::{api::Api, collection::Query, error::Result, path::Resource};
 use crate::model::{
+    annotation::RECORD,
     json::Lenient,
     pin::User,
-    record::Marks,
+    record::{Marks, Stored},
     source::SourceRef,
     workload::{
         Kind, Revision,
@@ -62,6 +63,11 @@ pub async fn look_for(
         let add = |object: &Value| {
             let set = if object.has_controller() { &mut named.by_revisions } else { &mut named.by_templates };
             add(set, Revision::template_in(object));
+            // It may be the target of a `workloadRef`.
+            if !object.has_controller() {
+                let good = Stored::parse(object.annotation(RECORD)).record().and_then(|record| record.good);
+                named.by_revisions.extend(good.iter().flat_map(|good| good.pins.snapshots()).filter(&matters));
+            }
         };
         api.list(resource.within(within), Query::default(), add).await?;
     }

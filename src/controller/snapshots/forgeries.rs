@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     cluster::{
-        cache::{Forged, PINNED_ONLY},
+        cache::{Forged, Found, Minted, PINNED_ONLY},
         client::{Result, pods},
         snapshots::{Mode, Unavailable},
     },
@@ -21,7 +21,7 @@ use crate::{
         group::Group,
         pin::Forgery,
         report::{Notice, Remedy, SnapshotTrouble},
-        source::Pins,
+        source::{Pin, Pins},
         workload::{Owner, Pod, Usages},
     },
 };
@@ -103,7 +103,7 @@ impl Forgeries<'_> {
         if !is_there && !is_read {
             reconciler.cluster.sources.index().ledger.close(&address, forged);
         }
-        Ok(is_there || is_read)
+        Ok(is_read || (is_there && !self.telling.pinning(namespace, &address.1).is_empty()))
     }
 
     /// A pod that serves goes only while the others of its workload do, and not in a freeze. `None` if it stays.
@@ -142,7 +142,13 @@ impl Forgeries<'_> {
             return Ok(false);
         }
         let key = self.reconciler.key.wait().await;
-        let why = snapshots.restore_one(self.namespace, source, *pin, &key, Mode::Create).await?;
+        let why = match self.reconciler.cluster.sources.find(self.namespace, source, *pin, Minted::Earlier).await? {
+            Found::Forged => Some(Unavailable::Forged),
+            Found::Missing if *pin != Pin::Absent => {
+                snapshots.take_again(self.namespace, source, *pin, &key, Mode::Create).await?
+            }
+            Found::Missing | Found::Trusted { .. } => None,
+        };
         let is_gone = !matches!(why, Some(Unavailable::Forged));
         let remedy = match why {
             None => Remedy::Restored,

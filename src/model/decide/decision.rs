@@ -169,8 +169,7 @@ impl Decision {
     pub fn rests_on_pins(&self, group: &Group) -> bool {
         let is_in_place_after_abort = self.method != Method::Rollout && group.aborted().is_some();
         let Rejection { sources, restored, .. } = &self.pinning.rejection;
-        !(sources.is_empty() && restored.is_empty())
-            || !self.pinning.spared.is_empty()
+        !(sources.is_empty() && restored.is_empty() && self.pinning.spared.is_empty())
             || (is_in_place_after_abort && !self.pinning.served.is_empty())
     }
 

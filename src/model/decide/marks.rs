@@ -98,7 +98,7 @@ impl Decision {
             && !self.pinning.served.is_empty()
             && group.good().is_some_and(|good| created < good.replaced && !good.is_in(&record.sources))
         {
-            record.good = Some(Good::of(&record.sources, group.holder.workload.images, created));
+            record.good = Some(Good::of(&record.key, &record.sources, group.holder.workload.images, created));
         }
         // The undone rollout may also have carried a change to a source that is not pinned. Pods of the restored
         // revision never got that, so they still need a restart. If it is rejected, that restart is held.
@@ -319,7 +319,8 @@ impl Decision {
 
     /// The config that the pods run, if it is to count as good once `next` takes its place. A revert says that it was not.
     fn good_once_replaced_by(&self, group: &Group, next: &Record, now: Timestamp) -> Option<Good> {
-        let running = Good::of(&self.running.sources, group.holder.workload.stored_images, whole_second(now));
+        let running =
+            Good::of(&self.running.key, &self.running.sources, group.holder.workload.stored_images, whole_second(now));
         let is_revert =
             next.good.as_ref().is_some_and(|it| it.is_in(&next.sources) && !it.is_in(&self.running.sources));
         let has_proved_itself = progress::have_pins_rolled_out(group, now) && group.is_healthy();

@@ -107,7 +107,6 @@ pub struct Observed {
 
 impl Observed {
     /// What the source held when it got that pin, which may have been nothing. `None` if that has not been read.
-    #[expect(clippy::option_option, reason = "what is known may be that there was no such source")]
     pub fn content(&self, pin: Pin) -> Option<Option<&Source>> {
         let snapshot = self.snapshots.iter().find(|(it, _)| *it == pin).map(|(_, content)| &**content);
         (pin == Pin::Absent || snapshot.is_some()).then_some(snapshot)

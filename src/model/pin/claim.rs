@@ -4,7 +4,7 @@
 //! may still be from before a lost key, or from another cluster. So it takes evidence against it to call it forged.
 
 use crate::model::{
-    record::Record,
+    record::{Entry, Record},
     source::{HashingKey, Likeness, Pin, SnapshotId, Source, SourceRef},
 };
 
@@ -50,9 +50,16 @@ impl Claim<'_> {
     /// the record's key, by a witness that the source still holds the same.
     pub fn is_refuted_by_record(&self, record: &Record, today: Option<&Source>) -> bool {
         let Self { namespace, source, pin, data, key } = *self;
-        let Some(entry) = record.sources.get(source).filter(|entry| entry.snapshot == Some(pin)) else { return false };
+        let differs = |key: &HashingKey, entry: &Entry| {
+            entry.digest.is_some_and(|it| it != key.digest(namespace, source, data, &entry.keys))
+        };
+        let Some(entry) = record.sources.get(source).filter(|entry| entry.snapshot == Some(pin)) else {
+            return key.zip(record.good.as_ref()).is_some_and(|(key, good)| {
+                good.describe(source, pin, &key.id(namespace)).is_some_and(|entry| differs(key, entry))
+            });
+        };
         match key.filter(|key| key.id(namespace) == record.key) {
-            Some(key) => entry.digest.is_some_and(|it| it != key.digest(namespace, source, data, &entry.keys)),
+            Some(key) => differs(key, entry),
             None => entry.witness.zip(today).is_some_and(|(witness, today)| {
                 witness.compare(source, today, &entry.keys) == Likeness::SameData
                     && !data.changed_since(today, &entry.keys).is_empty()
@@ -76,8 +83,9 @@ mod tests {
 
     use super::*;
     use crate::model::{
-        record::Entry,
+        record::Good,
         source::{KeySet, Visibility, Witness},
+        workload::Images,
     };
 
     const KEY: HashingKey = HashingKey([1; 32]);
@@ -116,5 +124,13 @@ mod tests {
         }
         assert!(is_forged(&forged, Some(&KEY), &changed), "by the record alone");
         assert!(is_forged(&data("a", "x", true), Some(&KEY), &taken), "by the source alone");
+
+        let mut later = Record::empty(KEY.id("shop"));
+        later.good = Some(Good::of(&record.key, &record.sources, Images::of(&json!({})), jiff::Timestamp::UNIX_EPOCH));
+        let is_refuted = |data, key| {
+            Claim { namespace: "shop", source: &source, pin, data, key: Some(key) }.is_refuted_by_record(&later, None)
+        };
+        assert!(is_refuted(&forged, &KEY), "by the last good config alone");
+        assert!(!is_refuted(&taken, &KEY) && !is_refuted(&taken, &LATER_KEY));
     }
 }

@@ -12,7 +12,7 @@ use crate::model::{
     json::Lenient,
     policy::Pinnable,
     source::{Pin, Pins, SourceRef},
-    workload::Usages,
+    workload::{Pod, Usages},
 };
 
 #[derive(Debug)]
@@ -29,6 +29,11 @@ impl PodPins {
         let read = usages.clone().before_pinning(&pins);
         let pins = pins.filter(|source| pinnable.includes(source.kind) && read.get(source).is_some());
         Self { pins, usages, is_readable: Pins::is_readable(pod.annotation(PINS).unwrap_or_default()) }
+    }
+
+    /// For the pins that `pod` has missed, and that its replacement would ask for again.
+    pub fn missed_by(pod: &Pod) -> Self {
+        Self { pins: pod.missed_pins.clone(), usages: pod.usages.clone(), is_readable: true }
     }
 
     /// The keys of `source` that some container cannot start without, by either name.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::Entry;
 use crate::model::{
-    source::{Checksum, Pins, SourceRef},
+    source::{Pin, Pins, SourceRef},
     workload::Images,
 };
 
@@ -15,29 +15,47 @@ use crate::model::{
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Good {
     pub pins: Pins,
-    /// Stands for the followed data in those snapshots. Others may have the same, and differ in a key that nothing reads.
+    /// Other snapshots may have the same, and differ in a key that nothing reads.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub data: Option<u32>,
+    pub data: Option<Followed>,
     pub images: Images,
     /// No revision that was made from then on has been good.
     pub replaced: Timestamp,
 }
 
+/// What the followed keys of the good snapshots hold. It shows up a forgery when no revision is left to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Followed {
+    /// Not always the record's: good config outlasts a lost key.
+    pub key: String,
+    /// With only their digests and keys.
+    pub sources: BTreeMap<SourceRef, Entry>,
+}
+
 impl Good {
-    /// For the pinned ones among `entries`.
-    pub fn of(entries: &BTreeMap<SourceRef, Entry>, images: Images, replaced: Timestamp) -> Self {
-        let pins = entries.iter().filter_map(|(source, entry)| Some((source.clone(), entry.snapshot?))).collect();
-        Self { pins, data: Some(pinned_data(entries)), images, replaced }
+    /// For the pinned ones among `entries`, whose digests are of the key with this id.
+    pub fn of(key: &str, entries: &BTreeMap<SourceRef, Entry>, images: Images, replaced: Timestamp) -> Self {
+        let data = Some(Followed { key: key.to_owned(), sources: followed(entries) });
+        Self { pins: pins(entries), data, images, replaced }
     }
 
     /// Whether the pinned ones among `entries` are this config.
     pub fn is_in(&self, entries: &BTreeMap<SourceRef, Entry>) -> bool {
-        let same = Self::of(entries, self.images, self.replaced);
-        self.pins == same.pins || self.data == same.data
+        self.pins == pins(entries) || self.data.as_ref().is_some_and(|data| data.sources == followed(entries))
+    }
+
+    /// What this snapshot's followed keys hold, by the key with this id.
+    pub fn describe(&self, source: &SourceRef, pin: Pin, key: &str) -> Option<&Entry> {
+        let data = self.data.as_ref().filter(|data| data.key == key && self.pins.get(source) == Some(pin))?;
+        data.sources.get(source)
     }
 }
 
-fn pinned_data(entries: &BTreeMap<SourceRef, Entry>) -> u32 {
-    let digests = entries.values().filter(|entry| entry.snapshot.is_some()).filter_map(|entry| entry.digest);
-    Checksum::of(&digests.map(|digest| digest.to_string()).collect::<String>()).short()
+fn pins(entries: &BTreeMap<SourceRef, Entry>) -> Pins {
+    entries.iter().filter_map(|(source, entry)| Some((source.clone(), entry.snapshot?))).collect()
+}
+
+fn followed(entries: &BTreeMap<SourceRef, Entry>) -> BTreeMap<SourceRef, Entry> {
+    let pinned = entries.iter().filter(|(_, entry)| entry.snapshot.is_some());
+    pinned.map(|(source, entry)| (source.clone(), Entry::new(entry.digest, entry.keys.clone()))).collect()
 }

@@ -59,7 +59,7 @@ impl fmt::Display for SnapshotTrouble {
             Self::OutOfScope { by } => write!(
                 f,
                 "its {by} is out of restamp's scope, so pods that have a snapshot keep it, and get no change; new pods \
-                 read the sources, so run `kubectl rollout restart`"
+                 read the sources, so revert any that you have undone, and run `kubectl rollout restart`"
             ),
         }
     }

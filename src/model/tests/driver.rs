@@ -107,6 +107,9 @@ impl World {
             Lookup::MissedPins(_) => {
                 Fact::MissedPins(self.listed_pods().into_iter().flatten().any(|pod| !pod.missed_pins.is_empty()))
             }
+            Lookup::Served { pods, .. } => Fact::Served(
+                pods.into_iter().filter(|pod| self.unavailable(pod).is_empty()).map(|it| it.pins).collect(),
+            ),
             Lookup::Referrers(ids) => Fact::Referrers(ids.iter().filter_map(|id| self.member(id)).collect()),
             Lookup::DryRun { member, marks } => {
                 let (id, object) =

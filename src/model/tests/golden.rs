@@ -6,7 +6,7 @@ use serde_json::json;
 use super::world::{World, manifest};
 use crate::model::{
     decide::Writer,
-    record::{Good, Marks, NewerRecord, Receipt, Stored},
+    record::{Marks, NewerRecord, Receipt, Stored},
     restart::HoldKind,
     source::{Checksum, KeySet, Source, Visibility, Witness},
     workload::{Images, kind::DEPLOYMENT},
@@ -118,7 +118,8 @@ fn a_record_with_every_field_about_good_and_rejected_config() {
         r#"{"v":1,"key":"0a0b0c0d","sources":{"configmap/a":{"history":[{"data":"older","doubt":"missed-pins"}]}},"#,
         r#""last":{"at":"2027-01-04T12:00:00Z","cause":[],"readmits":{"configmap/a":"approved","configmap/b":"new-image","#,
         r#""configmap/c":"required-key","configmap/d":"no-snapshot"},"endsAbort":"2027-01-04T11:00:00Z"},"#,
-        r#""good":{"pins":{"configmap/a":"00112233445566778899aabbccddeeff","configmap/b":"absent"},"data":3,"images":4,"#,
+        r#""good":{"pins":{"configmap/a":"00112233445566778899aabbccddeeff","configmap/b":"absent"},"#,
+        r#""data":{"key":"0a1b2c3d","sources":{"configmap/a":{"digest":"ffeeddccbbaa99887766554433221100"}}},"images":4,"#,
         r#""replaced":"2027-01-04T10:00:00Z"},"#,
         r#""rolledBack":{"undo":17,"rejected":{"configmap/a":{"snapshot":"ffeeddccbbaa99887766554433221100"}},"images":5,"#,
         r#""stable":{"pins":{},"images":6,"replaced":"2027-01-04T09:00:00Z"}}}"#,
@@ -127,13 +128,10 @@ fn a_record_with_every_field_about_good_and_rejected_config() {
 }
 
 #[test]
-fn what_stands_for_the_images_and_the_data_of_good_config() {
+fn what_stands_for_the_images_of_good_config() {
     let spec =
         json!({"containers": [{"name": "b", "image": "b:2"}], "initContainers": [{"name": "a", "image": "a:1"}]});
-    let text = r#"{"v":1,"key":"","sources":{"configmap/a":{"digest":"00112233445566778899aabbccddeeff","snapshot":"absent"},"secret/b":{"digest":"ffeeddccbbaa99887766554433221100"}}}"#;
-    let sources = Stored::parse(Some(text)).record().unwrap().sources;
-    let good = json!(Good::of(&sources, Images::of(&json!({"spec": spec})), jiff::Timestamp::UNIX_EPOCH));
-    assert_eq!([&good["images"], &good["data"]], [3_631_637_809_u32, 1_497_880_515_u32]);
+    assert_eq!(json!(Images::of(&json!({"spec": spec}))), 3_631_637_809_u32);
 }
 
 #[test]

@@ -268,10 +268,21 @@ impl World {
     /// What would be stored of a new pod.
     pub fn admit_pod(&self, mut pod: Value) -> Value {
         if self.webhook_is_up && self.pods_reach_webhook {
-            let patch = PodPins::of(&pod, self.defaults.pinnable).reply(&[]).patch;
+            let pins = PodPins::of(&pod, self.defaults.pinnable);
+            let patch = pins.reply(&self.unavailable(&pins)).patch;
             json_patch::patch(&mut pod, &patch).unwrap();
         }
         pod
+    }
+
+    /// The sources whose snapshot a new pod cannot have.
+    pub fn unavailable(&self, pod: &PodPins) -> Vec<(SourceRef, String)> {
+        let lacks_a_key = |source, pin: Pin| {
+            let snapshot = self.sources.get(&pin.target(source));
+            snapshot.is_some_and(|data| pod.required(source).any(|key| !data.contains_key(key)))
+        };
+        let unavailable = pod.pins.present().filter(|(it, pin)| !self.can_have(it, *pin) || lacks_a_key(it, *pin));
+        unavailable.map(|(source, _)| (source.clone(), "unavailable".into())).collect()
     }
 
     /// Whether the snapshot exists, or can be made.

@@ -18,11 +18,11 @@ use crate::model::{
     decide::{Decision, Reading},
     freshness::strays::with_other_data_than_their_pins,
     group::Group,
+    pin::PodPins,
     policy::Policy,
     record::Doubt,
     report::{Suspicion, change},
     restart::Eviction,
-    source::SourceRef,
     time::after,
     workload::Pod,
 };
@@ -71,8 +71,9 @@ pub(super) fn find(
     }
 
     let is_first = |pod: &Pod| watch.replacing.as_ref().is_none_or(|it| it.includes(pod));
+    let served = state.facts.served.as_ref().ok_or_else(|| ask_for_replacements(&found, group))?;
     let (pods, others): (Vec<_>, Vec<_>) =
-        found.into_iter().partition(|pod| is_first(pod) && would_be_pinned(pod, group, decision));
+        found.into_iter().partition(|pod| is_first(pod) && served.contains(&pod.missed_pins));
     if !pods.is_empty() && pinning::webhook_answers(group, state)? {
         let (method, change) = (strays::method(group, policy, &pods, false), change::of_missed_pins(&pods));
         let strays = Strays { pods, method: Some(method), change: Some(change), block_their_rollout: false };
@@ -94,13 +95,13 @@ pub(super) fn note_replacing(strays: &[Pod], state: &mut VisitState) {
     }
 }
 
-/// A sidecar may require a key that the template does not read, and that the snapshot lacks.
-fn would_be_pinned(pod: &Pod, group: &Group, decision: &Decision) -> bool {
-    let is_served = |source: &SourceRef| {
-        let required = pod.usages.get(source).and_then(|usage| usage.required.as_ref());
-        let own = group.usages().and_then(|usages| usages.get(source)?.required.as_ref());
-        decision.pinning.served.contains(source)
-            && required.into_iter().flatten().all(|key| own.is_some_and(|own| own.contains(key)))
-    };
-    pod.missed_pins.sources().all(is_served)
+/// The template does not tell: a pod may be of an older revision, or have a sidecar that requires a key of its own.
+fn ask_for_replacements(pods: &[Pod], group: &Group) -> Next {
+    let mut distinct = Vec::<PodPins>::new();
+    for pod in pods {
+        if distinct.iter().all(|it| it.pins != pod.missed_pins) {
+            distinct.push(PodPins::missed_by(pod));
+        }
+    }
+    Next::LookUp(Lookup::Served { namespace: group.id().namespace.clone(), pods: distinct })
 }

@@ -11,7 +11,7 @@ use crate::model::{
     decide::{Fetched, Freshness},
     delivery::{Effect, eviction::Refusal},
     group::{Group, Member, Trail},
-    pin::Taken,
+    pin::{PodPins, Taken},
     policy::{NamespaceDefaults, Unpinned},
     record::Marks,
     report::{Report, Revisions},
@@ -54,6 +54,11 @@ pub enum Lookup {
     Pods(Group),
     /// Whether the watch on pinned pods shows one of the group's that reads a source in place of its snapshot.
     MissedPins(Group),
+    /// Which of these new pods would get every snapshot.
+    Served {
+        namespace: Arc<str>,
+        pods: Vec<PodPins>,
+    },
     /// Whether restamp has the right, in this namespace.
     MayEvict(Arc<str>),
     Revisions(Group),
@@ -85,6 +90,8 @@ pub enum Fact {
     /// `None` if they cannot be listed.
     Pods(Option<Arc<[Pod]>>),
     MissedPins(bool),
+    /// The pins of those that would.
+    Served(Vec<Pins>),
     MayEvict(bool),
     Revisions(Revisions),
     Trail(Trail),
@@ -122,6 +129,7 @@ pub(super) struct Facts {
     pub obstacles: Option<Obstacles>,
     pub pods: Option<Option<Arc<[Pod]>>>,
     pub has_missed_pins: Option<bool>,
+    pub served: Option<Vec<Pins>>,
     pub may_evict: Option<bool>,
     /// A visit evicts one batch of pods at most.
     pub eviction: Option<Result<(), (String, Refusal)>>,
@@ -150,6 +158,7 @@ impl Facts {
             Fact::Obstacles(obstacles) => self.obstacles = Some(obstacles),
             Fact::Pods(pods) => self.pods = Some(pods),
             Fact::MissedPins(has_any) => self.has_missed_pins = Some(has_any),
+            Fact::Served(pins) => self.served = Some(pins),
             Fact::MayEvict(may_evict) => self.may_evict = Some(may_evict),
             Fact::Evicted => self.eviction = Some(Ok(())),
             Fact::EvictionRefused(pod, why) => self.eviction = Some(Err((pod, why))),

@@ -3,7 +3,7 @@
 use crate::model::{
     report::State,
     tests::{
-        objects::manifest::{Manifest, deployment, stateful_set},
+        objects::manifest::{Manifest, deployment, rollout, stateful_set},
         scene::Scene,
     },
 };
@@ -74,4 +74,18 @@ fn it_stays_in_doubt_while_its_replacement_would_miss_them_too() {
     scene.world.pods_reach_webhook = true;
     scene.delete_pod(&scene.pods_on(APP, "bad")[0]);
     assert_eq!(State::of(&scene.world.group(), scene.world.now).0, State::Current);
+}
+
+#[test]
+fn a_stable_pod_stays_if_the_snapshot_of_its_own_revision_is_lost() {
+    let canary = rollout("web").spec(&serde_json::json!({"strategy": {"canary": {"steps": []}}}));
+    let mut scene = Scene::of(&canary.pinned().reads(APP), &[APP], "good");
+    let stable = scene.world.group().holder.marks.pins.read().snapshots().next().unwrap();
+    scene.set(APP, "canary");
+    scene.restart_restamp(|scene| {
+        scene.world.sources.remove(&stable);
+        scene.delete_pod(&scene.pods_on(APP, "good")[0]);
+    });
+    assert_eq!(scene.evicted, [""; 0]);
+    assert_eq!(scene.count_events("MayBeStale: pods got no snapshot of configmap/app"), 1);
 }

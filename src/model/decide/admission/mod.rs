@@ -6,11 +6,12 @@
 //! the template really changes, [`Admission::confirm`] takes a dry run. However far the caller gets in the
 //! time that it has, [`Admission::finish`] has a reply.
 //!
-//! An undo comes first. [`Admission::find_undo`] takes the revisions, and [`Admission::honour`] lets the template go back,
-//! unless [`Admission::reconsider`] then finds that it should not. [`Admission::start_afresh`] is for a copy whose
-//! snapshots are not there.
+//! An undo comes first, as [`undoing`] has it. [`Admission::start_afresh`] is for a copy whose snapshots are not there.
 
-use std::{collections::BTreeSet, sync::Arc};
+mod reply;
+mod undoing;
+
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use json_patch::PatchOperation;
@@ -21,21 +22,19 @@ use super::{
     orphans::Orphan,
     reading::{Fetched, Reading},
     reason::StampReason,
-    rejection::Rejection,
     restore,
     reuse::{Cached, Reuse},
-    undo::{self, Back, Claim, Undo},
+    undo::{self, Claim, Undo},
     write::{Write, Writer},
 };
 use crate::model::{
-    annotation::{PIN, PINS, RECORD, STAMP},
+    annotation::{PINS, RECORD},
     group::{Group, Member},
     json::Lenient,
     policy::{Defaults, Dialect, Occasion, Policy},
     record::{Doubt, Marks, NewerRecord, patch},
     source::{HashingKey, Pins, SourceRef},
-    text::list,
-    workload::{Revision, WorkloadId, kind::TARGETS, template},
+    workload::{WorkloadId, kind::TARGETS, template},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -212,13 +211,6 @@ impl<'a> Admission<'a> {
         is_copy.then(|| self.sent.pins.read())
     }
 
-    /// The template that the write may be an undo to, and the stored one.
-    pub fn template_to_look_for(&self) -> Option<(&'a Value, &'a Value)> {
-        let Write { kind, object, old, .. } = self.write;
-        old.filter(|_| matches!(self.undoing, Undoing::Claimed(_)))
-            .map(|old| (object.at(kind.template), old.at(kind.template)))
-    }
-
     pub fn group(&self, referrers: Vec<Arc<Member>>) -> Group {
         Group::new(self.member.clone(), referrers)
     }
@@ -249,93 +241,6 @@ impl<'a> Admission<'a> {
     /// As they are so far.
     pub fn marks(&self) -> &Marks {
         &self.member.marks
-    }
-
-    /// What to tell the writer if [`Self::honour`] cannot be got to.
-    pub fn advice_on_failure(&self) -> &'static str {
-        let is_claimed =
-            matches!(&self.undoing, Undoing::Claimed(Claim::Marks) | Undoing::Found(Undo { claim: Claim::Marks, .. }));
-        let is_undo = is_claimed && self.sent.pins != self.member.marks.pins;
-        if is_undo {
-            "config has not gone back; undo again, with --to-revision"
-        } else {
-            "could not check the config for this write, and will catch up"
-        }
-    }
-
-    /// The pins that the write goes back to, if it is an undo.
-    pub fn find_undo(&mut self, group: &Group, revisions: &[Revision]) -> Option<Pins> {
-        let (Undoing::Claimed(claim), (sent, old)) = (&self.undoing, self.template_to_look_for()?) else { return None };
-        let undo = Undo::find(*claim, group, revisions, old, sent);
-        let pins = undo.as_ref().map(|undo| undo.pins.read());
-        self.undoing = undo.map_or(Undoing::No, Undoing::Found);
-        pins
-    }
-
-    /// Lets the stamp and the pins go back, unless the snapshots of the `lost` sources cannot be had.
-    pub fn honour(&mut self, lost: &[SourceRef]) {
-        let Undoing::Found(undo) = std::mem::replace(&mut self.undoing, Undoing::Refused) else { return };
-        if !lost.is_empty() {
-            return self.warn(format!(
-                "config does not go back: that revision's snapshot of {} is gone; revert the source",
-                list(lost)
-            ));
-        }
-        let unpinned = undo.unpinned(&self.member);
-        if !unpinned.is_empty() {
-            self.warn(format!("{} does not go back, since that revision has no snapshot of it", list(unpinned)));
-        }
-        let reason = self.reason.replace(StampReason::Undo(undo.back));
-        let otherwise = Course { member: self.member.clone(), reason, if_unchanged: self.if_unchanged.take() };
-        self.set_marks(undo.marks(&self.member));
-        (self.undoing, self.keeps_template) =
-            (Undoing::Honoured(undo.claim, otherwise.into()), undo.is_of_config_alone);
-    }
-
-    /// Whether the sources speak against an undo. The write is then as it was before [`Self::honour`].
-    fn objects_to_undo(&mut self, group: &Group, reading: &Reading, decision: &Decision) -> bool {
-        let Undoing::Honoured(claim, _) = self.undoing else { return false };
-        let (Rejection { revived, undone, .. }, served) = (&decision.pinning.rejection, &decision.pinning.served);
-        let unfit: Vec<_> = undone.iter().filter(|source| !served.contains(source)).collect();
-        let warning = match claim {
-            Claim::Template if !revived.is_empty() || decision.is_a_release_after_all(group, reading) => None,
-            Claim::Marks if !revived.is_empty() => Some(format!(
-                "{} stays as it is, since that revision has content which was undone or reverted; see `restamp history`",
-                list(revived)
-            )),
-            Claim::Marks if self.reason == Some(StampReason::Undo(Back::ToGood)) && !unfit.is_empty() => {
-                Some(format!("config does not go back: the pods require a key that the old {} lacks", list(unfit)))
-            }
-            _ => return false,
-        };
-        if let Undoing::Honoured(_, otherwise) = std::mem::replace(&mut self.undoing, Undoing::Refused) {
-            Course { member: self.member, reason: self.reason, if_unchanged: self.if_unchanged } = *otherwise;
-        }
-        self.warnings.extend(warning);
-        (self.keeps_template, self.is_reconsidered) = (false, true);
-        true
-    }
-
-    /// Whether [`Self::stamp`] has found that the write is no undo after all. It has to be called again then.
-    pub fn reconsider(&mut self) -> bool {
-        std::mem::take(&mut self.is_reconsidered)
-    }
-
-    fn about_rejected(&self, decision: &Decision) -> Vec<String> {
-        let Rejection { sources, restored, readmitted, .. } = &decision.pinning.rejection;
-        let kept_out: BTreeSet<_> = sources.keys().chain(restored.keys()).collect();
-        let (pinned, unpinned): (Vec<_>, Vec<_>) = kept_out.into_iter().partition(|it| decision.running.is_pinned(it));
-        let warning = match self.reason {
-            Some(StampReason::NewPods) if !pinned.is_empty() => Some(format!(
-                "the pods keep the earlier {}, since today's content was undone or aborted; revert or fix it",
-                list(pinned)
-            )),
-            Some(StampReason::Undo(_)) if !unpinned.is_empty() => {
-                Some(format!("{} is not pinned, so any new pod reads it as it is; revert it", list(unpinned)))
-            }
-            _ => None,
-        };
-        readmitted.iter().map(|(source, why)| why.explain(source)).chain(warning).collect()
     }
 
     /// Has a copy stamped as any new object, if its pins cannot be read or the snapshots of the `lost` sources cannot be had.
@@ -489,58 +394,5 @@ impl<'a> Admission<'a> {
 
     fn set_marks(&mut self, marks: Marks) {
         Arc::make_mut(&mut self.member).marks = marks;
-    }
-
-    pub fn finish(mut self) -> Reply {
-        let Write { kind, object, old, .. } = self.write;
-        // A change that nothing has confirmed moves no mark.
-        let mut marks = self.if_unchanged.as_ref().map_or(&*self.member, |(unchanged, _)| unchanged).marks.clone();
-        let altered = old.filter(|old| self.keeps_template && old.at(kind.template) != object.at(kind.template));
-        let (mut patch, mut from) = (Vec::from_iter(self.settings.take()), self.sent.clone());
-        if let Some(old) = altered {
-            // restamp's own write may have lost a mark to another webhook.
-            if !self.is_undo() {
-                marks = marks.with_template_of(&Marks::of(kind, old));
-            }
-            let template = patch::with_marks(old.at(kind.template), &marks);
-            patch.extend((template != *object.at(kind.template)).then(|| patch::template(kind, &template)));
-            from = from.with_template_of(&marks);
-        }
-        if marks == from {
-            return Reply { patch, warnings: self.warnings };
-        }
-        // Marks that overflow the annotations would have the whole write refused.
-        let (record_fits, stamp_fits) = (marks.fit_on(object), marks.stamp_fits_on(object.at(kind.template)));
-        if !(record_fits && stamp_fits) {
-            self.warnings.push("the annotations are too near their 256 KiB limit to take restamp's".to_owned());
-            marks = if stamp_fits { marks.opted_out() } else { restore::unstamped(&marks) };
-        }
-        self.warnings.extend(self.overruled(&marks));
-        patch.extend(patch::between(&from, &marks, kind, self.member.layout));
-        Reply { patch, warnings: self.warnings }
-    }
-
-    /// A warning for a writer who sent a stamp or a record that is not the one to be stored.
-    fn overruled(&self, marks: &Marks) -> Option<String> {
-        let Write { kind, old, .. } = self.write;
-        let old = Marks::of(kind, old.filter(|_| !matches!(self.undoing, Undoing::Refused) && !self.is_undo())?);
-        let is_overruled = |mark: fn(&Marks) -> Option<String>, parent: &str, key: &str| {
-            let is_other = |sent| [&old, marks].iter().all(|other| mark(other).as_ref() != Some(&sent));
-            mark(&self.sent).is_some_and(is_other) && self.write.may_have_set(parent, key)
-        };
-        let has_other_stamp = is_overruled(|marks| marks.stamp.clone(), kind.template, STAMP);
-        let has_other_record = is_overruled(|marks| Some(marks.record_id()?.to_string()), "", RECORD);
-        if undo::is_to_before_pinning(self.write, &old, &self.sent) {
-            Some("config does not go back, since that revision is from before pinning; revert the source".to_owned())
-        } else if is_overruled(|marks| marks.pins.map.clone(), kind.template, PINS) {
-            Some(format!("{PINS} is restamp's to set; to go back to old config, run `restamp undo`"))
-        } else if self.write.writer == Writer::Kubectl && !old.pins.are_there() && (has_other_stamp || has_other_record)
-        {
-            Some(format!("an undo does not bring the old config back without {PIN}; revert the ConfigMap or Secret"))
-        } else if has_other_stamp {
-            Some(format!("{STAMP} is restamp's to set; to go back to old config, revert the ConfigMap or Secret"))
-        } else {
-            has_other_record.then(|| format!("{RECORD} is restamp's to set; leave it out of manifests"))
-        }
     }
 }
