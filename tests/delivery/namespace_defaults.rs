@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 use crate::{
     delivery::owners::owned,
     harness::{
-        items,
+        items, kubelet,
         lab::{Lab, pins_in},
         manifest::{deployment, referrer},
         other_webhook::{Conduct, OtherWebhook, Turn},
         process::unique,
-        text,
+        text, wait_until,
     },
     installation::scope::confined,
     stage::{SHARED, lab, private},
@@ -132,7 +132,8 @@ fn a_rollout_keeps_its_target_out_and_so_does_the_namespace() {
     assert_eq!([&target.id(), &other].map(|what| lab.pins(what).len()), [0, 1]);
 
     set(&lab, "enabled", "false");
-    lab.await_event(&other, "pods keep their snapshots");
+    wait_until("pods that read the source", || lab.pods(&other).iter().all(|pod| kubelet::snapshots(pod).is_empty()));
+    assert_eq!((lab.rollouts(&other), lab.pins(&other).len()), (2, 0));
     lab.replace(&deployment("other").reads(APP).image("app:2"));
     assert_eq!((lab.pins(&other).len(), lab.stamp(&other)), (0, None));
 }

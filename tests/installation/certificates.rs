@@ -269,7 +269,7 @@ fn changes_from_each_mode_to_each_other(program: &'static str) {
         let registration = chart::registration(&lab.plane);
         let bundles: Vec<_> =
             items(&registration["webhooks"]).iter().map(|it| &it["clientConfig"]["caBundle"]).collect();
-        assert_eq!(bundles, [bundles[0]; 3], "in {mode:?}");
+        assert_eq!(bundles, [bundles[0]; 4], "in {mode:?}");
         assert_eq!(registration["metadata"]["annotations"]["cert-manager.io/inject-ca-from"].is_string(), mode == C);
     }
 

@@ -22,6 +22,7 @@ scenarios![
     [
         a_pod_that_waits_for_a_key_is_evicted_once,
         pods_that_may_have_read_a_forgery_are_named_and_replaced,
+        the_true_snapshot_waits_for_the_readers_of_a_forgery_that_somebody_else_deletes,
         pods_that_leave_the_scope_are_told_of_and_new_ones_read_the_source,
     ],
 ];
@@ -160,6 +161,34 @@ fn pods_that_may_have_read_a_forgery_are_named_and_replaced() {
     lab.await_all_on(WEB, "good");
     assert_eq!((lab.evicted(), &lab.get(&snapshot)["data"]["value"]), (readers, &json!("good")));
     lab.await_state(WEB, "current");
+}
+
+/// Their kubelet would give its copy of the forgery to any new pod.
+fn the_true_snapshot_waits_for_the_readers_of_a_forgery_that_somebody_else_deletes() {
+    let lab = private();
+    let mut restamp = lab.start(&[]);
+    lab.set(APP, "good");
+    lab.deploy(&web().replicas(2));
+    let snapshot = lab.pins(WEB).remove(0);
+    restamp.process.kill();
+    await_next_second();
+    lab.delete(&snapshot);
+    lab.create(&lookalike(&snapshot, "false"));
+    lab.pods_on(WEB, APP, "good").iter().for_each(|pod| lab.restart_containers(pod));
+
+    let _restamp = lab.while_no_pod_gets_ready(|| {
+        let restamp = lab.start(&[]);
+        lab.await_values(WEB, APP, &["false", "good"]);
+        lab.delete(&snapshot);
+        let created = lab.create(&bare_pod(&lab.get(WEB)["spec"]["template"]));
+        assert!(kubelet::snapshots(&created.body).is_empty());
+        restamp
+    });
+    lab.await_all_on(WEB, "good");
+    wait_until("the true snapshot", || {
+        lab.list("configmap").iter().any(|it| it["metadata"]["name"] == name(&snapshot))
+    });
+    assert_eq!(lab.get(&snapshot)["data"]["value"], "good");
 }
 
 fn pods_that_leave_the_scope_are_told_of_and_new_ones_read_the_source() {

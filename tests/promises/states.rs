@@ -331,10 +331,15 @@ fn history_has_each_restart_with_its_outcome() {
 
     let table = lab.restamp(&["history", &web]).ok();
     let rows: Vec<_> =
-        table.lines().skip(1).map(|row| row.split_whitespace().skip(3).collect::<Vec<_>>().join(" ")).collect();
+        table.lines().skip(1).map(|row| row.split_whitespace().skip(5).collect::<Vec<_>>().join(" ")).collect();
     assert_eq!(
         rows,
-        ["secret/db rollout completed", "configmap/app rollout failed", "configmap/app rollout completed"]
+        [
+            "- release replaced",
+            "secret/db rollout completed",
+            "configmap/app rollout failed",
+            "configmap/app rollout completed"
+        ]
     );
     assert_eq!(lab.count_events(&web, "RestartFailed"), 1);
 }

@@ -56,7 +56,6 @@ fn a_flood_is_shed_within_the_charts_memory_limit() {
     let bodies =
         [review(&format!("\"{}\"", "x".repeat(7_000_000))), repeated("0,", 3_400_000), repeated("{\"a\":1},", 38_000)];
     let path = &admission_path(&lab.plane);
-    let slow: Vec<_> = (0..60).map(|_| restamp.connect(&lab.plane)).collect();
     let (answered, usual) = (AtomicUsize::new(0), restamp.webhook(&lab.plane));
 
     std::thread::scope(|scope| {
@@ -71,7 +70,9 @@ fn a_flood_is_shed_within_the_charts_memory_limit() {
             });
         }
         wait_until("a large review to be answered", || answered.load(Relaxed) > 0);
-        let held = slow.into_iter().map(|mut stream| {
+        // A connection that sends no head within 5 seconds is closed, so none is opened ahead of time.
+        let held = (0..60).map(|_| {
+            let mut stream = restamp.connect(&lab.plane);
             let _ = write!(stream, "POST {path} HTTP/1.1\r\nhost: restamp\r\ncontent-length: 7000000\r\n\r\n{{");
             stream
         });

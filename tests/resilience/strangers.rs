@@ -152,7 +152,7 @@ fn no_call_is_lost_when_manifests_stop_declaring_the_path() {
         // That keeps the path out until a call has been made with none.
         leader.process.signal("STOP");
         lab.plane.api.apply("", find(&with_no_path, "MutatingWebhookConfiguration"), "helm").ok();
-        assert_eq!(registered_paths(&lab.plane), [""; 3]);
+        assert_eq!(registered_paths(&lab.plane), [""; 4]);
         let calls = || follower.metric("restamp_admission_duration_seconds_count");
         let before = calls();
         wait_until("some calls", || calls() > before + 3.0);
@@ -194,7 +194,7 @@ fn a_url_gets_a_secret_path_from_restamp_or_from_its_owner() {
 
         release.upgrade(&json!({"webhook": {"path": own}}), &[]).ok();
         lab.barrier();
-        assert_eq!(registered_paths(&lab.plane), [own.as_str(); 3]);
+        assert_eq!(registered_paths(&lab.plane), [own.as_str(); 4]);
         assert!(is_refused(&lab, &restamp, "/admit"));
     });
     release.upgrade(&json!({"webhook": {"path": "/admit"}}), &[]).ok();
@@ -206,7 +206,7 @@ fn argo_cd_takes_the_secret_path_for_no_drift() {
     let _argo_cd = argo_cd::start(&plane);
     let _restamp = Restamp::spawn(&plane.kubeconfig("restamp"), &["--tls-name=127.0.0.1"]);
     let registration = |values: Value| [Manifest(find(&render(&values), "MutatingWebhookConfiguration").clone())];
-    let is_secret = |paths: &[String]| paths.len() == 3 && paths.iter().all(|path| path.len() > 32);
+    let is_secret = |paths: &[String]| paths.len() == 4 && paths.iter().all(|path| path.len() > 32);
     let server_side = json!({
         "metadata": {"annotations": {"argocd.argoproj.io/compare-options": "ServerSideDiff=true"}},
         "spec": {"syncPolicy": {"syncOptions": ["ServerSideApply=true"]}},
@@ -215,7 +215,7 @@ fn argo_cd_takes_the_secret_path_for_no_drift() {
         let app = App::in_cluster(&plane, &options);
         // The two steps of an upgrade from a release that answers only there.
         app.deliver(&registration(json!({"webhook": {"path": "/admit"}})));
-        assert_eq!(registered_paths(&plane), ["/admit"; 3]);
+        assert_eq!(registered_paths(&plane), ["/admit"; 4]);
         app.deliver(&registration(json!({})));
         app.assert_untouched(|| wait_until("the secret path", || is_secret(&registered_paths(&plane))));
 

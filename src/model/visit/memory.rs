@@ -7,7 +7,6 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     last_write::LastWrite,
-    missed_pins,
     pace::Pace,
     reported::Reported,
     tracking::{EvictionLook, Tracking},
@@ -17,7 +16,7 @@ use crate::model::{
     group::Member,
     policy::{Method, Unpinned},
     record::{Marks, Receipt, Record},
-    restart::{Due, Restart},
+    restart::{Due, Eviction, Restart},
     schedule::Settling,
     source::{Checksum, SourceRef},
     time::{after, is_within},
@@ -44,7 +43,7 @@ pub struct Memory {
     pub(super) recorded: Option<Arc<Member>>,
     pub(super) witnessing: Pace,
     pub(super) pin_trial: Option<Box<Trial>>,
-    pub(super) missed_pins: Option<Box<missed_pins::Watch>>,
+    pub(super) missed_pins: Option<Box<MissedPins>>,
     /// Since when its holder has listed a Rollout that has yet to exist.
     pub(super) awaits_referrer: Option<Timestamp>,
     /// Which settings the group had a value for at the last visit.
@@ -90,6 +89,15 @@ pub(super) struct Trial {
 pub(super) enum Failure {
     Refused,
     Unanswered,
+}
+
+/// What the leader keeps in mind while a group has pods that missed their pins.
+#[derive(Clone, Debug, Default)]
+pub(super) struct MissedPins {
+    /// The group's version, and the latest write to its sources, when they were all last found to have the right data.
+    pub harmless: Option<(u64, Timestamp)>,
+    /// Those that restamp has set out to replace. Any other may be the replacement of one of them.
+    pub replacing: Option<Eviction>,
 }
 
 impl Memory {

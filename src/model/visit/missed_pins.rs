@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use super::{
     assessment::Strays,
     context::{RECHECK, VisitState},
+    memory::MissedPins,
     pinning, pods,
     step::{Lookup, Next},
     strays,
@@ -26,15 +27,6 @@ use crate::model::{
     time::after,
     workload::Pod,
 };
-
-/// What the leader keeps in mind while a group has such pods.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Watch {
-    /// The group's version, and the latest write to its sources, when they were all last found to have the right data.
-    harmless: Option<(u64, Timestamp)>,
-    /// Those that restamp has set out to replace. Any other may be the replacement of one of them.
-    replacing: Option<Eviction>,
-}
 
 #[derive(Debug, Default)]
 pub(super) struct Found {
@@ -66,7 +58,7 @@ pub(super) fn find(
     let listed = pods::listed(group, state)?.unwrap_or_default();
     let found = with_other_data_than_their_pins(&listed, group, record, |it| reading.found(it).map(|it| &**it), now);
     if found.is_empty() {
-        state.memory.missed_pins = Some(Watch { harmless: Some(seen), ..*watch }.into());
+        state.memory.missed_pins = Some(MissedPins { harmless: Some(seen), ..*watch }.into());
         return Ok(Found::default());
     }
 

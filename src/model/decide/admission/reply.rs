@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Admission, Reply, Undoing};
+use super::steps::{Admission, Reply, Undoing};
 use crate::model::{
     annotation::{PIN, PINS, RECORD, STAMP},
     decide::{

@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-use super::{Admission, Course, Undoing};
+use super::steps::{Admission, Course, Undoing};
 use crate::model::{
     decide::{
         decision::Decision,
