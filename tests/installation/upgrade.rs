@@ -170,7 +170,7 @@ impl<'a> Install<'a> {
             json!([visible(lab, workloads), workloads.iter().map(each).collect::<Value>(), lab.evicted()])
         };
         let before = observe();
-        self.roll_to(Build::Old, || assert_eq!(observe(), before));
+        self.roll_to(Build::Old, || assert_eq!(as_released(&observe()), as_released(&before)));
     }
 }
 
@@ -206,9 +206,10 @@ fn released_fields(status: &str) -> Value {
     items(&status["items"]).iter().map(|row| json!(fields.map(|field| row.get(field).unwrap()))).collect()
 }
 
-/// One hold has more advice now.
+/// Two holds have more advice now.
 fn as_released(seen: &Value) -> String {
-    seen.to_string().replace(", provided that the tool is set up as `restamp gitops` prints", "")
+    let seen = seen.to_string().replace(", provided that the tool is set up as `restamp gitops` prints", "");
+    seen.replace("revert or fix key value of ", "revert or fix ")
 }
 
 fn adopted_stamped_and_held_workloads_carry_on() {
@@ -476,7 +477,7 @@ fn a_rolling_upgrade_lets_an_undo_end() {
         lab.await_rolled_back(&web);
         let before = visible(&lab, &[&web]);
         install.roll_to(Build::New, || {
-            assert_eq!(visible(&lab, &[&web]), before);
+            assert_eq!(as_released(&visible(&lab, &[&web])), as_released(&before));
             assert_held(&["bad", "bad", "good"]);
         });
     });
