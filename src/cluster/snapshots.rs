@@ -21,9 +21,11 @@ use super::{
 use crate::model::{
     annotation::REPLACES_FORGERY,
     decide::Freshness,
+    freshness::may_have_read,
     json::Lenient,
-    pin::{self, Address, Forgery, KeyNames, PodPins, Taken},
+    pin::{self, Address, KeyNames, PodPins, Taken},
     policy::{Scope, Unpinned, Why},
+    record::Forgery,
     report::State,
     source::{HashingKey, Pin, Pins, Source, SourceRef},
     text,
@@ -256,33 +258,46 @@ impl Snapshots {
             None | Some(Found::Forged) => self.sources.find(namespace, source, pin, Minted::Earlier).await?,
             Some(found) => found,
         };
-        match found {
-            Found::Trusted { .. } => return Ok(None),
-            Found::Forged => return Ok(Some(Unavailable::Forged)),
-            Found::Missing if pin == Pin::Absent => return Ok(None),
-            Found::Missing => {}
-        }
-        // Somebody else has deleted a forgery, and a kubelet may still hold it for a pod.
+        // Somebody else may have deleted a forgery, which a kubelet still holds for a pod.
         let address = (namespace.into(), pin.target(source));
-        let forged = self.sources.index().ledger.forged(&address).cloned();
-        if let Some(forged) = forged {
+        if found == Found::Missing
+            && pin != Pin::Absent
+            && let Some(forged) = self.sources.forged(&address)
+        {
             if Box::pin(self.has_readers(namespace, &forged)).await? {
                 return Ok(Some(Unavailable::Forged));
             }
             self.sources.index().ledger.close(&address, &forged);
         }
-        self.take_again(namespace, source, pin, key, mode).await
+        self.take_again(found, namespace, source, pin, key, mode).await
     }
 
-    /// For a name that has no object. `None` once the snapshot is there.
-    pub async fn take_again(
+    /// For a forgery that restamp has just deleted. `None` once the true snapshot is there.
+    pub async fn restore_after(
         &self,
+        namespace: &str,
+        Forgery { source, pin, .. }: &Forgery,
+        key: &HashingKey,
+    ) -> Result<Option<Unavailable>> {
+        let found = self.sources.find(namespace, source, *pin, Minted::Earlier).await?;
+        self.take_again(found, namespace, source, *pin, key, Mode::Create).await
+    }
+
+    /// `found` is what the name has now. `None` once the snapshot is there.
+    async fn take_again(
+        &self,
+        found: Found,
         namespace: &str,
         source: &SourceRef,
         pin: Pin,
         key: &HashingKey,
         mode: Mode,
     ) -> Result<Option<Unavailable>> {
+        match found {
+            Found::Forged => return Ok(Some(Unavailable::Forged)),
+            Found::Missing if pin != Pin::Absent => {}
+            Found::Missing | Found::Trusted { .. } => return Ok(None),
+        }
         // A source that was created a moment ago is not in the index yet.
         if self.is_watched(namespace)
             && matches!(self.known_loss(namespace, source, pin, key), Some(Unavailable::Changed))
@@ -361,7 +376,7 @@ impl Snapshots {
     /// Whether a pod is left that the true snapshot has to wait for.
     async fn has_readers(&self, namespace: &str, forged: &Forged) -> Result<bool> {
         let (mut has_any, now) = (false, Timestamp::now());
-        let look = |pod, _: &Value| has_any |= forged.forgery.reaches(&pod) && Forgery::must_outlast(&pod, now);
+        let look = |pod, _: &Value| has_any |= may_have_read(&pod, &forged.forgery) && Forgery::must_outlast(&pod, now);
         pods::each(&self.api, Some(namespace), Some(PINNED_ONLY), look).await?;
         Ok(has_any)
     }

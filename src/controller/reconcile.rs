@@ -139,6 +139,7 @@ impl Reconciler {
             Lookup::MissedPins(group) => Fact::MissedPins(
                 self.cluster.snapshot_users().is_some_and(|it| it.has_pod_that_missed_its_pins(&group)),
             ),
+            Lookup::Forgeries(group) => Fact::Forgeries(sources.index().forgeries(&group)),
             Lookup::Served { namespace, pods } => Fact::Served(self.served(&namespace, pods).await?),
             Lookup::Target(id) => Fact::Target(self.target(&id).await?),
             Lookup::Referrers(ids) => Fact::Referrers(self.cluster.referrers(ids).await?),

@@ -8,10 +8,12 @@ use crate::{
         await_next_second, kubelet,
         lab::{Lab, pins_in},
         manifest::{Manifest, deployment, replica_set, source, stateful_set},
+        restamp::{Restamp, await_webhook},
+        service::Service,
         text, wait_until,
     },
     pinning::pinned::{APP, WEB, lab, web},
-    stage::private,
+    stage::{Private, private},
 };
 
 scenarios![
@@ -22,7 +24,8 @@ scenarios![
     [
         a_pod_that_waits_for_a_key_is_evicted_once,
         pods_that_may_have_read_a_forgery_are_named_and_replaced,
-        the_true_snapshot_waits_for_the_readers_of_a_forgery_that_somebody_else_deletes,
+        deleting_a_forgery_hides_none_of_its_readers,
+        nor_does_putting_the_true_snapshot_back_while_restamp_is_down,
         pods_that_leave_the_scope_are_told_of_and_new_ones_read_the_source,
     ],
 ];
@@ -91,8 +94,16 @@ fn a_name_that_was_taken_beforehand_gives_no_pod_false_data() {
 
 /// A template that names the snapshot stands in for an admission policy.
 fn a_pod_that_waits_for_a_key_is_evicted_once() {
-    let lab = private();
-    let mut restamp = lab.start(&[]);
+    // Behind a Service the registration stays as it is, so the first replacement meets the webhook.
+    let (lab, service) = (private(), Service::start());
+    let start = || {
+        let restamp = Restamp::spawn(&lab.plane.kubeconfig("restamp"), &[&service.flag()]);
+        service.route([restamp.admission_port]);
+        restamp.await_ready();
+        await_webhook(&lab.plane);
+        restamp
+    };
+    let mut restamp = start();
     lab.set(APP, "good");
     lab.deploy(&web().replicas(1).set("trigger", "manual"));
     let snapshot = lab.pins(WEB).remove(0);
@@ -114,7 +125,7 @@ fn a_pod_that_waits_for_a_key_is_evicted_once() {
     );
     wait_until("the waiting pods", || lab.pods(WEB).len() == 2 && system.list("pod").len() == 1);
 
-    let restamp = lab.start(&[]);
+    let restamp = start();
     lab.await_event(WEB, "Warning SnapshotLacksKey: evicted pod");
     lab.await_all_on(WEB, "new");
     restamp.await_log("it replaces one that had the same trouble");
@@ -163,8 +174,9 @@ fn pods_that_may_have_read_a_forgery_are_named_and_replaced() {
     lab.await_state(WEB, "current");
 }
 
-/// Their kubelet would give its copy of the forgery to any new pod.
-fn the_true_snapshot_waits_for_the_readers_of_a_forgery_that_somebody_else_deletes() {
+/// Both pods of [`WEB`] read a forgery while restamp is down. It replaces one, and the other stays during `then`, which
+/// gets that restamp and the snapshot, and returns the restamp that is to finish.
+fn with_one_reader_left(then: impl FnOnce(&Private, Restamp, &str) -> Restamp) {
     let lab = private();
     let mut restamp = lab.start(&[]);
     lab.set(APP, "good");
@@ -179,16 +191,66 @@ fn the_true_snapshot_waits_for_the_readers_of_a_forgery_that_somebody_else_delet
     let _restamp = lab.while_no_pod_gets_ready(|| {
         let restamp = lab.start(&[]);
         lab.await_values(WEB, APP, &["false", "good"]);
-        lab.delete(&snapshot);
-        let created = lab.create(&bare_pod(&lab.get(WEB)["spec"]["template"]));
-        assert!(kubelet::snapshots(&created.body).is_empty());
-        restamp
+        lab.barrier();
+        then(&lab, restamp, &snapshot)
     });
     lab.await_all_on(WEB, "good");
-    wait_until("the true snapshot", || {
-        lab.list("configmap").iter().any(|it| it["metadata"]["name"] == name(&snapshot))
+    wait_until("the true snapshot", || lab.snapshots().contains(&snapshot));
+    wait_until("the record to forget it", || lab.record(WEB)["forgeries"].is_null());
+    lab.await_state(WEB, "current");
+    assert_eq!((lab.evicted().len(), &lab.get(&snapshot)["data"]["value"]), (2, &json!("good")));
+}
+
+impl Lab {
+    #[track_caller]
+    fn assert_the_reader_is_named(&self) {
+        let row = self.status(WEB);
+        assert_eq!((text(&row["state"]), &row["oldPods"]), ("may-be-stale", &json!(self.pods_on(WEB, APP, "false"))));
+        self.restamp(&["wait", APP, "--timeout=0"]).fails_with(&["may have read false data"]);
+    }
+
+    /// The reader's kubelet would give its copy of the forgery to any new pod.
+    #[track_caller]
+    fn assert_the_true_snapshot_waits(&self, restamp: &Restamp) {
+        let created = self.create(&bare_pod(&self.get(WEB)["spec"]["template"])).body;
+        self.delete(&format!("pod/{}", text(&created["metadata"]["name"])));
+        self.barrier();
+        assert_eq!((kubelet::snapshots(&created), self.snapshots()), (vec![], vec![]));
+        assert_eq!((self.evicted().len(), restamp.metric(MAY_BE_STALE)), (1, 1.0));
+    }
+}
+
+fn deleting_a_forgery_hides_none_of_its_readers() {
+    with_one_reader_left(|lab, mut first, snapshot| {
+        lab.await_mark(WEB, "applied", "forgeries");
+        lab.delete(snapshot);
+        lab.assert_the_reader_is_named();
+        lab.assert_the_true_snapshot_waits(&first);
+
+        first.process.kill();
+        let second = lab.start(&[]);
+        lab.assert_the_true_snapshot_waits(&second);
+        lab.assert_the_reader_is_named();
+        second
     });
-    assert_eq!(lab.get(&snapshot)["data"]["value"], "good");
+}
+
+fn nor_does_putting_the_true_snapshot_back_while_restamp_is_down() {
+    with_one_reader_left(|lab, mut first, snapshot| {
+        lab.await_mark(WEB, "applied", "forgeries");
+        first.process.kill();
+        let version = || lab.get(WEB)["metadata"]["generation"].take();
+        let (before, mut second) = (version(), lab.start(&[]));
+        lab.barrier();
+        assert_eq!(version(), before, "a new leader leaves the record as it is");
+
+        second.process.kill();
+        await_next_second();
+        lab.delete(snapshot);
+        lab.create(&lookalike(snapshot, "good"));
+        lab.assert_the_reader_is_named();
+        lab.start(&[])
+    });
 }
 
 fn pods_that_leave_the_scope_are_told_of_and_new_ones_read_the_source() {

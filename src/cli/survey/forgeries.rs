@@ -1,11 +1,15 @@
 //! Checking that the snapshots which a template pins hold what their names say. restamp may be down, or not have looked.
 
+use jiff::Timestamp;
+
 use super::sources::{self, Sources};
 use crate::model::{
     decide::Fetched,
+    freshness::may_have_read,
     group::Group,
-    pin::{Claim, Forgery, Verdict},
+    pin::{Claim, Verdict},
     policy::Method,
+    record::Forgery,
     report::{OldPod, Standing, State},
     source::{HashingKey, Pin, Pins, SourceRef},
     text,
@@ -44,6 +48,13 @@ pub fn find(group: &Group, pins: &Pins, sources: &Sources, key: Option<&HashingK
     pins.iter().filter_map(check).collect()
 }
 
+/// Those that are gone, and that only the record shows.
+pub fn ended(group: &Group, sources: &Sources, now: Timestamp) -> Vec<Forgery> {
+    let created = |name| sources.outline(&sources::address(&group.id().namespace, &name)).map(|it| it.created);
+    let stored = group.record().into_iter().flat_map(|record| &record.forgeries);
+    stored.filter_map(|forgery| forgery.ended(created(forgery.name()), now)).collect()
+}
+
 /// Has each forgery count as a snapshot that is gone, as it does for restamp.
 pub fn disown(forgeries: &[Forgery], fetched: &mut Vec<Fetched>) {
     for name in forgeries.iter().map(Forgery::name) {
@@ -55,7 +66,7 @@ pub fn disown(forgeries: &[Forgery], fetched: &mut Vec<Fetched>) {
 /// The standing, with the pods that may have read a forgery among the old ones.
 pub fn heed(forgeries: &[Forgery], pods: &[Pod], mut standing: Standing) -> Standing {
     for forgery in forgeries {
-        let readers: Vec<_> = pods.iter().filter(|pod| forgery.reaches(pod)).map(|pod| &pod.name).collect();
+        let readers: Vec<_> = pods.iter().filter(|pod| may_have_read(pod, forgery)).map(|pod| &pod.name).collect();
         for &name in &readers {
             match standing.old_pods.iter_mut().find(|old| old.name == *name) {
                 Some(old) if old.sources.contains(&forgery.source) => {}
@@ -66,7 +77,7 @@ pub fn heed(forgeries: &[Forgery], pods: &[Pod], mut standing: Standing) -> Stan
         if standing.state == State::Current && !readers.is_empty() {
             standing.state = State::MayBeStale;
             standing.reason = format!(
-                "{} may have read false data, since another object has the name of the snapshot {}; restamp sees to \
+                "{} may have read false data, since another object took the name of the snapshot {}; restamp sees to \
                  that if it is running",
                 text::pods(readers),
                 forgery.name()

@@ -145,6 +145,7 @@ impl Followed {
             failure,
             now,
         };
+        let forged = [forged, forgeries::ended(group, sources, now)].concat();
         let standing = forgeries::heed(&forged, pods.unwrap_or_default(), Standing::of(&evidence, &policy));
         Self { policy, reading, hidden, decision, standing }
     }

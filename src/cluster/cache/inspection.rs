@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    ledger::{Found, Minted},
+    ledger::{Forged, Found, Minted},
     snapshot_users::PINNED_ONLY,
     sources::Sources,
 };
@@ -22,7 +22,7 @@ use crate::{
         annotation::{RECORD, SNAPSHOT_OF},
         decide::Freshness,
         json::Lenient,
-        pin::{Claim, Verdict},
+        pin::{Address, Claim, Verdict},
         record::Stored,
         source::{HashingKey, Pin, SourceRef, Visibility},
     },
@@ -55,6 +55,15 @@ impl Sources {
             Ok(Found::of(verdict, self.scope.visibility(&object)))
         };
         shared.get(Freshness::Watched, Box::pin(inspect)).await
+    }
+
+    /// The forgery that has had this name, unless its readers have been seen to. Only a record may know of it.
+    pub fn forged(&self, address @ (namespace, name): &Address) -> Option<Forged> {
+        let near = self.workloads.pinned().into_iter().filter(|member| member.id().namespace == *namespace);
+        let stored: Vec<_> = near.flat_map(|it| it.marks.forgeries()).filter(|it| it.name() == *name).collect();
+        let mut index = self.index();
+        index.recall_forgeries(namespace, &stored);
+        index.ledger.forged(address).cloned()
     }
 
     /// For a visit or an admission, to which a forgery is no snapshot.

@@ -2,7 +2,7 @@
 //!
 //! A snapshot is immutable, so one look at its content holds for as long as its uid does.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
@@ -12,7 +12,8 @@ use crate::{
     model::{
         annotation::REPLACES_FORGERY,
         json::Lenient,
-        pin::{Address, Claim, Forgery, KeyNames, Verdict},
+        pin::{Address, Claim, KeyNames, Verdict},
+        record::Forgery,
         source::{HashingKey, Pin, SnapshotId, Visibility},
         time::after,
     },
@@ -56,6 +57,7 @@ impl Minted {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Forged {
     pub forgery: Forgery,
+    /// Empty for one that is known only from a record.
     pub uid: Box<str>,
     /// It has the label. An object without is somebody else's, whatever its name.
     pub may_be_deleted: bool,
@@ -66,6 +68,8 @@ pub struct Ledger {
     entries: HashMap<Address, Entry>,
     /// How many of those the watch shows an object for.
     listed: usize,
+    /// Each has an entry, and stays until the pods that may have read it have been seen to.
+    forged: HashMap<Address, Forged>,
     /// The snapshots that some replica has put in place of a forgery, and when.
     replaced: HashMap<Address, Timestamp>,
     /// For a source that has failed to bring a snapshot back: the one pin that it can. That answers for any number of
@@ -77,7 +81,12 @@ pub struct Ledger {
 #[derive(Default)]
 struct Entry {
     listed: Option<Uid>,
+    /// Of the listed object.
+    created: Option<Timestamp>,
     checked: Option<Box<Checked>>,
+    /// When the last forgery that has been seen to began. A record may have that for a moment longer, and to recall it
+    /// would give it a later end, which takes in the pods that have replaced its readers.
+    closed: Option<Timestamp>,
 }
 
 struct Checked {
@@ -86,8 +95,6 @@ struct Checked {
     keys: Option<KeyNames>,
     /// The content of the last object that was trusted under this name.
     trusted: Option<SnapshotId>,
-    /// It stays until the pods that may have read it have been seen to.
-    forged: Option<Box<Forged>>,
 }
 
 impl Ledger {
@@ -95,13 +102,17 @@ impl Ledger {
     pub(super) fn apply(&mut self, address: Address, object: Option<&Value>, now: Timestamp) {
         let (uid, entry) = (object.map(Uid::of), self.entries.entry(address.clone()).or_default());
         let before = std::mem::replace(&mut entry.listed, uid);
+        entry.created = object.and_then(Lenient::created);
         if before == uid {
             return self.trim();
         }
         self.listed = self.listed + usize::from(uid.is_some()) - usize::from(before.is_some());
         match &mut entry.checked {
-            Some(checked) if Some(checked.uid) == before => checked.end(now),
-            None if uid.is_none() => drop(self.entries.remove(&address)),
+            Some(checked) if Some(checked.uid) == before => {
+                checked.keys = None;
+                self.end_forgery(&address, now);
+            }
+            None if uid.is_none() && !self.forged.contains_key(&address) => drop(self.entries.remove(&address)),
             _ => {}
         }
         let replaced = object.filter(|it| it.annotation(REPLACES_FORGERY).is_some()).and_then(Lenient::created);
@@ -114,31 +125,60 @@ impl Ledger {
     /// For the `object` that `claim` is about.
     pub(super) fn note(&mut self, claim: &Claim, object: &Value, verdict: Verdict, now: Timestamp) {
         let (Claim { namespace, source, pin, data, .. }, uid) = (*claim, Uid::of(object));
-        let entry = self.entries.entry((namespace.into(), pin.target(source))).or_default();
-        let mut earlier = entry.checked.take();
-        let is_second_look = earlier.as_ref().is_some_and(|it| it.uid == uid);
-        earlier.iter_mut().filter(|_| !is_second_look).for_each(|it| it.end(now));
-        let (trusted, forged) = earlier.map_or((None, None), |it| (it.trusted, it.forged));
+        let address = (namespace.into(), pin.target(source));
+        let earlier = self.checked(&address).map(|it| (it.uid, it.trusted));
+        let is_second_look = earlier.is_some_and(|(earlier, _)| earlier == uid);
+        if !is_second_look {
+            self.end_forgery(&address, now);
+        }
         let checked = if verdict == Verdict::Forged {
-            let since = forged.map_or(data.created, |earlier| earlier.forgery.since.min(data.created));
+            let since = self.forged(&address).map_or(data.created, |earlier| earlier.forgery.since.min(data.created));
             let forged = Forged {
                 forgery: Forgery { source: source.clone(), pin, since, until: None },
                 uid: object.text("metadata.uid").unwrap_or_default().into(),
                 may_be_deleted: data.visibility == Visibility::Snapshot,
             };
-            let trusted = trusted.filter(|_| !is_second_look);
-            Checked { uid, verdict, keys: None, trusted, forged: Some(forged.into()) }
+            self.forged.insert(address.clone(), forged);
+            let trusted = earlier.and_then(|(_, trusted)| trusted).filter(|_| !is_second_look);
+            Checked { uid, verdict, keys: None, trusted }
         } else {
             let keys = Some(KeyNames::of(data)).filter(|keys| keys.bytes() <= MAX_KEY_BYTES);
-            Checked { uid, verdict, keys, trusted: Some(claim.content()), forged }
+            Checked { uid, verdict, keys, trusted: Some(claim.content()) }
         };
-        entry.checked = Some(checked.into());
+        self.entries.entry(address).or_default().checked = Some(checked.into());
         self.trim();
+    }
+
+    /// For a forgery in a record, which this replica may never have seen. Returns whether that is so.
+    pub(super) fn recall(&mut self, namespace: &Arc<str>, stored: &Forgery, now: Timestamp) -> bool {
+        let address = (namespace.clone(), stored.name());
+        if let Some(known) = self.forged.get_mut(&address) {
+            known.forgery.since = known.forgery.since.min(stored.since);
+            return false;
+        }
+        let entry = self.entries.entry(address.clone()).or_default();
+        let ended = stored.ended(entry.created, now).filter(|_| entry.closed != Some(stored.since));
+        let forged = ended.map(|forgery| (address, Forged { forgery, uid: Box::default(), may_be_deleted: false }));
+        let is_news = forged.is_some();
+        self.forged.extend(forged);
+        self.trim();
+        is_news
+    }
+
+    /// For a new leader. Only a leader learns that a forgery has been seen to, and the records have those that have not.
+    pub fn forget_ended_forgeries(&mut self) {
+        self.forged.retain(|_, it| it.forgery.until.is_none());
+    }
+
+    fn end_forgery(&mut self, address: &Address, now: Timestamp) {
+        if let Some(forged) = self.forged.get_mut(address) {
+            forged.forgery.until.get_or_insert(now);
+        }
     }
 
     /// Of the object with this uid or, with `None`, of the one that the watch shows. `None` if that is unchecked.
     pub fn verdict(&self, address: &Address, uid: Option<Uid>) -> Option<Verdict> {
-        let Entry { listed, checked } = self.entries.get(address)?;
+        let Entry { listed, checked, .. } = self.entries.get(address)?;
         checked.as_ref().filter(|checked| Some(checked.uid) == uid.or(*listed)).map(|checked| checked.verdict)
     }
 
@@ -152,17 +192,18 @@ impl Ledger {
     }
 
     pub fn forged(&self, address: &Address) -> Option<&Forged> {
-        self.checked(address)?.forged.as_deref()
+        self.forged.get(address)
     }
 
     pub fn all_forged(&self) -> impl Iterator<Item = (&Address, &Forged)> {
-        self.entries.iter().filter_map(|(address, entry)| Some((address, entry.checked.as_ref()?.forged.as_deref()?)))
+        self.forged.iter()
     }
 
     /// The object is gone, and so are the pods that may have read it.
     pub fn close(&mut self, address: &Address, forged: &Forged) {
-        if let Some(checked) = self.entries.get_mut(address).and_then(|entry| entry.checked.as_mut()) {
-            checked.forged.take_if(|it| it.uid == forged.uid);
+        if self.forged(address).is_some_and(|it| it.uid == forged.uid) {
+            let closed = self.forged.remove(address).map(|it| it.forgery.since);
+            self.entries.entry(address.clone()).and_modify(|entry| entry.closed = closed);
         }
     }
 
@@ -204,16 +245,7 @@ impl Ledger {
     fn trim(&mut self) {
         if self.entries.len() > self.listed + MAX_GONE {
             self.entries.retain(|_, entry| entry.listed.is_some());
-        }
-    }
-}
-
-impl Checked {
-    /// Its object is gone.
-    fn end(&mut self, now: Timestamp) {
-        self.keys = None;
-        if let Some(forged) = &mut self.forged {
-            forged.forgery.until.get_or_insert(now);
+            self.forged.retain(|address, _| self.entries.contains_key(address));
         }
     }
 }
@@ -229,5 +261,36 @@ impl Found {
             _ if visibility != Visibility::Snapshot => Self::Missing,
             _ => Self::Trusted { is_proven: verdict == Verdict::Genuine },
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_stored_forgery_is_recalled_once_it_is_gone_and_until_it_is_seen_to() {
+        let [since, later, now, future] = [1, 5, 9, 99].map(|second| Timestamp::from_second(second).unwrap());
+        let stored = Forgery { source: "configmap/app".parse().unwrap(), pin: Pin::Absent, since, until: None };
+        let address @ (namespace, _) = &(Arc::from("shop"), stored.name());
+        let recall = |stored: &Forgery, created: Option<Timestamp>| {
+            let object = created.map(|created| json!({"metadata": {"uid": "1", "creationTimestamp": created}}));
+            let mut ledger = Ledger::default();
+            ledger.apply(address.clone(), object.as_ref(), now);
+            ledger.recall(namespace, stored, now);
+            ledger
+        };
+        let end = |stored: &Forgery, created| recall(stored, created).forged(address).map(|it| it.forgery.until);
+        assert_eq!(end(&stored, Some(since)), None, "the object speaks for itself");
+        assert_eq!((end(&stored, Some(later)), end(&stored, None)), (Some(Some(later)), Some(Some(now))));
+        assert_eq!(end(&Forgery { until: Some(future), ..stored.clone() }, None), Some(Some(now)));
+
+        let mut ledger = recall(&stored, None);
+        ledger.forget_ended_forgeries();
+        assert!(ledger.recall(namespace, &stored, now) && !ledger.recall(namespace, &stored, now));
+        ledger.close(address, &ledger.forged(address).unwrap().clone());
+        assert!(!ledger.recall(namespace, &stored, now) && ledger.forged(address).is_none());
     }
 }

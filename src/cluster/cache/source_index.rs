@@ -23,6 +23,7 @@ use crate::{
         group::Group,
         pin::{Address, Claim, Verdict},
         policy::{Policy, Scope},
+        record::{Forgery, MAX_FORGERIES},
         source::{HashingKey, Pin, SourceKind, SourceRef, Visibility, csi::Mounts, is_pin_name},
         workload::{Usages, WorkloadId},
     },
@@ -121,6 +122,30 @@ impl SourceIndex {
         {
             subscribed.invalidate(&self.enqueue);
         }
+    }
+
+    /// Takes in those that a record in this namespace has.
+    pub fn recall_forgeries(&mut self, namespace: &Arc<str>, stored: &[Forgery]) {
+        for forgery in stored.iter().take(MAX_FORGERIES) {
+            if self.ledger.recall(namespace, forgery, Timestamp::now()) {
+                self.snapshot_changes.notify_one();
+            }
+        }
+    }
+
+    /// Those of any snapshot of a source that the group pins, and those in its record that have yet to be seen to.
+    pub fn forgeries(&mut self, group: &Group) -> Vec<Forgery> {
+        let (namespace, stored) = (&group.id().namespace, group.record().map_or(&[][..], |record| &record.forgeries));
+        self.recall_forgeries(namespace, stored);
+        let matters = |forgery: &&Forgery| {
+            group.holder.marks.pins.read().has(&forgery.source) || stored.iter().any(|it| it.name() == forgery.name())
+        };
+        let known = self.ledger.all_forged().filter(|((other, _), _)| other == namespace).map(|(_, it)| &it.forgery);
+        // A new leader has yet to check the one that is still there.
+        let is_unchecked = |it: &&Forgery| {
+            self.found(namespace, &it.name()).is_none() && self.ledger.forged(&(namespace.clone(), it.name())).is_none()
+        };
+        known.filter(matters).chain(stored.iter().filter(is_unchecked)).cloned().collect()
     }
 
     /// The pin that a snapshot of the source would have now, if that has been noted since its last change.

@@ -9,7 +9,7 @@ use crate::model::{
     annotation::RECORD,
     json::Lenient,
     pin::User,
-    record::{Marks, Stored},
+    record::Stored,
     source::SourceRef,
     workload::{
         Kind, Revision,
@@ -52,10 +52,13 @@ pub async fn look_for(
     let (mut named, within) = (Named::default(), Some(namespace));
     let add =
         |set: &mut HashSet<_>, template: &Value| set.extend(User::of_template(template).snapshots().filter(&matters));
+    let good_snapshots = |object: &Value| -> Vec<_> {
+        Stored::parse(object.annotation(RECORD)).good_pins().snapshots().filter(&matters).collect()
+    };
     for kind in kinds.iter().filter(|kind| kind.can_pin() && ***kind != REPLICA_SET) {
         let add = |object: &Value| {
             add(&mut named.by_templates, object.at(kind.template));
-            named.by_revisions.extend(Marks::of(kind, object).good_pins().snapshots().filter(&matters));
+            named.by_revisions.extend(good_snapshots(object));
         };
         api.list_kind(kind, within, add).await?;
     }
@@ -65,8 +68,7 @@ pub async fn look_for(
             add(set, Revision::template_in(object));
             // It may be the target of a `workloadRef`.
             if !object.has_controller() {
-                let good = Stored::parse(object.annotation(RECORD)).record().and_then(|record| record.good);
-                named.by_revisions.extend(good.iter().flat_map(|good| good.pins.snapshots()).filter(&matters));
+                named.by_revisions.extend(good_snapshots(object));
             }
         };
         api.list(resource.within(within), Query::default(), add).await?;

@@ -76,7 +76,7 @@ impl<'a> Collection<'a> {
             used.extend(user.snapshots().map(|it| (namespace.clone(), it)).filter(|it| existing.contains(it)));
         });
         for member in self.reconciler.cluster.workloads.pinned() {
-            let (pins, good) = (member.marks.pins.read(), member.marks.good_pins());
+            let (pins, good) = (member.marks.pins.read(), member.marks.stored().good_pins());
             used.extend(
                 pins.snapshots().chain(good.snapshots()).map(|snapshot| (member.id().namespace.clone(), snapshot)),
             );

@@ -12,16 +12,17 @@ use super::{
 };
 use crate::{
     cluster::{
-        cache::{Forged, Found, Minted, PINNED_ONLY},
+        cache::{Forged, PINNED_ONLY},
         client::{Result, pods},
         snapshots::{Mode, Unavailable},
     },
     controller::reconcile::Reconciler,
     model::{
+        freshness::may_have_read,
         group::Group,
-        pin::Forgery,
+        record::Forgery,
         report::{Notice, Remedy, SnapshotTrouble},
-        source::{Pin, Pins},
+        source::Pins,
         workload::{Owner, Pod, Usages},
     },
 };
@@ -40,7 +41,7 @@ pub struct Forgeries<'a> {
 /// One look at the namespace's pinned pods.
 #[derive(Default)]
 struct Look {
-    /// Each with the position of a forgery that reaches it.
+    /// Each with the position of a forgery that it may have read.
     readers: Vec<(usize, Pod)>,
     is_cut_short: bool,
     owners: HashMap<Option<Owner>, Health>,
@@ -73,7 +74,8 @@ impl Forgeries<'_> {
             health.ready += i64::from(is_up);
             health.is_unsettled |= !is_up && !pod.is_stuck_terminating(now);
             look.newest = look.newest.max(pod.created);
-            let reached: Vec<_> = (0..).zip(all).filter(|(_, it)| it.forgery.reaches(&pod)).map(|(at, _)| at).collect();
+            let reached: Vec<_> =
+                (0..).zip(all).filter(|(_, it)| may_have_read(&pod, &it.forgery)).map(|(at, _)| at).collect();
             let pod = without_usages(pod);
             let room = MAX_READERS - look.readers.len();
             look.is_cut_short |= reached.len() > room;
@@ -136,19 +138,13 @@ impl Forgeries<'_> {
 
     /// Returns whether the object is gone.
     async fn remove(&self, forged: &Forged) -> Result<bool> {
-        let (snapshots, Forgery { source, pin, .. }) = (&self.reconciler.cluster.snapshots, &forged.forgery);
+        let snapshots = &self.reconciler.cluster.snapshots;
         if let Some(refusal) = snapshots.delete_forged(self.namespace, forged, Mode::Create).await? {
             self.tell(forged, Remedy::Stays(refusal.to_string()));
             return Ok(false);
         }
         let key = self.reconciler.key.wait().await;
-        let why = match self.reconciler.cluster.sources.find(self.namespace, source, *pin, Minted::Earlier).await? {
-            Found::Forged => Some(Unavailable::Forged),
-            Found::Missing if *pin != Pin::Absent => {
-                snapshots.take_again(self.namespace, source, *pin, &key, Mode::Create).await?
-            }
-            Found::Missing | Found::Trusted { .. } => None,
-        };
+        let why = snapshots.restore_after(self.namespace, &forged.forgery, &key).await?;
         let is_gone = !matches!(why, Some(Unavailable::Forged));
         let remedy = match why {
             None => Remedy::Restored,

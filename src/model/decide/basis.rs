@@ -66,6 +66,7 @@ impl Baseline {
                 blank.rolled_back = (record.rolled_back)
                     .map(|it| RolledBack { rejected: it.rejected.into_iter().map(rejected).collect(), ..it });
                 (blank.restarts, blank.in_place, blank.good) = (record.restarts, record.in_place, record.good);
+                blank.forgeries = record.forgeries;
                 let foreign = record
                     .sources
                     .into_iter()

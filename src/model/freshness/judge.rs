@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::model::{
     group::Group,
-    record::{Data, Doubt, Entry, History, Period, Record},
+    record::{Data, Doubt, Entry, Forgery, History, Period, Record},
     restart::Step,
     source::{Source, SourceRef},
     time::{SECOND, after, is_future},
@@ -121,11 +121,12 @@ pub fn follows_every_dated_write(pod: &Pod, source: &Source) -> bool {
     source.touched <= Some(pod.created)
 }
 
-/// Whether one of its containers may have read its config in that span. With no end, one that has yet to start counts.
-pub fn may_have_started_between(pod: &Pod, since: Timestamp, until: Option<Timestamp>) -> bool {
-    let is_in_time = |time: &Timestamp| until.is_none_or(|until| *time <= until);
-    (pod.starts.iter().any(|start| since <= *start && is_in_time(start)))
-        || (is_in_time(&pod.created) && (pod.may_have_started_unseen || pod.starts.is_empty()))
+/// Whether one of its containers may have read the forgery, or is about to. A kubelet keeps its copy for the pods that it
+/// has, so only a pod that was created after the forgery's end is safe from it.
+pub fn may_have_read(pod: &Pod, forgery @ Forgery { since, until, .. }: &Forgery) -> bool {
+    pod.usages.get(&forgery.name()).is_some()
+        && until.is_none_or(|until| pod.created <= until)
+        && (pod.may_have_started_unseen || pod.starts.iter().max().is_none_or(|start| since <= start))
 }
 
 /// Whether the pod still has what all the pods ran before the changes in the record.

@@ -3,12 +3,10 @@
 //! [`snapshot`] is the copy of a source, and [`Taken`] what has come of making some. [`PodPins`] points a new pod at the
 //! snapshots of its revision. A snapshot's [`User`]s are the templates, revisions and pods that name it, and the
 //! [`Collector`] says when it has had none for long enough. An object with a snapshot's name is a [`Claim`] until its
-//! content has been checked, and a [`Forgery`] if that fails. Which pins a template gets is part of the decision, in
-//! `decide/pinning.rs`.
+//! content has been checked. Which pins a template gets is part of the decision, in `decide/pinning.rs`.
 
 mod claim;
 mod collector;
-mod forgery;
 mod keys;
 mod owner;
 mod pod;
@@ -19,7 +17,6 @@ mod user;
 pub use self::{
     claim::{Claim, Verdict},
     collector::{Address, Collector},
-    forgery::Forgery,
     keys::KeyNames,
     owner::NamedOwner,
     pod::PodPins,

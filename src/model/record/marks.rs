@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{parse::Stored, stored::Record};
+use super::{forgery::Forgery, parse::Stored, stored::Record};
 use crate::model::{
     annotation::{MARKS, PENDING, PINNED, PINS, RECORD, REPLACING, REQUESTED, ROLLOUTS, STAMP, WORKLOAD_REF},
     json::Lenient,
@@ -126,9 +126,10 @@ impl Marks {
         self.stored().record()?.restarts.held().cloned()
     }
 
-    /// Those of the last good config. Its snapshots are kept, though no revision may have them any more.
-    pub fn good_pins(&self) -> Pins {
-        self.stored().record().and_then(|record| record.good).map(|good| good.pins).unwrap_or_default()
+    /// Hardly any record has one, so this can be asked of many.
+    pub fn forgeries(&self) -> Vec<Forgery> {
+        let text = self.record.as_deref().filter(|text| text.contains(r#""forgeries":"#));
+        Stored::parse(text).record().map(|record| record.forgeries).unwrap_or_default()
     }
 
     /// Tells whether the record has moved. For one that cannot be read, it goes by the text.

@@ -4,13 +4,14 @@
 //! the [`Record`]: where the workload's restarts stand, and an [`Entry`] for each source that the pods were started
 //! with. An entry's [`History`] tells what a pod has read from when it started, and any [`Doubt`] about that. A
 //! [`Receipt`] guards a restart that takes several writes. [`Good`] is where an undo goes, and [`RolledBack`] keeps out
-//! what it has rejected.
+//! what it has rejected. A [`Forgery`] puts the pods that may have read it in doubt.
 //!
 //! The record stays at version 1. A new field must be optional, and losing it must restart nothing: an older replica
 //! drops it when it writes. [`migrate`] reads the fields that earlier releases wrote.
 
 mod doubt;
 mod entry;
+mod forgery;
 mod good;
 mod history;
 mod marks;
@@ -24,6 +25,7 @@ mod stored;
 pub use self::{
     doubt::Doubt,
     entry::Entry,
+    forgery::{Forgery, MAX_FORGERIES},
     good::Good,
     history::{Data, History, Period},
     marks::{Marks, PinMarks},

@@ -6,6 +6,7 @@ use super::{
     migrate::Earlier,
     stored::{Record, VERSION},
 };
+use crate::model::source::Pins;
 
 /// Written by a later restamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -49,6 +50,11 @@ impl Stored {
             Self::Newer(newer) => Some(*newer),
             _ => None,
         }
+    }
+
+    /// Those of the last good config. Its snapshots are kept, though no revision may have them any more.
+    pub fn good_pins(self) -> Pins {
+        self.record().and_then(|record| record.good).map(|good| good.pins).unwrap_or_default()
     }
 
     pub fn record(self) -> Option<Record> {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     doubt::Doubt,
     entry::Entry,
+    forgery::Forgery,
     good::Good,
     history::{Data, History},
     rolled_back::RolledBack,
@@ -52,6 +53,8 @@ pub struct Record {
     /// Something has taken pins off the template. Putting them back might start a fight, with a rollout each time.
     #[serde(default, rename = "pinsDropped", skip_serializing_if = "field::is_default")]
     pub pins_dropped: bool,
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Vec::is_empty")]
+    pub forgeries: Vec<Forgery>,
 }
 
 /// Pods that run the config of `hash` have this stamp, or none, in place of the hash itself. With an

@@ -104,6 +104,7 @@ impl World {
             Lookup::MayEvict(_) => Fact::MayEvict(self.may_evict),
             Lookup::Revisions(_) => Fact::Revisions(Revisions::default()),
             Lookup::Trail(group) => Fact::Trail(self.trail(&group)),
+            Lookup::Forgeries(_) => Fact::Forgeries(Vec::new()),
             Lookup::MissedPins(_) => {
                 Fact::MissedPins(self.listed_pods().into_iter().flatten().any(|pod| !pod.missed_pins.is_empty()))
             }

@@ -7,12 +7,12 @@ use super::world::{Leader, World, manifest};
 use crate::model::{
     annotation::{RECORD, STAMP},
     decide::Writer,
-    freshness::{Census, Judgement, Unknown, judge, judge_by_last_write},
+    freshness::{Census, Judgement, Unknown, judge, judge_by_last_write, may_have_read},
     json::Lenient,
     policy::Method,
-    record::Doubt,
+    record::{Doubt, Forgery},
     report::State,
-    source::{HashingKey, Source, SourceRef, Visibility},
+    source::{HashingKey, Pin, Source, SourceRef, Visibility},
     workload::{Pod, ReplicaSets, kind::DEPLOYMENT},
 };
 
@@ -348,4 +348,14 @@ fn a_restart_is_left_out_only_if_every_pod_is_known_to_be_current() {
 fn only_a_rollout_that_began_after_the_change_is_waited_for() {
     assert_eq!(census(&[("old", -9), ("new", 1)]), Census::BeingReplaced);
     assert_eq!(census(&[("old", -9), ("new", -1), ("old", 1)]), Census::SomeStale);
+}
+
+#[test]
+fn a_kubelet_keeps_a_forgery_for_the_pods_that_it_had() {
+    let forgery = Forgery { source: source(), pin: Pin::Absent, since: at(10), until: Some(at(20)) };
+    let spec = json!({"containers": [{"envFrom": [{"configMapRef": {"name": forgery.name().name()}}]}]});
+    for (created, start, expected) in [(0, 9, false), (0, 10, true), (0, 30, true), (20, 21, true), (21, 21, false)] {
+        assert_eq!(may_have_read(&read(&started(&spec, created, start)), &forgery), expected, "{created} {start}");
+    }
+    assert!(!may_have_read(&read(&started(&env(), 15, 15)), &forgery), "it reads the source");
 }

@@ -128,6 +128,17 @@ fn a_record_with_every_field_about_good_and_rejected_config() {
 }
 
 #[test]
+fn a_record_with_forgeries() {
+    let text = concat!(
+        r#"{"v":1,"key":"0a0b0c0d","sources":{},"forgeries":["#,
+        r#"{"source":"configmap/a","snapshot":"00112233445566778899aabbccddeeff","since":"2027-01-04T10:00:00Z"},"#,
+        r#"{"source":"secret/b","snapshot":"absent","since":"2027-01-04T10:00:00Z","until":"2027-01-04T11:00:00Z"}]}"#,
+    );
+    let marks = Marks { record: Some(text.to_owned()), ..Marks::default() };
+    assert_eq!((marks.stored().record().unwrap().to_json(), marks.forgeries().len()), (text.to_owned(), 2));
+}
+
+#[test]
 fn what_stands_for_the_images_of_good_config() {
     let spec =
         json!({"containers": [{"name": "b", "image": "b:2"}], "initContainers": [{"name": "a", "image": "a:1"}]});

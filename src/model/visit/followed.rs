@@ -16,7 +16,7 @@ use super::{
     annotate,
     assessment::Assessment,
     context::{RECHECK, VisitState, WebhookMode},
-    defaults, doubts, evicting, housekeeping, missed_pins, outcome, pinning,
+    defaults, doubts, evicting, forgeries, housekeeping, missed_pins, outcome, pinning,
     plan::{Action, Plan},
     pods, referrers, reports,
     step::{Lookup, Next},
@@ -86,6 +86,7 @@ impl FollowedGroup<'_> {
     /// Before any source is read.
     fn begin(&self, state: &mut VisitState) -> Result<(Stage, Next), Next> {
         let (group, holder) = (self.group, &self.group.holder);
+        forgeries::ask(group, state)?;
         defaults::confirm_settings(group, state)?;
         annotate::check_pace(holder, state)?;
         referrers::check_all_cached(group, state)?;
@@ -117,6 +118,7 @@ impl FollowedGroup<'_> {
     fn judge_and_advance(&self, read: Assessment, state: &mut VisitState) -> Result<Assessment, Next> {
         let (&Self { group, policy, wanted }, now) = (self, state.now);
         let (record, mut suspicions) = doubts::review(group, &read, state)?;
+        let (record, look_for_readers) = forgeries::keep_in(record, group, state)?;
         let decision = read.decision.with_running(record);
         let eviction = evicting::take_turn(group, wanted, &decision, state)?;
         let decision = decision.advanced(eviction.event, now);
@@ -131,8 +133,14 @@ impl FollowedGroup<'_> {
         let outcome = outcome::follow(group, &decision, state)?;
         let decision = decision.advanced(outcome.event, now);
 
-        let look_again =
-            [read.look_again, eviction.look_again, check.look_again, missed.look_again, outcome.look_again];
+        let look_again = [
+            read.look_again,
+            look_for_readers,
+            eviction.look_again,
+            check.look_again,
+            missed.look_again,
+            outcome.look_again,
+        ];
         let look_again = look_again.into_iter().flatten().min();
         let change = strays.change.clone().unwrap_or(read.change);
         Ok(Assessment { decision, change, strays, suspicions, look_again, ..read })

@@ -12,6 +12,7 @@ mod defaults;
 mod doubts;
 mod evicting;
 mod followed;
+mod forgeries;
 mod housekeeping;
 mod last_write;
 mod memory;

@@ -13,7 +13,7 @@ use crate::model::{
     group::{Group, Member, Trail},
     pin::{PodPins, Taken},
     policy::{NamespaceDefaults, Unpinned},
-    record::Marks,
+    record::{Forgery, Marks},
     report::{Report, Revisions},
     schedule::{Obstacles, Replaced},
     source::{Pins, SourceRef},
@@ -54,6 +54,8 @@ pub enum Lookup {
     Pods(Group),
     /// Whether the watch on pinned pods shows one of the group's that reads a source in place of its snapshot.
     MissedPins(Group),
+    /// Those that its pods may have met, and that have yet to be seen to. It takes no request.
+    Forgeries(Group),
     /// Which of these new pods would get every snapshot.
     Served {
         namespace: Arc<str>,
@@ -90,6 +92,7 @@ pub enum Fact {
     /// `None` if they cannot be listed.
     Pods(Option<Arc<[Pod]>>),
     MissedPins(bool),
+    Forgeries(Vec<Forgery>),
     /// The pins of those that would.
     Served(Vec<Pins>),
     MayEvict(bool),
@@ -129,6 +132,7 @@ pub(super) struct Facts {
     pub obstacles: Option<Obstacles>,
     pub pods: Option<Option<Arc<[Pod]>>>,
     pub has_missed_pins: Option<bool>,
+    pub forgeries: Option<Vec<Forgery>>,
     pub served: Option<Vec<Pins>>,
     pub may_evict: Option<bool>,
     /// A visit evicts one batch of pods at most.
@@ -158,6 +162,7 @@ impl Facts {
             Fact::Obstacles(obstacles) => self.obstacles = Some(obstacles),
             Fact::Pods(pods) => self.pods = Some(pods),
             Fact::MissedPins(has_any) => self.has_missed_pins = Some(has_any),
+            Fact::Forgeries(forgeries) => self.forgeries = Some(forgeries),
             Fact::Served(pins) => self.served = Some(pins),
             Fact::MayEvict(may_evict) => self.may_evict = Some(may_evict),
             Fact::Evicted => self.eviction = Some(Ok(())),
