@@ -113,8 +113,7 @@ fn for_a_source_it_counts_what_no_record_covers() {
     lab.put(DB, &[("user", "app"), ("value", "old")]);
     lab.deploy(&stateful_set("partly").replicas(1).auto().reads(DB).set("ignore", "secret/db:value"));
     lab.create(&job("batch").auto().set("rerun", "true").reads(DB));
-    wait_until("the Job's pod", || lab.list("pod").len() == 2);
-    await_next_second();
+    lab.await_values("job/batch", DB, &["old"]);
     lab.put(DB, &[("user", "app"), ("value", "new")]);
     lab.await_event("job/batch", "Restarted");
     let said = ["Job/batch: not followed", "StatefulSet/partly: not followed: pod partly-0"];

@@ -17,6 +17,10 @@ use super::{
 
 pub const PROGRAMS: &[&str] = &["argocd", "redis-server"];
 
+/// When a commit arrives during a sync, Argo CD can go by an outdated copy of the Application, and skip the next sync.
+/// Only its periodic refresh then gets it going, and by default that comes later than a test waits.
+const TIMERS: &str = "--self-heal-timeout-seconds=1 --app-resync=10 --app-resync-jitter=0";
+
 pub fn start(plane: &ControlPlane) -> [Process; 3] {
     for kind in ["Application", "AppProject"] {
         plane.define("argoproj.io/v1alpha1", kind, &json!({}));
@@ -78,9 +82,7 @@ spec: {{sourceRepos: ['*'], destinations: [{{server: '*', namespace: '*'}}], clu
         ),
         component(
             "argocd-application-controller",
-            &format!(
-                "--namespace=argocd --repo-server=127.0.0.1:{repo_server} --repo-server-plaintext --self-heal-timeout-seconds=1"
-            ),
+            &format!("--namespace=argocd --repo-server=127.0.0.1:{repo_server} --repo-server-plaintext {TIMERS}"),
         ),
     ]
 }

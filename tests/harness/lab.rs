@@ -391,10 +391,13 @@ impl Lab {
         let object = self.get(what);
         let (status, wanted) = (&object["status"], object["spec"]["replicas"].as_u64().unwrap_or(1));
         let observed = status["observedGeneration"].to_string().replace('"', "");
+        let is_all = |count: &str| status[count].as_u64().unwrap_or(0) == wanted;
         let is_updated = match text(&object["kind"]) {
             "Rollout" => status["phase"] == "Healthy" && status["stableRS"] == status["currentPodHash"],
             "DaemonSet" => status["updatedNumberScheduled"] == wanted,
-            _ => status["updatedReplicas"].as_u64().unwrap_or(0) == wanted,
+            // restamp goes by the status, which can be well behind the pods.
+            "Deployment" | "StatefulSet" => ["replicas", "updatedReplicas", "readyReplicas"].into_iter().all(is_all),
+            _ => is_all("updatedReplicas"),
         };
         if !is_updated || observed.parse() != Ok(object["metadata"]["generation"].as_i64().unwrap()) {
             return Err(format!("generation {}, status {status}", object["metadata"]["generation"]));

@@ -149,6 +149,15 @@ pub fn registered_paths(plane: &ControlPlane) -> Vec<String> {
     items(&plane.api.get(&path("", "mutatingwebhookconfiguration/restamp")).body["webhooks"]).iter().map(of).collect()
 }
 
+/// For a cluster whose tests are not about deadlines. On a busy machine, an admission that makes many requests can
+/// take longer than the shipped timeout allows.
+pub fn give_admissions_time(plane: &ControlPlane) {
+    let longer = |entry| json!({"op": "replace", "path": format!("/webhooks/{entry}/timeoutSeconds"), "value": 30});
+    let patch = (0..registered_paths(plane).len()).map(longer).collect();
+    let registration = path("", "mutatingwebhookconfiguration/restamp");
+    plane.api.send("PATCH", &registration, "application/json-patch+json", &patch).ok();
+}
+
 /// Where the API server sends its reviews.
 pub fn admission_path(plane: &ControlPlane) -> String {
     wait_for("a path in the registration", || {

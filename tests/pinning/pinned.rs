@@ -11,7 +11,7 @@ use crate::harness::{
     kubelet::{self, BROKEN},
     lab::{Lab, pins_in},
     manifest::{Manifest, cron_job, daemon_set, deployment, referrer, rollout, source, stateful_set},
-    restamp::Restamp,
+    restamp::{Restamp, give_admissions_time},
     rollouts, text, wait_for, wait_until,
 };
 
@@ -50,6 +50,7 @@ static CLUSTER: LazyLock<(Arc<ControlPlane>, Restamp)> = LazyLock::new(|| {
         chart::render(&json!({"pin": {"secrets": true, "snapshotGrace": "3s"}, "restarts": {"stormBrake": false}}));
     plane.api.apply("", chart::find(&rendered, "ClusterRole"), "harness").ok();
     let restamp = Restamp::start(&plane, &chart::flags(&rendered));
+    give_admissions_time(&plane);
     (plane, restamp)
 });
 

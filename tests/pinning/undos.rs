@@ -56,6 +56,7 @@ fn restamp_undo_goes_to_the_last_good_config_and_only_once() {
     lab.set(DB, "2");
     wait_until("the rotation", || lab.rollouts(WEB) == 2);
     lab.kubectl(&["rollout", "restart", WEB]).ok();
+    wait_until("the restart", || lab.rollouts(WEB) == 3);
     lab.put(APP, &[("value", BROKEN), ("fix", "no")]);
     wait_until("the fix", || lab.rollouts(WEB) == 4);
 
@@ -142,7 +143,7 @@ fn a_helm_rollback_past_a_hook_finds_its_revision() {
     await_next_second();
     upgrade(BROKEN, "app:2");
     wait_until("the upgrade to stall", || workloads.iter().all(|it| lab.values(it, APP).contains(&BROKEN.to_owned())));
-    wait_until("the status to show it", || lab.get(workloads[2])["status"]["updatedReplicas"] == 1);
+    wait_until("the statuses to show it", || workloads.iter().all(|it| lab.get(it)["status"]["updatedReplicas"] == 1));
 
     lab.helm(&["rollback", "app", "1", "--wait", "--timeout=90s"]).ok();
     for what in workloads {

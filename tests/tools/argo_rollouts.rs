@@ -14,7 +14,7 @@ use crate::harness::{
     lab::Lab,
     manifest::{Manifest, deployment, referrer, rollout},
     process::Process,
-    restamp::Restamp,
+    restamp::{Restamp, give_admissions_time},
     rollouts::{self, REAL},
     wait_until,
 };
@@ -34,6 +34,7 @@ const WEB: &str = "rollout/web";
 pub static CLUSTER: LazyLock<(Arc<ControlPlane>, Process, Restamp)> = LazyLock::new(|| {
     let plane = Arc::new(ControlPlane::start());
     let (controller, restamp) = (rollouts::start_real(&plane), Restamp::start(&plane, &[]));
+    give_admissions_time(&plane);
     (plane, controller, restamp)
 });
 
