@@ -194,8 +194,7 @@ fn break_a_rotation_and_set(mended: &str) {
         rotate(&lab);
         lab.await_values(&db, DB, &["new", "old", "old"]);
         change_pinned_config(&lab, &db, BROKEN);
-        // Whether or not the rotation would go on by itself, a replacement gets the broken config.
-        lab.delete("pod/db-2");
+        // The rotation evicts the pod that is not ready again, since it has an older snapshot now.
         lab.await_values(&db, APP, &[BROKEN, "good", "good"]);
     });
     await_next_second();
@@ -203,7 +202,7 @@ fn break_a_rotation_and_set(mended: &str) {
 
     lab.await_values(&db, DB, &["new"; 3]);
     lab.await_values(&db, APP, &[mended; 3]);
-    assert_eq!(lab.evicted(), ["db-2", "db-2", "db-1", "db-0"]);
+    assert_eq!(lab.evicted(), ["db-2", "db-2", "db-2", "db-1", "db-0"]);
     lab.await_state(&db, "current");
 }
 

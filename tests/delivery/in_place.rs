@@ -60,7 +60,10 @@ fn each_kind_keeps_its_template() {
     lab.set(DB, "new");
     lab.restamp(&["wait", "--all", "--timeout=80s"]).ok();
     for workload in &workloads {
-        lab.on_current_config(workload).unwrap();
+        assert!(lab.values(workload, DB).iter().all(|value| value == "new"), "{workload}");
+    }
+    for workload in &workloads {
+        lab.await_running(workload);
         assert_eq!((lab.rollouts(workload), lab.stamp(workload)), (0, None));
     }
     assert_eq!(lab.evicted().len(), 5);
