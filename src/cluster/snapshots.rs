@@ -182,7 +182,10 @@ impl Snapshots {
             return Ok((None, Taken { fetched: vec![(source, None)], refused: Vec::new() }));
         };
         let pin = Pin::Snapshot(key.snapshot_id(namespace, &source, &data));
-        let refusal = self.put(namespace, &source, pin, &object, mode).await?;
+        let refusal = match self.sources.forged(&(namespace.into(), pin.target(&source))) {
+            Some(forged) if Box::pin(self.has_readers(namespace, &forged)).await? => Some(awaits_readers(&forged)),
+            _ => self.put(namespace, &source, pin, &object, mode).await?,
+        };
         let refused = refusal.map(|error| Unpinned { source: source.clone(), why: Why::Refused(error.to_string()) });
         let taken = refused.is_none().then_some(pin);
         Ok((taken, Taken { fetched: vec![(source, Some(data.into()))], refused: refused.into_iter().collect() }))
@@ -367,8 +370,7 @@ impl Snapshots {
     /// Deletes a forgery that no pod has read. Any other is left to the leader, which first replaces those pods.
     async fn make_way(&self, namespace: &str, forged: &Forged, mode: Mode) -> Result<Option<Error>> {
         if self.has_readers(namespace, forged).await? {
-            let why = "another object has that name, and pods that may have read it have yet to be replaced";
-            return Ok(Some(Error::new("create", forged.forgery.name(), why)));
+            return Ok(Some(awaits_readers(forged)));
         }
         self.delete_forged(namespace, forged, mode).await
     }
@@ -417,4 +419,9 @@ impl Snapshots {
             },
         }
     }
+}
+
+fn awaits_readers(forged: &Forged) -> Error {
+    let why = "another object took that name, and pods that may have read it have yet to be replaced";
+    Error::new("create", forged.forgery.name(), why)
 }

@@ -58,7 +58,7 @@ impl Drop for Subscriptions<'_> {
 impl Controller {
     /// Runs until it is dropped. It spawns nothing, so no write is sent after that.
     pub async fn run(&self) {
-        self.reconciler.cluster.sources.index().ledger.forget_ended_forgeries();
+        self.reconciler.cluster.sources.index().ledger.forget_old_forgeries(Timestamp::now());
         tokio::join!(self.visit_all(), snapshots::keep(&self.reconciler, self.snapshot_grace));
     }
 

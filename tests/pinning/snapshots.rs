@@ -26,6 +26,7 @@ scenarios![
         pods_that_may_have_read_a_forgery_are_named_and_replaced,
         deleting_a_forgery_hides_none_of_its_readers,
         nor_does_putting_the_true_snapshot_back_while_restamp_is_down,
+        nor_does_deleting_one_that_took_the_name_for_an_absent_source,
         pods_that_leave_the_scope_are_told_of_and_new_ones_read_the_source,
     ],
 ];
@@ -214,6 +215,8 @@ impl Lab {
     fn assert_the_true_snapshot_waits(&self, restamp: &Restamp) {
         let created = self.create(&bare_pod(&self.get(WEB)["spec"]["template"])).body;
         self.delete(&format!("pod/{}", text(&created["metadata"]["name"])));
+        self.create(&deployment("newcomer").replicas(0).pinned().reads(APP));
+        self.delete("deployment/newcomer");
         self.barrier();
         assert_eq!((kubelet::snapshots(&created), self.snapshots()), (vec![], vec![]));
         assert_eq!((self.evicted().len(), restamp.metric(MAY_BE_STALE)), (1, 1.0));
@@ -251,6 +254,30 @@ fn nor_does_putting_the_true_snapshot_back_while_restamp_is_down() {
         lab.assert_the_reader_is_named();
         lab.start(&[])
     });
+}
+
+/// No template subscribes to that name, and in a freeze no eviction brings a visit.
+fn nor_does_deleting_one_that_took_the_name_for_an_absent_source() {
+    let (lab, optional, forgery) = (private(), "configmap/optional", "configmap/restamp-optional-absent");
+    let mut restamp = lab.start(&[]);
+    lab.set(APP, "good");
+    lab.deploy(&web().replicas(1).may_read(optional));
+    lab.freeze("true");
+    restamp.process.kill();
+    let pod = lab.pods_on(WEB, APP, "good").remove(0);
+    lab.set(forgery, "false");
+    lab.restart_containers(&pod);
+    lab.await_running(WEB);
+
+    let _restamp = lab.start(&[]);
+    lab.await_mark(WEB, "applied", "forgeries");
+    lab.delete(forgery);
+    assert_eq!(lab.await_state(WEB, "may-be-stale")["oldPods"], json!([pod]));
+    await_next_second();
+    lab.freeze(None);
+    lab.await_values(WEB, optional, &[""]);
+    lab.await_state(WEB, "current");
+    assert_eq!(lab.evicted(), [pod]);
 }
 
 fn pods_that_leave_the_scope_are_told_of_and_new_ones_read_the_source() {

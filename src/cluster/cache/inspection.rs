@@ -59,8 +59,8 @@ impl Sources {
 
     /// The forgery that has had this name, unless its readers have been seen to. Only a record may know of it.
     pub fn forged(&self, address @ (namespace, name): &Address) -> Option<Forged> {
-        let near = self.workloads.pinned().into_iter().filter(|member| member.id().namespace == *namespace);
-        let stored: Vec<_> = near.flat_map(|it| it.marks.forgeries()).filter(|it| it.name() == *name).collect();
+        let mut stored = self.workloads.forgeries(namespace);
+        stored.retain(|forgery| forgery.name() == *name);
         let mut index = self.index();
         index.recall_forgeries(namespace, &stored);
         index.ledger.forged(address).cloned()

@@ -24,7 +24,7 @@ const MAX_GONE: usize = 4096;
 /// Of one snapshot, which is 1,024 keys. One with more is read for each pod that requires some.
 const MAX_KEY_BYTES: usize = 4096;
 const MAX_REPLACED: usize = 256;
-/// An earlier leader has told of an older replacement.
+/// What is older, an earlier leader has told of, or stored.
 const NEWS: SignedDuration = SignedDuration::from_mins(1);
 
 /// What is under a snapshot's name.
@@ -132,7 +132,8 @@ impl Ledger {
             self.end_forgery(&address, now);
         }
         let checked = if verdict == Verdict::Forged {
-            let since = self.forged(&address).map_or(data.created, |earlier| earlier.forgery.since.min(data.created));
+            let before = self.forged(&address).filter(|it| it.is_recent(now));
+            let since = before.map_or(data.created, |before| before.forgery.since.min(data.created));
             let forged = Forged {
                 forgery: Forgery { source: source.clone(), pin, since, until: None },
                 uid: object.text("metadata.uid").unwrap_or_default().into(),
@@ -165,9 +166,9 @@ impl Ledger {
         is_news
     }
 
-    /// For a new leader. Only a leader learns that a forgery has been seen to, and the records have those that have not.
-    pub fn forget_ended_forgeries(&mut self) {
-        self.forged.retain(|_, it| it.forgery.until.is_none());
+    /// For a new leader.
+    pub fn forget_old_forgeries(&mut self, now: Timestamp) {
+        self.forged.retain(|_, it| it.is_recent(now));
     }
 
     fn end_forgery(&mut self, address: &Address, now: Timestamp) {
@@ -250,6 +251,14 @@ impl Ledger {
     }
 }
 
+impl Forged {
+    /// Only a leader learns that a forgery has been seen to. So an old one is taken from the records, which have it if
+    /// it has not.
+    fn is_recent(&self, now: Timestamp) -> bool {
+        self.forgery.until.is_none_or(|until| now < after(until, NEWS))
+    }
+}
+
 impl Found {
     pub fn is_trusted(self) -> bool {
         matches!(self, Self::Trusted { .. })
@@ -288,7 +297,9 @@ mod tests {
         assert_eq!(end(&Forgery { until: Some(future), ..stored.clone() }, None), Some(Some(now)));
 
         let mut ledger = recall(&stored, None);
-        ledger.forget_ended_forgeries();
+        ledger.forget_old_forgeries(now);
+        assert!(ledger.forged(address).is_some(), "no leader may have stored it");
+        ledger.forget_old_forgeries(future);
         assert!(ledger.recall(namespace, &stored, now) && !ledger.recall(namespace, &stored, now));
         ledger.close(address, &ledger.forged(address).unwrap().clone());
         assert!(!ledger.recall(namespace, &stored, now) && ledger.forged(address).is_none());

@@ -112,16 +112,17 @@ impl SourceIndex {
         Some(Found::of(verdict, visibility))
     }
 
-    /// The workloads that pin a forgery learn of it as of a snapshot's deletion.
+    /// The workloads that pin a forgery learn of it as of a snapshot's deletion. Any other that has the source may have
+    /// pods which name it.
     pub(super) fn note_verdict(&mut self, claim: &Claim, object: &Value, verdict: Verdict, now: Timestamp) {
         self.ledger.note(claim, object, verdict, now);
         self.snapshot_changes.notify_one();
-        let (namespace, name) = (self.namespaces.get_mut(claim.namespace), claim.pin.target(claim.source));
-        if let Some(subscribed) = namespace.and_then(|it| it.subscribed.get_mut(&name))
-            && verdict == Verdict::Forged
-        {
-            subscribed.invalidate(&self.enqueue);
+        let namespace = self.namespaces.get_mut(claim.namespace).filter(|_| verdict == Verdict::Forged);
+        let Some(Namespace { subscribed, .. }) = namespace else { return };
+        if let Some(snapshot) = subscribed.get_mut(&claim.pin.target(claim.source)) {
+            snapshot.invalidate(&self.enqueue);
         }
+        subscribed.get(claim.source).into_iter().flat_map(|it| &it.subscribers).for_each(&*self.enqueue);
     }
 
     /// Takes in those that a record in this namespace has.

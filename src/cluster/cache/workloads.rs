@@ -12,6 +12,7 @@ use super::watch::Change;
 use crate::model::{
     group::{Group, Member},
     policy::{Dialect, NamespaceDefaults},
+    record::Forgery,
     workload::{Kind, WorkloadId},
 };
 
@@ -99,6 +100,13 @@ impl Workloads {
     /// Those whose template has pins.
     pub fn pinned(&self) -> Vec<Arc<Member>> {
         self.index.read().views.values().filter(|member| member.marks.pins.are_there()).cloned().collect()
+    }
+
+    /// Those that the records in this namespace have.
+    pub fn forgeries(&self, namespace: &str) -> Vec<Forgery> {
+        let index = self.index.read();
+        let near = index.views.values().filter(|member| *member.id().namespace == *namespace);
+        near.flat_map(|member| member.marks.forgeries()).collect()
     }
 
     pub fn groups(&self) -> impl Iterator<Item = Group> {

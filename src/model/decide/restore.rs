@@ -21,6 +21,10 @@ pub fn on_create(new: &mut Member) -> Option<StampReason> {
         // They are copies of another workload's.
         new.marks = Marks::default();
     }
+    // They are about the pods of another object, and would have this one's evicted.
+    if !new.marks.forgeries().is_empty() {
+        new.marks = new.marks.clone().with_edited_record(Record::without_forgeries);
+    }
     // Marks that come with a new object, as from a backup, are for the controller to judge.
     let is_unmarked = new.marks.stamp.is_none() && (new.marks.record.is_none() || has_lost_its_stamp(new));
     let reason = (is_unmarked && may_be_followed(new)).then_some(StampReason::NewPods);

@@ -4,7 +4,7 @@
 //! may still be from before a lost key, or from another cluster. So it takes evidence against it to call it forged.
 
 use crate::model::{
-    record::{Entry, Record},
+    record::{Entry, Forgery, Record},
     source::{HashingKey, Likeness, Pin, SnapshotId, Source, SourceRef},
 };
 
@@ -47,9 +47,12 @@ impl Claim<'_> {
     }
 
     /// For one that is unproven. A record says what the followed keys of its snapshot hold: by their digest or, without
-    /// the record's key, by a witness that the source still holds the same.
+    /// the record's key, by a witness that the source still holds the same. It may also name this very object as forged.
     pub fn is_refuted_by_record(&self, record: &Record, today: Option<&Source>) -> bool {
         let Self { namespace, source, pin, data, key } = *self;
+        if record.forgeries.contains(&Forgery { source: source.clone(), pin, since: data.created, until: None }) {
+            return true;
+        }
         let differs = |key: &HashingKey, entry: &Entry| {
             entry.digest.is_some_and(|it| it != key.digest(namespace, source, data, &entry.keys))
         };
@@ -132,5 +135,10 @@ mod tests {
         };
         assert!(is_refuted(&forged, &KEY), "by the last good config alone");
         assert!(!is_refuted(&taken, &KEY) && !is_refuted(&taken, &LATER_KEY));
+
+        let mut told = Record::empty(KEY.id("shop"));
+        told.forgeries.push(Forgery { source: source.clone(), pin, since: forged.created, until: None });
+        let claim = Claim { namespace: "shop", source: &source, pin, data: &forged, key: None };
+        assert!(claim.is_refuted_by_record(&told, None), "by an earlier leader's word alone");
     }
 }

@@ -91,6 +91,11 @@ impl Record {
         self
     }
 
+    #[must_use]
+    pub fn without_forgeries(self) -> Self {
+        Self { forgeries: Vec::new(), ..self }
+    }
+
     /// With these sources, and none departed.
     #[must_use]
     pub fn with_sources(&self, sources: BTreeMap<SourceRef, Entry>) -> Self {

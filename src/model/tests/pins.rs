@@ -11,12 +11,14 @@ use super::{
     world::{Leader, World, manifest},
 };
 use crate::model::{
+    annotation::RECORD,
     decide::Writer,
     json::Lenient,
     pin::PodPins,
+    record::Forgery,
     report::State,
     restart::HoldKind,
-    source::{HashingKey, Pins, SourceRef},
+    source::{HashingKey, Pin, Pins, SourceRef},
     time::after,
     workload::kind::{DEPLOYMENT, ROLLOUT},
 };
@@ -373,4 +375,20 @@ fn a_release_after_an_abort_takes_the_mended_config_along_with_a_change_in_place
     write(&mut world, "mended", "app:2");
     let snapshot = world.marks().pins.read().snapshots().next().unwrap();
     assert_eq!(world.sources[&snapshot]["value"], "mended");
+}
+
+#[test]
+fn a_restored_workload_keeps_its_record_but_for_the_forgeries() {
+    let mut world = World::new(&DEPLOYMENT);
+    world.put("configmap/app", &[("value", "good")]);
+    let spec = json!({"containers": [{"envFrom": [{"configMapRef": {"name": "app"}}]}]});
+    world.write(manifest(&DEPLOYMENT, &json!({"restamp.dev/pin": "true"}), &spec), Writer::Other);
+    let (marks, mut backup) = (world.marks(), world.objects.remove(&world.web).unwrap());
+
+    let mut record = marks.stored().record().unwrap();
+    let source = "configmap/app".parse().unwrap();
+    record.forgeries.push(Forgery { source, pin: Pin::Absent, since: world.now, until: None });
+    backup["metadata"]["annotations"][RECORD] = record.to_json().into();
+    world.write(backup, Writer::Other);
+    assert_eq!(world.marks(), marks);
 }
