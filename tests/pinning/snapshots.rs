@@ -252,6 +252,8 @@ fn nor_does_putting_the_true_snapshot_back_while_restamp_is_down() {
         lab.delete(snapshot);
         lab.create(&lookalike(snapshot, "good"));
         lab.assert_the_reader_is_named();
+        // A replacement from the second in which the forgery ended would be in doubt too.
+        await_next_second();
         lab.start(&[])
     });
 }

@@ -24,7 +24,7 @@ const MAX_GONE: usize = 4096;
 /// Of one snapshot, which is 1,024 keys. One with more is read for each pod that requires some.
 const MAX_KEY_BYTES: usize = 4096;
 const MAX_REPLACED: usize = 256;
-/// What is older, an earlier leader has told of, or stored.
+/// An earlier leader has told of any older replacement, and has stored any older forgery that still matters.
 const NEWS: SignedDuration = SignedDuration::from_mins(1);
 
 /// What is under a snapshot's name.
@@ -252,8 +252,7 @@ impl Ledger {
 }
 
 impl Forged {
-    /// Only a leader learns that a forgery has been seen to. So an old one is taken from the records, which have it if
-    /// it has not.
+    /// Only a leader learns that a forgery has been seen to, so an old one counts only if a record still has it.
     fn is_recent(&self, now: Timestamp) -> bool {
         self.forgery.until.is_none_or(|until| now < after(until, NEWS))
     }

@@ -21,7 +21,7 @@ pub fn on_create(new: &mut Member) -> Option<StampReason> {
         // They are copies of another workload's.
         new.marks = Marks::default();
     }
-    // They are about the pods of another object, and would have this one's evicted.
+    // A forgery in a copied record is about the original's pods, and would have the copy's evicted.
     if !new.marks.forgeries().is_empty() {
         new.marks = new.marks.clone().with_edited_record(Record::without_forgeries);
     }
