@@ -29,6 +29,8 @@ struct Index {
     views: HashMap<WorkloadId, Arc<Member>>,
     /// By target, whether or not that exists.
     referrers: HashMap<WorkloadId, BTreeSet<WorkloadId>>,
+    /// Of the few records that have any. Each new snapshot asks for them, which must not take a look at every workload.
+    forgeries: HashMap<WorkloadId, Vec<Forgery>>,
     /// Of the namespaces that have any. Each view has its namespace's.
     defaults: HashMap<Box<str>, NamespaceDefaults>,
     /// Replies to the controller's writes that the watch has yet to bring.
@@ -105,8 +107,8 @@ impl Workloads {
     /// Those that the records in this namespace have.
     pub fn forgeries(&self, namespace: &str) -> Vec<Forgery> {
         let index = self.index.read();
-        let near = index.views.values().filter(|member| *member.id().namespace == *namespace);
-        near.flat_map(|member| member.marks.forgeries()).collect()
+        let near = index.forgeries.iter().filter(|(id, _)| *id.namespace == *namespace);
+        near.flat_map(|(_, forgeries)| forgeries).cloned().collect()
     }
 
     pub fn groups(&self) -> impl Iterator<Item = Group> {
@@ -129,7 +131,10 @@ impl Workloads {
     pub fn apply(&self, kind: &'static Kind, change: Change, dialect: &Dialect) {
         let view = change.object.and_then(|object| Member::of(kind, change.namespace, object, dialect));
         let id = view.as_ref().map_or_else(|| WorkloadId::new(kind, change.namespace, change.name), |v| v.id().clone());
+        let forgeries = view.as_ref().map(|view| view.marks.forgeries()).filter(|it| !it.is_empty());
         let mut index = self.index.write();
+        index.forgeries.remove(&id);
+        index.forgeries.extend(forgeries.map(|forgeries| (id.clone(), forgeries)));
         let reply = index.replies.remove(&id).and_then(|reply| reply.upgrade());
         let view = view.map(|view| {
             let view = view.within(&index.defaults(change.namespace));
