@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::{
     harness::{
         await_next_second, chart, items,
-        kubelet::{BROKEN, READY_AFTER},
+        kubelet::{BROKEN, READY_AFTER, is_ready},
         lab::Lab,
         manifest::{Manifest, daemon_set, deployment, disruption_budget, stateful_set},
         text,
@@ -59,8 +59,10 @@ fn each_kind_keeps_its_template() {
     let workloads = [deployment("a"), stateful_set("b"), daemon_set("c")].map(|manifest| start(&lab, manifest));
     lab.set(DB, "new");
     lab.restamp(&["wait", "--all", "--timeout=80s"]).ok();
-    for workload in &workloads {
-        assert!(lab.values(workload, DB).iter().all(|value| value == "new"), "{workload}");
+    // `wait` goes by the pods, and a workload's status may be behind them.
+    for (workload, replicas) in workloads.iter().zip([2, 2, 1]) {
+        assert_eq!(lab.values(workload, DB), vec!["new"; replicas], "{workload}");
+        assert_eq!(lab.pods(workload).iter().map(is_ready).collect::<Vec<_>>(), vec![true; replicas], "{workload}");
     }
     for workload in &workloads {
         lab.await_running(workload);
