@@ -95,9 +95,7 @@ fn a_change_straight_after_the_write_that_follows_it_starts_a_job() {
     let leader = spawn(&["--leader-elect", "--webhook=false", "--namespaces=default"]);
     wait_until("a leader", || leader.leads());
     let follower = spawn(&["--leader-elect", &service.flag()]);
-    follower.await_ready();
-    service.route([follower.admission_port]);
-    await_webhook(&lab.plane);
+    follower.serve_behind(&service, &lab.plane);
     lab.set("secret/db", "1");
     lab.set("secret/other", "1");
 

@@ -17,6 +17,7 @@ use super::{
     items,
     manifest::deployment,
     process::{Process, free_port},
+    service::Service,
     text, wait_for, wait_until,
 };
 
@@ -77,6 +78,14 @@ impl Restamp {
             Some((200, _)) => Ok(()),
             other => Err(format!("{other:?}")),
         });
+    }
+
+    /// Makes it the one replica behind `service`, and waits until the API server calls it.
+    #[track_caller]
+    pub fn serve_behind(&self, service: &Service, plane: &ControlPlane) {
+        service.route([self.admission_port]);
+        self.await_ready();
+        await_webhook(plane);
     }
 
     pub fn leads(&self) -> bool {

@@ -237,9 +237,7 @@ fn a_release_on_aks_upgrades_with_its_values() {
         let (lab, service) = (private(), Service::start());
         let (release, kubeconfig) = (Release::new(&lab.plane, program, service.port), lab.plane.kubeconfig("restamp"));
         let serve = |restamp: Restamp| {
-            restamp.await_ready();
-            service.route([restamp.admission_port]);
-            await_webhook(&lab.plane);
+            restamp.serve_behind(&service, &lab.plane);
             restamp
         };
         let values = json!({"restarts": {"window": "daily"}, "scope": {"ignoredNamespaces": ["left-out"]}});

@@ -8,7 +8,7 @@ use crate::{
         await_next_second, kubelet,
         lab::{Lab, pins_in},
         manifest::{Manifest, deployment, replica_set, source, stateful_set},
-        restamp::{Restamp, await_webhook},
+        restamp::Restamp,
         service::Service,
         text, wait_until,
     },
@@ -99,9 +99,7 @@ fn a_pod_that_waits_for_a_key_is_evicted_once() {
     let (lab, service) = (private(), Service::start());
     let start = || {
         let restamp = Restamp::spawn(&lab.plane.kubeconfig("restamp"), &[&service.flag()]);
-        service.route([restamp.admission_port]);
-        restamp.await_ready();
-        await_webhook(&lab.plane);
+        restamp.serve_behind(&service, &lab.plane);
         restamp
     };
     let mut restamp = start();

@@ -115,9 +115,7 @@ fn the_default_install_answers_only_the_api_server_in_every_certificate_mode() {
         }
         let (service, restamp) =
             (Service::of_the_chart(&lab.plane), Restamp::spawn(&release.kubeconfig(), &[&mode.flag(&authority)]));
-        restamp.await_ready();
-        service.route([restamp.admission_port]);
-        await_webhook(&lab.plane);
+        restamp.serve_behind(&service, &lab.plane);
 
         // No path that anybody could guess has ever been registered, so there is nothing to wait for.
         assert!(["/admit", "/"].iter().all(|guess| is_refused(&lab, &restamp, guess)), "in {mode:?}");
@@ -181,9 +179,7 @@ fn a_url_gets_a_secret_path_from_restamp_or_from_its_owner() {
     let release = Release::new(&lab.plane, "helm4", service.port);
     release.upgrade(&json!({}), &[]).ok();
     let restamp = Restamp::spawn(&release.kubeconfig(), &["--tls-name=127.0.0.1"]);
-    restamp.await_ready();
-    service.route([restamp.admission_port]);
-    await_webhook(&lab.plane);
+    restamp.serve_behind(&service, &lab.plane);
 
     let own = format!("/{}", "s3cret".repeat(7));
     all_stamped(&lab, || {
