@@ -15,7 +15,7 @@ use super::{
     output::print,
     poll::Poll,
     selection::Selection,
-    survey::{Followed, Survey, Surveyor},
+    survey::{Followed, Subject, Survey, Surveyor},
 };
 use crate::{
     app::flags::SystemNamespace,
@@ -24,6 +24,7 @@ use crate::{
         annotation::PINS,
         policy::value,
         report::{Finding, State},
+        source::SourceRef,
         text::{self, list},
         time::whole_second,
         workload::{Kind, WorkloadId},
@@ -53,6 +54,9 @@ pub struct Arguments {
     /// First wait for the data of each named source to change, unless it has since this time, as in 2027-01-04T12:00:00Z
     #[arg(long, value_name = "TIME")]
     changed_since: Option<Timestamp>,
+    /// Also wait until each restart has passed its bake
+    #[arg(long)]
+    baked: bool,
     /// How long to wait. With 0 it looks once
     #[arg(long, default_value = "15m", value_name = "DURATION", value_parser = value::duration)]
     timeout: SignedDuration,
@@ -93,7 +97,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
 
     let (mut hopeless_since, mut pinning, mut error) = (HashMap::new(), None, None);
     let (laggards, why) = loop {
-        let (laggards, now) = (laggards(&survey, namespace, arguments.changed_since), Instant::now());
+        let (laggards, now) = (laggards(&survey, namespace, arguments), Instant::now());
         let mut awaits_pins = |patience| now < *pinning.get_or_insert(now + patience);
         if laggards.is_empty() && error.is_none() && !patience_for_pins(&survey).is_some_and(&mut awaits_pins) {
             break (laggards, String::new());
@@ -184,7 +188,11 @@ fn check_rights(survey: &Survey, surveyor: &Surveyor, searched: Option<&[&'stati
     Ok(())
 }
 
-fn laggards(survey: &Survey, namespace: Option<&str>, changed_since: Option<Timestamp>) -> Vec<Laggard> {
+fn laggards(
+    survey: &Survey,
+    namespace: Option<&str>,
+    &Arguments { changed_since, baked, .. }: &Arguments,
+) -> Vec<Laggard> {
     let mut laggards = Vec::new();
     for (source, changed) in &survey.last_changes {
         laggards.extend(changed_since.filter(|since| *changed < whole_second(*since)).map(|since| {
@@ -199,9 +207,22 @@ fn laggards(survey: &Survey, namespace: Option<&str>, changed_since: Option<Time
         let name = namespace
             .map_or_else(|| format!("{} in {}", subject.name(), subject.group.id().namespace), |_| subject.name());
         let behind = subject.followed.as_ref().filter(|followed| !is_done(followed.standing.state));
-        laggards.extend(behind.map(|it| Laggard::of(name, it, it.standing.old_pod_names(), survey)));
+        let behind = behind.map(|it| Laggard::of(name.clone(), it, it.standing.old_pod_names(), None, survey));
+        laggards.extend(behind.or_else(|| Laggard::if_baking(name, subject).filter(|_| baked)));
     }
     for (source, consumers) in &survey.consumers {
+        for consumer in consumers.iter().filter(|consumer| consumer.is_current()) {
+            let Some((subject, followed)) = survey.follower(consumer) else { continue };
+            let last = subject.group.last_restart().filter(|last| last.sources().any(|it| it == source));
+            let name = consumer.name.clone();
+            laggards.extend(match last {
+                Some(last) if last.has_failing_pods() => {
+                    Some(Laggard::of(name, followed, Vec::new(), Some(source), survey))
+                }
+                Some(_) if baked => Laggard::if_baking(name, subject),
+                _ => None,
+            });
+        }
         for consumer in consumers.iter().filter(|consumer| !consumer.is_current()) {
             let (name, old_pods) = (consumer.name.clone(), consumer.old_pods.clone());
             let behind = survey.follower(consumer).filter(|(_, it)| it.standing.state != State::Current);
@@ -212,7 +233,7 @@ fn laggards(survey: &Survey, namespace: Option<&str>, changed_since: Option<Time
                     );
                     Laggard::waiting(name, "not followed", reason, old_pods)
                 }
-                (None, Some((_, followed))) => Laggard::of(name, followed, old_pods, survey),
+                (None, Some((_, followed))) => Laggard::of(name, followed, old_pods, Some(source), survey),
                 (None, None) if old_pods.is_empty() => {
                     let reason = format!("its stable revision may pin an older value of {source}; promote the Rollout");
                     Laggard::waiting(name, State::AwaitingPromotion.as_str(), reason, old_pods)
@@ -236,16 +257,28 @@ impl Laggard {
         Self { name, state, reason, old_pods, hopeless_after: None }
     }
 
+    /// Only restamp says when a bake has passed, since it looks at the pods then.
+    fn if_baking(name: String, Subject { group, followed, .. }: &Subject) -> Option<Self> {
+        let last = group.last_restart().filter(|last| last.before.is_some() && followed.is_some())?;
+        let until = last.bakes_until.map(|until| format!(" until {until}")).unwrap_or_default();
+        Some(Self::waiting(name, "baking", format!("a crash counts against the change{until}"), Vec::new()))
+    }
+
+    /// `source` is the one that is waited for, if it is not the whole workload.
     fn of(
         name: String,
         Followed { policy, standing, reading, .. }: &Followed,
         old_pods: Vec<String>,
+        source: Option<&SourceRef>,
         survey: &Survey,
     ) -> Self {
         // A source that may have been mended a moment ago is worth waiting for, whatever went wrong before.
         let may_be_mended = standing.findings.iter().any(|(finding, _)| *finding == Finding::Rewritten);
         let since_the_write = survey.now.duration_since(reading.written()).unsigned_abs();
+        let is_undone = standing.undone.iter().any(|undone| source.is_none_or(|source| source == undone));
         let hopeless_after = match standing.state {
+            // An approval that has just been written takes restamp a moment.
+            State::Held | State::Failed if is_undone => Some(LINGERING),
             State::Failing => Some(LONGEST_RETRY.min(LINGERING + since_the_write)),
             State::Failed | State::Stuck | State::MayBeStale | State::Unknown if !may_be_mended => Some(LINGERING),
             // By then restamp would have acted on a change, so the doubt is there to stay.

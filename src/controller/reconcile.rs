@@ -124,7 +124,7 @@ impl Reconciler {
                 // An install may lack this right, and a restart must not wait for it.
                 Err(error) if error.is_forbidden() => {
                     self.warned_of_pods.call_once(|| {
-                        warn!("{error}; until then, pods that are new already restart too, and none is evicted")
+                        warn!("{error}; until then, restamp cannot see crashes, evicts no pod, and restarts pods that are new already")
                     });
                     None
                 }
@@ -139,6 +139,10 @@ impl Reconciler {
             Lookup::MissedPins(group) => Fact::MissedPins(
                 self.cluster.snapshot_users().is_some_and(|it| it.has_pod_that_missed_its_pins(&group)),
             ),
+            Lookup::Ailing(group) => Fact::Ailing(self.cluster.snapshot_users().and_then(|it| it.ailing_pods(&group))),
+            // Such an install makes no cluster-wide request.
+            Lookup::UnreadyNodes(_) if !self.cluster.scope.is_cluster_wide() => Fact::UnreadyNodes([].into()),
+            Lookup::UnreadyNodes(names) => Fact::UnreadyNodes(pods::unready_nodes(api, names).await?),
             Lookup::Forgeries(group) => Fact::Forgeries(sources.index().forgeries(&group)),
             Lookup::Served { namespace, pods } => Fact::Served(self.served(&namespace, pods).await?),
             Lookup::Target(id) => Fact::Target(self.target(&id).await?),

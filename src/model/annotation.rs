@@ -10,6 +10,8 @@ pub const TRIGGER: &str = "restamp.dev/trigger";
 pub const IN_PLACE: &str = "restamp.dev/in-place";
 pub const PIN: &str = "restamp.dev/pin";
 pub const SETTLE: &str = "restamp.dev/settle";
+pub const BAKE: &str = "restamp.dev/bake";
+pub const ON_FAILURE: &str = "restamp.dev/on-failure";
 
 pub const STAMP: &str = "restamp.dev/config-hash";
 /// Beside the stamp: the snapshot that pods get in place of each pinned source.
@@ -23,6 +25,8 @@ pub const PENDING: &str = "restamp.dev/pending";
 pub const WORKLOAD_REF: &str = "restamp.dev/workload-ref";
 pub const ROLLOUTS: &str = "restamp.dev/rollouts";
 pub const REPLACING: &str = "restamp.dev/replacing";
+/// A label on a workload whose restart is held, is under way or has failed.
+pub const STATE: &str = "restamp.dev/state";
 
 pub const MIN_INTERVAL: &str = "restamp.dev/min-interval";
 pub const WINDOW: &str = "restamp.dev/window";
@@ -44,7 +48,7 @@ pub const SNAPSHOT_OF: &str = "restamp.dev/snapshot-of";
 pub const REPLACES_FORGERY: &str = "restamp.dev/replaces-forgery";
 
 /// What owners set on a workload.
-pub const SETTINGS: [&str; 13] = [
+pub const SETTINGS: [&str; 15] = [
     AUTO,
     ENABLED,
     SOURCES,
@@ -56,11 +60,13 @@ pub const SETTINGS: [&str; 13] = [
     MIN_INTERVAL,
     WINDOW,
     DURING_ROLLOUT,
+    BAKE,
+    ON_FAILURE,
     APPROVED,
     RERUN,
 ];
 
-/// What restamp writes.
+/// The annotations that restamp writes.
 pub const MARKS: [&str; 8] = [STAMP, PINS, RECORD, REQUESTED, PENDING, WORKLOAD_REF, ROLLOUTS, REPLACING];
 
 /// The field manager of every write that `restamp run` makes.

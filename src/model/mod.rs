@@ -11,6 +11,7 @@
 //! | [`record`] | What has restamp stored on the object? |
 //! | [`group`] | Which objects restart together, and what does their status say? |
 //! | [`freshness`] | Which config has a pod read? |
+//! | [`health`] | Did the restart go well? |
 //! | [`decide`] | Has the config changed, and what does a write come out of the webhook as? |
 //! | [`schedule`] | When may they restart? |
 //! | [`delivery`] | How do they restart? |
@@ -24,6 +25,7 @@ pub mod delivery;
 mod field;
 pub mod freshness;
 pub mod group;
+pub mod health;
 pub mod json;
 pub mod pin;
 pub mod policy;

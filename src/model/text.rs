@@ -1,8 +1,12 @@
 //! Pieces of messages.
 
-use std::{collections::BTreeSet, fmt::Display};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+};
 
 const LISTED: usize = 5;
+const DEEDS: usize = 2;
 const QUOTED_CHARS: usize = 60;
 
 /// `a, b, c`, cut short if it is long.
@@ -30,4 +34,12 @@ pub fn quote(text: &str) -> String {
 pub fn pods(names: impl IntoIterator<Item = impl Display>) -> String {
     let names: Vec<_> = names.into_iter().collect();
     format!("{} {}", if names.len() == 1 { "pod" } else { "pods" }, list(names))
+}
+
+/// `pods a, b did this, and pod c did that`, for the first few things that pods did.
+pub fn pods_that(deeds: impl IntoIterator<Item = (impl Display, impl Display + Ord)>) -> String {
+    let mut by_deed = BTreeMap::<_, Vec<_>>::new();
+    deeds.into_iter().for_each(|(pod, deed)| by_deed.entry(deed).or_default().push(pod));
+    let clauses = by_deed.into_iter().take(DEEDS).map(|(deed, names)| format!("{} {deed}", pods(names)));
+    clauses.collect::<Vec<_>>().join(", and ")
 }

@@ -116,7 +116,7 @@ mod tests {
 
     use super::*;
     use crate::model::{
-        annotation::{MARKS, PINNED, STAMP},
+        annotation::{MARKS, PINNED, STAMP, STATE},
         decide::{Admission, Write, Writer},
         policy::{Dialect, NamespaceDefaults},
         tests::{fuzz::mutated, seeded},
@@ -151,7 +151,8 @@ mod tests {
     /// Every value that is neither a map nor one of restamp's marks, by its path.
     fn users_fields(path: &str, value: &Value) -> Vec<(String, Value)> {
         let Some(members) = value.as_object() else { return vec![(path.to_owned(), value.clone())] };
-        let members = members.iter().filter(|(name, _)| !MARKS.contains(&name.as_str()) && *name != PINNED);
+        let members =
+            members.iter().filter(|(name, _)| !MARKS.contains(&name.as_str()) && *name != PINNED && *name != STATE);
         members.flat_map(|(name, value)| users_fields(&format!("{path}/{name}"), value)).collect()
     }
 

@@ -3,7 +3,9 @@
 //!
 //! A pod that reads the value [`BROKEN`] never gets ready, and one with the annotation
 //! [`READY_AFTER`] takes that many seconds. A test that must see a rollout half done uses
-//! [`Kubelet::withhold_readiness`], since a busy machine can miss any number of seconds.
+//! [`Kubelet::withhold_readiness`], since a busy machine can miss any number of seconds. On [`CRASHING`], a pod gets
+//! ready and crashes after [`CRASH_AFTER`] seconds, again and again. Its first two restarts come at once, and the later
+//! ones as slowly as a real kubelet's.
 //!
 //! It reports each container's state as a real kubelet does, with two differences. A pod's containers all start at
 //! once, and its phase is Pending until it has first been ready.
@@ -19,7 +21,7 @@ use jiff::Timestamp;
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
-pub use super::objects::config::{BROKEN, Config, consumed};
+pub use super::objects::config::{BROKEN, CRASHING, Config, consumed, crashes};
 use super::{
     api::{Api, JSON, path},
     items,
@@ -29,6 +31,8 @@ use super::{
 };
 
 pub const READY_AFTER: &str = "test/ready-after";
+/// The default is 1.
+pub const CRASH_AFTER: &str = "test/crash-after";
 
 const TICK: Duration = Duration::from_millis(25);
 const RETRY: Duration = Duration::from_millis(300);
@@ -82,6 +86,8 @@ struct Life {
     latest_start: Option<Timestamp>,
     /// When the run before this one began and ended.
     last_run: Option<(Timestamp, Timestamp)>,
+    /// When its config makes it crash or, after that, when it starts again.
+    next_in_loop: Option<Instant>,
 }
 
 impl Life {
@@ -98,9 +104,21 @@ impl Life {
         (has_work || !self.is_reported()) && self.retry.is_none_or(|at| at <= Instant::now())
     }
 
+    /// Only once the API server has been told of the step before.
+    fn go_round_a_crash_loop(&mut self) {
+        if !self.is_reported() || self.next_in_loop.is_none_or(|at| Instant::now() < at) {
+            return;
+        }
+        let back_off =
+            self.starts.checked_sub(3).map_or(RETRY, |more| Duration::from_secs((20 << more.min(4)).min(300)));
+        let has_crashed = self.state == State::Crashed;
+        self.exit(if has_crashed { State::ToStart } else { State::Crashed });
+        self.next_in_loop = (!has_crashed).then(|| Instant::now() + back_off);
+    }
+
     fn exit(&mut self, next: State) {
         self.last_run = self.latest_start.take().map(|start| (start, this_second())).or(self.last_run);
-        (self.state, self.retry) = (next, None);
+        (self.state, self.retry, self.next_in_loop) = (next, None, None);
     }
 
     fn status(&self, spec: &Value) -> Value {
@@ -165,6 +183,7 @@ impl Kubelet {
                     if let Some(next) = pod.metadata.uid.as_ref().and_then(|uid| exits.remove(uid)) {
                         life.exit(next);
                     }
+                    life.go_round_a_crash_loop();
                     if life.is_due() {
                         kubelet.advance(&api, &pod, life, &mut readings);
                     }
@@ -268,6 +287,8 @@ impl Kubelet {
         let is_broken = read.values().flat_map(BTreeMap::values).any(|value| value == BROKEN);
         let delay = Duration::from_secs(text(&meta["annotations"][READY_AFTER]).parse().unwrap_or(0));
         life.state = State::Running((!is_broken).then(|| Instant::now() + delay));
+        let lasts = Duration::from_secs(text(&meta["annotations"][CRASH_AFTER]).parse().unwrap_or(1));
+        life.next_in_loop = crashes(&read).then(|| Instant::now() + lasts);
         life.starts += 1;
         life.first_start.get_or_insert(*time);
         life.latest_start = Some(*time);

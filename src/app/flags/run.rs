@@ -15,7 +15,7 @@ use super::{
 use crate::{
     model::{
         annotation::PREFIX,
-        policy::{Defaults, DuringRollout, LabelSelector, Pinnable, Scope, Trigger, Window, value},
+        policy::{Defaults, DuringRollout, LabelSelector, OnFailure, Pinnable, Scope, Trigger, Window, value},
         source::{SourceKind, is_object_name},
         workload::{Kind, kind},
     },
@@ -121,6 +121,12 @@ pub struct RestartFlags {
     #[arg(long, env = "RESTAMP_STORM_BRAKE", default_value = "true", value_name = "BOOL", action = ArgAction::Set)]
     #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = value::boolean)]
     pub storm_brake: bool,
+    /// How long after the last pod is replaced a crash still counts against the change
+    #[arg(long, env = "RESTAMP_BAKE", default_value = "5m", value_name = "DURATION", value_parser = value::duration)]
+    pub bake: SignedDuration,
+    /// When a restart fails on its config: undo, halt or continue
+    #[arg(long, env = "RESTAMP_ON_FAILURE", default_value = "undo", value_name = "MODE")]
+    pub on_failure: OnFailure,
     /// How many of restamp's rollouts may be under way at once; 0 for any number
     #[arg(long, env = "RESTAMP_MAX_CONCURRENT_ROLLOUTS", default_value = "0", value_name = "COUNT")]
     pub max_concurrent_rollouts: usize,
@@ -195,6 +201,8 @@ impl RestartFlags {
             window: self.window.clone().map(Arc::new),
             during_rollout: self.during_rollout,
             storm_brake: self.storm_brake,
+            bake: self.bake,
+            on_failure: self.on_failure,
         }
     }
 

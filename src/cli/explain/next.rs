@@ -20,6 +20,9 @@ pub fn of(group: &Group, Followed { standing, .. }: &Followed) -> String {
         .filter(|_| matches!(standing.state, Held | Blocked | AwaitingApproval | AwaitingSync));
     let Some(held) = held else {
         return match standing.state {
+            Current if group.last_restart().is_some_and(|last| last.before.is_some()) => {
+                "restamp watches the new pods for crashes until the bake has ended".to_owned()
+            }
             Current => "nothing, until followed data changes".to_owned(),
             Settling => "restamp acts once the change has settled".to_owned(),
             _ => standing.reason.clone(),

@@ -1,5 +1,6 @@
 //! The story of a workload: what it follows, what has changed, and what happens next.
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
@@ -36,6 +37,10 @@ pub struct Story {
     follows: Vec<Source>,
     last_restart: Option<LastRestart>,
     state: Option<State>,
+    /// What has gone wrong with the last restart, or led to an automatic undo.
+    failure: Option<String>,
+    /// Until then a crash counts against the last restart.
+    bakes_until: Option<Timestamp>,
     /// One that restamp has yet to act on, or holds.
     change: Option<String>,
     pending: Option<Pending>,
@@ -99,6 +104,8 @@ impl Story {
             follows: follows(group, followed),
             last_restart: LastRestart::of(group),
             state: Some(standing.state),
+            failure: standing.failure.clone(),
+            bakes_until: group.last_restart().and_then(|last| last.bakes_until).filter(|_| standing.failure.is_none()),
             change: change.map(|(change, hash)| format!("{change} (hash {hash})")),
             pending,
             old_pods: standing.old_pod_names(),
@@ -124,6 +131,8 @@ impl Story {
                 .map(|it| format!("{} ({}), for {}", it.at, relative(it.at), change::sources(&it.cause)));
             lines.push(("Last restart", last.unwrap_or_else(|| "none so far".to_owned())));
             lines.push(("State", output::paint(state.as_str(), state)));
+            lines.extend(self.failure.filter(|failure| *failure != self.next).map(|failure| ("Failure", failure)));
+            lines.extend(self.bakes_until.map(|until| ("Bake", format!("until {until} ({})", relative(until)))));
             lines.extend(self.change.map(|change| ("Change", change)));
             lines.extend(self.pending.map(|it| ("Held", format!("{}: {} (since {})", it.hold, it.reason, it.since))));
             lines.extend((!self.old_pods.is_empty()).then(|| ("Old config", text::pods(&self.old_pods))));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use crate::model::{
-    annotation::{MARKS, PINNED, PINS, STAMP, TERRAFORM},
+    annotation::{MARKS, PINNED, PINS, STAMP, STATE, TERRAFORM},
     json::Lenient,
     text::list,
     workload::{Kind, WorkloadId, kind::DEPLOYMENT},
@@ -73,6 +73,7 @@ fn typed_name(kind: &Kind) -> Option<&'static str> {
 fn ignore_changes(kind: &Kind) -> String {
     let on_object = MARKS.into_iter().filter(|mark| ![STAMP, PINS].contains(mark));
     let on_object = on_object.map(|mark| format!("metadata[0].annotations[{mark:?}]"));
+    let on_object = on_object.chain([format!("metadata[0].labels[{STATE:?}]")]);
     let on_template = [("annotations", STAMP), ("annotations", PINS), ("labels", PINNED)].into_iter();
     let on_template = on_template.map(|(map, mark)| format!("spec[0].template[0].metadata[0].{map}[{mark:?}]"));
     let lines = on_object.chain(on_template.filter(|_| !kind.is_batch())).map(|path| format!("    {path},\n"));

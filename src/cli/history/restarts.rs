@@ -21,6 +21,8 @@ pub struct Row {
     pub method: Option<Method>,
     pub undo: bool,
     pub outcome: String,
+    /// Which pods failed and how, if they did.
+    pub failure: Option<String>,
     /// `None` if no revision has kept it.
     #[serde(skip)]
     pub id: Option<Checksum>,
@@ -41,6 +43,7 @@ pub fn rows(group: &Group, kept: Vec<Restart>, now: Timestamp) -> Vec<Row> {
                     method: None,
                     undo: false,
                     outcome: UNKNOWN.to_owned(),
+                    failure: None,
                     id: None,
                 });
             }
@@ -48,6 +51,7 @@ pub fn rows(group: &Group, kept: Vec<Restart>, now: Timestamp) -> Vec<Row> {
             let is_noted = restart.method.is_some_and(|method| method != Method::Rerun);
             if let Some(before) = rows.last_mut().filter(|row| row.at == at && is_noted) {
                 before.outcome = restart.supersedes.map_or_else(|| COMPLETED.to_owned(), |it| it.to_string());
+                before.failure = restart.undoes.clone().or(before.failure.take());
             }
         }
         let outcome = match restart.outcome {
@@ -63,6 +67,7 @@ pub fn rows(group: &Group, kept: Vec<Restart>, now: Timestamp) -> Vec<Row> {
             method: restart.method,
             undo: restart.undo,
             outcome,
+            failure: restart.trouble.map(|it| it.what).filter(|what| !what.is_empty()),
             id,
         });
     }

@@ -37,6 +37,8 @@ pub struct Row {
     absent: Vec<SourceRef>,
     pub state: State,
     reason: String,
+    /// What has gone wrong with the last restart, or led to an automatic undo.
+    failure: Option<String>,
     old_pods: Vec<String>,
     /// The snapshot that the template has for each pinned source.
     pub pins: BTreeMap<SourceRef, String>,
@@ -76,7 +78,8 @@ impl Report {
                 namespace.map_or_else(|| format!("{} in {}", row.workload, row.namespace), |_| row.workload.clone());
             let needs_a_reason = matches!(row.state, Failed | Failing | MayBeStale | Stale | Stuck | Unknown);
             [
-                needs_a_reason.then(|| format!("{name}: {}: {}", row.state, row.reason)),
+                (needs_a_reason.then_some(&row.reason).or(row.failure.as_ref()))
+                    .map(|reason| format!("{name}: {}: {reason}", row.state)),
                 (!row.absent.is_empty())
                     .then(|| format!("{name}: follows {}, which does not exist", list(&row.absent))),
                 (!row.unpinned_pods.is_empty())
@@ -95,7 +98,7 @@ impl Row {
 
     /// Less what changes with every pod.
     fn in_brief(&self) -> Self {
-        Self { reason: String::new(), old_pods: Vec::new(), unpinned_pods: Vec::new(), ..self.clone() }
+        Self { reason: String::new(), failure: None, old_pods: Vec::new(), unpinned_pods: Vec::new(), ..self.clone() }
     }
 }
 
@@ -118,6 +121,7 @@ fn rows(subject: &Subject, followed @ Followed { policy, standing, .. }: &Follow
         absent: followed.absent().cloned().collect(),
         state: standing.state,
         reason: standing.reason.clone(),
+        failure: standing.failure.clone(),
         old_pods: standing.old_pod_names(),
         pins: policy.pins.names(),
         unpinned_pods: standing.unpinned_pods.clone(),

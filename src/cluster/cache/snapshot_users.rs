@@ -48,10 +48,14 @@ struct Index {
     users: HashMap<Arc<str>, HashMap<Box<str>, User>>,
     /// The snapshots that have lost a user since the last look.
     released: HashSet<Address>,
-    /// How many pods that have missed their pins each workload has, if any.
-    missed: HashMap<WorkloadId, usize>,
+    missed: Tally,
+    ailing: Tally,
     shared_bytes: usize,
 }
+
+/// How many pods of some sort each workload has, if any.
+#[derive(Default)]
+struct Tally(HashMap<WorkloadId, usize>);
 
 impl SnapshotUsers {
     /// `changed` is told of each change that bears on a snapshot.
@@ -66,12 +70,12 @@ impl SnapshotUsers {
             let sink = move |change: Change| {
                 let name = format!("{}/{}", resource.plural, change.name);
                 let (user, mut index) = (change.object.map(read), index.lock());
-                let to_visit = index.count_missed(change.namespace, &name, user.as_ref());
+                let to_visit = index.count(change.namespace, &name, user.as_ref());
                 if index.set(change.namespace, &name, user) {
                     changed.notify_one();
                 }
                 drop(index);
-                to_visit.iter().flatten().for_each(|owner| workloads.enqueue_holder(owner));
+                to_visit.iter().for_each(|owner| workloads.enqueue_holder(owner));
             };
             watcher.start_in(scope, &Watch { labels: Some(PINNED_ONLY), ..Watch::whole(resource) }, sink)
         };
@@ -89,8 +93,12 @@ impl SnapshotUsers {
     /// Whether a live pod of the group reads a source that its revision pins. Owners go by name, so it takes a list
     /// of the pods to be sure. The holder is enqueued whenever such a pod comes, changes or goes.
     pub fn has_pod_that_missed_its_pins(&self, group: &Group) -> bool {
-        let index = self.index.lock();
-        group.members().any(|member| index.missed.contains_key(member.id()))
+        self.index.lock().missed.of(group) > 0
+    }
+
+    /// How many of the group's pods are ailing, likewise. `None` while the watch is behind.
+    pub fn ailing_pods(&self, group: &Group) -> Option<usize> {
+        self.synced.within(&group.id().namespace).is_current().then(|| self.index.lock().ailing.of(group))
     }
 
     /// The snapshots that have lost a user since the last call.
@@ -99,19 +107,33 @@ impl SnapshotUsers {
     }
 }
 
+impl Tally {
+    fn of(&self, group: &Group) -> usize {
+        group.members().filter_map(|member| self.0.get(member.id())).sum()
+    }
+
+    /// For a pod that has counted for the owner `before`, and now counts for the one `after`.
+    fn shift(&mut self, [before, after]: &[Option<WorkloadId>; 2]) {
+        if let Some(owner) = after {
+            *self.0.entry(owner.clone()).or_default() += 1;
+        }
+        if let Some((owner, count @ 2..)) = before.as_ref().and_then(|owner| self.0.remove_entry(owner)) {
+            self.0.insert(owner, count - 1);
+        }
+    }
+}
+
 impl Index {
-    /// For a `user` that is about to be set. Returns its owner before and after, where it has missed its pins.
-    fn count_missed(&mut self, namespace: &str, name: &str, user: Option<&User>) -> [Option<WorkloadId>; 2] {
+    /// For a `user` that is about to be set. Returns the owners that need a visit for that.
+    fn count(&mut self, namespace: &str, name: &str, user: Option<&User>) -> Vec<WorkloadId> {
         let before = self.users.get(namespace).and_then(|users| users.get(name));
-        let [before, after] =
-            [before, user].map(|user| Some(user.filter(|it| it.has_missed_its_pins)?.owner.as_ref()?.id(namespace)));
-        if let Some(owner) = &after {
-            *self.missed.entry(owner.clone()).or_default() += 1;
-        }
-        if let Some((owner, count @ 2..)) = before.as_ref().and_then(|owner| self.missed.remove_entry(owner)) {
-            self.missed.insert(owner, count - 1);
-        }
-        [before, after]
+        let owners = |counts: fn(&User) -> bool| {
+            [before, user].map(|user| Some(user.filter(|it| counts(it))?.owner.as_ref()?.id(namespace)))
+        };
+        let (missed, ailing) = (owners(|it| it.has_missed_its_pins), owners(|it| it.is_ailing));
+        self.missed.shift(&missed);
+        self.ailing.shift(&ailing);
+        missed.into_iter().chain(ailing).flatten().collect()
     }
 
     /// Returns whether that is a change.
@@ -178,9 +200,9 @@ mod tests {
     fn a_workload_counts_while_any_live_pod_has_missed_its_pins() {
         let mut index = Index::default();
         let mut set = |name, user: Option<User>| {
-            let is_enqueued = index.count_missed("shop", name, user.as_ref()) != [None, None];
+            let is_enqueued = !index.count("shop", name, user.as_ref()).is_empty();
             index.set("shop", name, user);
-            (is_enqueued, index.missed.keys().map(ToString::to_string).collect::<String>())
+            (is_enqueued, index.missed.0.keys().map(ToString::to_string).collect::<String>())
         };
         let (label, web) = ("pod-template-hash", "Deployment/my-web".to_owned());
         assert_eq!(set("a", Some(pod(label, "restamp-app-absent", "Running"))), (false, String::new()));

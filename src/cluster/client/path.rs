@@ -7,7 +7,7 @@ use k8s_openapi::{
         admissionregistration::v1::MutatingWebhookConfiguration,
         authorization::v1::SelfSubjectAccessReview,
         coordination::v1::Lease,
-        core::v1::{ConfigMap, Event, Namespace, Pod, Secret},
+        core::v1::{ConfigMap, Event, Namespace, Node, Pod, Secret},
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
@@ -34,6 +34,7 @@ impl Resource {
     pub const SECRETS: Self = Self::of::<Secret>();
     pub const CSI_POD_STATUSES: Self = Self::new("secrets-store.csi.x-k8s.io/v1", "secretproviderclasspodstatuses");
     pub const NAMESPACES: Self = Self::of::<Namespace>();
+    pub const NODES: Self = Self::of::<Node>();
     pub const PODS: Self = Self::of::<Pod>();
     pub const CONTROLLER_REVISIONS: Self = Self::new("apps/v1", "controllerrevisions");
     pub const EVENTS: Self = Self::of::<Event>();

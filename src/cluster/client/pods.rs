@@ -1,4 +1,4 @@
-//! Listing and evicting pods.
+//! Listing and evicting pods, and looking at their nodes.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,7 @@ use super::{
 use crate::model::{
     group::Group,
     json::Lenient,
-    workload::{Owner, Pod, ReplicaSets, kind::REPLICA_SET},
+    workload::{Owner, Pod, ReplicaSets, kind::REPLICA_SET, symptom},
 };
 
 pub const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
@@ -58,6 +58,19 @@ pub async fn of(api: &Api, group: &Group) -> Result<Option<Vec<Pod>>> {
         each(api, Some(&group.id().namespace), Some(labels), keep).await?;
     }
     Ok((pods.len() <= MAX_PODS && group.accounts_for(&pods)).then_some(pods))
+}
+
+/// Those of the nodes with these names that are gone, or not ready. Without the right to read them, restamp goes
+/// by the pods alone.
+pub async fn unready_nodes(api: &Api, names: Vec<String>) -> Result<BTreeSet<String>> {
+    let mut unready = BTreeSet::new();
+    for name in names {
+        match api.get::<Value>(Resource::NODES.within(None).named(&name)).await {
+            Err(error) if error.is_forbidden() => break,
+            node => unready.extend((!node?.is_some_and(|node| symptom::is_node_ready(&node))).then_some(name)),
+        }
+    }
+    Ok(unready)
 }
 
 /// The API server honours disruption budgets, and spares a namesake. A condition on the pod's version would fail only

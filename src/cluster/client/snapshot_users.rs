@@ -53,7 +53,7 @@ pub async fn look_for(
     let add =
         |set: &mut HashSet<_>, template: &Value| set.extend(User::of_template(template).snapshots().filter(&matters));
     let good_snapshots = |object: &Value| -> Vec<_> {
-        Stored::parse(object.annotation(RECORD)).good_pins().snapshots().filter(&matters).collect()
+        Stored::parse(object.annotation(RECORD)).good_snapshots().into_iter().filter(&matters).collect()
     };
     for kind in kinds.iter().filter(|kind| kind.can_pin() && ***kind != REPLICA_SET) {
         let add = |object: &Value| {

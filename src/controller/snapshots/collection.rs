@@ -76,10 +76,8 @@ impl<'a> Collection<'a> {
             used.extend(user.snapshots().map(|it| (namespace.clone(), it)).filter(|it| existing.contains(it)));
         });
         for member in self.reconciler.cluster.workloads.pinned() {
-            let (pins, good) = (member.marks.pins.read(), member.marks.stored().good_pins());
-            used.extend(
-                pins.snapshots().chain(good.snapshots()).map(|snapshot| (member.id().namespace.clone(), snapshot)),
-            );
+            let (pins, good) = (member.marks.pins.read(), member.marks.stored().good_snapshots());
+            used.extend(pins.snapshots().chain(good).map(|snapshot| (member.id().namespace.clone(), snapshot)));
         }
         used
     }

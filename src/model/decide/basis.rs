@@ -59,9 +59,9 @@ impl Baseline {
                     record.restarts.held().is_some_and(keeps_a_change) && !never_started(holder, &record, reading);
                 let are_of_use = record.has_pending_change() || !(is_due || record.restarts.is_restart_due());
                 // There is no telling whether a source has changed since the undo, so what it has now stays out.
-                let rejected = |(source, Rejected { keys, snapshot, .. })| {
-                    let digest = reading.found(&source).map(|data| key.digest(namespace, &source, data, &keys));
-                    (source, Rejected { digest, keys, snapshot })
+                let rejected = |(source, was): (SourceRef, Rejected)| {
+                    let digest = reading.found(&source).map(|data| key.digest(namespace, &source, data, &was.keys));
+                    (source, Rejected { digest, ..was })
                 };
                 blank.rolled_back = (record.rolled_back)
                     .map(|it| RolledBack { rejected: it.rejected.into_iter().map(rejected).collect(), ..it });

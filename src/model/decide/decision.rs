@@ -214,6 +214,20 @@ impl Decision {
         !self.needs_revision() && self.running.began_with(Entry::latest_data)
     }
 
+    /// Whether what is due may mend a restart that has gone wrong, or is the fix for config that restamp has undone.
+    pub fn may_mend(&self) -> bool {
+        let has_gone_wrong = self.running.restarts.last().is_some_and(|last| last.trouble.is_some());
+        has_gone_wrong || self.running.failed_on().iter().any(|source| self.changed.contains(source))
+    }
+
+    /// Whether what is due goes back to config that the pods have run well, pinned or not.
+    pub fn is_return(&self) -> bool {
+        let before = self.running.restarts.last().and_then(|last| last.before.as_ref()).map(|before| &before.pins);
+        let mut good = before.into_iter().chain(self.running.good.as_ref().map(|good| &good.pins));
+        let are_all_pinned = self.changed.iter().all(|source| self.running.is_pinned(source));
+        self.is_revert() || (!self.changed.is_empty() && are_all_pinned && good.any(|pins| *pins == self.pinning.next))
+    }
+
     /// Whether the last restart was for the data as it has been since its latest change.
     pub fn has_restarted_for_today(&self) -> bool {
         let changed = self.running.unpinned().filter_map(|(_, entry)| entry.history.last_change()).max();

@@ -16,10 +16,10 @@ use crate::model::{
     group::{Group, Member, progress},
     policy::Method,
     record::{Doubt, Entry, Good, History, Marks, PinMarks, Record},
-    restart::{Due, Event, Eviction, HoldKind, Start},
-    source::{Checksum, SourceRef},
+    restart::{Before, Due, Event, Eviction, HoldKind, Readmission, Restart, Start},
+    source::{Checksum, Pins, SourceRef},
     time::whole_second,
-    workload::{Pod, kind::STATEFUL_SET},
+    workload::{Images, Pod, Revision, Workload, kind::STATEFUL_SET},
 };
 
 impl Decision {
@@ -81,7 +81,36 @@ impl Decision {
 
     /// The holder's marks for a template that has gone `back`, by a write or past the webhook. Its pins stay.
     pub fn marks_for_undo(&self, group: &Group, back: Option<Back>, now: Timestamp) -> Marks {
-        let (marks, mut record, rejection) = (&group.holder.marks, self.running.clone(), &self.pinning.rejection);
+        self.undone(group, back, self.running.clone(), None, now)
+    }
+
+    /// The same for an automatic undo of `failure`. `stable` are the Rollout's stable revisions, if it is in a canary.
+    pub fn marks_for_automatic_undo(&self, group: &Group, stable: &[Revision], failure: &str, now: Timestamp) -> Marks {
+        let (mut record, holder) = (self.running.clone(), &group.holder);
+        record.rolled_back.iter_mut().for_each(|it| it.failure = Some(failure.to_owned()));
+        if !record.good.as_ref().is_some_and(|good| good.is_in(&record.sources)) {
+            record.good = Some(Good::of(&record.key, &record.sources, holder.workload.images, whole_second(now)));
+        }
+        // With any other stamp than its stable revision has, Argo Rollouts would begin a canary of the good config.
+        let stable = stable.iter().find(|revision| revision.pins() == holder.marks.pins.read());
+        let stamp = stable.map(|it| Marks { stamp: it.stamp().map(str::to_owned), ..holder.marks.clone() });
+        match stamp.filter(|_| record.unpinned().all(|(_, entry)| !entry.history.has_changed())) {
+            Some(marks) => {
+                self.undone(&group.with_holder(holder.with_marks(marks).into()), None, record, Some(failure), now)
+            }
+            None => self.undone(group, Some(Back::ToGood), record, Some(failure), now),
+        }
+    }
+
+    fn undone(
+        &self,
+        group: &Group,
+        back: Option<Back>,
+        mut record: Record,
+        failure: Option<&str>,
+        now: Timestamp,
+    ) -> Marks {
+        let (marks, rejection) = (&group.holder.marks, &self.pinning.rejection);
         let stamp = if back == Some(Back::ToGood) {
             record.alias.clone_from(&self.recorded.alias);
             record.stamp_for(record.hash(&self.key))
@@ -111,6 +140,8 @@ impl Decision {
             pinned: rejection.undone.iter().filter(|source| record.is_pinned(source)).cloned().collect(),
             approval: None,
             undo: true,
+            undoes: failure.map(str::to_owned),
+            before: standing(group, record.pins(), group.holder.workload.images),
             readmits: BTreeMap::new(),
             ..self.start(group, Method::Rollout, &record, now)
         });
@@ -309,7 +340,9 @@ impl Decision {
         let leaves_an_abort = method == Method::Rollout && !(restored.is_empty() && readmitted.is_empty());
         if !self.is_behind() && !leaves_an_abort {
             let stays = !sources.is_empty() && record.restarts.held().is_some_and(|it| it.hold == HoldKind::RolledBack);
-            return record.advanced((!stays).then_some(Event::HoldLifted), now);
+            let events =
+                [(!stays).then_some(Event::HoldLifted), (method == Method::Rollout).then_some(Event::Released)];
+            return record.advanced(events.into_iter().flatten(), now);
         }
         record.good = self.good_once_replaced_by(group, &record, now).or(record.good);
         record.histories().for_each(History::note_replacing);
@@ -323,7 +356,8 @@ impl Decision {
             Good::of(&self.running.key, &self.running.sources, group.holder.workload.stored_images, whole_second(now));
         let is_revert =
             next.good.as_ref().is_some_and(|it| it.is_in(&next.sources) && !it.is_in(&self.running.sources));
-        let has_proved_itself = progress::have_pins_rolled_out(group, now) && group.is_healthy();
+        let is_failing = self.running.restarts.last().is_some_and(Restart::has_failing_pods);
+        let has_proved_itself = progress::have_pins_rolled_out(group, now) && group.is_healthy() && !is_failing;
         (!running.pins.is_empty() && !self.changed.is_empty() && has_proved_itself && !is_revert).then_some(running)
     }
 
@@ -333,7 +367,16 @@ impl Decision {
         let undo = !self.is_behind() && method == Method::Rollout && readmitted.is_empty() && !restored.is_empty();
         let left_out = || restored.keys().filter(|_| method == Method::Rollout).cloned();
         let pinned = self.changed.iter().filter(|source| self.pinning.served.contains(source)).cloned();
+        let Workload { images, stored_images, .. } = group.holder.workload;
+        let before = match readmitted.values().any(|why| *why == Readmission::SecondTry) {
+            _ if undo => standing(group, record.pins(), images),
+            true => standing(group, self.running.pins(), images),
+            false if progress::have_pins_rolled_out(group, now) => standing(group, self.running.pins(), stored_images),
+            false => standing(group, Pins::default(), stored_images),
+        };
         Start {
+            before,
+            undoes: None,
             method,
             hash: record.hash(&self.key),
             cause: if undo { left_out().collect() } else { self.cause() },
@@ -357,6 +400,11 @@ impl Decision {
         let record = record.with_stamp(stamp.as_deref(), &self.key);
         Marks { stamp, ..marks.with_record(&record) }
     }
+}
+
+/// How the group stands before a restart, with the config and the images that an undo of that would go back to.
+fn standing(group: &Group, pins: Pins, images: Images) -> Before {
+    Before { at: None, failing: !group.is_healthy(), unavailable: group.unavailable(), pins, images }
 }
 
 /// Whether it is a StatefulSet with an unready pod, which can keep it from rolling.

@@ -16,7 +16,7 @@ use crate::model::{
     policy::{Method, Occasion, Policy},
     record::{Entry, Record, Rejected, RolledBack},
     restart::Readmission,
-    source::{ConfigHash, HashingKey, KeySet, Pin, Pins, Source, SourceKind, SourceRef},
+    source::{ConfigHash, HashingKey, KeySet, Likeness, Pin, Pins, Source, SourceKind, SourceRef, Witness},
     workload::Images,
 };
 
@@ -78,6 +78,7 @@ impl Rejection {
         }
         rolled_back.stable = group.stable(&policy.pins).cloned();
         rolled_back.rejected.retain(|source, rejected| case.review(source, rejected, &departure, comparison));
+        rolled_back.failure.take_if(|_| !rolled_back.rejected.values().any(|it| it.automatic));
         let is_there = |(source, rejected): &(&SourceRef, &Rejected)| case.is_today(source, rejected);
         let standing: Vec<_> = rolled_back.rejected.iter().filter(is_there).collect();
 
@@ -92,7 +93,8 @@ impl Rejection {
             }
             let restored = case.restored(source, &departure.back);
             if restored.is_none() || comparison.changed.contains(source) {
-                rejection.sources.insert(source.clone(), rejected.keys.clone());
+                let differing = case.narrowed(source, rejected, &departure).map(|it| it.keys);
+                rejection.sources.insert(source.clone(), differing.unwrap_or_else(|| rejected.keys.clone()));
             }
             rejection.restored.extend(restored.map(|entry| (source.clone(), entry)));
         }
@@ -152,6 +154,7 @@ impl Case<'_> {
     }
 
     /// Rejects what the source held at the departure. If it has been written since, the snapshot that was left stands in.
+    /// An automatic undo rejects only that snapshot, since whatever has come after it may be the fix.
     fn reject(self, source: &SourceRef, departure: &Departure, comparison: &Comparison, rolled_back: &mut RolledBack) {
         let (Some(observed), left) = (self.reading.0.get(source), departure.left.get(source)) else { return };
         let (today, earlier) = (observed.found.as_deref(), rolled_back.rejected.get(source));
@@ -159,12 +162,15 @@ impl Case<'_> {
         let is_unwritten = self.policy.occasion.is_undo()
             || today.zip(departure.at).is_some_and(|(found, departed)| found.written < departed);
         let of = |content| self.rejected(source, content, &observed.followed.keys, departure.back.get(source));
+        let is_automatic = self.policy.occasion == Occasion::AutomaticUndo;
+        let recorded = || self.recorded.sources.get(source).map(Rejected::of);
         let rejected = match left.and_then(|pin| observed.content(pin)) {
+            _ if is_automatic => recorded().map(|failed| Rejected { automatic: true, ..failed }),
             _ if is_unwritten && !comparison.is_missing(source) => of(today),
             // A second undo goes further back, and what the first has rejected is still in the source.
             _ if is_known || earlier.is_some_and(|it| self.is_today(source, it)) => earlier.cloned(),
             Some(content) => of(content),
-            None => self.recorded.sources.get(source).map(Rejected::of),
+            None => recorded(),
         };
         let Some(rejected) = rejected else { return };
         if !is_known {
@@ -178,6 +184,8 @@ impl Case<'_> {
     fn undone_images(self, departure: &Departure) -> Option<Images> {
         let workload = &self.group.holder.workload;
         let back = match self.policy.occasion {
+            // They stay, and the content has failed on them.
+            Occasion::AutomaticUndo => return Some(workload.images),
             Occasion::Undo(_) => workload.images,
             _ if departure.back != self.policy.pins => self.group.stable(&self.policy.pins)?.images,
             _ => return None,
@@ -196,7 +204,7 @@ impl Case<'_> {
             None => keys.clone(),
         };
         let digest = content.map(|data| self.key.digest(&self.group.id().namespace, source, data, &keys));
-        (keys != KeySet::NONE).then_some(Rejected { digest, keys, snapshot: None })
+        (keys != KeySet::NONE).then(|| Rejected::new(digest, keys))
     }
 }
 
@@ -220,11 +228,23 @@ impl Case<'_> {
                 matches!(observed.pinned, Some((_, Snapshot::Unread))) && !comparison.served.contains(source);
             return comparison.is_missing(source) || (is_stored && (is_changed || is_aborted || is_unread));
         }
-        let followed = rejected.keys.without(&KeySet::ALL.without(&observed.followed.keys));
-        let Some(narrowed) = self.rejected(source, observed.found.as_deref(), &followed, back) else { return false };
-        *rejected = Rejected { snapshot: rejected.snapshot, ..narrowed };
+        let Some(narrowed) = self.narrowed(source, rejected, departure) else { return false };
+        if !rejected.automatic {
+            (rejected.digest, rejected.keys) = (narrowed.digest, narrowed.keys);
+        }
+        let today = observed.found.as_deref().and_then(|found| Witness::of(source, found, &rejected.keys));
+        let still_serves =
+            |was: &Witness| today.is_some_and(|today| was.likeness(today, source) != Likeness::Different);
+        rejected.witness = rejected.witness.filter(still_serves).or(today);
         let is_kept_from_old_pods = self.policy.occasion.is_undo() || self.recorded.restarts.is_restart_due();
         is_changed || is_aborted || (back.is_none() && is_kept_from_old_pods)
+    }
+
+    /// Today's content, by those of the `rejected` keys that are followed, and differ from the good snapshot.
+    fn narrowed(self, source: &SourceRef, rejected: &Rejected, departure: &Departure) -> Option<Rejected> {
+        let observed = self.reading.0.get(source)?;
+        let followed = rejected.keys.without(&KeySet::ALL.without(&observed.followed.keys));
+        self.rejected(source, observed.found.as_deref(), &followed, departure.back.get(source))
     }
 
     fn exception(
@@ -247,7 +267,9 @@ impl Case<'_> {
         } else if good.is_none() && !is_served {
             Some(Readmission::NoSnapshot)
         } else {
-            (rolled_back.images.is_some() && !known.contains(&Some(workload.images))).then_some(Readmission::NewImage)
+            let is_automatic = rolled_back.rejected.get(source).is_some_and(|it| it.automatic);
+            let why = if is_automatic { Readmission::SecondTry } else { Readmission::NewImage };
+            (rolled_back.images.is_some() && !known.contains(&Some(workload.images))).then_some(why)
         }
     }
 

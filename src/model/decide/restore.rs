@@ -47,8 +47,8 @@ fn has_lost_its_stamp(new: &Member) -> bool {
 pub fn on_own_write(old: &Member, new: &mut Member) -> Option<StampReason> {
     answer_probe(old, new);
     let reason = StampReason::of_bump(&old.marks, &new.marks)?;
-    let Marks { record, pending, .. } = old.marks.clone();
-    new.marks = Marks { record, pending, ..new.marks.clone() }.with_template_of(&old.marks);
+    let Marks { record, pending, state, .. } = old.marks.clone();
+    new.marks = Marks { record, pending, state, ..new.marks.clone() }.with_template_of(&old.marks);
     Some(reason)
 }
 

@@ -11,7 +11,7 @@ use super::{member::Member, trail::Recalled};
 use crate::model::{
     policy::{Annotated, Defaults, Gate, Policy, Setting},
     record::{Receipt, Record, Stored},
-    restart::Step,
+    restart::{Restart, Step},
     source::ConfigHash,
     time::is_within,
     workload::{
@@ -152,6 +152,10 @@ impl Group {
         if let Stored::Record(record) = self.stored() { Some(record) } else { None }
     }
 
+    pub fn last_restart(&self) -> Option<&Restart> {
+        self.record()?.restarts.last()
+    }
+
     /// That of a restart which is half done.
     pub fn receipt(&self) -> Option<Receipt> {
         self.members().find_map(|member| Receipt::on(&member.marks, &self.holder.marks))
@@ -244,14 +248,14 @@ impl Group {
 
     pub fn aborted(&self) -> Option<&WorkloadId> {
         // Argo Rollouts says that it has observed a new template a moment before it clears the abort of the old one.
-        let is_over = |at| self.record().and_then(|it| it.restarts.last()).is_some_and(|it| it.ends_abort == Some(at));
+        let is_over = |at| self.last_restart().is_some_and(|it| it.ends_abort == Some(at));
         let is_aborted = |status: &Status| status.is_aborted && !status.aborted_at.is_some_and(is_over);
         self.rollouts().find(|rollout| is_aborted(rollout.status())).map(|rollout| rollout.id())
     }
 
     /// Unlike [`Self::progress`], it does not take a status that is merely behind, or an unready pod, for a rollout.
     pub fn has_unfinished_rollout(&self) -> bool {
-        let last = self.record().and_then(|record| record.restarts.last());
+        let last = self.last_restart();
         let awaits_pods = self.count(|status| status.ready) < self.count(|status| status.replicas);
         self.members().any(|member| member.status().has_old_pods || member.status().progress == Progress::Failed)
             || (awaits_pods && last.is_some_and(|last| last.step == Step::Rolling))
@@ -261,6 +265,18 @@ impl Group {
     pub fn is_healthy(&self) -> bool {
         let (replicas, ready) = (self.count(|status| status.replicas), self.count(|status| status.ready));
         replicas == 0 || ready > replicas / 2
+    }
+
+    /// How many of the pods that it has, or should have, are not ready.
+    pub fn unavailable(&self) -> i64 {
+        self.count(|status| status.replicas.max(status.pods).saturating_sub(status.ready).max(0))
+    }
+
+    /// The longest that any member's rollout may go without progress.
+    pub fn deadline(&self) -> SignedDuration {
+        let with_pods =
+            self.members().filter(|it| it.id() != self.id() || self.referrers.is_empty() || it.status().replicas > 0);
+        with_pods.map(|member| member.status().deadline).max().unwrap_or_default()
     }
 
     /// That of its slowest member.

@@ -6,7 +6,7 @@ use super::{keys::KeyNames, owner::NamedOwner};
 use crate::model::{
     json::Lenient,
     source::{Pin, Pins, SourceRef, is_snapshot_name},
-    workload::{Revision, Usages},
+    workload::{Revision, Usages, symptom},
 };
 
 /// About what a name takes beside its text: its place in a list, and the heads of its allocations.
@@ -24,6 +24,8 @@ pub struct User {
     pub has_followed_its_pins: bool,
     /// It is a live pod that reads a source which its revision pins.
     pub has_missed_its_pins: bool,
+    /// It is a live pod that keeps crashing, or cannot create a container.
+    pub is_ailing: bool,
 }
 
 /// A pod cannot start until the target of `pin` exists, and has these keys.
@@ -64,6 +66,7 @@ impl User {
             owner: NamedOwner::of(pod),
             has_followed_its_pins: is_live && pins.iter().any(|(it, pin)| usages.get(&pin.target(it)).is_some()),
             has_missed_its_pins: is_live && pins.sources().any(|source| usages.get(source).is_some()),
+            is_ailing: is_live && symptom::is_ailing(pod),
             ..Self::new(&pins, &usages)
         }
     }

@@ -9,7 +9,7 @@ use super::{
     interest::Interest,
     pattern::{Budget, MAX_ITEMS, Selector},
     trigger::Trigger,
-    value::DuringRollout,
+    value::{DuringRollout, OnFailure},
     window::Window,
 };
 use crate::model::{source::ConfigHash, text::quote};
@@ -63,6 +63,10 @@ pub(super) struct Settings {
     pub min_interval: Option<SignedDuration>,
     pub window: Option<Arc<Window>>,
     pub during_rollout: Option<DuringRollout>,
+    pub bake: Option<SignedDuration>,
+    pub on_failure: Option<OnFailure>,
+    /// One of those two cannot be read, and the owner may have meant it to prevent an undo.
+    pub bars_undo: bool,
     pub approved: Option<ConfigHash>,
     pub pause_period: Option<SignedDuration>,
     /// The problem with a setting that was meant to hold restarts back.
@@ -120,6 +124,9 @@ impl Declared {
             min_interval: own.min_interval.or(other.min_interval),
             window: own.window.or(other.window),
             during_rollout: own.during_rollout.or(other.during_rollout),
+            bake: own.bake.or(other.bake),
+            on_failure: own.on_failure.or(other.on_failure),
+            bars_undo: own.bars_undo || other.bars_undo,
             approved: own.approved,
             pause_period: own.pause_period,
             unreadable: own.unreadable.or(other.unreadable),

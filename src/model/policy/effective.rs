@@ -12,7 +12,7 @@ use super::{
     interest::{Followed, Interest},
     pinning::{Pinnable, Unpinned, Why},
     trigger::{Gate, Method, Trigger},
-    value::DuringRollout,
+    value::{DuringRollout, OnFailure},
     window::Window,
 };
 use crate::model::{
@@ -30,6 +30,8 @@ pub struct Defaults {
     pub window: Option<Arc<Window>>,
     pub during_rollout: DuringRollout,
     pub storm_brake: bool,
+    pub bake: SignedDuration,
+    pub on_failure: OnFailure,
     pub pinnable: Pinnable,
 }
 
@@ -42,11 +44,13 @@ pub enum Occasion {
     Release,
     /// The template is going back, perhaps to a retained revision that was made then.
     Undo(Option<Timestamp>),
+    /// restamp itself takes back the config that has failed.
+    AutomaticUndo,
 }
 
 impl Occasion {
     pub fn is_undo(self) -> bool {
-        matches!(self, Self::Undo(_))
+        matches!(self, Self::Undo(_) | Self::AutomaticUndo)
     }
 }
 
@@ -79,6 +83,11 @@ pub struct Policy {
     pub windows: Vec<Arc<Window>>,
     pub during_rollout: DuringRollout,
     pub storm_brake: bool,
+    /// How long after the last pod is replaced a crash still counts against the change.
+    pub bake: SignedDuration,
+    pub on_failure: OnFailure,
+    /// One of those two cannot be read, so nothing is undone automatically.
+    pub bars_undo: bool,
     /// Reloader's `pause-period`: how long after the first change the restart comes.
     pub pause_period: SignedDuration,
     pub approved: Vec<ConfigHash>,
@@ -137,6 +146,9 @@ impl Policy {
             windows: each(&owners, own, |s| s.window.clone(), defaults.window.clone()),
             during_rollout: strictest(each(&owners, own, |s| s.during_rollout, Some(defaults.during_rollout))),
             storm_brake: defaults.storm_brake,
+            bake: strictest(each(&owners, own, |s| s.bake, Some(defaults.bake))),
+            on_failure: strictest(each(&owners, own, |s| s.on_failure, Some(defaults.on_failure))),
+            bars_undo: members().any(|member| member.setting(|s| Some(s.bars_undo)) == Some(true)),
             pause_period: own.setting(|s| s.pause_period).unwrap_or_default(),
             approved: referrers.iter().chain([&holder]).filter_map(|it| it.declared.setting(|s| s.approved)).collect(),
             fault: unreadable.or(disabled).or(conflict),

@@ -42,6 +42,6 @@ pub use self::{
     reloader_keys::ReloaderKeys,
     scope::Scope,
     trigger::{Gate, Method, Trigger},
-    value::DuringRollout,
+    value::{DuringRollout, OnFailure},
     window::Window,
 };

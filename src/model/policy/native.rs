@@ -13,8 +13,8 @@ use super::{
 };
 use crate::model::{
     annotation::{
-        APPROVED, AUTO, DURING_ROLLOUT, ENABLED, FREEZE, IGNORE, IN_PLACE, MARKS, MIN_INTERVAL, NOTIFY, PIN, PREFIX,
-        RERUN, RERUN_OF, SETTINGS, SETTLE, SOURCES, TRIGGER, WINDOW,
+        APPROVED, AUTO, BAKE, DURING_ROLLOUT, ENABLED, FREEZE, IGNORE, IN_PLACE, MARKS, MIN_INTERVAL, NOTIFY,
+        ON_FAILURE, PIN, PREFIX, RERUN, RERUN_OF, SETTINGS, SETTLE, SOURCES, TRIGGER, WINDOW,
     },
     json::Lenient,
     text::quote,
@@ -59,7 +59,12 @@ pub fn read(kind: &Kind, object: &Value) -> Declared {
     }
     reader.declared.interest.ignored = reader.list(IGNORE);
 
+    let (bake, on_failure) = (reader.value(BAKE, value::duration), reader.value(ON_FAILURE, str::parse));
     let settings = Settings {
+        bake,
+        on_failure,
+        bars_undo: bake.is_some() != reader.text(BAKE).is_some()
+            || on_failure.is_some() != reader.text(ON_FAILURE).is_some(),
         trigger,
         window,
         min_interval,

@@ -51,3 +51,28 @@ impl FromStr for DuringRollout {
         }
     }
 }
+
+/// What to do about a restart that fails on its config.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum OnFailure {
+    /// Take pinned ConfigMaps back, and count the failure against the source's other consumers.
+    #[default]
+    Undo,
+    /// Only count it.
+    Halt,
+    /// Only report it. Nor does the workload wait for the failures of others.
+    Continue,
+}
+
+impl FromStr for OnFailure {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match word(text).as_str() {
+            "undo" => Ok(Self::Undo),
+            "halt" => Ok(Self::Halt),
+            "continue" => Ok(Self::Continue),
+            _ => Err("use undo, halt or continue"),
+        }
+    }
+}

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{forgery::Forgery, parse::Stored, stored::Record};
 use crate::model::{
-    annotation::{MARKS, PENDING, PINNED, PINS, RECORD, REPLACING, REQUESTED, ROLLOUTS, STAMP, WORKLOAD_REF},
+    annotation::{MARKS, PENDING, PINNED, PINS, RECORD, REPLACING, REQUESTED, ROLLOUTS, STAMP, STATE, WORKLOAD_REF},
     json::Lenient,
     restart::HeldRestart,
     source::{Checksum, Pins, is_object_name},
@@ -25,6 +25,8 @@ pub struct Marks {
     pub workload_ref: Option<String>,
     pub rollouts: Option<String>,
     pub replacing: Option<String>,
+    /// The one label on the object itself.
+    pub state: Option<String>,
     /// A Rollout's `spec.restartAt`, which people write too.
     pub restart_at: Option<String>,
 }
@@ -73,6 +75,7 @@ impl Marks {
             workload_ref: mark(WORKLOAD_REF),
             rollouts: mark(ROLLOUTS),
             replacing: mark(REPLACING),
+            state: object.label(STATE).map(str::to_owned),
             restart_at: object.text("spec.restartAt").filter(|_| *kind == ROLLOUT).map(str::to_owned),
         }
     }
@@ -95,7 +98,7 @@ impl Marks {
 
     /// Whether they differ in more than the stamp and the pins.
     pub fn differ_outside_template(&self, other: &Self) -> bool {
-        self.annotations() != other.annotations() || self.restart_at != other.restart_at
+        self.annotations() != other.annotations() || self.state != other.state || self.restart_at != other.restart_at
     }
 
     /// The marks of a Rollout that holds no template of its own. A stamp would make it invalid.
@@ -105,10 +108,11 @@ impl Marks {
         Self { workload_ref, restart_at: self.restart_at.clone(), ..Self::default() }
     }
 
-    /// With `record`, and with the `pending` line that goes with it.
+    /// With `record`, and with the `pending` line and the label that go with it.
     #[must_use]
     pub fn with_record(&self, record: &Record) -> Self {
-        Self { record: Some(record.to_json()), pending: record.restarts.held().map(HeldRestart::line), ..self.clone() }
+        let pending = record.restarts.held().map(HeldRestart::line);
+        Self { record: Some(record.to_json()), pending, state: record.label(), ..self.clone() }
     }
 
     #[must_use]

@@ -6,7 +6,7 @@ use super::{
     migrate::Earlier,
     stored::{Record, VERSION},
 };
-use crate::model::source::Pins;
+use crate::model::source::{Pins, SourceRef};
 
 /// Written by a later restamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -52,9 +52,11 @@ impl Stored {
         }
     }
 
-    /// Those of the last good config. Its snapshots are kept, though no revision may have them any more.
-    pub fn good_pins(self) -> Pins {
-        self.record().and_then(|record| record.good).map(|good| good.pins).unwrap_or_default()
+    /// Those that an undo would go back to. They are kept, though no revision may have them any more.
+    pub fn good_snapshots(self) -> Vec<SourceRef> {
+        let Some(record) = self.record() else { return Vec::new() };
+        let before = record.restarts.last().and_then(|last| last.before.as_ref()).map(|before| &before.pins);
+        before.into_iter().chain(record.good.as_ref().map(|good| &good.pins)).flat_map(Pins::snapshots).collect()
     }
 
     pub fn record(self) -> Option<Record> {

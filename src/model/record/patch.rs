@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::marks::Marks;
 use crate::model::{
-    annotation::{PINNED, RECORD},
+    annotation::{PINNED, RECORD, STATE},
     json::Lenient,
     workload::Kind,
 };
@@ -53,7 +53,7 @@ pub fn swap_template(kind: &Kind, from: &Value, to: &Value) -> Vec<PatchOperatio
     vec![PatchOperation::Test(TestOperation { path, value: from.clone() }), template(kind, to)]
 }
 
-fn edits(from: &Marks, to: &Marks, kind: &Kind, layout: Layout) -> [Edit; 4] {
+fn edits(from: &Marks, to: &Marks, kind: &Kind, layout: Layout) -> [Edit; 5] {
     let annotations = from.annotations().into_iter().zip(to.annotations()).map(change);
     let on_template = from.template_annotations().into_iter().zip(to.template_annotations()).map(change);
     let on_template = Edit::new(&in_template(kind, "annotations"), layout.template, on_template);
@@ -61,8 +61,11 @@ fn edits(from: &Marks, to: &Marks, kind: &Kind, layout: Layout) -> [Edit; 4] {
     let labels = in_template(kind, "labels");
     let created = if on_template.operations.is_empty() { 0 } else { labels.len() - 1 };
     let label = [(PINNED, from.pins.label.as_deref(), to.pins.label.as_deref())];
+    let annotations = Edit::new(&ANNOTATIONS, layout.annotations, annotations);
+    let own_labels = layout.labels.max(usize::from(!annotations.operations.is_empty()));
     [
-        Edit::new(&ANNOTATIONS, layout.annotations, annotations),
+        annotations,
+        Edit::new(&LABELS, own_labels, [(STATE, from.state.as_deref(), to.state.as_deref())]),
         on_template,
         Edit::new(&labels, created.max(layout.template_labels), label),
         Edit::new(&["spec"], layout.spec, [("restartAt", from.restart_at.as_deref(), to.restart_at.as_deref())]),
@@ -74,6 +77,7 @@ fn change<K, V>(((key, from), (_, to)): ((K, V), (K, V))) -> (K, V, V) {
 }
 
 const ANNOTATIONS: [&str; 2] = ["metadata", "annotations"];
+const LABELS: [&str; 2] = ["metadata", "labels"];
 
 fn in_template(kind: &Kind, map: &'static str) -> Vec<&'static str> {
     kind.template.split('.').chain(["metadata", map]).collect()
@@ -84,6 +88,7 @@ fn in_template(kind: &Kind, map: &'static str) -> Vec<&'static str> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout {
     annotations: usize,
+    labels: usize,
     template: usize,
     template_labels: usize,
     spec: usize,
@@ -97,6 +102,7 @@ impl Layout {
         };
         Self {
             annotations: depth(&ANNOTATIONS),
+            labels: depth(&LABELS),
             template: depth(&in_template(kind, "annotations")),
             template_labels: depth(&in_template(kind, "labels")),
             spec: depth(&["spec"]),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{entry::Entry, good::Good};
 use crate::model::{
     field,
-    source::{KeySet, Pin, SourceDigest, SourceRef},
+    source::{KeySet, Pin, SourceDigest, SourceRef, Witness},
     workload::Images,
 };
 
@@ -22,6 +22,9 @@ pub struct RolledBack {
     /// After an abort: the config of the Rollout's stable revision.
     #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
     pub stable: Option<Good>,
+    /// After an automatic undo: the failure that led to it, for people.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
 }
 
 /// A source is rejected for as long as these keys have this digest.
@@ -36,10 +39,20 @@ pub struct Rejected {
     /// The one that was undone. The source may have been edited again by then.
     #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<Pin>,
+    /// restamp has undone it by itself, and so `keys` are all that are followed.
+    #[serde(default, skip_serializing_if = "field::is_default")]
+    pub automatic: bool,
+    /// Shows a reader without the key whether the source still has this content.
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
+    pub witness: Option<Witness>,
 }
 
 impl Rejected {
+    pub fn new(digest: Option<SourceDigest>, keys: KeySet) -> Self {
+        Self { digest, keys, snapshot: None, automatic: false, witness: None }
+    }
+
     pub fn of(entry: &Entry) -> Self {
-        Self { digest: entry.digest, keys: entry.keys.clone(), snapshot: entry.snapshot }
+        Self { snapshot: entry.snapshot, ..Self::new(entry.digest, entry.keys.clone()) }
     }
 }

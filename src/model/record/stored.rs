@@ -17,8 +17,8 @@ use super::{
 use crate::model::{
     field,
     policy::Trigger,
-    restart::{Due, Event, Restart, Restarts},
-    source::{Checksum, ConfigHash, HashingKey, SourceRef},
+    restart::{Due, Event, HoldKind, Outcome, Restart, Restarts, State, Step, Trouble},
+    source::{Checksum, ConfigHash, HashingKey, Pins, SourceRef},
     workload::Pod,
 };
 
@@ -112,6 +112,41 @@ impl Record {
             self.sources.iter().map(|(source, it)| (source, it.digest, &it.keys, it.snapshot)).collect();
         let restarts = (self.restarts.is_restart_due(), self.restarts.last().map(|last| (last.at, last.previous)));
         Checksum::of(&serde_json::to_string(&(&self.key, sources, self.in_place, restarts)).unwrap_or_default())
+    }
+
+    /// The value of the label `state`, as far as the record alone tells. What has gone wrong comes before any hold, so
+    /// that a health check sees it until the fix is really on its way.
+    pub fn label(&self) -> Option<String> {
+        let (held, last) = (self.restarts.held(), self.restarts.last());
+        let unfinished = last.filter(|last| last.step != Step::Ended || last.has_failing_pods());
+        let state = match unfinished.and_then(|last| last.outcome) {
+            Some(Outcome::Failed | Outcome::Aborted) => Some(State::Failed),
+            Some(Outcome::Stuck) => Some(State::Stuck),
+            _ if self.rolled_back.is_some() => return Some(HoldKind::RolledBack.to_string()),
+            _ => held.map(|held| State::of_hold(held.hold)).or(unfinished.map(|_| State::Rolling)),
+        };
+        state.map(|state| state.to_string())
+    }
+
+    /// The failure that restamp has taken back, for as long as it keeps that content out.
+    pub fn undone_failure(&self) -> Option<&str> {
+        self.rolled_back.as_ref()?.failure.as_deref()
+    }
+
+    /// The sources whose content has failed here, and so may fail elsewhere. An automatic undo does not end that,
+    /// unless the good config fails too.
+    pub fn failed_on(&self) -> Vec<SourceRef> {
+        let Some(last) = self.restarts.last().filter(|last| !(last.undo && last.has_failing_pods())) else {
+            return Vec::new();
+        };
+        let counts = !last.undo && last.trouble.as_ref().is_some_and(Trouble::counts);
+        let undone = self.rolled_back.iter().flat_map(|it| &it.rejected).filter(|(_, it)| it.automatic);
+        last.sources().filter(|_| counts).chain(undone.map(|(source, _)| source)).cloned().collect()
+    }
+
+    /// The snapshots that its pods have been given.
+    pub fn pins(&self) -> Pins {
+        self.sources.iter().filter_map(|(source, entry)| Some((source.clone(), entry.snapshot?))).collect()
     }
 
     pub fn is_pinned(&self, source: &SourceRef) -> bool {

@@ -1,11 +1,11 @@
 //! What happened to the sources, in words.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{
     decide::{Decision, Fetched, Missing, Pinning, Reading},
     restart::{HeldFor, Restart},
-    source::{KeySet, SourceRef},
+    source::{KeySet, Pin, Pins, SourceRef},
     text::{self, list},
     workload::Pod,
 };
@@ -41,6 +41,23 @@ pub fn found_by(decision: &Decision, now: &Reading, before: &[Fetched]) -> Strin
         format!("a pod started on a value of {} that has since been reverted", list(decision.cause()))
     } else {
         of(&decision.changed, now, before)
+    }
+}
+
+/// Says what has changed since the pods last passed. Snapshots show which keys. For any other source, only the leader
+/// that saw the change has that `remembered`.
+pub fn on_trial(last: &Restart, pins: &Pins, reading: &Reading, remembered: Option<&str>) -> String {
+    let keys = |(source, pin): (&SourceRef, Pin)| {
+        let (observed, before) = (reading.0.get(source)?, last.before.as_ref()?.pins.get(source)?);
+        let keys = observed.content(pin)??.changed_since(observed.content(before)??, &observed.followed.keys);
+        (!keys.is_empty()).then(|| (source.clone(), format!("{source} changed ({})", text::keys(&keys))))
+    };
+    let by_snapshots: BTreeMap<_, _> = pins.iter().filter_map(keys).collect();
+    let others: Vec<_> = last.sources().filter(|source| !by_snapshots.contains_key(source)).collect();
+    match remembered {
+        _ if others.is_empty() && !by_snapshots.is_empty() => list(by_snapshots.values()),
+        Some(remembered) if last.carries.is_empty() => remembered.to_owned(),
+        _ => list(by_snapshots.into_values().chain([format!("{} changed", sources(others))])),
     }
 }
 

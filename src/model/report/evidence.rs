@@ -8,7 +8,7 @@ use crate::model::{
     freshness::{Judgement, dating::Look, judge_each, judge_missed_pin},
     group::Group,
     policy::Need,
-    record::{Data, Entry, Period, Record},
+    record::{Data, Entry, Period, Record, Rejected},
     source::{Likeness, SourceRef},
     workload::Pod,
 };
@@ -76,6 +76,24 @@ impl Evidence<'_> {
         let entries = stored.sources.iter().chain(&stored.departed);
         let findings = entries.map(|(source, entry)| (self.finding(source, entry, record), source.clone()));
         findings.filter(|(finding, _)| *finding != Finding::Same).collect()
+    }
+
+    /// The sources that are known to hold what the `stored` record has rejected.
+    pub fn undone(&self, stored: &Record) -> Vec<SourceRef> {
+        if let Some(decision) = self.decision {
+            return decision.pinning.rejection.sources.keys().cloned().collect();
+        }
+        let is_there = |(source, rejected): &(&SourceRef, &Rejected)| {
+            let today = rejected.witness.zip(self.reading.found(source));
+            today.is_some_and(|(witness, found)| witness.compare(source, found, &rejected.keys) == Likeness::SameData)
+        };
+        stored
+            .rolled_back
+            .iter()
+            .flat_map(|it| &it.rejected)
+            .filter(is_there)
+            .map(|(source, _)| source.clone())
+            .collect()
     }
 
     fn finding(&self, source: &SourceRef, entry: &Entry, record: &Record) -> Finding {

@@ -21,6 +21,6 @@ pub use self::{
     revisions::Revisions,
     snapshots::{Remedy, SnapshotTrouble},
     standing::{OldPod, Standing},
-    state::State,
     suspicion::{Suspects, Suspicion},
 };
+pub use crate::model::restart::State;

@@ -59,6 +59,10 @@ pub enum Notice {
         pinned: Vec<SourceRef>,
         unpinned: Vec<SourceRef>,
     },
+    /// restamp has taken config back by itself.
+    Undone(String),
+    /// That undo needs a person to go on.
+    UndoWaits(String),
     /// Content that was rejected goes out after all.
     Readmitted(SourceRef, Readmission),
     /// Pods read a source as it is, though `pin` asks for it.
@@ -106,12 +110,12 @@ impl Notice {
             Self::Restarted { .. } => "Restarted",
             Self::WouldRestart { .. } => "WouldRestart",
             Self::Strays { .. } => "StrayPods",
-            Self::RolledBack { .. } => "RolledBack",
+            Self::RolledBack { .. } | Self::Undone(_) => "RolledBack",
             Self::Readmitted(..) => "RejectedConfigDeployed",
             Self::Unpinned(_) => "NotPinned",
             Self::SnapshotLost { .. } => "SnapshotLost",
             Self::Snapshot(trouble) => trouble.reason(),
-            Self::Waiting(_) => "RestartWaiting",
+            Self::Waiting(_) | Self::UndoWaits(_) => "RestartWaiting",
             Self::Completed(_) | Self::UndoCompleted(_) => "RestartCompleted",
             Self::WentWrong(Outcome::Failed, _) => "RestartFailed",
             Self::WentWrong(Outcome::Aborted, _) => "RestartAborted",
@@ -155,12 +159,16 @@ impl Notice {
     pub fn is_restart(&self) -> bool {
         matches!(
             self,
-            Self::Restarted { .. } | Self::WouldRestart { .. } | Self::Strays { .. } | Self::RolledBack { .. }
+            Self::Restarted { .. }
+                | Self::WouldRestart { .. }
+                | Self::Strays { .. }
+                | Self::RolledBack { .. }
+                | Self::Undone(_)
         )
     }
 
     pub fn is_outcome(&self) -> bool {
-        matches!(self, Self::Completed(_) | Self::UndoCompleted(_) | Self::WentWrong(..))
+        matches!(self, Self::Completed(_) | Self::UndoCompleted(_) | Self::WentWrong(..) | Self::UndoWaits(_))
     }
 
     pub fn is_hold(&self) -> bool {
@@ -245,6 +253,8 @@ impl fmt::Display for Notice {
             | Self::Misconfigured(message)
             | Self::Unpinned(message)
             | Self::Waiting(message)
+            | Self::Undone(message)
+            | Self::UndoWaits(message)
             | Self::WentWrong(_, message) => f.write_str(message),
             Self::Doubt(doubt) => doubt.fmt(f),
             Self::Failed(error) => write!(f, "{error}; trying again"),

@@ -6,7 +6,6 @@ use super::{
     change,
     evidence::{Evidence, Finding},
     notice::Notice,
-    state::State,
     trouble,
 };
 use crate::model::{
@@ -16,7 +15,7 @@ use crate::model::{
     group::progress,
     policy::{Method, Policy},
     record::{Doubt, Record},
-    restart::{Due, Outcome},
+    restart::{Due, HoldKind, Outcome, Restart, State},
     schedule::Settling,
     source::SourceRef,
     text::{self, list},
@@ -32,6 +31,10 @@ pub struct Standing {
     pub state: State,
     /// What has happened, and what to do. Empty if it is current.
     pub reason: String,
+    /// What has gone wrong with the last restart, or led to an automatic undo, whatever is held behind that.
+    pub failure: Option<String>,
+    /// The sources that are known to hold content which was undone.
+    pub undone: Vec<SourceRef>,
     /// The pods that are not known to run today's data.
     pub old_pods: Vec<OldPod>,
     /// The pods that read a source which their revision pins.
@@ -57,19 +60,38 @@ impl Standing {
                 Some(newer) => (State::Unknown, newer.to_string()),
                 None => (State::Unrecorded, format!("restamp has yet to adopt it; {IS_IT_RUNNING}")),
             };
-            return Self { state, reason, old_pods: Vec::new(), unpinned_pods, findings: Vec::new() };
+            let (failure, undone, old_pods, findings) = Default::default();
+            return Self { state, reason, failure, undone, old_pods, unpinned_pods, findings };
         };
         let record = evidence.up_to_date(stored);
         let findings = evidence.findings(stored, &record);
         let old: Vec<_> = pods.into_iter().flatten().filter_map(|pod| Judged::if_old(pod, evidence, &record)).collect();
         let (state, reason) = Case { evidence, policy, record: &record, findings: &findings, old: &old }.state();
         let old_pods = old.into_iter().map(|it| OldPod { name: it.pod.name.clone(), sources: it.sources }).collect();
-        Self { state, reason, old_pods, unpinned_pods, findings }
+        Self {
+            state,
+            reason,
+            failure: failure(evidence),
+            undone: evidence.undone(stored),
+            old_pods,
+            unpinned_pods,
+            findings,
+        }
     }
 
     pub fn old_pod_names(&self) -> Vec<String> {
         self.old_pods.iter().map(|pod| pod.name.clone()).collect()
     }
+}
+
+fn failure(&Evidence { group, pods, now, .. }: &Evidence) -> Option<String> {
+    let last = group.last_restart().filter(|last| last.trouble.is_some());
+    let failed = last.and_then(|last| Some(trouble::of(last.outcome?, last, group, pods.unwrap_or_default(), now)));
+    let undone = || {
+        let rolled_back = group.record()?.rolled_back.as_ref()?;
+        Some(trouble::of_undo(rolled_back.failure.as_ref()?, rolled_back.rejected.keys()))
+    };
+    failed.or_else(undone)
 }
 
 /// A pod that is not known to run today's data.
@@ -258,6 +280,14 @@ impl Case<'_> {
     /// The reason for a state that the record or the status shows.
     fn progress(&self, state: State) -> String {
         let Evidence { group, pods, now, .. } = *self.evidence;
+        let is_undone = self.record.undone_failure().is_some() && state == State::Held;
+        let is_told = match self.record.restarts.held() {
+            Some(held) => is_undone && held.hold == HoldKind::RolledBack,
+            None => is_undone || self.record.restarts.last().is_some_and(Restart::has_failing_pods),
+        };
+        if let Some(failure) = failure(self.evidence).filter(|_| is_told) {
+            return failure;
+        }
         match self.record.restarts.held() {
             Some(held) if state != State::Rolling => return Notice::Held(held.clone()).to_string(),
             None if state == State::Held => return "a change was undone, and restamp is about to hold it".to_owned(),

@@ -4,12 +4,13 @@ use jiff::Timestamp;
 
 use super::change;
 use crate::model::{
-    annotation::IN_PLACE,
+    annotation::{BAKE, IN_PLACE, ON_FAILURE, PIN},
     delivery::eviction::still_terminating,
     group::Group,
-    restart::{Outcome, Restart},
-    text,
-    workload::{Pod, Spared},
+    restart::{Excuse, NotUndone, Outcome, Restart, Trouble},
+    source::SourceRef,
+    text::{self, list},
+    workload::{Pod, Progress, Spared},
 };
 
 /// For a restart that has gone wrong. `pods` are the group's, as far as they are known.
@@ -17,33 +18,107 @@ pub fn of(outcome: Outcome, last: &Restart, group: &Group, pods: &[Pod], now: Ti
     let sources = change::sources(last.sources());
     let said = group.members().find_map(|member| member.status().failure.as_deref());
     let said = said.map(|said| format!(" ({said})")).unwrap_or_default();
+    let is_pinned = !last.pinned.is_empty() && last.unpinned().next().is_none();
+    let restart = format!("the {} {sources}", if last.undo { "undo of" } else { "restart for" });
+    let undo = if is_pinned && !last.undo { "; `restamp undo` goes back at once" } else { "" };
+    match (outcome, &last.trouble) {
+        (Outcome::Aborted, _) if is_pinned => format!(
+            "the canary for {sources} was aborted{said}, and the stable pods keep their own config; \
+             revert or fix {sources}, or retry the Rollout"
+        ),
+        (Outcome::Aborted, _) => format!(
+            "the canary for {sources} was aborted{said}, but any pod that starts still reads that config; \
+             revert or fix {sources}, or retry the Rollout"
+        ),
+        (_, Some(trouble)) if last.has_failing_pods() => {
+            format!("{restart} has failed: {}; {}", trouble.what, verdict(trouble, &sources, undo))
+        }
+        (Outcome::Failed, _) => format!("{restart} has failed{said}; {}{undo}", of_stall(last, group, pods, now)),
+        (Outcome::Stuck | Outcome::Superseded, _) => {
+            format!(
+                "{restart} has got no further for {:#}; {}{undo}",
+                group.deadline(),
+                of_stall(last, group, pods, now)
+            )
+        }
+    }
+}
+
+/// Why the config of pods that fail is still out, and what to do. `undo` is the advice for pinned config.
+fn verdict(Trouble { excuse, not_undone, .. }: &Trouble, sources: &str, undo: &str) -> String {
+    let (mend, logs) = (format!("revert or fix {sources}{undo}"), "see `kubectl logs --previous`");
+    let (why, advice) = match (excuse, not_undone) {
+        (Some(Excuse::GoodConfigFails), _) => {
+            return format!("this config has worked before, so look for another cause: {logs}");
+        }
+        (Some(Excuse::FailingBefore), _) => ("it was failing before the change", logs.to_owned()),
+        (Some(Excuse::OldPodsFail), _) => ("its old pods fail too", logs.to_owned()),
+        (Some(Excuse::MissingSource), _) => ("a source or a key that they require is missing", "create it".to_owned()),
+        (Some(Excuse::Unwatched | Excuse::Stalled | Excuse::Unseen), _) => ("it has not seen the failure begin", mend),
+        (None, Some(NotUndone::NotPinned) | None) => {
+            ("it has no snapshot to go back to", format!("{mend}, and see {PIN}"))
+        }
+        (None, Some(NotUndone::Secret)) => ("a Secret has changed, and its old value may be revoked", mend),
+        (None, Some(NotUndone::NewImage)) => ("an image has changed too", format!("go back on the image, or {mend}")),
+        (None, Some(NotUndone::Approved)) => ("this content was approved after an undo", mend),
+        (None, Some(NotUndone::OnFailure)) => {
+            return format!("restamp has undone nothing, as {ON_FAILURE} asks; {mend}");
+        }
+        (None, Some(NotUndone::InvalidSetting)) => {
+            return format!("restamp has undone nothing, since {BAKE} or {ON_FAILURE} is invalid; {mend}");
+        }
+        (None, Some(NotUndone::Freeze)) => {
+            ("there is a freeze", format!("it goes back once that is lifted, or {mend}"))
+        }
+        (None, Some(NotUndone::Paused)) => ("the workload is paused", "resume it, and it goes back".to_owned()),
+        (None, Some(NotUndone::NoSnapshot)) => {
+            ("the good snapshot is gone, or lacks a key that the pods require", format!("revert or fix {sources}"))
+        }
+        (None, Some(NotUndone::NoWebhook)) => {
+            ("its webhook does not answer", format!("it goes back once that does, or revert or fix {sources}"))
+        }
+    };
+    format!("restamp has undone nothing, since {why}; {advice}")
+}
+
+/// What to look at, for a rollout that has stopped.
+fn of_stall(last: &Restart, group: &Group, pods: &[Pod], now: Timestamp) -> String {
+    let (id, mend) = (group.id(), format!("mend or revert {}", change::sources(last.sources())));
     let unready: Vec<_> =
         pods.iter().filter(|pod| !pod.is_ready() && !pod.is_terminating()).map(|pod| &pod.name).collect();
     let obstacle = group.record().and_then(|record| record.restarts.eviction()?.obstacle.clone());
     let stuck = pods.iter().find(|pod| unready.is_empty() && pod.is_stuck_terminating(now));
-    let look = match obstacle.or(stuck.map(still_terminating)) {
-        Some(obstacle) => obstacle,
-        None if unready.is_empty() => format!("see `kubectl describe {}`, or mend or revert {sources}", group.id()),
-        None => format!("see why {} did not get ready, and mend or revert {sources}", text::pods(unready)),
-    };
-    let is_pinned = !last.pinned.is_empty() && last.unpinned().next().is_none();
-    let look = if is_pinned && !last.undo { format!("{look}; `restamp undo` goes back at once") } else { look };
-    let what = if last.undo { "undo of" } else { "restart for" };
-    match outcome {
-        Outcome::Aborted if is_pinned => format!(
-            "the canary for {sources} was aborted{said}, and the stable pods keep their own config; \
-             revert or fix {sources}, or retry the Rollout"
-        ),
-        Outcome::Aborted => format!(
-            "the canary for {sources} was aborted{said}, but any pod that starts still reads that config; \
-             revert or fix {sources}, or retry the Rollout"
-        ),
-        Outcome::Failed => format!("the {what} {sources} has failed{said}; {look}"),
-        Outcome::Stuck | Outcome::Superseded => {
-            let deadline = group.holder.status().deadline;
-            format!("the {what} {sources} has got no further for {deadline:#}; {look}")
+    match (obstacle.or(stuck.map(still_terminating)), &last.trouble) {
+        (Some(obstacle), _) => obstacle,
+        (None, Some(Trouble { excuse: Some(Excuse::Unseen), .. })) => {
+            format!("restamp cannot list its pods, so it has undone nothing; see `kubectl describe {id}`, or {mend}")
         }
+        (None, Some(Trouble { what, .. })) if !what.is_empty() => {
+            format!(
+                "{what}; that may not be the config's doing, so restamp has undone nothing; see `kubectl describe pod`"
+            )
+        }
+        _ if unready.is_empty() => format!("see `kubectl describe {id}`, or {mend}"),
+        _ => format!("see why {} did not get ready, and {mend}", text::pods(unready)),
     }
+}
+
+/// For the `failure` that restamp has taken these sources back for.
+pub fn of_undo<'a>(failure: &str, sources: impl IntoIterator<Item = &'a SourceRef>) -> String {
+    format!(
+        "{failure}; restamp has gone back to the last good {}, and keeps this content out; \
+         revert or fix it, or run `restamp approve` to roll it out anyway",
+        list(sources)
+    )
+}
+
+/// For an automatic undo that has got as far as it goes by itself.
+pub fn of_waiting_undo(last: &Restart, progress: Progress) -> String {
+    let advice = match progress {
+        Progress::AwaitingPromotion => "awaits a promotion; run `kubectl argo rollouts promote --full`",
+        _ => "leaves pods as they are, by its update strategy; delete those that fail",
+    };
+    format!("the undo of {} {advice}", list(&last.cause))
 }
 
 /// For `pods` that a new template has left as they are.

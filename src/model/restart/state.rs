@@ -8,7 +8,10 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::eviction::Eviction;
+use super::{
+    eviction::Eviction,
+    trial::{Before, Trouble},
+};
 use crate::model::{
     field,
     policy::Method,
@@ -69,6 +72,8 @@ pub enum Readmission {
     Approved,
     /// An image was undone with it, so the blame was unclear, and this is another.
     NewImage,
+    /// It has failed on another image, and may have been written for this one.
+    SecondTry,
     /// The template requires a key that the good snapshot lacks.
     RequiredKey,
     /// New pods start, and nothing keeps it from them.
@@ -81,6 +86,7 @@ impl Readmission {
         let why = match self {
             Self::Approved => "it has been approved",
             Self::NewImage => "an image was undone with it, and this image is new",
+            Self::SecondTry => "this image is new, and it may have been written for that",
             Self::RequiredKey => "the pods require a key that the good snapshot lacks",
             Self::NoSnapshot => "no snapshot keeps it from new pods",
         };
@@ -130,6 +136,21 @@ pub struct Restart {
     /// The time of the abort that its new template has ended.
     #[serde(default, rename = "endsAbort", skip_serializing_if = "Option::is_none")]
     pub ends_abort: Option<Timestamp>,
+    /// Of an automatic undo: the failure that it takes back, for people.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undoes: Option<String>,
+    /// `None` once it has passed its bake, or if an earlier release began it.
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
+    pub before: Option<Before>,
+    /// When a release last joined its trial. Only the pods since then count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub released: Option<Timestamp>,
+    /// `None` until the old pods are gone, and once it has passed.
+    #[serde(default, rename = "bakesUntil", skip_serializing_if = "Option::is_none")]
+    pub bakes_until: Option<Timestamp>,
+    /// What lies behind a bad `outcome`.
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
+    pub trouble: Option<Trouble>,
 }
 
 /// A restart that begins, and how the workload stands at that moment.
@@ -141,6 +162,9 @@ pub struct Start {
     pub pinned: BTreeSet<SourceRef>,
     pub approval: Option<ConfigHash>,
     pub undo: bool,
+    pub undoes: Option<String>,
+    /// How the workload stands now.
+    pub before: Before,
     pub readmits: BTreeMap<SourceRef, Readmission>,
     /// The sources of an aborted canary that it leaves out.
     pub leaves_out: BTreeSet<SourceRef>,
@@ -151,14 +175,48 @@ pub struct Start {
     pub aborted_at: Option<Timestamp>,
 }
 
+impl Start {
+    /// What the restart is judged against. Amid an `earlier` trial, the status shows that one's doing.
+    fn before(&self, earlier: Option<&Restart>, now: Timestamp) -> Before {
+        let present = self.before.clone();
+        let Some((earlier, first)) = earlier.and_then(|it| Some((it, it.before.as_ref()?))) else { return present };
+        let trouble = earlier.trouble.as_ref().filter(|trouble| trouble.is_with_the_pods());
+        let is_baking = !earlier.undo && earlier.bakes_until.is_none_or(|until| now < until);
+        let has_mended_it = first.failing && !present.failing && self.cuts_short.is_none() && trouble.is_none();
+        if has_mended_it || !(self.cuts_short.is_some() || trouble.is_some() || is_baking) {
+            return present;
+        }
+        let has_own_target = self.undo || self.readmits.values().any(|why| *why == Readmission::SecondTry);
+        Before {
+            at: first.at.or(Some(earlier.at)),
+            failing: first.failing || trouble.is_some_and(|trouble| trouble.excuse.is_some()),
+            unavailable: first.unavailable,
+            ..if has_own_target { present } else { first.clone() }
+        }
+    }
+}
+
 impl Restart {
     pub(super) fn begin(earlier: Option<&Self>, start: Start, now: Timestamp) -> Self {
-        let Start { method, hash, cause, pinned, approval, undo, readmits, .. } = start;
+        let before = (start.method != Method::Rerun).then(|| start.before(earlier, now));
+        let Start { method, hash, cause, pinned, approval, undo, undoes, readmits, .. } = start;
         let Start { leaves_out, cuts_short, has_old_pods, is_aborted, aborted_at, .. } = start;
         let ends_abort = aborted_at.filter(|_| method == Method::Rollout);
         let (at, method, hash) = (whole_second(now), Some(method), Some(hash));
-        let mut restart =
-            Self { at, cause, method, hash, pinned, approval, undo, readmits, ends_abort, ..Self::default() };
+        let mut restart = Self {
+            at,
+            cause,
+            method,
+            hash,
+            pinned,
+            approval,
+            undo,
+            undoes,
+            before,
+            readmits,
+            ends_abort,
+            ..Self::default()
+        };
         let Some(earlier) = earlier else { return restart };
 
         restart.supersedes = cuts_short.or(earlier.outcome.filter(|_| earlier.step == Step::Ended));
@@ -200,6 +258,21 @@ impl Restart {
     pub fn braked_until(&self) -> Option<Timestamp> {
         let doublings = self.brake.checked_sub(1)?;
         Some(after(self.at, FIRST_GAP.saturating_mul(2_i32.saturating_pow(doublings)).min(LONGEST_GAP)))
+    }
+
+    /// Whether its health has yet to be settled.
+    pub fn is_on_trial(&self) -> bool {
+        self.step != Step::Ended || self.before.is_some() || self.trouble.is_some()
+    }
+
+    /// Whether its new pods crash, or never get ready. No status shows that for certain.
+    pub fn has_failing_pods(&self) -> bool {
+        self.outcome == Some(Outcome::Failed) && self.trouble.as_ref().is_some_and(Trouble::is_with_the_pods)
+    }
+
+    /// Since when the pods that it is judged by have been created.
+    pub fn judged_from(&self) -> Timestamp {
+        self.released.unwrap_or(self.at)
     }
 
     pub fn is_in_place(&self) -> bool {

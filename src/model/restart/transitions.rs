@@ -7,8 +7,9 @@ use super::{
     eviction::Eviction,
     held::HeldRestart,
     state::{Due, Outcome, Restart, Start, Step},
+    trial::{Before, NotUndone, Trouble},
 };
-use crate::model::{field, policy::Method};
+use crate::model::{field, policy::Method, time::whole_second};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Restarts {
@@ -39,10 +40,20 @@ pub enum Event {
     /// What keeps the eviction from going on, if anything.
     EvictionBlocked(Option<String>),
     EvictionFinished,
-    /// How the last restart has gone wrong, or that it is getting on again.
-    Troubled(Option<Outcome>),
+    /// The old pods turn out to have been crashing, though the status showed them ready.
+    WasFailing,
+    /// The last restart has gone wrong.
+    Troubled(Outcome, Trouble),
+    NotUndone(NotUndone),
+    /// It is getting on again.
+    Recovered,
     /// The last restart has reached every pod.
     Completed,
+    /// A crash counts against it until then.
+    Baking(Timestamp),
+    Passed,
+    /// Somebody changes the template, and no config with it.
+    Released,
     /// Its old pods are gone, and what the status shows from now on is not its doing.
     Overtaken,
     /// What it has left undone is no longer needed.
@@ -55,9 +66,11 @@ impl Restarts {
         use Step::{Ended, Evicting, Rolling};
         let Self { next, held, last } = self;
         let step = last.as_ref().map_or(Ended, |last| last.step.clone());
-        let moved = |step| last.clone().map(|last| Restart { step, ..last });
-        let judged = |step, outcome| last.clone().map(|last| Restart { step, outcome, ..last });
-        let outcome = last.as_ref().and_then(|last| last.outcome);
+        let restart = || last.clone().unwrap_or_default();
+        let with = |changed: Restart| last.is_some().then_some(changed);
+        let moved = |step| with(Restart { step, ..restart() });
+        let cleared = || Restart { outcome: None, trouble: None, ..restart() };
+        let is_failing = last.as_ref().is_some_and(Restart::has_failing_pods);
 
         let (next, held, last) = match (event, step) {
             (Event::BecameDue(due), _) => (next.max(Some(due)), held, last),
@@ -83,11 +96,34 @@ impl Restarts {
             // Which pods are to go is worked out again: by the restart for that change or, if none comes, by a check.
             (Event::SourceChanged, Evicting(_)) => (next.max(Some(Due::Check)), held, moved(Rolling)),
 
-            (Event::Troubled(outcome), step @ (Rolling | Evicting(_))) => (next, held, judged(step, outcome)),
-            (Event::Completed, Rolling) => (next, held, judged(Ended, None)),
-            (Event::Overtaken, Rolling) => (next, held, moved(Ended)),
+            (Event::Completed | Event::Overtaken, Rolling) if is_failing => (next, held, moved(Ended)),
+            (Event::Completed, Rolling) => (next, held, with(Restart { step: Ended, ..cleared() })),
+            (Event::Overtaken, Rolling) => (next, held, with(Restart { step: Ended, trouble: None, ..restart() })),
             (Event::Abandoned, Rolling | Evicting(_)) => {
-                (next, held, judged(Ended, outcome.or(Some(Outcome::Superseded))))
+                let outcome = restart().outcome.or(Some(Outcome::Superseded));
+                (next, held, with(Restart { step: Ended, outcome, before: None, ..cleared() }))
+            }
+
+            (Event::WasFailing, _) => {
+                let before = restart().before.map(|before| Before { failing: true, ..before });
+                (next, held, with(Restart { before, ..restart() }))
+            }
+            (Event::Troubled(outcome, trouble), _) => {
+                (next, held, with(Restart { outcome: Some(outcome), trouble: Some(trouble), ..restart() }))
+            }
+            (Event::NotUndone(why), _) => {
+                let trouble = restart().trouble.map(|trouble| Trouble { not_undone: Some(why), ..trouble });
+                (next, held, with(Restart { trouble, ..restart() }))
+            }
+            (Event::Recovered, _) => (next, held, with(cleared())),
+            (Event::Baking(until), Ended) => (next, held, with(Restart { bakes_until: Some(until), ..restart() })),
+            (Event::Passed, Ended) if !is_failing => {
+                (next, held, with(Restart { before: None, released: None, bakes_until: None, ..restart() }))
+            }
+            // The release may be the fix, so its pods are judged afresh.
+            (Event::Released, _) if is_failing || restart().before.is_some() => {
+                let afresh = if is_failing { cleared() } else { restart() };
+                (next, held, with(Restart { released: Some(whole_second(now)), bakes_until: None, ..afresh }))
             }
             _ => (next, held, last),
         };

@@ -1,7 +1,7 @@
 //! The cap on concurrent rollouts, for one source that feeds hundreds of workloads.
 //!
-//! A rollout has a slot until it completes or passes its progress deadline. From then on it counts as
-//! stuck. The leader keeps all this in memory, and a new leader counts again from the records.
+//! A rollout has a slot until it completes or goes wrong. A source whose content has failed in a few workloads is kept
+//! from the others. The leader keeps all this in memory, and a new leader counts again from the records.
 
 use std::{collections::HashMap, num::NonZeroUsize};
 
@@ -10,22 +10,26 @@ use jiff::{SignedDuration, Timestamp};
 use super::hold::Hold;
 use crate::model::{
     group::{Group, progress},
+    policy::OnFailure,
+    record::Record,
     source::SourceRef,
     time::{after, is_within},
     workload::{Progress, WorkloadId},
 };
 
-/// This many stuck rollouts on one source hold the rest of its consumers.
-const STUCK: usize = 3;
+/// This many failures on one source hold the rest of its consumers.
+const FAILURES: usize = 3;
 /// So many restarts, each straight after the last, are a fan-out.
 const FAN_OUT: u32 = 20;
 const STRAIGHT_AFTER: SignedDuration = SignedDuration::from_millis(250);
+/// Between two routine checkups, of whichever workloads. Each lists pods.
+const CHECKUP_PACE: SignedDuration = SignedDuration::from_millis(50);
 
 #[derive(Debug)]
 struct Slot {
-    cause: Vec<SourceRef>,
-    /// From then on the rollout is stuck, and no longer counts towards the limit.
-    deadline: Timestamp,
+    since: Timestamp,
+    /// From then on the rollout no longer counts towards the limit.
+    expires: Timestamp,
 }
 
 /// The slot that a workload had before its latest restart, if any.
@@ -35,7 +39,7 @@ pub struct Replaced(Option<Slot>);
 #[derive(Debug)]
 struct Waiter {
     since: Timestamp,
-    changed: Vec<SourceRef>,
+    heeded: Vec<SourceRef>,
     hold: Hold,
 }
 
@@ -43,41 +47,42 @@ struct Waiter {
 pub struct RolloutCap {
     limit: Option<NonZeroUsize>,
     slots: HashMap<WorkloadId, Slot>,
+    /// The sources whose content has failed in each workload.
+    failures: HashMap<WorkloadId, Vec<SourceRef>>,
     waiters: HashMap<WorkloadId, Waiter>,
     /// When the latest restart began, and how many have come in a row.
     streak: (Timestamp, u32),
+    latest_checkup: Timestamp,
 }
 
 impl RolloutCap {
-    /// Counts the restarts that are rolling among `groups`.
+    /// Counts the restarts among `groups` that are rolling or have failed.
     pub fn new(limit: Option<NonZeroUsize>, groups: impl Iterator<Item = Group>, now: Timestamp) -> Self {
         let mut cap = Self { limit, ..Self::default() };
         for group in groups.take_while(|_| limit.is_some()) {
             if let Some(last) = progress::active(&group, now) {
-                cap.take(&group, &last.cause, last.at);
-                cap.observe(&group, now);
+                cap.take(&group, last.at);
             }
+            cap.observe(&group, OnFailure::default(), now);
         }
         cap
     }
 
-    /// What keeps `id` from restarting for the `changed` sources.
-    pub fn hold(&self, id: &WorkloadId, changed: &[SourceRef], now: Timestamp) -> Option<Hold> {
+    /// What keeps `id` from restarting. It waits for the failures of others on the `heeded` sources.
+    pub fn hold(&self, id: &WorkloadId, heeded: &[SourceRef], now: Timestamp) -> Option<Hold> {
         let limit = self.limit?.get();
-        let own = self.slots.get(id);
-        if own.is_some_and(|slot| now < slot.deadline) {
+        if self.slot_expiry(id, now).is_some() {
             return None;
         }
-        // The stuck ones themselves must be free to take the mended source.
-        let bad = changed.iter().find(|source| own.is_none() && self.stuck_on(id, source, now) >= STUCK);
+        let bad = heeded.iter().find(|source| self.failures_on(id, source) >= FAILURES);
         bad.cloned().map(Hold::Stuck).or_else(|| (self.free(now) == 0).then_some(Hold::AtCap { limit }))
     }
 
     /// Counts a restart that began at `since`.
-    pub fn take(&mut self, group: &Group, cause: &[SourceRef], since: Timestamp) -> Replaced {
+    pub fn take(&mut self, group: &Group, since: Timestamp) -> Replaced {
         let (latest, count) = self.streak;
         self.streak = (since, if is_within(latest, STRAIGHT_AFTER, since) { count.saturating_add(1) } else { 1 });
-        let slot = self.limit.map(|_| Slot { cause: cause.to_vec(), deadline: deadline(group, since) });
+        let slot = self.limit.map(|_| Slot { since, expires: after(since, group.deadline()) });
         Replaced(slot.and_then(|slot| self.slots.insert(group.id().clone(), slot)))
     }
 
@@ -86,42 +91,59 @@ impl RolloutCap {
         self.streak.1 >= FAN_OUT && is_within(self.streak.0, STRAIGHT_AFTER, now)
     }
 
+    /// The next free turn for a routine checkup, which is the caller's from then on.
+    pub fn book_checkup(&mut self, now: Timestamp) -> Timestamp {
+        // Only a clock that has stepped back leaves a turn so far ahead.
+        let latest = Some(self.latest_checkup).filter(|latest| *latest < after(now, SignedDuration::from_hours(1)));
+        self.latest_checkup = latest.map_or(now, |latest| after(latest, CHECKUP_PACE).max(now));
+        self.latest_checkup
+    }
+
     /// Undoes [`Self::take`] for a restart that did not begin. An earlier one may still be rolling.
     pub fn give_back(&mut self, id: &WorkloadId, Replaced(earlier): Replaced) {
-        self.release(id);
+        self.slots.remove(id);
         self.slots.extend(earlier.map(|slot| (id.clone(), slot)));
     }
 
-    /// Frees the group's slot if its rollout has ended.
-    pub fn observe(&mut self, group: &Group, now: Timestamp) {
-        match (group.progress(), self.slots.get_mut(group.id())) {
-            (Progress::Complete | Progress::AwaitingDeletion, Some(_)) if !group.is_evicting() => {
-                self.release(group.id())
-            }
-            (Progress::Failed, Some(slot)) => slot.deadline = slot.deadline.min(now),
+    /// Counts the group's failure, and frees its slot if its rollout has ended.
+    pub fn observe(&mut self, group: &Group, on_failure: OnFailure, now: Timestamp) {
+        let (id, progress) = (group.id(), group.progress());
+        let counts = self.limit.is_some() && on_failure != OnFailure::Continue;
+        let failed_on = group.record().filter(|_| counts).map(Record::failed_on).filter(|it| !it.is_empty());
+        self.failures.remove(id);
+        self.failures.extend(failed_on.map(|sources| (id.clone(), sources)));
+
+        let is_done = matches!(progress, Progress::Complete | Progress::AwaitingDeletion) && !group.is_evicting();
+        if is_done || group.last_restart().is_some_and(|last| last.outcome.is_some()) {
+            self.slots.remove(id);
+        } else if let Some(slot) = self.slots.get_mut(id) {
             // Only a restart that is dated in the future has a later one.
-            (_, Some(slot)) => slot.deadline = slot.deadline.min(deadline(group, now)),
-            (_, None) => {}
+            slot.since = slot.since.min(now);
+            // A verdict comes a little after the deadline, and the next workloads must not go in between.
+            let deadlines = if progress == Progress::AwaitingPromotion { 1 } else { 2 };
+            slot.expires = after(slot.since, group.deadline().saturating_mul(deadlines));
         }
     }
 
     /// When the slot that `id` has runs out.
     pub fn slot_expiry(&self, id: &WorkloadId, now: Timestamp) -> Option<Timestamp> {
-        self.slots.get(id).map(|slot| slot.deadline).filter(|deadline| now < *deadline)
+        self.slots.get(id).map(|slot| slot.expires).filter(|expires| now < *expires)
     }
 
+    /// For a workload that is gone, or not followed.
     pub fn release(&mut self, id: &WorkloadId) {
         self.slots.remove(id);
+        self.failures.remove(id);
     }
 
-    pub fn wait(&mut self, id: &WorkloadId, changed: &[SourceRef], hold: Hold, since: Timestamp) {
-        self.waiters.insert(id.clone(), Waiter { since, changed: changed.to_vec(), hold });
+    pub fn wait(&mut self, id: &WorkloadId, heeded: &[SourceRef], hold: Hold, since: Timestamp) {
+        self.waiters.insert(id.clone(), Waiter { since, heeded: heeded.to_vec(), hold });
     }
 
     /// Removes and returns the waiters that need a visit: those that may go now, longest wait first,
     /// and those that are now held for another reason.
     pub fn wake(&mut self, now: Timestamp) -> Vec<WorkloadId> {
-        let holds = self.waiters.iter().map(|(id, waiter)| (waiter, id, self.hold(id, &waiter.changed, now)));
+        let holds = self.waiters.iter().map(|(id, waiter)| (waiter, id, self.hold(id, &waiter.heeded, now)));
         let mut changed: Vec<_> = holds.filter(|(waiter, _, hold)| hold.as_ref() != Some(&waiter.hold)).collect();
         changed.sort_by_key(|(waiter, id, _)| (waiter.since, *id));
         let (clear, held): (Vec<_>, Vec<_>) = changed.into_iter().partition(|(_, _, hold)| hold.is_none());
@@ -133,16 +155,11 @@ impl RolloutCap {
     }
 
     fn free(&self, now: Timestamp) -> usize {
-        let taken = self.slots.values().filter(|slot| now < slot.deadline).count();
+        let taken = self.slots.values().filter(|slot| now < slot.expires).count();
         self.limit.map_or(0, NonZeroUsize::get).saturating_sub(taken)
     }
 
-    fn stuck_on(&self, near: &WorkloadId, source: &SourceRef, now: Timestamp) -> usize {
-        let stuck = self.slots.iter().filter(|(id, slot)| id.namespace == near.namespace && slot.deadline <= now);
-        stuck.filter(|(_, slot)| slot.cause.contains(source)).count()
+    fn failures_on(&self, near: &WorkloadId, source: &SourceRef) -> usize {
+        self.failures.iter().filter(|(id, sources)| id.namespace == near.namespace && sources.contains(source)).count()
     }
-}
-
-fn deadline(group: &Group, since: Timestamp) -> Timestamp {
-    group.members().map(|member| after(since, member.status().deadline)).max().unwrap_or(since)
 }

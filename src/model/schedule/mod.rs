@@ -15,5 +15,5 @@ pub use self::{
     hold::Hold,
     obstacles::{Obstacles, interruption},
     settle::Settling,
-    timing::{Schedule, Timing},
+    timing::{Schedule, Timing, heeded},
 };

@@ -11,7 +11,7 @@ use crate::model::{
     decide::{Basis, Decision},
     freshness::Census,
     group::{Group, progress},
-    policy::{DuringRollout, Gate, Method, Policy},
+    policy::{DuringRollout, Gate, Method, OnFailure, Policy},
     record::{Marks, PinMarks},
     restart::{HeldRestart, HoldKind, Restart},
     source::{SourceKind, SourceRef},
@@ -152,19 +152,34 @@ impl Schedule<'_> {
     /// The first of the holds that an approval lifts. Awaiting a sync comes last, since from then
     /// on the webhook lets the change through.
     fn liftable_hold(&self) -> Option<Hold> {
-        let Self { group, policy, decision, now, .. } = *self;
+        let Self { group, policy, now, .. } = *self;
+        let interruption = || obstacles::frozen(self.obstacles).or_else(|| obstacles::paused(group));
+        if self.clears_the_way_for_an_undo() {
+            return interruption().or_else(|| self.needs_consent().map(Hold::AwaitingConsent));
+        }
         self.being_replaced()
             .or_else(|| self.misconfigured())
-            .or_else(|| obstacles::frozen(self.obstacles))
-            .or_else(|| obstacles::paused(group))
+            .or_else(interruption)
             .or_else(|| self.aborted())
             .or_else(|| self.behind_rollout())
             .or_else(|| (policy.gate == Gate::Approval).then_some(Hold::AwaitingApproval))
             .or_else(|| self.needs_consent().map(Hold::AwaitingConsent))
             .or_else(|| self.timed_hold())
             .or_else(|| self.earlier_rollout())
-            .or_else(|| self.cap.hold(group.id(), &decision.cause(), now))
+            .or_else(|| self.cap.hold(group.id(), &heeded(policy, self.decision), now).filter(|_| !self.is_mending()))
             .or_else(|| self.awaits_sync().then_some(Hold::AwaitingSync))
+    }
+
+    /// Whether all that is due is to evict the pods that keep an undo from going on.
+    fn clears_the_way_for_an_undo(&self) -> bool {
+        let is_undoing = progress::active(self.group, self.now).is_some_and(|last| last.undo);
+        is_undoing && self.has_strays && self.method == Method::Evict && !self.decision.is_behind()
+    }
+
+    /// Whether it is a fix for a failure, or a revert of a change that has yet to work. Neither waits its turn.
+    fn is_mending(&self) -> bool {
+        let Self { group, decision, now, .. } = *self;
+        decision.may_mend() || (decision.is_return() && (progress::active(group, now).is_some() || !group.is_healthy()))
     }
 
     fn awaits_sync(&self) -> bool {
@@ -176,7 +191,12 @@ impl Schedule<'_> {
         let (holder, is_unasked) = (&self.group.holder, self.has_strays && !self.policy.has_in_place());
         let is_in_place = self.decision.is_in_place && !self.has_strays;
         match holder.status().spared {
-            _ if self.policy.gate == Gate::Sync && (is_unasked || is_in_place) => Some("the trigger is sync"),
+            _ if self.policy.gate == Gate::Sync
+                && !self.clears_the_way_for_an_undo()
+                && (is_unasked || is_in_place) =>
+            {
+                Some("the trigger is sync")
+            }
             _ if !is_unasked => None,
             Some(Spared::OnDelete) => Some("the update strategy is OnDelete"),
             Some(Spared::BelowPartition(_) | Spared::Partition(_)) => Some("it has a partition"),
@@ -249,8 +269,13 @@ impl Schedule<'_> {
         let was_past_this =
             |held: &HeldRestart| matches!(held.hold, MaxConcurrentRollouts | StuckRollouts | AwaitingSync | Unobserved);
         let is_our_own_write = !group.is_observed() && self.held.is_some_and(was_past_this);
-        // Strays may be what keeps that rollout from finishing.
-        if policy.during_rollout != DuringRollout::Wait || !is_unfinished || is_our_own_write || self.has_strays {
+        // Strays, or the config that this mends, may be what keeps that rollout from finishing.
+        if policy.during_rollout != DuringRollout::Wait
+            || !is_unfinished
+            || is_our_own_write
+            || self.has_strays
+            || self.is_mending()
+        {
             return None;
         }
         let until = self.end_of_patience();
@@ -270,10 +295,11 @@ impl Schedule<'_> {
         let last = last.as_ref();
         // The record has the time in whole seconds, and the interval must not fall short.
         let min_interval = last
-            .filter(|_| !interval.is_zero())
+            .filter(|_| !interval.is_zero() && !self.is_mending())
             .map(|last| Hold::MinInterval { interval, until: after(next_whole_second(last.at), interval) });
-        let brake =
-            last.filter(|_| policy.storm_brake).and_then(Restart::braked_until).map(|until| Hold::Brake { until });
+        // New content is braked all the same, since a source may keep coming back bad.
+        let is_braked = policy.storm_brake && !(self.is_mending() && self.decision.is_return());
+        let brake = last.filter(|_| is_braked).and_then(Restart::braked_until).map(|until| Hold::Brake { until });
         let pause_period = Hold::PausePeriod { until: after(self.since(), policy.pause_period) };
         let windows =
             policy.windows.iter().map(|window| Hold::Window { window: window.to_string(), opens: window.opens(now) });
@@ -284,4 +310,9 @@ impl Schedule<'_> {
             .filter(|hold| hold.until() > Some(now))
             .max_by_key(Hold::until)
     }
+}
+
+/// The sources for which a restart waits if they have failed elsewhere.
+pub fn heeded(policy: &Policy, decision: &Decision) -> Vec<SourceRef> {
+    if policy.on_failure == OnFailure::Continue { Vec::new() } else { decision.cause() }
 }

@@ -18,7 +18,7 @@ use crate::model::{
 };
 
 /// A visit that takes more steps than this is going in circles.
-const MAX_STEPS: usize = 24;
+const MAX_STEPS: usize = 32;
 
 /// What befalls one effect of a visit. Each ends the visit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +74,7 @@ impl World {
                 Next::LookUp(lookup) => {
                     trace.live_reads +=
                         usize::from(matches!(lookup, Lookup::Sources { freshness: Freshness::Live, .. }));
+                    self.pod_lists += usize::from(matches!(lookup, Lookup::Pods(_)));
                     visit.learn(self.look_up(lookup));
                 }
                 Next::Apply(effects) => {
@@ -107,6 +108,10 @@ impl World {
             Lookup::Forgeries(_) => Fact::Forgeries(Vec::new()),
             Lookup::MissedPins(_) => {
                 Fact::MissedPins(self.listed_pods().into_iter().flatten().any(|pod| !pod.missed_pins.is_empty()))
+            }
+            Lookup::Ailing(_) => Fact::Ailing(self.ailing_pods()),
+            Lookup::UnreadyNodes(nodes) => {
+                Fact::UnreadyNodes(nodes.into_iter().filter(|_| !self.nodes_are_ready).collect())
             }
             Lookup::Served { pods, .. } => Fact::Served(
                 pods.into_iter().filter(|pod| self.unavailable(pod).is_empty()).map(|it| it.pins).collect(),

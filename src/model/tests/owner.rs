@@ -1,7 +1,7 @@
 //! One workload's own controller and its kubelet, with pods as the API server shows them. Unlike [`super::pods`], it
 //! has canaries, scaling, readiness and container restarts. It knows nothing of restamp.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::world::World;
@@ -36,6 +36,10 @@ pub struct Pod {
     /// The states that it read before that.
     pub earlier_reads: Vec<usize>,
     pub is_ready: bool,
+    /// When each run that has crashed began and ended.
+    pub crashes: Vec<(Timestamp, Timestamp)>,
+    /// Why its container is not running, as the kubelet says it.
+    pub waits_with: Option<&'static str>,
 }
 
 #[derive(Debug)]
@@ -48,6 +52,8 @@ pub struct Owner {
     pub is_aborted: bool,
     aborted_at: Option<Timestamp>,
     restarted_at: Value,
+    /// Of its latest rollout: the most pods that have been updated and ready, and since when. `None` once it has finished.
+    progress: Option<(usize, Timestamp)>,
     /// How many times it has begun a new revision after the first.
     pub rollouts: usize,
 }
@@ -56,6 +62,19 @@ impl Pod {
     pub fn start(&mut self, Moment(now, version): Moment, state: usize, works: bool) {
         self.earlier_reads.extend(self.started.map(|(_, read)| read));
         (self.started, self.is_ready, self.version) = (Some((now, state)), works, version);
+        self.waits_with = None;
+    }
+
+    pub fn crash(&mut self, now: Timestamp) {
+        self.crashes.extend(self.started.map(|(start, _)| (start, now)));
+        (self.is_ready, self.waits_with) = (false, Some("CrashLoopBackOff"));
+    }
+
+    /// When the kubelet starts a container that has crashed.
+    pub fn back_off_ends(&self) -> Option<Timestamp> {
+        let (_, end) = self.crashes.last().filter(|_| self.waits_with.is_some())?;
+        let seconds = [0, 10, 20, 40, 80, 160].get(self.crashes.len() - 1).unwrap_or(&300);
+        Some(*end + SignedDuration::from_secs(*seconds))
     }
 
     pub fn created(&self) -> Timestamp {
@@ -72,6 +91,12 @@ impl Pod {
 
     fn object(&self) -> Value {
         let started = self.started.map(|(time, _)| whole_second(time));
+        let state = match self.waits_with {
+            Some(reason) => json!({"waiting": {"reason": reason}}),
+            None => json!({"running": {"startedAt": started}}),
+        };
+        let ended = |&(start, end): &(_, _)| json!({"terminated": {"exitCode": 1, "reason": "Error", "startedAt": whole_second(start), "finishedAt": whole_second(end)}});
+        let restarts = self.crashes.len().saturating_sub(self.waits_with.is_some().into());
         json!({
             "metadata": {
                 "name": self.name(), "uid": self.uid, "resourceVersion": self.version.to_string(),
@@ -80,7 +105,7 @@ impl Pod {
             },
             "spec": self.spec,
             "status": {
-                "containerStatuses": [{"state": {"running": {"startedAt": started}}}],
+                "containerStatuses": [{"state": state, "ready": self.is_ready, "restartCount": restarts, "lastState": self.crashes.last().map(ended)}],
                 "conditions": [{"type": "Ready", "status": if self.is_ready { "True" } else { "False" }}],
             },
         })
@@ -99,6 +124,7 @@ impl Owner {
             is_aborted: false,
             aborted_at: None,
             restarted_at,
+            progress: None,
             rollouts: 0,
         }
     }
@@ -126,6 +152,7 @@ impl Owner {
         let (spec, template) = (world.object().at("spec"), template(world));
         self.is_aborted &= template == self.template;
         self.rollouts += usize::from(template != self.template);
+        self.progress = (template != self.template).then_some((0, now.0)).or(self.progress);
         self.template = template;
         let (replicas, restart_at) = (spec["replicas"].as_u64().unwrap().try_into().unwrap(), spec.time("restartAt"));
         match self.strategy {
@@ -210,10 +237,12 @@ impl Owner {
             started: None,
             earlier_reads: Vec::new(),
             is_ready: false,
+            crashes: Vec::new(),
+            waits_with: None,
         });
     }
 
-    fn write_status(&self, world: &mut World, replicas: usize) {
+    fn write_status(&mut self, world: &mut World, replicas: usize) {
         let updated = self.pods.iter().filter(|pod| pod.template == self.template).count();
         let ready = self.pods.iter().filter(|pod| pod.is_ready).count();
         let phase = match self.is_in_canary() {
@@ -222,10 +251,22 @@ impl Owner {
             false if [updated, ready, self.pods.len()] == [replicas; 3] => "Healthy",
             false => "Progressing",
         };
+        let arrived = self.pods.iter().filter(|pod| pod.template == self.template && pod.is_ready).count();
+        self.progress = self
+            .progress
+            .filter(|_| phase != "Healthy")
+            .map(|most| if arrived > most.0 { (arrived, world.now) } else { most });
+        let deadline = SignedDuration::from_secs(world.object().number("spec.progressDeadlineSeconds").unwrap_or(600));
+        let reason = match self.progress {
+            None if self.rollouts > 0 => "NewReplicaSetAvailable",
+            Some((_, since)) if world.now > since + deadline => "ProgressDeadlineExceeded",
+            _ => "ReplicaSetUpdated",
+        };
         let object = world.object_mut();
         let status = json!({
             "observedGeneration": object.at("metadata.generation"), "replicas": self.pods.len(),
             "updatedReplicas": updated, "readyReplicas": ready, "availableReplicas": ready,
+            "conditions": [{"type": "Progressing", "reason": reason}],
             "phase": phase, "abort": self.is_aborted, "abortedAt": self.aborted_at, "restartedAt": self.restarted_at,
             "stableRS": hash(&self.stable), "currentPodHash": hash(&self.template),
         });

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{
     objects::{
-        config::{BROKEN, Config, consumed},
+        config::{BROKEN, Config, consumed, crashes},
         manifest::Manifest,
     },
     owner::{Moment, Owner, Pod, Strategy},
@@ -36,7 +36,7 @@ const TICK: SignedDuration = SignedDuration::from_millis(250);
 const REST: usize = 12;
 
 /// All that restamp's watches bring.
-type Watched = (BTreeMap<WorkloadId, Value>, BTreeMap<SourceRef, Value>, bool);
+type Watched = (BTreeMap<WorkloadId, Value>, BTreeMap<SourceRef, Value>, bool, Option<usize>);
 
 #[derive(Debug)]
 pub struct Start {
@@ -46,6 +46,7 @@ pub struct Start {
     pub was_admitted: bool,
 }
 
+#[expect(clippy::struct_excessive_bools, reason = "they are independent switches")]
 pub struct Scene {
     pub world: World,
     owner: Option<Owner>,
@@ -62,6 +63,12 @@ pub struct Scene {
     /// The most pods that have been missing or unready at once, since the workload first ran.
     pub most_unavailable: usize,
     pub pods_get_ready: bool,
+    /// How long a container runs on config that crashes it, or in an outage.
+    pub crash_after: SignedDuration,
+    /// Something that the pods depend on is down, so they all keep crashing.
+    pub has_an_outage: bool,
+    /// No new pod gets a container, for this reason of the kubelet's.
+    pub new_pods_wait_with: Option<&'static str>,
     pub owner_is_up: bool,
     restamp_is_up: bool,
 }
@@ -79,6 +86,9 @@ impl Scene {
             evicted: Vec::new(),
             most_unavailable: 0,
             pods_get_ready: true,
+            crash_after: SignedDuration::from_secs(5),
+            has_an_outage: false,
+            new_pods_wait_with: None,
             owner_is_up: true,
             restamp_is_up: true,
         }
@@ -223,11 +233,21 @@ impl Scene {
         self.come_to_rest();
     }
 
+    /// While nothing happens, time passes in longer steps.
     pub fn wait(&mut self, time: SignedDuration) {
         let until = self.world.now + time;
         while self.world.now < until {
-            self.tick();
+            if !self.tick_and_compare() {
+                self.world.now += (TICK * 7).min(until.duration_since(self.world.now) - TICK).max(SignedDuration::ZERO);
+            }
         }
+    }
+
+    /// Returns whether anything has changed.
+    fn tick_and_compare(&mut self) -> bool {
+        let before = (self.world.objects.clone(), self.world.pods.clone());
+        self.tick();
+        (&before.0, &before.1) != (&self.world.objects, &self.world.pods)
     }
 
     pub fn come_to_rest(&mut self) {
@@ -236,9 +256,7 @@ impl Scene {
             if quiet == REST {
                 return;
             }
-            let before = (self.world.objects.clone(), self.world.pods.clone());
-            self.tick();
-            quiet = if (&before.0, &before.1) == (&self.world.objects, &self.world.pods) { quiet + 1 } else { 0 };
+            quiet = if self.tick_and_compare() { 0 } else { quiet + 1 };
         }
         panic!("the controllers do not come to rest");
     }
@@ -248,6 +266,11 @@ impl Scene {
 impl Scene {
     pub fn rollouts(&self) -> usize {
         self.owner.as_ref().unwrap().rollouts
+    }
+
+    /// The label `state`.
+    pub fn label(&self) -> String {
+        self.world.marks().state.unwrap_or_default()
     }
 
     pub fn pod_names(&self) -> Vec<String> {
@@ -320,7 +343,7 @@ impl Scene {
         self.owner.as_mut().unwrap()
     }
 
-    fn pods(&self) -> &[Pod] {
+    pub fn pods(&self) -> &[Pod] {
         &self.owner.as_ref().unwrap().pods
     }
 
@@ -355,14 +378,7 @@ impl Scene {
         if self.owner.is_none() {
             return;
         }
-        for index in 0..self.pods().len() {
-            if self.pods()[index].started.is_none() {
-                self.start_containers(index);
-            }
-            let read = self.read_by(&self.pods()[index]);
-            let works = read.is_some_and(|read| read.values().flat_map(Data::values).all(|value| value != BROKEN));
-            self.owner().pods[index].is_ready |= works && self.pods_get_ready;
-        }
+        (0..self.pods().len()).for_each(|index| self.run_containers(index));
         let (now, owner) = (self.moment(), self.owner.as_mut().unwrap());
         if self.owner_is_up {
             owner.step(&mut self.world, now);
@@ -371,6 +387,24 @@ impl Scene {
         self.visit_if_due();
         let ready = self.pods().iter().filter(|pod| pod.is_ready).count();
         self.most_unavailable = self.most_unavailable.max(self.replicas().saturating_sub(ready));
+    }
+
+    fn run_containers(&mut self, index: usize) {
+        let (pod, now) = (&self.pods()[index], self.world.now);
+        if let Some(reason) = self.new_pods_wait_with.filter(|_| pod.started.is_none()) {
+            self.owner().pods[index].waits_with = Some(reason);
+        } else if pod.started.is_none() || pod.back_off_ends().is_some_and(|end| end <= now) {
+            self.start_containers(index);
+        }
+        let pod = &self.pods()[index];
+        let Some(((start, _), read)) = pod.started.zip(self.read_by(pod)).filter(|_| pod.waits_with.is_none()) else {
+            return;
+        };
+        if (crashes(&read) || self.has_an_outage) && start + self.crash_after <= now {
+            return self.owner().pods[index].crash(now);
+        }
+        let works = read.values().flat_map(Data::values).all(|value| value != BROKEN);
+        self.owner().pods[index].is_ready |= works && self.pods_get_ready;
     }
 
     /// They wait while something that they require is missing.
@@ -387,7 +421,8 @@ impl Scene {
     }
 
     fn visit_if_due(&mut self) {
-        let watched = (self.world.objects.clone(), self.world.metadata.clone(), self.world.is_frozen);
+        let ailing = self.world.ailing_pods().filter(|_| self.world.marks().pins.are_there());
+        let watched = (self.world.objects.clone(), self.world.metadata.clone(), self.world.is_frozen, ailing);
         let is_due = |(seen, again): &(_, Option<_>)| *seen != watched || again.is_some_and(|at| at <= self.world.now);
         if !self.restamp_is_up || !self.visited.as_ref().is_none_or(is_due) {
             return;

@@ -17,7 +17,7 @@ use crate::model::{
     source::{HashingKey, Pin, Pins, Source, SourceRef, Visibility, is_snapshot_name},
     time::whole_second,
     visit::{Memory, WebhookMode},
-    workload::{Kind, Pod, ReplicaSets, Revision, WorkloadId},
+    workload::{Kind, Pod, ReplicaSets, Revision, WorkloadId, symptom},
 };
 
 pub const NAMESPACE: &str = "shop";
@@ -40,6 +40,9 @@ pub struct World {
     pub pods: Option<Vec<Value>>,
     /// By uid, for whoever plays the pods' controller.
     pub evicted: Vec<String>,
+    /// How often restamp has listed them.
+    pub pod_lists: usize,
+    pub nodes_are_ready: bool,
     pub may_evict: bool,
     pub budget_is_spent: bool,
     pub jobs: Vec<WorkloadId>,
@@ -92,6 +95,8 @@ impl World {
             lagging_metadata: BTreeMap::new(),
             pods: None,
             evicted: Vec::new(),
+            pod_lists: 0,
+            nodes_are_ready: true,
             may_evict: true,
             budget_is_spent: false,
             jobs: Vec::new(),
@@ -184,6 +189,11 @@ impl World {
 
     pub fn listed_pods(&self) -> Option<Vec<Pod>> {
         Some(self.pods.as_ref()?.iter().map(|pod| Pod::of(pod, &ReplicaSets::default())).collect())
+    }
+
+    /// As the watch on pinned pods counts them.
+    pub fn ailing_pods(&self) -> Option<usize> {
+        Some(self.pods.as_ref()?.iter().filter(|pod| symptom::is_ailing(pod)).count())
     }
 
     /// What a reader is told, who finds `failure` among the Events.

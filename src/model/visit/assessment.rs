@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::context::VisitState;
+use super::{context::VisitState, tracking::Checkup};
 use crate::model::{
     decide::{Decision, Fetched, Reading},
     group::Group,
@@ -25,6 +25,7 @@ pub(super) struct Assessment {
     pub has_unsaved_histories: bool,
     pub strays: Strays,
     pub suspicions: Vec<Suspicion>,
+    pub checkup: Option<Checkup>,
     /// When to come back, whatever the plan.
     pub look_again: Option<Timestamp>,
 }
@@ -54,6 +55,7 @@ impl Assessment {
             decision,
             strays: Strays::default(),
             suspicions: Vec::new(),
+            checkup: None,
             look_again: None,
         }))
     }

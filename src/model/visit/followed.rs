@@ -15,12 +15,13 @@ use jiff::{SignedDuration, Timestamp};
 use super::{
     annotate,
     assessment::Assessment,
+    checkup::Patient,
     context::{RECHECK, VisitState, WebhookMode},
     defaults, doubts, evicting, forgeries, housekeeping, missed_pins, outcome, pinning,
     plan::{Action, Plan},
     pods, referrers, reports,
     step::{Lookup, Next},
-    strays,
+    strays, undoing,
 };
 use crate::model::{
     decide::{Basis, Decision, Freshness, Wanted},
@@ -29,7 +30,7 @@ use crate::model::{
     policy::{Method, Policy},
     report::{Notice, Report},
     restart::{HeldRestart, HoldKind},
-    schedule::{Hold, Obstacles, Schedule, Settling},
+    schedule::{self, Hold, Obstacles, Schedule, Settling},
     source::SourceRef,
     time::{after, is_within},
 };
@@ -108,9 +109,17 @@ impl FollowedGroup<'_> {
             return self.follow_undo(&read.decision, state);
         }
         reports::restart_by_a_write(group, &read, state);
-        state.cap.observe(group, state.now);
+        state.cap.observe(group, policy.on_failure, state.now);
         let assessment = self.judge_and_advance(*read, state)?;
+        let (undo, update) = undoing::prepare(group, policy, self.wanted, &assessment.decision, state)?;
+        let look_again = assessment.look_again.into_iter().chain(update.look_again).min();
+        let assessment =
+            Assessment { decision: assessment.decision.advanced(update.event, state.now), look_again, ..assessment };
         let plan = self.schedule(&assessment, state)?;
+        // A fix that can go out at once takes the place of the undo.
+        if let Some(marks) = undo.filter(|_| !plan.delivers_a_change(&assessment)) {
+            return Ok((Stage::Mended, Next::Apply(Effect::mark(&group.holder, marks).into_iter().collect())));
+        }
         self.effects(assessment.into(), plan, state)
     }
 
@@ -130,8 +139,18 @@ impl FollowedGroup<'_> {
         // A doubt that is only dated anew has had its Event.
         suspicions.extend(missed.suspicion.filter(|it| decision.recorded.sources_with(&it.doubt).is_empty()));
         let decision = decision.with_running(record);
+        let (health, checkup) = match outcome::on_trial(group, &decision, state) {
+            Some(last) => Patient { group, policy, wanted, reading: &read.reading, last }.examine(state)?,
+            None => {
+                state.memory.note_health(group.is_healthy(), now);
+                Default::default()
+            }
+        };
+        let decision = decision.advanced(health.event, now);
         let outcome = outcome::follow(group, &decision, state)?;
         let decision = decision.advanced(outcome.event, now);
+        let bake = outcome::bake(group, policy, &decision, state);
+        let decision = decision.advanced(bake.event, now);
 
         let look_again = [
             read.look_again,
@@ -139,11 +158,13 @@ impl FollowedGroup<'_> {
             eviction.look_again,
             check.look_again,
             missed.look_again,
+            health.look_again,
             outcome.look_again,
+            bake.look_again,
         ];
         let look_again = look_again.into_iter().flatten().min();
         let change = strays.change.clone().unwrap_or(read.change);
-        Ok(Assessment { decision, change, strays, suspicions, look_again, ..read })
+        Ok(Assessment { decision, change, strays, suspicions, checkup, look_again, ..read })
     }
 
     /// The plan, once it rests on live readings and on a webhook that answers, where it has to.
@@ -179,7 +200,7 @@ impl FollowedGroup<'_> {
             &Action::Restart(method) => return self.start(assessment, plan.marks, method, state),
             Action::Hold(reason @ (Hold::AtCap { .. } | Hold::Stuck(_))) => {
                 let since = decision.running.restarts.held().map_or(state.now, |held| held.since);
-                state.cap.wait(group.id(), &decision.cause(), reason.clone(), since);
+                state.cap.wait(group.id(), &schedule::heeded(self.policy, decision), reason.clone(), since);
             }
             _ => {}
         }
@@ -245,14 +266,17 @@ impl FollowedGroup<'_> {
     }
 
     fn after_marking(&self, assessment: Assessment, plan: &Plan, state: &mut VisitState) -> (Stage, Next) {
-        let (group, Assessment { fetched, reading, decision, change, strays, suspicions, look_again, .. }) =
+        let (group, Assessment { fetched, reading, decision, change, strays, suspicions, checkup, look_again, .. }) =
             (self.group, assessment);
         // An owner that keeps undoing the record has had its one warning.
         if !state.memory.last_write.was_undone() {
             state.reports.extend(suspicions.into_iter().map(|it| Report::on_group(group, Notice::Doubt(it))));
         }
-        state.reports.extend(outcome::report_of_trouble(group, &decision, state));
-        let notice = reports::of_hold(&group.holder.marks, plan, &change, !strays.pods.is_empty());
+        if let Some((tracking, checkup)) = state.memory.tracking.as_mut().zip(checkup) {
+            tracking.note_checkup(checkup);
+        }
+        reports::of_health(group, &decision, state);
+        let notice = reports::of_hold(group, plan, &change, !strays.pods.is_empty());
         state.reports.extend(notice.map(|notice| Report::on_group(group, notice)));
         let is_unsaved = matches!(plan.action, Action::Wait { .. }) && plan.marks.record == group.holder.marks.record;
         state

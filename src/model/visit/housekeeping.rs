@@ -1,4 +1,4 @@
-//! The writes that no restart depends on: the end of the last one, and new witnesses. If another webhook would change
+//! The writes that no restart depends on: the end of the last one or of its bake, the label, and new witnesses. If another webhook would change
 //! the pod template in such a write, it is left out with no warning.
 //!
 //! After a write that has changed no followed data, a reader without restamp's key stays in doubt until the record has
@@ -9,15 +9,27 @@ use super::{
     context::VisitState,
     plan::{Action, Plan},
 };
-use crate::model::{decide::Decision, group::Group, record::Marks, restart::Event};
+use crate::model::{
+    decide::Decision,
+    group::Group,
+    record::Marks,
+    restart::{Event, Step},
+};
 
 pub(super) fn apply(group: &Group, decision: &Decision, plan: Plan, state: &mut VisitState) -> Plan {
     let holder = &group.holder;
     let is_harmless = state.facts.dry_run.as_ref().map(|it| it.workload.template_id == holder.workload.template_id);
-    let with_record = |record| holder.marks.with_record(&decision.with_witnesses(record));
-    let only_ends =
-        |marks: &Marks| *marks == with_record(decision.recorded.clone().advanced([Event::Completed], state.now));
-    if is_harmless == Some(false) && only_ends(&plan.marks) {
+    let label = plan.marks.state.clone();
+    let with_record =
+        |record| Marks { state: label.clone(), ..holder.marks.with_record(&decision.with_witnesses(record)) };
+    let ended = decision.running.restarts.last().filter(|last| last.step == Step::Ended && last.trouble.is_none());
+    let bake = ended.map(|last| last.bakes_until.map_or(Event::Passed, Event::Baking));
+    let only_ends = || {
+        plan.marks
+            == with_record(decision.recorded.clone().advanced([Event::Completed].into_iter().chain(bake), state.now))
+    };
+    let only_labels = plan.marks == Marks { state: label.clone(), ..holder.marks.clone() };
+    if is_harmless == Some(false) && (only_labels || only_ends()) {
         return Plan { marks: holder.marks.clone(), ..plan };
     }
     if plan.action != Action::Rest || plan.marks != holder.marks || !decision.has_outdated_witness() {

@@ -36,7 +36,11 @@ pub struct Memory {
     unsaved: Option<Box<(Checksum, Histories)>>,
     pub(super) versions: Versions,
     pub(super) attempt: Attempt,
-    pub(super) tracking: Option<Tracking>,
+    /// Boxed, since most workloads have no restart on trial.
+    pub(super) tracking: Option<Box<Tracking>>,
+    was_healthy: bool,
+    /// When half of its pods last became unavailable, with no restart on trial.
+    pub(super) faltered: Option<Timestamp>,
     pub(super) eviction: EvictionLook,
     pub(super) last_write: LastWrite,
     /// The holder when it was last seen with a record. Usually the cache has this same view.
@@ -130,6 +134,13 @@ impl Memory {
     pub(super) fn forget_sources(&mut self) {
         let Self { last_write, reported, .. } = std::mem::take(self);
         *self = Self { last_write, reported: reported.about_annotations(), ..Self::default() };
+    }
+
+    /// For a visit that finds no restart on trial.
+    pub(super) fn note_health(&mut self, is_healthy: bool, now: Timestamp) {
+        if std::mem::replace(&mut self.was_healthy, is_healthy) && !is_healthy {
+            self.faltered = Some(now);
+        }
     }
 
     /// No restart is due any more, with the sources as `fetched`.

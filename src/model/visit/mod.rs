@@ -7,6 +7,7 @@
 
 mod annotate;
 mod assessment;
+mod checkup;
 mod context;
 mod defaults;
 mod doubts;
@@ -29,6 +30,7 @@ mod restarting;
 mod step;
 mod strays;
 mod tracking;
+mod undoing;
 mod unfollowed;
 
 use std::{convert::identity, sync::Arc};

@@ -1,55 +1,72 @@
-//! What becomes of the last restart: it completes, fails, or gets stuck.
+//! The end of the last restart: it completes, and bakes.
 
 use jiff::SignedDuration;
 
 use super::{
     context::{Update, VisitState},
-    pods, referrers,
+    referrers,
     step::Next,
     tracking::Tracking,
 };
 use crate::model::{
     decide::Decision,
     group::{Group, progress},
-    policy::Method,
+    policy::{Method, Policy},
     report::{Notice, Report, trouble},
-    restart::{Event, Outcome, Restart, Step},
-    time::after,
-    workload::{Pod, Progress},
+    restart::{Event, Restart, Step},
+    time::{after, whole_second},
+    workload::Progress,
 };
 
-/// Just after a new template, a status may still tell of the failure before it.
-const LINGERING: SignedDuration = SignedDuration::from_secs(2);
 const DURING_A_FAN_OUT: SignedDuration = SignedDuration::from_secs(5);
 
-pub(super) fn follow(group: &Group, decision: &Decision, state: &mut VisitState) -> Result<Update, Next> {
-    let (restarts, now) = (&decision.running.restarts, state.now);
-    let Some(last) = restarts.last().filter(|last| last.step != Step::Ended || last.outcome.is_none()) else {
-        return Ok(Update::default());
+/// The last restart, if there is still something to learn of it. The leader tracks it from here on.
+pub(super) fn on_trial<'a>(group: &Group, decision: &'a Decision, state: &mut VisitState) -> Option<&'a Restart> {
+    let is_followed = !state.context.is_dry_run() && !group.id().kind.is_batch();
+    let Some(last) = decision.running.restarts.last().filter(|last| is_followed && last.is_on_trial()) else {
+        state.memory.tracking = None;
+        return None;
     };
-    let is_an_eviction = last.method == Some(Method::Evict);
-    let has_evicted_all = is_an_eviction && last.step == Step::Rolling;
+    if state.memory.tracking.as_ref().is_none_or(|it| it.restart != last.id()) {
+        let mut tracking = Tracking::begin(last, None, state.now);
+        tracking.was_over = last.outcome.is_none() && progress::active(group, state.now).is_none();
+        // That is not worth an Event.
+        tracking.has_reported_completion = tracking.was_over;
+        state.memory.tracking = Some(tracking);
+    }
+    Some(last)
+}
+
+pub(super) fn follow(group: &Group, decision: &Decision, state: &mut VisitState) -> Result<Update, Next> {
+    let restarts = &decision.running.restarts;
+    let Some(last) = restarts.last() else { return Ok(Update::default()) };
+    let has_evicted_all = last.method == Some(Method::Evict) && last.step == Step::Rolling;
     // A further change has cut that eviction short.
     if has_evicted_all && (decision.is_behind() || restarts.is_check_due()) {
         return Ok(Update::default());
     }
-    let shows_no_progress = group.id().kind.is_batch() || (group.holder.status().undated && !is_an_eviction);
-    if state.context.is_dry_run() || shows_no_progress {
+    let Some(tracking) = &state.memory.tracking else {
         return Ok(Update { event: has_evicted_all.then_some(Event::Completed), look_again: None });
-    }
-
-    // One that had finished before this leader first looked is not worth an Event.
-    let tracking = state.memory.tracking.filter(|it| it.restart == last.id()).unwrap_or_else(|| Tracking {
-        has_reported_completion: last.outcome.is_none() && progress::active(group, now).is_none(),
-        ..Tracking::begin(last.id(), now)
-    });
-    state.memory.tracking = Some(tracking);
+    };
     let has_completed = match last.step {
         Step::Evicting(_) => false,
-        Step::Rolling => has_evicted_all || tracking.has_reported_completion || is_complete(group, last, state)?,
-        Step::Ended => true,
+        Step::Rolling if has_evicted_all => true,
+        Step::Rolling if group.holder.status().undated => return Ok(without_a_status(group, last, state)),
+        Step::Rolling => tracking.has_reported_completion || is_complete(group, last, state)?,
+        Step::Ended => last.outcome.is_none(),
     };
-    if has_completed { Ok(complete(group, decision, last, state)) } else { look_for_trouble(group, last, state) }
+    Ok(if has_completed { complete(group, decision, last, state) } else { say_if_an_undo_waits(group, last, state) })
+}
+
+/// For a kind whose status may describe an earlier spec, only the pods show the end, or else the time.
+fn without_a_status(group: &Group, last: &Restart, state: &VisitState) -> Update {
+    let (deadline, pods) = (after(last.at, group.deadline()), state.facts.pods.iter().flatten().next());
+    let are_all_new = pods.is_some_and(|pods| pods.iter().all(|pod| pod.stamp == group.holder.marks.stamp));
+    match progress::active(group, state.now) {
+        Some(_) => Update::default(),
+        None if are_all_new || deadline <= state.now => Update::event(Event::Completed),
+        None => Update::later(deadline),
+    }
 }
 
 /// A `restartAt` is written to each Rollout, and the watch on those may have yet to bring it.
@@ -66,7 +83,8 @@ fn complete(group: &Group, decision: &Decision, last: &Restart, state: &mut Visi
     if may_have_strays {
         return Update::default();
     }
-    if let Some(tracking) = state.memory.tracking.as_mut().filter(|it| !it.has_reported_completion) {
+    let is_news = |tracking: &&mut Box<Tracking>| !tracking.has_reported_completion && !last.has_failing_pods();
+    if let Some(tracking) = state.memory.tracking.as_mut().filter(is_news) {
         tracking.has_reported_completion = true;
         let notice = if last.undo {
             Notice::UndoCompleted(last.cause.clone())
@@ -84,53 +102,31 @@ fn complete(group: &Group, decision: &Decision, last: &Restart, state: &mut Visi
     }
 }
 
-/// A bad outcome goes into the record, so that it is reported once, whoever leads.
-fn look_for_trouble(group: &Group, last: &Restart, state: &mut VisitState) -> Result<Update, Next> {
-    let (Some(tracking), now) = (state.memory.tracking.as_mut().filter(|_| group.is_observed()), state.now) else {
-        return Ok(Update::default());
-    };
-    let (is_evicting, is_restart_at) = (matches!(last.step, Step::Evicting(_)), last.method == Some(Method::RestartAt));
-    if !is_evicting {
-        tracking.note_progress(group.count(|status| if is_restart_at { status.ready } else { status.updated }), now);
+/// Whoever has undone by hand is there to see it.
+fn say_if_an_undo_waits(group: &Group, last: &Restart, state: &mut VisitState) -> Update {
+    let progress =
+        Some(group.progress()).filter(|it| matches!(it, Progress::AwaitingPromotion | Progress::AwaitingDeletion));
+    if let Some((progress, tracking)) = progress.zip(state.memory.tracking.as_mut())
+        && last.undoes.is_some()
+        && last.step == Step::Rolling
+        && !std::mem::replace(&mut tracking.has_said_it_waits, true)
+    {
+        state.reports.push(Report::on_group(group, Notice::UndoWaits(trouble::of_waiting_undo(last, progress))));
     }
-    let status = group.holder.status();
-    let cannot_fail =
-        is_evicting || (progress::of(group, last) == Progress::Rolling && (is_restart_at || status.never_fails));
-    let failure = progress::failure(group, last).filter(|_| !is_evicting);
-    tracking.failed = failure.and(tracking.failed.or(Some(now)).min(Some(now)));
-    let suspected = match failure {
-        Some(Outcome::Failed) => tracking.failed.map(|since| (Outcome::Failed, after(since, LINGERING))),
-        Some(outcome) => Some((outcome, now)),
-        None => cannot_fail.then(|| (Outcome::Stuck, after(tracking.moved, status.deadline))),
-    };
-    let outcome = match suspected {
-        Some((outcome, certain)) if certain <= now => outcome,
-        Some((outcome, certain)) => {
-            let has_recovered =
-                last.outcome != Some(outcome) || (outcome == Outcome::Stuck && tracking.has_seen_it_move);
-            return Ok(Update { event: has_recovered.then_some(Event::Troubled(None)), look_again: Some(certain) });
-        }
-        None => return Ok(Update::event(Event::Troubled(None))),
-    };
-    if last.outcome == Some(outcome) {
-        return Ok(Update::default());
-    }
-    // The report names pods.
-    let pods = pods::listed(group, state)?.unwrap_or_default();
-    let is_updated = last.method == Some(Method::Rollout) && !is_evicting && !group.has_old_pods();
-    let has_done_its_part = is_updated && outcome == Outcome::Stuck && lack_only_room(&pods);
-    Ok(Update::event(if has_done_its_part { Event::Completed } else { Event::Troubled(Some(outcome)) }))
+    Update::default()
 }
 
-/// A DaemonSet has a pod for a node with no room too, and that is not the config's doing.
-fn lack_only_room(pods: &[Pod]) -> bool {
-    pods.iter().any(|pod| pod.is_unschedulable) && pods.iter().all(|pod| pod.is_ready() || pod.is_unschedulable)
-}
-
-/// For a bad outcome that this visit has just stored.
-pub(super) fn report_of_trouble(group: &Group, decision: &Decision, state: &VisitState) -> Option<Report> {
-    let (last, stored) = (decision.running.restarts.last()?, decision.recorded.restarts.last()?);
-    let outcome = last.outcome.filter(|_| last.outcome != stored.outcome)?;
-    let pods = state.facts.pods.iter().flatten().next().map_or(&[][..], |pods| pods);
-    Some(Report::on_group(group, Notice::WentWrong(outcome, trouble::of(outcome, last, group, pods, state.now))))
+/// The bake begins with the write that stores the end of the rollout.
+pub(super) fn bake(group: &Group, policy: &Policy, decision: &Decision, state: &VisitState) -> Update {
+    let last = decision.running.restarts.last().filter(|last| last.step == Step::Ended && last.before.is_some());
+    let Some((last, tracking)) = last.zip(state.memory.tracking.as_ref()) else { return Update::default() };
+    if last.bakes_until.is_some() || (last.released.is_some() && !progress::has_replaced_all(group, last)) {
+        return Update::default();
+    }
+    let latest_end = after(last.judged_from(), group.deadline()).min(state.now);
+    let until = after(whole_second(if tracking.was_over { latest_end } else { state.now }), policy.bake);
+    if policy.bake.is_zero() && !last.has_failing_pods() {
+        return Update::event(Event::Passed);
+    }
+    Update { event: Some(Event::Baking(until)), look_again: Some(until) }
 }

@@ -8,7 +8,7 @@ use crate::model::{
     group::Group,
     policy::Method,
     record::{Marks, Receipt, Record},
-    restart::{Due, Event, HeldRestart},
+    restart::{Due, Event, HeldRestart, State},
     schedule::{Hold, Schedule, Timing},
     source::SourceRef,
 };
@@ -39,6 +39,28 @@ pub(super) enum Action {
 impl Plan {
     /// `pods_may_have_started` is false if nothing has happened to the group since no restart was last due.
     pub fn new(schedule: &Schedule, assessment: &Assessment, pods_may_have_started: bool) -> Self {
+        let mut plan = Self::by_the_record(schedule, assessment, pods_may_have_started);
+        if let Some(state) = plan.closer_state(schedule) {
+            plan.marks.state = Some(state.to_string());
+        }
+        plan
+    }
+
+    /// What the label is to say where the status or the plan tells more than the record.
+    fn closer_state(&self, &Schedule { group, decision, now, .. }: &Schedule) -> Option<State> {
+        let says = |marks: &Marks, state: State| marks.state.as_deref() == Some(state.as_str());
+        let mut awaiting = [State::AwaitingPromotion, State::AwaitingDeletion].into_iter();
+        match self.action {
+            // A GitOps tool would otherwise fail the very sync that brings the fix.
+            Action::Wait { .. } if decision.is_behind() && decision.may_mend() => Some(State::Settling),
+            _ if !says(&self.marks, State::Rolling) => None,
+            // Each write of the record hides the status for a moment.
+            _ if !group.is_observed() => awaiting.find(|state| says(&group.holder.marks, *state)),
+            _ => awaiting.find(|state| *state == State::of_last_restart(group, now)),
+        }
+    }
+
+    fn by_the_record(schedule: &Schedule, assessment: &Assessment, pods_may_have_started: bool) -> Self {
         let Schedule { group, decision, now, .. } = *schedule;
         let (found, record) = (&group.holder.marks, decision.running.clone());
         let replacing = Receipt::on(found, found).map(|receipt| receipt.to_string());
@@ -96,6 +118,10 @@ impl Plan {
                 storing(record.advanced([event], now), Action::Hold(hold))
             }
         }
+    }
+
+    pub fn delivers_a_change(&self, assessment: &Assessment) -> bool {
+        matches!(self.action, Action::Restart(_) | Action::BackToStable) && assessment.decision.needs_revision()
     }
 
     /// By an eviction, or by a rollout that it makes due.

@@ -9,13 +9,14 @@ use super::{
     tracking::Tracking,
 };
 use crate::model::{
-    decide::MAX_SOURCES,
+    decide::{Decision, MAX_SOURCES},
     delivery::Via,
     group::{Group, Member},
     policy::Method,
-    record::{Doubt, Marks, Record},
-    report::{Notice, Report, Suspicion, change},
+    record::{Doubt, Record},
+    report::{Notice, Report, Suspicion, change, trouble},
     restart::{HeldFor, HoldKind},
+    schedule::Hold,
     source::SourceRef,
 };
 
@@ -44,16 +45,36 @@ pub(super) fn restart_by_a_write(
     let is_new = state.memory.reported.note_restart(last, state.now);
     // No write starts a Job.
     let Some(last) = last.filter(|last| is_new && last.method != Some(Method::Rerun)) else { return };
-    if last.undo {
+    let change = change::of(&last.cause, reading, &state.memory.baseline);
+    state.memory.tracking = Some(Tracking::begin(last, Some(change.clone()), state.now));
+    state.cap.take(group, last.at);
+    if let Some(failure) = &last.undoes {
+        state.reports.push(Report::on_group(group, Notice::Undone(trouble::of_undo(failure, &last.cause))));
+    } else if last.undo {
         let (pinned, unpinned) = last.cause.iter().cloned().partition(|source| decision.running.is_pinned(source));
         state.reports.push(Report::on_group(group, Notice::RolledBack { pinned, unpinned }));
     } else {
-        let change = change::of(&last.cause, reading, &state.memory.baseline);
         let via = if last.method == Some(Method::Evict) { Via::Eviction } else { Via::Write };
         restarted(group, &decision.running, &last.cause, change, &via, decision.is_revert(), state);
     }
-    state.memory.tracking = Some(Tracking::begin(last.id(), state.now));
-    state.cap.take(group, &last.cause, last.at);
+}
+
+/// For what this visit has just stored of the last restart's health.
+pub(super) fn of_health(group: &Group, decision: &Decision, state: &mut VisitState) {
+    let Some((last, stored)) = decision.running.restarts.last().zip(decision.recorded.restarts.last()) else { return };
+    // An earlier release has reported an outcome that it stored with no trouble.
+    let has_begun_to_fail = last.has_failing_pods() && !stored.has_failing_pods() && stored.trouble.is_some();
+    if let Some(outcome) =
+        last.outcome.filter(|_| last.trouble.is_some() && (last.outcome != stored.outcome || has_begun_to_fail))
+    {
+        let pods = state.facts.pods.iter().flatten().next().map_or(&[][..], |pods| pods);
+        state.reports.push(Report::on_group(
+            group,
+            Notice::WentWrong(outcome, trouble::of(outcome, last, group, pods, state.now)),
+        ));
+        // If the pods recover, that is news.
+        state.memory.tracking.iter_mut().for_each(|tracking| tracking.has_reported_completion = false);
+    }
 }
 
 /// `record` is the one that the restart has left.
@@ -97,9 +118,11 @@ pub(super) fn overflow(group: &Group, left_out: usize, state: &mut VisitState) {
 }
 
 /// What has become of a hold, now that a `plan` with no restart is written.
-pub(super) fn of_hold(before: &Marks, plan: &Plan, change: &str, has_strays: bool) -> Option<Notice> {
-    let was = before.held();
+pub(super) fn of_hold(group: &Group, plan: &Plan, change: &str, has_strays: bool) -> Option<Notice> {
+    let was = group.holder.marks.held();
     match plan.action {
+        // The Event for an automatic undo has said so.
+        Action::Hold(Hold::RolledBack(_)) if group.record().is_some_and(|it| it.undone_failure().is_some()) => None,
         Action::Rest => Some(Notice::HoldEnded(was?.hold)),
         Action::Skip => Some(Notice::NotNeeded { change: was.map_or_else(|| change.to_owned(), |held| held.change) }),
         Action::Hold(_) => {

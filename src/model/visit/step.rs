@@ -54,6 +54,10 @@ pub enum Lookup {
     Pods(Group),
     /// Whether the watch on pinned pods shows one of the group's that reads a source in place of its snapshot.
     MissedPins(Group),
+    /// How many of its pods that watch shows as ailing.
+    Ailing(Group),
+    /// Which of these are lost, or not ready.
+    UnreadyNodes(Vec<String>),
     /// Those that its pods may have met, and that have yet to be seen to. It takes no request.
     Forgeries(Group),
     /// Which of these new pods would get every snapshot.
@@ -92,6 +96,9 @@ pub enum Fact {
     /// `None` if they cannot be listed.
     Pods(Option<Arc<[Pod]>>),
     MissedPins(bool),
+    /// `None` while that watch is not to be relied on.
+    Ailing(Option<usize>),
+    UnreadyNodes(BTreeSet<String>),
     Forgeries(Vec<Forgery>),
     /// The pins of those that would.
     Served(Vec<Pins>),
@@ -132,6 +139,8 @@ pub(super) struct Facts {
     pub obstacles: Option<Obstacles>,
     pub pods: Option<Option<Arc<[Pod]>>>,
     pub has_missed_pins: Option<bool>,
+    pub ailing: Option<Option<usize>>,
+    pub unready_nodes: Option<BTreeSet<String>>,
     pub forgeries: Option<Vec<Forgery>>,
     pub served: Option<Vec<Pins>>,
     pub may_evict: Option<bool>,
@@ -162,6 +171,8 @@ impl Facts {
             Fact::Obstacles(obstacles) => self.obstacles = Some(obstacles),
             Fact::Pods(pods) => self.pods = Some(pods),
             Fact::MissedPins(has_any) => self.has_missed_pins = Some(has_any),
+            Fact::Ailing(pods) => self.ailing = Some(pods),
+            Fact::UnreadyNodes(nodes) => self.unready_nodes = Some(nodes),
             Fact::Forgeries(forgeries) => self.forgeries = Some(forgeries),
             Fact::Served(pins) => self.served = Some(pins),
             Fact::MayEvict(may_evict) => self.may_evict = Some(may_evict),

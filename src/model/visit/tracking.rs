@@ -1,35 +1,79 @@
-//! What the leader keeps in mind while a restart is under way.
+//! What the leader keeps in mind while a restart is on trial.
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::model::source::Checksum;
+use crate::model::{
+    restart::{Outcome, Restart},
+    source::Checksum,
+};
 
 /// What the leader has seen of a restart. A status shows how far it has got, and not for how long it has stood there.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Tracking {
     pub restart: Checksum,
+    /// What happened to the sources, in words, if this leader saw it begin.
+    pub change: Option<String>,
+    /// It had finished before this leader first looked, at a time that nothing shows.
+    pub was_over: bool,
     pub has_reported_completion: bool,
     /// A count that moves when the restart gets on. `None` before the first look.
     pub progress: Option<i64>,
     /// When that last moved, or the leader first looked.
     pub moved: Timestamp,
-    pub has_seen_it_move: bool,
     /// Since when the status has said that it has failed.
-    pub failed: Option<Timestamp>,
+    pub gave_up: Option<Timestamp>,
     pub has_said_it_waits: bool,
+    pub checkup: Checkup,
+    /// Some pod has been unavailable since that.
+    pub has_faltered: bool,
+    /// The turn that it has booked for the next.
+    pub turn: Option<Timestamp>,
+}
+
+/// The leader's last look at the pods' health.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Checkup {
+    pub at: Timestamp,
+    /// The group's. 0 before the first look.
+    pub version: u64,
+    pub overdue: Option<Outcome>,
+    /// How many of its pods the watch showed as ailing.
+    pub ailing: usize,
+    pub no_container_since: Option<Timestamp>,
+    /// When the verdict may change by time alone.
+    pub again: Option<Timestamp>,
 }
 
 impl Tracking {
-    pub fn begin(restart: Checksum, now: Timestamp) -> Self {
-        let (has_reported_completion, progress, has_seen_it_move, failed, has_said_it_waits) = Default::default();
-        Self { restart, has_reported_completion, progress, moved: now, has_seen_it_move, failed, has_said_it_waits }
+    /// What an earlier leader has found overdue stays so until it gets on.
+    pub fn begin(last: &Restart, change: Option<String>, now: Timestamp) -> Box<Self> {
+        let long_ago = |outcome| (last.outcome == Some(outcome)).then_some(Timestamp::MIN);
+        let overdue = last.outcome.filter(|_| last.trouble.is_some() && !last.has_failing_pods());
+        Box::new(Self {
+            restart: last.id(),
+            change,
+            was_over: false,
+            has_reported_completion: false,
+            progress: None,
+            moved: long_ago(Outcome::Stuck).unwrap_or(now),
+            gave_up: long_ago(Outcome::Failed),
+            has_said_it_waits: false,
+            checkup: Checkup { at: now, overdue, ..Checkup::default() },
+            has_faltered: false,
+            turn: None,
+        })
     }
 
     pub fn note_progress(&mut self, progress: i64, now: Timestamp) {
         if self.progress.replace(progress).is_some_and(|before| before != progress) {
-            (self.moved, self.has_seen_it_move) = (now, true);
+            self.moved = now;
         }
         self.moved = self.moved.min(now);
+    }
+
+    /// For a checkup whose findings have been stored.
+    pub fn note_checkup(&mut self, checkup: Checkup) {
+        (self.checkup, self.has_faltered, self.turn) = (checkup, false, None);
     }
 }
 

@@ -53,7 +53,8 @@ fn referrer_marks(rollout: &Member, target: &TargetLookup, defaults: &Defaults) 
     let TargetLookup::Found(group) = target else { return rollout.referrer_marks(rollout.opts_in()) };
     let is_followed = group.policy(defaults).is_some();
     let receipt = Receipt::on(&rollout.marks, &group.holder.marks).filter(|_| is_followed);
-    Marks { replacing: receipt.map(|receipt| receipt.to_string()), ..rollout.referrer_marks(is_followed) }
+    let state = group.holder.marks.state.clone().filter(|_| is_followed);
+    Marks { replacing: receipt.map(|receipt| receipt.to_string()), state, ..rollout.referrer_marks(is_followed) }
 }
 
 fn dangling(rollout: &Member, id: &WorkloadId, target: &TargetLookup) -> Option<String> {

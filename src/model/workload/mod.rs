@@ -3,7 +3,7 @@
 //! A [`Kind`] says where an object keeps its pod template and how to read its status. Each object is
 //! reduced to a [`Workload`]: its [`WorkloadId`], the [`Usages`] of sources in its template or else the
 //! target of its `workloadRef`, and a [`Status`] with the [`Progress`] of its rollout. A [`Pod`] is reduced
-//! likewise, and so is a [`Revision`].
+//! likewise, with its [`symptom`]s, and so is a [`Revision`].
 
 mod id;
 mod images;
@@ -11,6 +11,7 @@ pub mod kind;
 mod pod;
 mod revision;
 mod status;
+pub mod symptom;
 pub mod template;
 mod usage;
 mod view;
@@ -22,6 +23,7 @@ pub use self::{
     pod::{Owner, Pod, Readiness, ReplicaSets},
     revision::Revision,
     status::{Progress, Spared, Status},
+    symptom::{Crashes, Unready},
     usage::{Container, Site, Usage, Usages},
     view::{Template, Workload, Written},
 };

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{
     kind::{DEPLOYMENT, DEPLOYMENT_CONFIG, REPLICA_SET, ROLLOUT},
+    symptom::{Crashes, Unready},
     usage::{Site, Usages},
     view::Workload,
 };
@@ -40,7 +41,9 @@ pub struct Pod {
     pub may_have_started_unseen: bool,
     pub node: Option<String>,
     pub readiness: Readiness,
-    pub is_unschedulable: bool,
+    pub unready: Option<Unready>,
+    /// Boxed, since most pods have none.
+    pub crashes: Option<Box<Crashes>>,
     /// Of one that is terminating: when its grace period ends.
     deleted: Option<Timestamp>,
 }
@@ -133,10 +136,8 @@ impl Pod {
 
             node: pod.text("spec.nodeName").map(str::to_owned),
             readiness: Readiness::of(pod),
-            is_unschedulable: pod
-                .items("status.conditions")
-                .iter()
-                .any(|it| it.text("reason") == Some("Unschedulable")),
+            unready: Unready::of(pod),
+            crashes: Crashes::of(pod).map(Box::new),
             deleted: pod.time("metadata.deletionTimestamp"),
         }
     }

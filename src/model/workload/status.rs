@@ -46,6 +46,8 @@ pub struct Status {
     /// Its kind has no deadline of its own, and so no way to report a failed rollout.
     pub never_fails: bool,
     pub replicas: i64,
+    /// How many pods there are, surge and canaries included.
+    pub pods: i64,
     /// How many pods are of the newest revision.
     pub updated: i64,
     pub ready: i64,
@@ -96,6 +98,7 @@ fn common(object: &Value) -> Status {
     Status {
         deadline: SignedDuration::from_secs(deadline.unwrap_or(DEFAULT_DEADLINE_SECONDS)),
         replicas: object.number("spec.replicas").unwrap_or(1),
+        pods: count(object, "replicas"),
         updated: count(object, "updatedReplicas"),
         ready: count(object, "readyReplicas"),
         min_ready: SignedDuration::from_secs(object.number("spec.minReadySeconds").unwrap_or(0).max(0)),

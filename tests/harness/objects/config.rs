@@ -8,6 +8,13 @@ use super::{items, text};
 
 /// No pod gets ready on this value.
 pub const BROKEN: &str = "broken";
+/// A pod gets ready on any value that begins so, and crashes a little later.
+pub const CRASHING: &str = "crashing";
+
+/// Whether a pod that has `read` this is going to crash.
+pub fn crashes(read: &Config) -> bool {
+    read.values().flat_map(BTreeMap::values).any(|value| value.starts_with(CRASHING))
+}
 
 /// The data of each source, by `kind/name`.
 pub type Config = BTreeMap<String, BTreeMap<String, String>>;
