@@ -340,9 +340,7 @@ impl Decision {
         let leaves_an_abort = method == Method::Rollout && !(restored.is_empty() && readmitted.is_empty());
         if !self.is_behind() && !leaves_an_abort {
             let stays = !sources.is_empty() && record.restarts.held().is_some_and(|it| it.hold == HoldKind::RolledBack);
-            let events =
-                [(!stays).then_some(Event::HoldLifted), (method == Method::Rollout).then_some(Event::Released)];
-            return record.advanced(events.into_iter().flatten(), now);
+            return record.advanced((!stays).then_some(Event::HoldLifted), now);
         }
         record.good = self.good_once_replaced_by(group, &record, now).or(record.good);
         record.histories().for_each(History::note_replacing);

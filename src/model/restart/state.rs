@@ -142,7 +142,7 @@ pub struct Restart {
     /// `None` once it has passed its bake, or if an earlier release began it.
     #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
     pub before: Option<Before>,
-    /// When a release last joined its trial. Only the pods since then count.
+    /// When a release last followed its failure. Only the pods since then count.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub released: Option<Timestamp>,
     /// `None` until the old pods are gone, and once it has passed.
@@ -268,6 +268,13 @@ impl Restart {
     /// Whether its new pods crash, or never get ready. No status shows that for certain.
     pub fn has_failing_pods(&self) -> bool {
         self.outcome == Some(Outcome::Failed) && self.trouble.as_ref().is_some_and(Trouble::is_with_the_pods)
+    }
+
+    /// Pods that have once failed for some other reason than their config may well do so again.
+    pub(super) fn without_trouble(self) -> Self {
+        let is_excused = self.has_failing_pods() && self.trouble.as_ref().is_some_and(|it| it.excuse.is_some());
+        let before = self.before.map(|before| Before { failing: before.failing || is_excused, ..before });
+        Self { outcome: None, trouble: None, before, ..self }
     }
 
     /// Since when the pods that it is judged by have been created.

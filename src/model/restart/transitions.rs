@@ -52,7 +52,7 @@ pub enum Event {
     /// A crash counts against it until then.
     Baking(Timestamp),
     Passed,
-    /// Somebody changes the template, and no config with it.
+    /// Somebody has changed the template while its pods were failing, and no config with it.
     Released,
     /// Its old pods are gone, and what the status shows from now on is not its doing.
     Overtaken,
@@ -69,7 +69,7 @@ impl Restarts {
         let restart = || last.clone().unwrap_or_default();
         let with = |changed: Restart| last.is_some().then_some(changed);
         let moved = |step| with(Restart { step, ..restart() });
-        let cleared = || Restart { outcome: None, trouble: None, ..restart() };
+        let cleared = || restart().without_trouble();
         let is_failing = last.as_ref().is_some_and(Restart::has_failing_pods);
 
         let (next, held, last) = match (event, step) {
@@ -121,9 +121,8 @@ impl Restarts {
                 (next, held, with(Restart { before: None, released: None, bakes_until: None, ..restart() }))
             }
             // The release may be the fix, so its pods are judged afresh.
-            (Event::Released, _) if is_failing || restart().before.is_some() => {
-                let afresh = if is_failing { cleared() } else { restart() };
-                (next, held, with(Restart { released: Some(whole_second(now)), bakes_until: None, ..afresh }))
+            (Event::Released, _) if is_failing => {
+                (next, held, with(Restart { released: Some(whole_second(now)), bakes_until: None, ..cleared() }))
             }
             _ => (next, held, last),
         };

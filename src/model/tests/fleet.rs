@@ -399,6 +399,8 @@ impl<'a> Fleet<'a> {
         let is_gated = matches!(app.spec.trigger, "manual" | "sync");
         assert!(!is_gated && !app.is_paused && !self.world.is_frozen, "{} got past a hold", app.holder);
         let is_too_soon = app.last_restart.is_some_and(|last| now < last + MIN_INTERVAL);
+        let is_way_back = !was_idle && app.owners.iter().flat_map(Owner::pods).any(|pod| pod.meant == config);
+        let is_too_soon = is_too_soon && !is_way_back;
         assert!(app.spec.setting.0 != "min-interval" || !is_too_soon, "{} got past its interval", app.holder);
         let has_slot = |app: &&App| app.rolling_since.is_some_and(|since| now < since + PROGRESS_DEADLINE);
         let rolling = self.apps.iter().filter(has_slot).count();

@@ -219,9 +219,31 @@ fn a_held_restart_and_then_a_rolling_one() {
     world.visit();
     let rolling = sources("", r#","templates":[{"stamp":STAMP}]"#)
         .replace("STAMP", &Checksum::of(&hash).short().to_string())
-        + r#""last":{"at":"2027-01-04T12:00:00Z","cause":["configmap/app"],"method":"rollout","hash":"HASH"}}"#;
+        + r#""last":{"at":"2027-01-04T12:00:00Z","cause":["configmap/app"],"method":"rollout","hash":"HASH","#
+        + r#""before":{"failing":true,"unavailable":1,"images":3820012610}}}"#;
     let rolling = fill(&rolling);
     assert_eq!([world.marks().record, world.marks().pending], [rolling, None]);
+}
+
+#[test]
+fn a_trial_and_an_automatic_undo() {
+    let text = concat!(
+        r#"{"v":1,"key":"0a0b0c0d","sources":{},"last":{"at":"2027-01-04T12:00:00Z","cause":["configmap/a"],"step":"ended","#,
+        r#""outcome":"failed","undo":true,"readmits":{"configmap/a":"second-try"},"undoes":"pod a crashed","#,
+        r#""before":{"at":"2027-01-04T11:00:00Z","failing":true,"unavailable":2,"pins":{"configmap/a":"absent"},"images":7},"#,
+        r#""released":"2027-01-04T12:01:00Z","bakesUntil":"2027-01-04T12:06:00Z","#,
+        r#""trouble":{"what":"pod b crashed","excuse":"EXCUSE","notUndone":"WHY"}},"#,
+        r#""rolledBack":{"undo":3,"rejected":{"configmap/a":{"automatic":true,"witness":[1,2]}},"failure":"pod a crashed"}}"#,
+    );
+    let excuses = "stalled unseen good-config-fails unwatched failing-before old-pods-fail missing-source";
+    let reasons =
+        "not-pinned secret new-image approved on-failure invalid-setting freeze paused no-snapshot no-webhook";
+    for (excuse, why) in excuses.split(' ').cycle().zip(reasons.split(' ')) {
+        let text = text.replace("EXCUSE", excuse).replace("WHY", why);
+        assert_eq!(Stored::parse(Some(&text)).record().unwrap().to_json(), text);
+    }
+    let later = Stored::parse(Some(&text.replace("EXCUSE", "new"))).record().unwrap();
+    assert_eq!(later.restarts.last().unwrap().trouble, None, "an unknown excuse must not put the blame on the config");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //! and [`driver`] runs the real visit against it. [`pods`] and [`owner`] play the controllers that replace pods.
 //! A [`scene::Scene`] puts them together, for the decision tables in [`scenes`].
 
+mod bad_config;
 mod cap;
 mod collection;
 mod driver;

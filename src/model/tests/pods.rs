@@ -91,7 +91,7 @@ impl Owner {
         let restarted_at = if self.is_done() { object.at("spec.restartAt") } else { object.at("status.restartedAt") };
         object["status"] = json!({
             "observedGeneration": generation, "workloadObservedGeneration": holder,
-            "replicas": REPLICAS, "updatedReplicas": updated, "availableReplicas": REPLICAS,
+            "replicas": REPLICAS, "updatedReplicas": updated, "readyReplicas": REPLICAS, "availableReplicas": REPLICAS,
             "phase": if self.is_done() { "Healthy" } else { "Progressing" }, "restartedAt": restarted_at,
         });
         if self.holder != self.id {

@@ -331,9 +331,10 @@ proptest! {
         }
         prop_assert!(!history.is_stale());
         prop_assert_eq!(history.world.marks().pending, None);
-        // No pod is replaced here, so the last look is the one that finds a restart stuck.
-        if let Some(deadline) = history.world.visit().look_again {
-            history.world.now = deadline;
+        // No pod is replaced here, so restamp watches the restart for as long as its trial can last.
+        for _ in 0..2 {
+            history.world.visit();
+            history.world.now += SignedDuration::from_hours(1);
         }
         prop_assert_eq!(history.world.visit().look_again, None);
     }

@@ -44,6 +44,8 @@ pub struct Start {
     pub read: Config,
     /// The webhook was up.
     pub was_admitted: bool,
+    /// The pod is new.
+    pub is_first: bool,
 }
 
 #[expect(clippy::struct_excessive_bools, reason = "they are independent switches")]
@@ -233,6 +235,13 @@ impl Scene {
         self.come_to_rest();
     }
 
+    /// There is no leader for that long. Another replica serves the webhook.
+    pub fn fail_over(&mut self, gap: SignedDuration) {
+        self.restamp_is_up = false;
+        self.wait(gap);
+        self.restart_restamp(|_| {});
+    }
+
     /// While nothing happens, time passes in longer steps.
     pub fn wait(&mut self, time: SignedDuration) {
         let until = self.world.now + time;
@@ -414,7 +423,11 @@ impl Scene {
             let pod = &self.pods()[index];
             let sources = config.keys().filter(|source| !source.contains("/restamp-"));
             let read = sources.filter_map(|source| Some((source.clone(), config.get(&name_in(pod, source))?.clone())));
-            self.starts.push(Start { read: read.collect(), was_admitted: self.world.webhook_is_up });
+            self.starts.push(Start {
+                read: read.collect(),
+                was_admitted: self.world.webhook_is_up,
+                is_first: pod.started.is_none(),
+            });
             self.readings.push(config);
             self.owner().pods[index].start(now, reading, false);
         }

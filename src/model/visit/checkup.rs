@@ -53,6 +53,11 @@ impl Patient<'_> {
         let overdue = if group.is_observed() { overdue } else { tracking.checkup.overdue };
         let deadline = deadline.map(|(_, at)| at).filter(|at| now < *at);
 
+        let template = group.holder.workload.template_id;
+        if last.has_failing_pods() && *tracking.checkup.template.get_or_insert(template) != template {
+            let checkup = Checkup { at: now, template: Some(template), ..Checkup::default() };
+            return Ok((Update::event(Event::Released), Some(checkup)));
+        }
         let is_first = tracking.checkup.version == 0;
         let is_urgent =
             overdue != tracking.checkup.overdue || (is_first && was_faltering) || state.facts.pods.is_some();
@@ -78,6 +83,7 @@ impl Patient<'_> {
         let checkup = Checkup {
             at: now,
             version: group.version(),
+            template: Some(template),
             overdue,
             ailing: ailing.unwrap_or(0),
             no_container_since,

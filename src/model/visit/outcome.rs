@@ -117,12 +117,14 @@ fn say_if_an_undo_waits(group: &Group, last: &Restart, state: &mut VisitState) -
 }
 
 /// The bake begins with the write that stores the end of the rollout.
-pub(super) fn bake(group: &Group, policy: &Policy, decision: &Decision, state: &VisitState) -> Update {
+pub(super) fn bake(group: &Group, policy: &Policy, decision: &Decision, state: &mut VisitState) -> Update {
     let last = decision.running.restarts.last().filter(|last| last.step == Step::Ended && last.before.is_some());
-    let Some((last, tracking)) = last.zip(state.memory.tracking.as_ref()) else { return Update::default() };
+    let Some((last, tracking)) = last.zip(state.memory.tracking.as_mut()) else { return Update::default() };
     if last.bakes_until.is_some() || (last.released.is_some() && !progress::has_replaced_all(group, last)) {
         return Update::default();
     }
+    // Any rollout has pods that are unavailable for a while.
+    tracking.has_faltered &= group.unavailable() > 0;
     let latest_end = after(last.judged_from(), group.deadline()).min(state.now);
     let until = after(whole_second(if tracking.was_over { latest_end } else { state.now }), policy.bake);
     if policy.bake.is_zero() && !last.has_failing_pods() {

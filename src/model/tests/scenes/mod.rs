@@ -1,5 +1,7 @@
 //! Decision tables, each row a short story in a [`super::scene::Scene`]. What only a cluster can show is in `tests/`.
 
+mod automatic_undos;
+mod failures;
 mod following;
 mod fresh_pods;
 mod holds;
