@@ -172,7 +172,8 @@ async fn follow(finder: &Finder, workload: &Named, area: &Area<'_>, target: &Pin
     };
     let outcome = loop {
         let (named, group, pods) = poll.patiently(&look).await?;
-        let has_failed = group.progress() == Progress::Failed && began.elapsed() > LINGERING;
+        let has_failed = (group.progress() == Progress::Failed && began.elapsed() > LINGERING)
+            || group.last_restart().is_some_and(|last| last.undo && last.has_failing_pods());
         ensure!(!has_failed, "the undo of {0} has failed; see `restamp explain {0}`", named.id());
         match outcome(&group, &pods, target)? {
             Some(outcome) => break format!("{}: {outcome}", named.id()),

@@ -1,5 +1,6 @@
 //! Pinned config: snapshots, undos and canaries.
 
+mod automatic_undos;
 mod fitting_in;
 pub mod pinned;
 mod pinned_canary;

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::{
     harness::{
         await_next_second,
+        kubelet::CRASHING,
         lab::Lab,
         manifest::{Manifest, deployment, disruption_budget, referrer, rollout},
         rollouts::REAL,
@@ -31,6 +32,8 @@ scenarios![needs REAL => [
     aborted_config_stays_out_of_a_release_and_of_another_teams_edit,
     the_plugins_undo_goes_back_whatever_labels_the_stable_pods_have,
     a_workload_ref_has_one_pinned_revision_in_either_order,
+    a_canary_that_crashes_goes_back_to_the_stable_pods_by_itself,
+    an_automatic_undo_of_a_promoted_config_says_that_it_awaits_a_promotion,
 ]];
 
 const WEB: &str = "rollout/web";
@@ -358,4 +361,39 @@ fn a_workload_ref_has_one_pinned_revision_in_either_order() {
     lab.set(APP, "good");
     let strategy = canary(&json!([{"setWeight": 50}, {"pause": {}}]));
     expect_one_pinned_revision(&lab, &create_workload_refs_in_either_order(&lab, &strategy));
+}
+
+fn a_canary_that_crashes_goes_back_to_the_stable_pods_by_itself() {
+    each_case(|case| {
+        let lab = &case.lab;
+        case.deploy(&canary(&json!([{"setWeight": 50}, {"pause": {}}])), |manifest| manifest);
+        let (template, pods) = (case.template(), case.stable_pods());
+        lab.set(APP, CRASHING);
+        lab.await_undo(WEB);
+        assert!(lab.await_event(WEB, "Warning RolledBack").contains("after configmap/app changed (key value)"));
+        assert_eq!((case.template(), lab.revisions(WEB).len()), (template, 2));
+        assert!(case.stable_pods().iter().any(|pod| pods.contains(pod)), "the stable pods were all replaced");
+        lab.set(APP, "good");
+        lab.await_label(WEB, "");
+        assert_eq!(lab.rollouts(WEB), 2);
+    });
+}
+
+fn an_automatic_undo_of_a_promoted_config_says_that_it_awaits_a_promotion() {
+    each_case(|case| {
+        let lab = &case.lab;
+        case.deploy(&canary(&json!([{"setWeight": 50}, {"pause": {}}])), |manifest| manifest);
+        lab.set(APP, "bad");
+        lab.await_pause(WEB, 1);
+        lab.await_label(WEB, "awaiting-promotion");
+        lab.promote(WEB);
+        lab.await_all_on(WEB, "bad");
+        let pod = lab.pods_on(WEB, APP, "bad").remove(0);
+        (0..2).for_each(|_| lab.restart_containers(&pod));
+        lab.crash_containers(&pod);
+        lab.await_event(WEB, "Warning RestartWaiting: the undo of configmap/app awaits a promotion");
+        lab.await_pause(WEB, 2);
+        lab.promote(WEB);
+        lab.await_all_on(WEB, "good");
+    });
 }

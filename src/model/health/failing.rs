@@ -4,11 +4,11 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Health, excuses, trial::Trial};
 use crate::model::{
-    restart::Outcome,
+    restart::{Outcome, Step},
     text,
     time::after,
     workload::{
-        Crashes, Pod, Unready,
+        Crashes, Pod, Readiness, Unready,
         kind::{DAEMON_SET, STATEFUL_SET},
     },
 };
@@ -25,12 +25,16 @@ pub(super) enum Symptom<'a> {
 
 impl<'a> Symptom<'a> {
     pub fn of(pod: &'a Pod, trial: &Trial) -> Option<Self> {
+        // The config has been seen to start by the time of the bake, so a pod that never does is a later release's.
+        let is_baking =
+            trial.last.step == Step::Ended && trial.last.released.is_none() && !trial.last.has_failing_pods();
         match (pod.crashes.as_deref(), pod.unready) {
             _ if trial.is_on_an_unready_node(pod) => None,
             (_, Some(Unready::FromOutside)) => None,
             (Some(crashes), _) if crashes.are_a_loop() && !crashes.are_over(trial.now) => {
                 Some(Self::CrashLoop(crashes))
             }
+            _ if is_baking && pod.readiness == Readiness::NotYet => None,
             (_, Some(Unready::NoContainer)) => Some(Self::NoContainer),
             (_, Some(Unready::Running(since))) => Some(Self::Unready(since)),
             _ => None,

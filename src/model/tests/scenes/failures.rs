@@ -200,6 +200,16 @@ fn a_release_after_a_failure_is_judged_afresh() {
 }
 
 #[test]
+fn a_release_that_never_gets_ready_is_not_taken_for_the_change_that_bakes() {
+    let mut scene = pinned(deployment("web"));
+    scene.set(APP, "innocent");
+    scene.pods_get_ready = false;
+    scene.edit(|it| it.on_template("release", "2"));
+    scene.wait(20 * MINUTE);
+    assert_eq!((scene.count_events("Warning"), &*scene.label()), (0, ""), "{:#?}", scene.events());
+}
+
+#[test]
 fn a_bake_with_healthy_pods_costs_one_list_and_one_write_and_then_all_is_quiet() {
     for mut scene in [pinned(deployment("web")), unpinned(stateful_set("web"))] {
         scene.set(APP, "new");
