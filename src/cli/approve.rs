@@ -220,7 +220,7 @@ fn progress(
     survey: &Survey,
 ) -> anyhow::Result<(String, bool)> {
     let (group, name) = (&subject.group, subject.name());
-    let last = group.record().and_then(|record| record.restarts.last().cloned());
+    let last = group.last_restart();
     let has_begun = last.is_some_and(|last| last.is_for(approved)) || group.is_evicting();
     let is_old = |pod: &&Pod| pod.is_terminating() && followed.standing.old_pods.iter().any(|old| old.name == pod.name);
     let terminating: Vec<_> = subject.pods.iter().flatten().filter(is_old).map(|pod| &pod.name).collect();
@@ -228,6 +228,9 @@ fn progress(
     let state = State::of_last_restart(group, survey.now);
     Ok(match (group.holder.marks.held(), state) {
         (Some(held), _) if held.hash == approved => (format!("waiting for restamp ({})", held.hold), false),
+        _ if !has_begun && last.is_some_and(|last| last.undoes.is_some()) => {
+            bail!("the rollout of {name} has failed, and restamp has undone it; see `restamp explain {name}`")
+        }
         (Some(later), _) if !has_begun => bail!("{name} changed again and was not restarted: {}", later.change),
         (None, _) if !has_begun => bail!("{name} was not restarted: the change is no longer pending"),
         (_, State::Failed | State::Stuck) => bail!("the rollout of {name} has failed; see `restamp explain {name}`"),
