@@ -15,7 +15,7 @@ use super::{
     output::print,
     poll::Poll,
     selection::Selection,
-    survey::{Followed, Subject, Survey, Surveyor},
+    survey::{Consumer, Followed, Subject, Survey, Surveyor},
 };
 use crate::{
     app::flags::SystemNamespace,
@@ -211,18 +211,8 @@ fn laggards(
         laggards.extend(behind.or_else(|| Laggard::if_baking(name, subject).filter(|_| baked)));
     }
     for (source, consumers) in &survey.consumers {
-        for consumer in consumers.iter().filter(|consumer| consumer.is_current()) {
-            let Some((subject, followed)) = survey.follower(consumer) else { continue };
-            let last = subject.group.last_restart().filter(|last| last.sources().any(|it| it == source));
-            let name = consumer.name.clone();
-            laggards.extend(match last {
-                Some(last) if last.has_failing_pods() => {
-                    Some(Laggard::of(name, followed, Vec::new(), Some(source), survey))
-                }
-                Some(_) if baked => Laggard::if_baking(name, subject),
-                _ => None,
-            });
-        }
+        let on_trial = consumers.iter().filter(|consumer| consumer.is_current());
+        laggards.extend(on_trial.filter_map(|consumer| Laggard::if_on_trial(consumer, source, baked, survey)));
         for consumer in consumers.iter().filter(|consumer| !consumer.is_current()) {
             let (name, old_pods) = (consumer.name.clone(), consumer.old_pods.clone());
             let behind = survey.follower(consumer).filter(|(_, it)| it.standing.state != State::Current);
@@ -255,6 +245,20 @@ impl Laggard {
     /// For what somebody else may yet mend.
     fn waiting(name: String, state: &'static str, reason: String, old_pods: Vec<String>) -> Self {
         Self { name, state, reason, old_pods, hopeless_after: None }
+    }
+
+    /// For a consumer whose pods all have the latest value of `source`, and may yet fail on it.
+    fn if_on_trial(consumer: &Consumer, source: &SourceRef, baked: bool, survey: &Survey) -> Option<Self> {
+        let (subject, followed) = survey.follower(consumer)?;
+        let (last, name) = (subject.group.last_restart()?, consumer.name.clone());
+        let has_taken_over = last.before.as_ref().is_some_and(|before| before.at.is_some());
+        if !has_taken_over && last.sources().all(|it| it != source) {
+            None
+        } else if last.has_failing_pods() {
+            Some(Self::of(name, followed, Vec::new(), Some(source), survey))
+        } else {
+            Self::if_baking(name, subject).filter(|_| baked)
+        }
     }
 
     /// Only restamp says when a bake has passed, since it looks at the pods then.

@@ -96,9 +96,12 @@ fn it_stops_at_a_replacement_that_does_not_get_ready() {
     let lab = lab();
     let web = start(&lab, deployment("web").replicas(3).spec(&json!({"progressDeadlineSeconds": 5})));
     lab.set(DB, BROKEN);
-    let warning = lab.await_event(&web, "Warning RestartStuck");
-    assert!(warning.contains(&lab.pods_on(&web, DB, BROKEN)[0]) && warning.contains("revert secret/db"), "{warning}");
-    lab.restamp(&["wait", &web]).fails_with(&["stuck", "waiting cannot help"]);
+    let warning = lab.await_event(&web, "Warning RestartFailed");
+    assert!(
+        warning.contains(&lab.pods_on(&web, DB, BROKEN)[0]) && warning.contains("revert or fix secret/db"),
+        "{warning}"
+    );
+    lab.restamp(&["wait", &web]).fails_with(&["failed", "waiting cannot help"]);
     assert_eq!(lab.values(&web, DB), [BROKEN, "old", "old"]);
 
     let spared = lab.pods_on(&web, DB, "old");

@@ -70,9 +70,8 @@ fn config_that_crashes_goes_back_on_every_kind_and_people_are_told() {
     }
     let selected = lab.kubectl(&["get", "deploy,sts,ds", "-l", "restamp.dev/state=rolled-back", "-o", "name"]).ok();
     assert_eq!(selected.lines().count(), 3);
-    for command in ["explain", "history"] {
-        assert!(lab.restamp(&[command, WEB]).ok().contains(CRASHED), "{command}");
-    }
+    assert!(lab.restamp(&["explain", WEB]).ok().contains(CRASHED));
+    assert!(lab.restamp(&["history", WEB]).stderr.contains(CRASHED));
     lab.restamp(&["wait", WEB]).fails_with(&[CRASHED, "waiting cannot help"]);
     lab.restamp_as(&reader, &["wait", APP]).fails_with(&[CRASHED, "waiting cannot help"]);
 
@@ -131,6 +130,7 @@ fn a_bake_costs_one_write_and_wait_can_await_it() {
     assert_eq!(requests.iter().filter(is_write).count(), 3);
 
     // What has passed is where the next undo goes.
+    lab.annotate(&short, "bake", None);
     lab.set(APP, CRASHING);
     lab.await_label(&short, "rolled-back");
     lab.await_values(&short, APP, &["better"; 2]);
@@ -173,7 +173,7 @@ fn a_node_that_is_not_ready_is_no_reason_to_undo() {
         let object =
             json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "spec": spec, "status": status});
         lab.plane.api.send("POST", "/api/v1/nodes", "application/json", &object).ok();
-        lab.deploy(&manifest.pod_spec(&json!({"nodeName": name})).spec(&json!({"progressDeadlineSeconds": 6})))
+        lab.deploy(&manifest.pod_spec(&json!({"nodeName": name})).spec(&json!({"progressDeadlineSeconds": 10})))
     };
     let (well, lost) = (node("well", "True"), node("lost", "Unknown"));
     lab.set(APP, BROKEN);

@@ -88,10 +88,11 @@ fn restamp_undo_goes_to_the_last_good_config_and_only_once() {
 
 fn the_last_good_snapshot_outlives_its_revision() {
     let lab = lab();
-    lab.deploy(&web().replicas(1).spec(&json!({"revisionHistoryLimit": 0})));
+    lab.deploy(&web().replicas(1).set("bake", "0").spec(&json!({"revisionHistoryLimit": 0})));
     let first = lab.pins(WEB).remove(0);
     for value in ["better", "bad"] {
         lab.roll(WEB, value);
+        lab.restamp(&["wait", WEB, "--baked"]).ok();
     }
     wait_until("the old revisions to go", || lab.revisions(WEB).len() == 1);
     // The collector has had as long to take the good one.

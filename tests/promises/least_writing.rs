@@ -53,7 +53,8 @@ fn restamp_sends_only_small_patches_of_its_own_fields() {
         {
             let path = text(&operation["path"]);
             let is_own = path.starts_with("/metadata/annotations/restamp.dev~1")
-                || (path == "/metadata/annotations" && operation["value"] == json!({}));
+                || path == "/metadata/labels/restamp.dev~1state"
+                || (["/metadata/annotations", "/metadata/labels"].contains(&path) && operation["value"] == json!({}));
             assert!(is_own || (path == "/spec/restartAt" && object["name"] == "e"), "{write}");
         }
     }

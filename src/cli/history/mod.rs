@@ -61,7 +61,11 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         None if items.is_empty() && !has_pins => {
             eprintln!("restamp has no record of restarting {} in {namespace}", named.id());
         }
-        None => table::render(&items, &revisions).iter().try_for_each(print)?,
+        None => {
+            table::render(&items, &revisions).iter().try_for_each(print)?;
+            let failures = items.iter().filter_map(|row| Some((row.at, row.failure.as_ref()?)));
+            failures.for_each(|(at, failure)| eprintln!("the restart at {at}: {failure}"));
+        }
     }
     Ok(())
 }

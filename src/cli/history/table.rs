@@ -23,7 +23,7 @@ struct Line<'a> {
     restart: Option<&'a Row>,
 }
 
-/// Both are oldest first. Failures follow the table, which has no room for them.
+/// Both are oldest first.
 pub fn render(restarts: &[Row], revisions: &[Retained]) -> Vec<String> {
     let mut others: Vec<_> = restarts.iter().collect();
     let mut lines: Vec<_> =
@@ -39,9 +39,7 @@ pub fn render(restarts: &[Row], revisions: &[Retained]) -> Vec<String> {
 
     let next = lines.iter().skip(1).map(Some).chain([None]);
     let cells = lines.iter().zip(next).map(|(line, next)| line.cells(next, revisions.last()));
-    let table = output::table(&std::iter::once(HEADER.map(str::to_owned).into()).chain(cells).collect::<Vec<_>>());
-    let failures = restarts.iter().filter_map(|row| Some(format!("{}: {}", row.at, row.failure.as_ref()?)));
-    table.into_iter().chain(failures).collect()
+    output::table(&std::iter::once(HEADER.map(str::to_owned).into()).chain(cells).collect::<Vec<_>>())
 }
 
 /// The restart that made `revision`. A later release carries the same one in its record, and finds it taken.

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{
     basis::{Baseline, Basis},
@@ -17,7 +17,7 @@ use crate::model::{
     group::{Group, progress},
     policy::{Method, Need, Policy},
     record::{Entry, Good, NewerRecord, Record},
-    restart::{Event, Outcome},
+    restart::{Event, Outcome, Restart},
     source::{ConfigHash, HashingKey, KeySet, Likeness, SourceRef},
 };
 
@@ -63,6 +63,7 @@ pub struct Decision {
     /// `in-place` has chosen that method.
     pub is_in_place: bool,
     pub(super) on_release: OnRelease,
+    pub(super) bake: SignedDuration,
     pub(super) key: HashingKey,
 }
 
@@ -124,6 +125,7 @@ impl Decision {
             pinning,
             method,
             is_in_place,
+            bake: policy.bake,
             key: key.clone(),
         })
     }
@@ -216,8 +218,9 @@ impl Decision {
 
     /// Whether what is due may mend a restart that has gone wrong, or is the fix for config that restamp has undone.
     pub fn may_mend(&self) -> bool {
-        let has_gone_wrong = self.running.restarts.last().is_some_and(|last| last.trouble.is_some());
-        has_gone_wrong || self.running.failed_on().iter().any(|source| self.changed.contains(source))
+        let last = self.running.restarts.last().filter(|last| last.trouble.is_some());
+        let mut suspects = last.into_iter().flat_map(Restart::sources).cloned().chain(self.running.failed_on());
+        last.is_some_and(Restart::has_failing_pods) || suspects.any(|source| self.changed.contains(&source))
     }
 
     /// Whether what is due goes back to config that the pods have run well, pinned or not.

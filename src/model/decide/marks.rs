@@ -16,9 +16,9 @@ use crate::model::{
     group::{Group, Member, progress},
     policy::Method,
     record::{Doubt, Entry, Good, History, Marks, PinMarks, Record},
-    restart::{Before, Due, Event, Eviction, HoldKind, Readmission, Restart, Start},
+    restart::{Before, Due, Event, Eviction, HoldKind, Readmission, Restart, Start, Step},
     source::{Checksum, Pins, SourceRef},
-    time::whole_second,
+    time::{after, whole_second},
     workload::{Images, Pod, Revision, Workload, kind::STATEFUL_SET},
 };
 
@@ -30,10 +30,12 @@ impl Decision {
         if self.is_behind() && self.is_in_place && group.holder.status().spared.is_some() {
             return marks.clone();
         }
-        let is_over = self.running.restarts.last().is_some_and(|last| progress::has_replaced_all(group, last));
-        let mut record = self
-            .with_first_doubts(group, self.record_for_new_revision())
-            .advanced(is_over.then_some(Event::Overtaken), now);
+        let overtaken = self.running.restarts.last().filter(|last| progress::has_replaced_all(group, last));
+        let has_completed = |last: &&Restart| last.step == Step::Rolling && group.is_rolled_out();
+        let ended = overtaken.filter(has_completed).map(|last| whole_second(progress::ended_by(group, last, now)));
+        let events = [overtaken.map(|_| Event::Overtaken), ended.map(|ended| Event::Baking(after(ended, self.bake)))];
+        let mut record =
+            self.with_first_doubts(group, self.record_for_new_revision()).advanced(events.into_iter().flatten(), now);
         // The running record's alias keeps today's stamp on today's template. A new template has no use for it.
         record.alias.clone_from(&self.recorded.alias);
         // In both cases some pods may run other config than their stamp stands for. Retiring the stamps also voids the
@@ -132,7 +134,7 @@ impl Decision {
         // The undone rollout may also have carried a change to a source that is not pinned. Pods of the restored
         // revision never got that, so they still need a restart. If it is rejected, that restart is held.
         let may_have_strays = record.unpinned().any(|(_, entry)| entry.history.has_changed())
-            || (!rejection.undone.is_empty() && may_be_blocked(group));
+            || (!rejection.undone.is_empty() && failure.is_none() && may_be_blocked(group));
         let is_held = rejection.sources.keys().any(|source| !record.is_pinned(source));
         let due = is_held.then_some(Due::Restart).or(may_have_strays.then_some(Due::Check));
         let began = (!rejection.undone.is_empty()).then(|| Start {
@@ -366,14 +368,17 @@ impl Decision {
         let left_out = || restored.keys().filter(|_| method == Method::Rollout).cloned();
         let pinned = self.changed.iter().filter(|source| self.pinning.served.contains(source)).cloned();
         let Workload { images, stored_images, .. } = group.holder.workload;
-        let before = match readmitted.values().any(|why| *why == Readmission::SecondTry) {
-            _ if undo => standing(group, record.pins(), images),
-            true => standing(group, self.running.pins(), images),
-            false if progress::have_pins_rolled_out(group, now) => standing(group, self.running.pins(), stored_images),
-            false => standing(group, Pins::default(), stored_images),
+        let (pins, images) = if undo {
+            (record.pins(), images)
+        } else if readmitted.values().any(|why| *why == Readmission::SecondTry) {
+            (self.running.pins(), images)
+        } else if progress::have_pins_rolled_out(group, now) {
+            (self.running.pins(), stored_images)
+        } else {
+            (Pins::default(), stored_images)
         };
         Start {
-            before,
+            before: standing(group, pins, images),
             undoes: None,
             method,
             hash: record.hash(&self.key),
@@ -402,7 +407,9 @@ impl Decision {
 
 /// How the group stands before a restart, with the config and the images that an undo of that would go back to.
 fn standing(group: &Group, pins: Pins, images: Images) -> Before {
-    Before { at: None, failing: !group.is_healthy(), unavailable: group.unavailable(), pins, images }
+    // Just half may be ready after a scale-up. If the others fail, the pods will show that.
+    let failing = group.count(|status| status.ready).saturating_mul(2) < group.count(|status| status.replicas);
+    Before { at: None, failing, unavailable: group.unavailable(), pins, images }
 }
 
 /// Whether it is a StatefulSet with an unready pod, which can keep it from rolling.

@@ -76,6 +76,7 @@ impl Rejection {
         for source in departure.left.sources().chain(&undone) {
             case.reject(source, &departure, comparison, &mut rolled_back);
         }
+        case.lift_together(&mut rolled_back, comparison);
         rolled_back.stable = group.stable(&policy.pins).cloned();
         rolled_back.rejected.retain(|source, rejected| case.review(source, rejected, &departure, comparison));
         rolled_back.failure.take_if(|_| !rolled_back.rejected.values().any(|it| it.automatic));
@@ -210,6 +211,19 @@ impl Case<'_> {
 
 /// How long it stays so.
 impl Case<'_> {
+    /// Sources that have failed together may belong together. So once one of them changes, all are tried again.
+    fn lift_together(self, rolled_back: &mut RolledBack, comparison: &Comparison) {
+        let has_changed = |(source, it): (&SourceRef, &Rejected)| {
+            it.automatic
+                && self.reading.0.contains_key(source)
+                && !self.is_today(source, it)
+                && !comparison.is_missing(source)
+        };
+        if rolled_back.rejected.iter().any(has_changed) {
+            rolled_back.rejected.retain(|source, it| !it.automatic || !self.is_today(source, it));
+        }
+    }
+
     /// Narrows `rejected` to the keys that still count, and says whether it is worth keeping.
     fn review(
         self,

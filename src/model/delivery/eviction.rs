@@ -8,7 +8,7 @@ use std::{cmp::Reverse, fmt};
 use jiff::Timestamp;
 
 use crate::model::{
-    freshness::{judge_unpinned, strays},
+    freshness::judge_unpinned,
     group::Group,
     record::Record,
     restart::Eviction,
@@ -54,12 +54,7 @@ pub fn next<'a>(eviction: &Eviction, group: &Group, record: &Record, pods: &'a [
 
     // Under `OnDelete` nothing else replaces a pod that pinned config has broken, even once that is mended.
     let is_on_delete = group.holder.status().spared == Some(Spared::OnDelete);
-    // And a StatefulSet creates no replacement while a pod before it has crashed on config that is being undone.
-    let is_undoing = record.restarts.last().is_some_and(|last| last.undo);
-    let is_in_the_way = |pod: &Pod| {
-        (is_on_delete && !pod.is_ready() && record.has_other_snapshots_than(pod))
-            || (is_undoing && strays::blocks_its_rollout(pod, group, record, now))
-    };
+    let is_in_the_way = |pod: &Pod| is_on_delete && !pod.is_ready() && record.has_other_snapshots_than(pod);
     // One whose containers have all started again since it was chosen may have the data by now.
     let is_still_due = |pod: &Pod| {
         !pod.is_ready() || !pod.missed_pins.is_empty() || !judge_unpinned(pod, group, record, now).is_current()

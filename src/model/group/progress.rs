@@ -49,6 +49,11 @@ pub fn is_complete(group: &Group, last: &Restart) -> bool {
     group.is_rolled_out() || (is_beside_a_release(group, last) && of(group, last) == Progress::Complete)
 }
 
+/// When `last` is taken to have ended, if nobody saw that. Too late a time would blame it for crashes after its bake.
+pub fn ended_by(group: &Group, last: &Restart, now: Timestamp) -> Timestamp {
+    after(last.at, group.deadline()).min(now)
+}
+
 /// Whether the pods from before `last` are gone, though their replacements may not be ready.
 pub fn has_replaced_all(group: &Group, last: &Restart) -> bool {
     group.is_observed() && !has_pods_from_before(group, last)

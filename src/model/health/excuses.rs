@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::{failing::Symptom, trial::Trial};
+use super::{symptom::Symptom, trial::Trial};
 use crate::model::{
     restart::Excuse,
     time::{after, is_future},
@@ -11,6 +11,9 @@ use crate::model::{
 
 /// Whoever has lived with a failure for longer may have reasons, and must not be surprised by an undo.
 const OLD_FAILURE: SignedDuration = SignedDuration::from_hours(1);
+
+/// A crash loop at its slowest goes round once within this time.
+pub const RECENTLY: SignedDuration = SignedDuration::from_mins(15);
 
 type Applies = fn(&Trial) -> bool;
 
@@ -34,9 +37,8 @@ fn the_config_is_back(Trial { group, last, .. }: &Trial) -> bool {
 
 /// So is one that an earlier release of restamp began, or that came with a restored backup.
 fn the_failure_is_old(trial @ Trial { group, last, now, .. }: &Trial) -> bool {
-    last.before.is_none()
-        || is_future(group.holder.workload.created, last.at)
-        || after(trial.ends(), OLD_FAILURE) < *now
+    let is_long_ago = trial.new_pods().all(|pod| after(trial.ends_for(pod), OLD_FAILURE) < *now);
+    is_long_ago || last.before.is_none() || is_future(group.holder.workload.created, last.at)
 }
 
 fn it_was_failing_before(trial: &Trial) -> bool {
@@ -46,7 +48,9 @@ fn it_was_failing_before(trial: &Trial) -> bool {
 fn the_old_pods_fail_too(trial: &Trial) -> bool {
     let has_just_crashed = |pod: &Pod| pod.crashes.as_ref().is_some_and(|it| !it.are_over(trial.now));
     let fails = |pod: &Pod| has_just_crashed(pod) || matches!(Symptom::of(pod, trial), Some(Symptom::Unready(_)));
-    are_half(trial.old_pods().filter(|pod| !pod.is_terminating() && !trial.is_on_an_unready_node(pod)), fails)
+    let old = trial.old_pods().filter(|pod| !pod.is_terminating() && !trial.is_on_an_unready_node(pod));
+    let (failing, others): (Vec<_>, Vec<_>) = old.partition(|pod| fails(pod));
+    !failing.is_empty() && failing.len() >= others.len()
 }
 
 fn a_source_is_missing(trial: &Trial) -> bool {
@@ -54,17 +58,15 @@ fn a_source_is_missing(trial: &Trial) -> bool {
 }
 
 /// Pods that keep crashing can all be ready at the moment of a change. They are soon gone, so this is asked at once.
-pub fn were_crashing_before(trial: &Trial) -> bool {
-    let was_in_a_loop = |pod: &Pod| match Symptom::of(pod, trial) {
+pub fn were_crashing_before(trial @ Trial { group, last, .. }: &Trial) -> bool {
+    let was_in_a_loop = |pod: &&Pod| match Symptom::of(pod, trial) {
+        Some(Symptom::CrashLoop(crashes)) if after(crashes.latest, RECENTLY) < last.at => false,
         // A container that is being stopped has not crashed, though its status looks the same.
-        Some(Symptom::CrashLoop(crashes)) if pod.is_terminating() => crashes.latest < trial.last.at,
-        Some(Symptom::CrashLoop(crashes)) => crashes.were_a_loop_by() <= trial.last.at,
+        Some(Symptom::CrashLoop(crashes)) if pod.is_terminating() => crashes.latest < last.at,
+        Some(Symptom::CrashLoop(crashes)) => crashes.were_a_loop_by() < last.at,
         _ => false,
     };
-    are_half(trial.old_pods(), was_in_a_loop)
-}
-
-fn are_half<'a>(pods: impl Iterator<Item = &'a Pod>, fails: impl Fn(&Pod) -> bool) -> bool {
-    let (failing, others): (Vec<_>, Vec<_>) = pods.partition(|pod| fails(pod));
-    !failing.is_empty() && failing.len() >= others.len()
+    let crashing = i64::try_from(trial.old_pods().filter(was_in_a_loop).count()).unwrap_or(i64::MAX);
+    let is_news = last.before.as_ref().is_some_and(|before| !before.failing && before.at.is_none());
+    is_news && crashing > 0 && crashing.saturating_mul(2) >= group.count(|status| status.replicas)
 }

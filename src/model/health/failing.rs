@@ -1,70 +1,18 @@
-//! The ways in which a pod fails, and how many it takes.
+//! Whether enough of the new pods fail.
 
-use jiff::{SignedDuration, Timestamp};
-
-use super::{Health, excuses, trial::Trial};
+use super::{excuses, symptom::Symptom, trial::Trial, verdict::Health};
 use crate::model::{
-    restart::{Outcome, Step},
+    restart::Outcome,
     text,
-    time::after,
     workload::{
-        Crashes, Pod, Readiness, Unready,
+        Crashes, Pod, Unready,
         kind::{DAEMON_SET, STATEFUL_SET},
     },
 };
 
-/// A kubelet can fail to create a container once, as when its cache is behind. It has tried again by then.
-const NO_CONTAINER: SignedDuration = SignedDuration::from_secs(30);
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Symptom<'a> {
-    CrashLoop(&'a Crashes),
-    NoContainer,
-    Unready(Timestamp),
-}
-
-impl<'a> Symptom<'a> {
-    pub fn of(pod: &'a Pod, trial: &Trial) -> Option<Self> {
-        // The config has been seen to start by the time of the bake, so a pod that never does is a later release's.
-        let is_baking =
-            trial.last.step == Step::Ended && trial.last.released.is_none() && !trial.last.has_failing_pods();
-        match (pod.crashes.as_deref(), pod.unready) {
-            _ if trial.is_on_an_unready_node(pod) => None,
-            (_, Some(Unready::FromOutside)) => None,
-            (Some(crashes), _) if crashes.are_a_loop() && !crashes.are_over(trial.now) => {
-                Some(Self::CrashLoop(crashes))
-            }
-            _ if is_baking && pod.readiness == Readiness::NotYet => None,
-            (_, Some(Unready::NoContainer)) => Some(Self::NoContainer),
-            (_, Some(Unready::Running(since))) => Some(Self::Unready(since)),
-            _ => None,
-        }
-    }
-
-    fn began(self, pod: &Pod) -> Timestamp {
-        match self {
-            Self::CrashLoop(crashes) => crashes.were_a_loop_by(),
-            Self::NoContainer => pod.crashes.as_ref().map_or(pod.created, |crashes| crashes.latest),
-            Self::Unready(since) => since,
-        }
-    }
-
-    /// When it has lasted long enough to count.
-    fn is_certain_at(self, trial: &Trial) -> Timestamp {
-        let deadline = trial.group.deadline();
-        match self {
-            Self::CrashLoop(_) => Timestamp::MIN,
-            Self::NoContainer => after(trial.no_container_since.unwrap_or(trial.now), NO_CONTAINER),
-            // A slow image pull may have taken most of the rollout's time, so the container gets half of it to itself.
-            Self::Unready(since) if trial.overdue.is_some() => after(since, deadline / 2),
-            Self::Unready(since) => after(since, deadline),
-        }
-    }
-}
-
 pub(super) fn half_of_the_new_pods_fail(trial: &Trial) -> Option<Health> {
-    let (mut failing, ends) = (failing(trial), trial.ends());
-    failing.retain(|(pod, symptom)| symptom.began(pod) <= ends || trial.overdue.is_some());
+    let mut failing: Vec<_> = trial.new_pods().filter_map(|pod| Some((pod, Symptom::of(pod, trial)?))).collect();
+    failing.retain(|(pod, symptom)| symptom.began(pod) <= trial.ends_for(pod));
     failing.sort_by_key(|(_, symptom)| symptom.is_certain_at(trial));
     let certain = failing.get(last_that_it_takes(trial))?.1.is_certain_at(trial);
     if trial.now < certain {
@@ -83,23 +31,21 @@ pub(super) fn half_of_the_new_pods_fail(trial: &Trial) -> Option<Health> {
 pub(super) fn a_known_failure_goes_on(trial: &Trial) -> Option<Health> {
     let is_down = |pod: &&Pod| !pod.is_ready() || Symptom::of(pod, trial).is_some();
     let down: Vec<_> = trial.new_pods().filter(is_down).collect();
-    let goes_on = trial.pods.is_none() || (!down.is_empty() && 2 * down.len() >= trial.new_pods().count());
+    let goes_on = 2 * down.len() >= trial.new_pods().count();
     let may_be_over = down.iter().filter_map(|pod| pod.crashes.as_ref()?.over_at).filter(|at| *at > trial.now).min();
     (trial.last.has_failing_pods() && goes_on).then_some(Health::StillFailing(may_be_over))
-}
-
-fn failing<'a>(trial: &Trial<'a>) -> Vec<(&'a Pod, Symptom<'a>)> {
-    trial.new_pods().filter_map(|pod| Some((pod, Symptom::of(pod, trial)?))).collect()
 }
 
 /// Among the failing pods, the index of the one that makes it half of those that have started.
 fn last_that_it_takes(trial: &Trial) -> usize {
     let has_started = |pod: &&Pod| !pod.starts.is_empty() || pod.unready == Some(Unready::NoContainer);
     let started = trial.new_pods().filter(has_started).filter(|pod| !trial.is_on_an_unready_node(pod)).count();
-    // The pod of a broken node or volume fails on any config, and a DaemonSet replaces just those first.
+    // The pod of a broken node or volume fails on any config, and a DaemonSet replaces just those first. No
+    // status says which they were, so as many are left out as are not found elsewhere.
     let keeps_its_places = [&DAEMON_SET, &STATEFUL_SET].contains(&trial.group.id().kind);
     let broken = trial.last.before.as_ref().filter(|it| keeps_its_places && !it.failing).map_or(0, |it| it.unavailable);
-    let broken = usize::try_from(broken).unwrap_or(0);
+    let others = trial.old_pods().chain(trial.new_pods().filter(|pod| Symptom::of(pod, trial).is_none()));
+    let broken = usize::try_from(broken).unwrap_or(0).saturating_sub(others.filter(|pod| !pod.is_ready()).count());
     broken.saturating_add(started.saturating_sub(broken).div_ceil(2).saturating_sub(1))
 }
 

@@ -7,12 +7,18 @@ mod deadline;
 mod excuses;
 mod failing;
 mod stall;
+mod symptom;
 mod trial;
+mod verdict;
 
-use jiff::Timestamp;
-
-pub use self::{deadline::deadline, excuses::were_crashing_before, stall::lacks_only_room, trial::Trial};
-use crate::model::restart::{Excuse, Outcome, Trouble};
+pub use self::{
+    deadline::deadline,
+    excuses::{RECENTLY, were_crashing_before},
+    stall::lacks_only_room,
+    trial::Trial,
+    verdict::Health,
+};
+use crate::model::{restart::Outcome, time::after};
 
 const CHECKS: [fn(&Trial) -> Option<Health>; 5] = [
     the_canary_was_aborted,
@@ -22,33 +28,8 @@ const CHECKS: [fn(&Trial) -> Option<Health>; 5] = [
     the_bake_has_ended,
 ];
 
-/// A time is when the answer may change with no change to any pod.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Health {
-    /// Nothing is wrong so far.
-    Undecided(Option<Timestamp>),
-    Passed,
-    /// The config is to blame. The text says which pods fail, and how.
-    Failed(Outcome, String),
-    Inconclusive(Outcome, String, Excuse),
-    /// The verdict in the record stands.
-    StillFailing(Option<Timestamp>),
-}
-
 pub fn health(trial: &Trial) -> Health {
     CHECKS.iter().find_map(|check| check(trial)).unwrap_or(Health::Undecided(None))
-}
-
-impl Health {
-    /// As the record stores it.
-    pub fn trouble(self) -> Option<(Outcome, Trouble)> {
-        let (outcome, what, excuse) = match self {
-            Self::Failed(outcome, what) => (outcome, what, None),
-            Self::Inconclusive(outcome, what, excuse) => (outcome, what, Some(excuse)),
-            Self::Undecided(_) | Self::Passed | Self::StillFailing(_) => return None,
-        };
-        Some((outcome, Trouble { what, excuse, not_undone: None }))
-    }
 }
 
 fn the_canary_was_aborted(trial: &Trial) -> Option<Health> {
@@ -56,5 +37,12 @@ fn the_canary_was_aborted(trial: &Trial) -> Option<Health> {
 }
 
 fn the_bake_has_ended(trial: &Trial) -> Option<Health> {
-    trial.last.bakes_until.filter(|until| *until <= trial.now).map(|_| Health::Passed)
+    let Trial { group, last, pods, now, .. } = *trial;
+    last.bakes_until.filter(|until| *until <= now)?;
+    // With no sight of the pods, the status is all there is to go by.
+    Some(if pods.is_some() || group.is_healthy() {
+        Health::Passed
+    } else {
+        Health::Undecided(Some(after(now, group.deadline())))
+    })
 }

@@ -1,6 +1,6 @@
 //! A rollout that has stopped for some other reason than pods that fail.
 
-use super::{Health, trial::Trial};
+use super::{trial::Trial, verdict::Health};
 use crate::model::{
     policy::Method,
     restart::{Excuse, Outcome, Step},

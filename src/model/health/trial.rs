@@ -32,21 +32,24 @@ impl<'a> Trial<'a> {
     /// Those that the restart has made. An older pod of the same revision has a past that is not the restart's doing.
     pub fn new_pods(&self) -> impl Iterator<Item = &'a Pod> + use<'a> {
         let (last, stamp) = (self.last, &self.group.holder.marks.stamp);
-        let is_new = move |pod: &&Pod| match last.released {
-            Some(released) => pod.created >= released,
-            None if last.is_in_place() => pod.created >= last.at,
-            // The stamp tells, so the clocks need not agree to the second.
-            None => pod.stamp == *stamp && !is_future(last.at, pod.created),
+        let is_new = move |pod: &&Pod| {
+            // Where the stamp tells, the clocks need not agree to the second.
+            if last.is_in_place() {
+                pod.created >= last.at
+            } else {
+                pod.stamp == *stamp && !is_future(last.at, pod.created)
+            }
         };
         self.pods.into_iter().flatten().filter(|pod| !pod.is_terminating()).filter(is_new)
     }
 
-    /// Those from before any change that is on trial.
+    /// Those that run what was there before any change that is on trial.
     pub(super) fn old_pods(&self) -> impl Iterator<Item = &'a Pod> + use<'a> {
         let (last, stamp) = (self.last, &self.group.holder.marks.stamp);
-        let began = last.before.as_ref().and_then(|before| before.at).unwrap_or(last.at);
-        let is_old = move |pod: &&Pod| {
-            if last.is_in_place() { pod.created < began } else { pod.created <= began && pod.stamp != *stamp }
+        let is_old = move |pod: &&Pod| match last.before.as_ref().and_then(|before| before.at) {
+            Some(first_change) => pod.created < first_change,
+            None if last.is_in_place() => pod.created < last.at,
+            None => pod.stamp != *stamp,
         };
         self.pods.into_iter().flatten().filter(is_old)
     }
@@ -56,9 +59,8 @@ impl<'a> Trial<'a> {
     }
 
     /// Trouble that begins later is not the restart's doing. A canary may stay paused for days, so until the bake has
-    /// begun, this goes by the newest pod.
-    pub(super) fn ends(&self) -> Timestamp {
-        let newest = self.new_pods().map(|pod| pod.created).max().unwrap_or(self.last.judged_from());
-        self.last.bakes_until.unwrap_or(after(after(newest, self.group.deadline()), self.bake))
+    /// begun, each pod has a time of its own.
+    pub(super) fn ends_for(&self, pod: &Pod) -> Timestamp {
+        self.last.bakes_until.unwrap_or(after(after(pod.placed, self.group.deadline()), self.bake))
     }
 }

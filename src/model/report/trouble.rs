@@ -121,6 +121,14 @@ pub fn of_waiting_undo(last: &Restart, progress: Progress) -> String {
     format!("the undo of {} {advice}", list(&last.cause))
 }
 
+/// For an automatic undo that a StatefulSet does not get on with, since the API server refuses to evict `pod`.
+pub fn of_blocked_undo(last: &Restart, pod: &str) -> String {
+    format!(
+        "the undo of {} waits for pod {pod}, which a PodDisruptionBudget or RBAC keeps restamp from evicting; delete it",
+        list(&last.cause)
+    )
+}
+
 /// For `pods` that a new template has left as they are.
 pub fn of_spared(spared: Spared, pods: &str) -> String {
     match spared {

@@ -15,7 +15,7 @@ use super::{
 use crate::model::{
     field,
     policy::Method,
-    source::{Checksum, ConfigHash, SourceRef},
+    source::{Checksum, ConfigHash, SourceKind, SourceRef},
     time::{after, is_future, whole_second},
 };
 
@@ -142,10 +142,7 @@ pub struct Restart {
     /// `None` once it has passed its bake, or if an earlier release began it.
     #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
     pub before: Option<Before>,
-    /// When a release last followed its failure. Only the pods since then count.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub released: Option<Timestamp>,
-    /// `None` until the old pods are gone, and once it has passed.
+    /// `None` until every pod has been replaced and ready, and once it has passed.
     #[serde(default, rename = "bakesUntil", skip_serializing_if = "Option::is_none")]
     pub bakes_until: Option<Timestamp>,
     /// What lies behind a bad `outcome`.
@@ -187,9 +184,12 @@ impl Start {
             return present;
         }
         let has_own_target = self.undo || self.readmits.values().any(|why| *why == Readmission::SecondTry);
+        // Going back would not mend what such a source has broken.
+        let stays = |source: &SourceRef| source.kind != SourceKind::ConfigMap || !earlier.pinned.contains(source);
+        let has_another_cause = earlier.sources().any(|source| stays(source) && !self.cause.contains(source));
         Before {
             at: first.at.or(Some(earlier.at)),
-            failing: first.failing || trouble.is_some_and(|trouble| trouble.excuse.is_some()),
+            failing: first.failing || trouble.is_some_and(|trouble| trouble.excuse.is_some() || has_another_cause),
             unavailable: first.unavailable,
             ..if has_own_target { present } else { first.clone() }
         }
@@ -277,9 +277,8 @@ impl Restart {
         Self { outcome: None, trouble: None, before, ..self }
     }
 
-    /// Since when the pods that it is judged by have been created.
-    pub fn judged_from(&self) -> Timestamp {
-        self.released.unwrap_or(self.at)
+    pub fn awaits_its_bake(&self) -> bool {
+        self.before.is_some() && self.bakes_until.is_none() && !self.has_failing_pods()
     }
 
     pub fn is_in_place(&self) -> bool {

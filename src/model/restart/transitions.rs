@@ -9,7 +9,7 @@ use super::{
     state::{Due, Outcome, Restart, Start, Step},
     trial::{Before, NotUndone, Trouble},
 };
-use crate::model::{field, policy::Method, time::whole_second};
+use crate::model::{field, policy::Method};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Restarts {
@@ -52,8 +52,6 @@ pub enum Event {
     /// A crash counts against it until then.
     Baking(Timestamp),
     Passed,
-    /// Somebody has changed the template while its pods were failing, and no config with it.
-    Released,
     /// Its old pods are gone, and what the status shows from now on is not its doing.
     Overtaken,
     /// What it has left undone is no longer needed.
@@ -90,7 +88,9 @@ impl Restarts {
                 (None, None, Some(Restart { step, ..Restart::begin(last.as_ref(), start, now) }))
             }
 
-            (Event::EvictionBegan(eviction), _) => (next, None, moved(Evicting(eviction))),
+            (Event::EvictionBegan(eviction), _) => {
+                (next, None, with(Restart { step: Evicting(eviction), bakes_until: None, ..restart() }))
+            }
             (Event::EvictionBlocked(why), Evicting(eviction)) => (next, held, moved(Evicting(eviction.blocked(why)))),
             (Event::EvictionFinished, Evicting(_)) => (next, held, moved(Rolling)),
             // Which pods are to go is worked out again: by the restart for that change or, if none comes, by a check.
@@ -115,14 +115,13 @@ impl Restarts {
                 let trouble = restart().trouble.map(|trouble| Trouble { not_undone: Some(why), ..trouble });
                 (next, held, with(Restart { trouble, ..restart() }))
             }
-            (Event::Recovered, _) => (next, held, with(cleared())),
-            (Event::Baking(until), Ended) => (next, held, with(Restart { bakes_until: Some(until), ..restart() })),
-            (Event::Passed, Ended) if !is_failing => {
-                (next, held, with(Restart { before: None, released: None, bakes_until: None, ..restart() }))
+            // The pods may only have been replaced, and be about to fail again. So they bake anew.
+            (Event::Recovered, _) => (next, held, with(Restart { bakes_until: None, ..cleared() })),
+            (Event::Baking(until), Ended) if restart().awaits_its_bake() => {
+                (next, held, with(Restart { bakes_until: Some(until), ..restart() }))
             }
-            // The release may be the fix, so its pods are judged afresh.
-            (Event::Released, _) if is_failing => {
-                (next, held, with(Restart { released: Some(whole_second(now)), bakes_until: None, ..cleared() }))
+            (Event::Passed, Ended) if !is_failing => {
+                (next, held, with(Restart { before: None, bakes_until: None, ..restart() }))
             }
             _ => (next, held, last),
         };

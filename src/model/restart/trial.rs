@@ -12,7 +12,7 @@ pub struct Before {
     /// When the first of those changes began to go out. `None` if that is this restart.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub at: Option<Timestamp>,
-    /// Half of its pods or more were not ready, or kept crashing.
+    /// Most of its pods were not ready, or half of them kept crashing.
     #[serde(default, skip_serializing_if = "field::is_default")]
     pub failing: bool,
     #[serde(default, skip_serializing_if = "field::is_default")]
@@ -69,6 +69,13 @@ pub enum NotUndone {
     /// The good snapshot is gone, or lacks a key that the pods have come to require.
     NoSnapshot,
     NoWebhook,
+}
+
+impl NotUndone {
+    /// Whether the undo still comes, once this has passed.
+    pub fn puts_it_off(self) -> bool {
+        matches!(self, Self::Freeze | Self::Paused | Self::NoWebhook)
+    }
 }
 
 impl Trouble {

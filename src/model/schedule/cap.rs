@@ -19,6 +19,8 @@ use crate::model::{
 
 /// This many failures on one source hold the rest of its consumers.
 const FAILURES: usize = 3;
+/// However short a deadline is, the verdict may take this long after it.
+const VERDICT: SignedDuration = SignedDuration::from_secs(30);
 /// So many restarts, each straight after the last, are a fan-out.
 const FAN_OUT: u32 = 20;
 const STRAIGHT_AFTER: SignedDuration = SignedDuration::from_millis(250);
@@ -120,8 +122,12 @@ impl RolloutCap {
             // Only a restart that is dated in the future has a later one.
             slot.since = slot.since.min(now);
             // A verdict comes a little after the deadline, and the next workloads must not go in between.
-            let deadlines = if progress == Progress::AwaitingPromotion { 1 } else { 2 };
-            slot.expires = after(slot.since, group.deadline().saturating_mul(deadlines));
+            let grace = if progress == Progress::AwaitingPromotion {
+                SignedDuration::ZERO
+            } else {
+                group.deadline().max(VERDICT)
+            };
+            slot.expires = after(after(slot.since, group.deadline()), grace);
         }
     }
 

@@ -153,13 +153,10 @@ impl Schedule<'_> {
     /// on the webhook lets the change through.
     fn liftable_hold(&self) -> Option<Hold> {
         let Self { group, policy, now, .. } = *self;
-        let interruption = || obstacles::frozen(self.obstacles).or_else(|| obstacles::paused(group));
-        if self.clears_the_way_for_an_undo() {
-            return interruption().or_else(|| self.needs_consent().map(Hold::AwaitingConsent));
-        }
         self.being_replaced()
             .or_else(|| self.misconfigured())
-            .or_else(interruption)
+            .or_else(|| obstacles::frozen(self.obstacles))
+            .or_else(|| obstacles::paused(group))
             .or_else(|| self.aborted())
             .or_else(|| self.behind_rollout())
             .or_else(|| (policy.gate == Gate::Approval).then_some(Hold::AwaitingApproval))
@@ -168,12 +165,6 @@ impl Schedule<'_> {
             .or_else(|| self.earlier_rollout())
             .or_else(|| self.cap.hold(group.id(), &heeded(policy, self.decision), now).filter(|_| !self.is_mending()))
             .or_else(|| self.awaits_sync().then_some(Hold::AwaitingSync))
-    }
-
-    /// Whether all that is due is to evict the pods that keep an undo from going on.
-    fn clears_the_way_for_an_undo(&self) -> bool {
-        let is_undoing = progress::active(self.group, self.now).is_some_and(|last| last.undo);
-        is_undoing && self.has_strays && self.method == Method::Evict && !self.decision.is_behind()
     }
 
     /// Whether it is a fix for a failure, or a revert of a change that has yet to work. Neither waits its turn.
@@ -191,12 +182,7 @@ impl Schedule<'_> {
         let (holder, is_unasked) = (&self.group.holder, self.has_strays && !self.policy.has_in_place());
         let is_in_place = self.decision.is_in_place && !self.has_strays;
         match holder.status().spared {
-            _ if self.policy.gate == Gate::Sync
-                && !self.clears_the_way_for_an_undo()
-                && (is_unasked || is_in_place) =>
-            {
-                Some("the trigger is sync")
-            }
+            _ if self.policy.gate == Gate::Sync && (is_unasked || is_in_place) => Some("the trigger is sync"),
             _ if !is_unasked => None,
             Some(Spared::OnDelete) => Some("the update strategy is OnDelete"),
             Some(Spared::BelowPartition(_) | Spared::Partition(_)) => Some("it has a partition"),

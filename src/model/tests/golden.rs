@@ -231,7 +231,7 @@ fn a_trial_and_an_automatic_undo() {
         r#"{"v":1,"key":"0a0b0c0d","sources":{},"last":{"at":"2027-01-04T12:00:00Z","cause":["configmap/a"],"step":"ended","#,
         r#""outcome":"failed","undo":true,"readmits":{"configmap/a":"second-try"},"undoes":"pod a crashed","#,
         r#""before":{"at":"2027-01-04T11:00:00Z","failing":true,"unavailable":2,"pins":{"configmap/a":"absent"},"images":7},"#,
-        r#""released":"2027-01-04T12:01:00Z","bakesUntil":"2027-01-04T12:06:00Z","#,
+        r#""bakesUntil":"2027-01-04T12:06:00Z","#,
         r#""trouble":{"what":"pod b crashed","excuse":"EXCUSE","notUndone":"WHY"}},"#,
         r#""rolledBack":{"undo":3,"rejected":{"configmap/a":{"automatic":true,"witness":[1,2]}},"failure":"pod a crashed"}}"#,
     );

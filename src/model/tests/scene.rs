@@ -226,6 +226,13 @@ impl Scene {
         self.come_to_rest();
     }
 
+    /// Its container exits, and starts again at once.
+    pub fn crash(&mut self, name: &str) {
+        let (index, now) = (self.index_of(name), self.world.now);
+        self.owner().pods[index].crash(now);
+        self.restart_containers(name);
+    }
+
     /// kill -9, `meanwhile`, and a new start.
     pub fn restart_restamp(&mut self, meanwhile: impl FnOnce(&mut Self)) {
         (self.restamp_is_up, self.world.webhook_is_up) = (false, false);

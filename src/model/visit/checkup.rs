@@ -29,8 +29,6 @@ const FIRST_PAUSE: SignedDuration = SignedDuration::from_secs(10);
 /// After that it is a tenth of the restart's age, within these bounds.
 const PAUSE: (SignedDuration, SignedDuration) = (SignedDuration::from_secs(2), SignedDuration::from_secs(30));
 const PAUSE_FOR_EACH_POD: SignedDuration = SignedDuration::from_millis(5);
-/// A crash loop at its slowest shows in the status once within this time.
-const RECENTLY: SignedDuration = SignedDuration::from_mins(15);
 const MAX_NODES: usize = 32;
 
 pub(super) struct Patient<'a> {
@@ -46,18 +44,13 @@ impl Patient<'_> {
     pub fn examine(&self, state: &mut VisitState) -> Result<(Update, Option<Checkup>), Next> {
         let (&Self { group, policy, last, .. }, now) = (self, state.now);
         let ailing = self.ailing(state)?;
-        let was_faltering = state.memory.faltered.is_some_and(|at| is_within(at, RECENTLY, now));
+        let was_faltering = state.memory.faltered.is_some_and(|at| is_within(at, health::RECENTLY, now));
         let Some(tracking) = state.memory.tracking.as_deref_mut() else { return Ok(Default::default()) };
         let deadline = if group.is_observed() { self.note_status(tracking, now) } else { None };
         let overdue = deadline.filter(|(_, at)| *at <= now).map(|(outcome, _)| outcome);
         let overdue = if group.is_observed() { overdue } else { tracking.checkup.overdue };
         let deadline = deadline.map(|(_, at)| at).filter(|at| now < *at);
 
-        let template = group.holder.workload.template_id;
-        if last.has_failing_pods() && *tracking.checkup.template.get_or_insert(template) != template {
-            let checkup = Checkup { at: now, template: Some(template), ..Checkup::default() };
-            return Ok((Update::event(Event::Released), Some(checkup)));
-        }
         let is_first = tracking.checkup.version == 0;
         let is_urgent =
             overdue != tracking.checkup.overdue || (is_first && was_faltering) || state.facts.pods.is_some();
@@ -83,7 +76,6 @@ impl Patient<'_> {
         let checkup = Checkup {
             at: now,
             version: group.version(),
-            template: Some(template),
             overdue,
             ailing: ailing.unwrap_or(0),
             no_container_since,
@@ -127,16 +119,20 @@ impl Patient<'_> {
     /// When the next checkup is due, if nothing urgent comes first.
     fn routine(&self, tracking: &Tracking, ailing: Option<usize>, now: Timestamp) -> Option<Timestamp> {
         let (&Self { group, policy, last, .. }, Checkup { at, version, again, .. }) = (self, tracking.checkup);
-        let pause = (at.duration_since(last.judged_from()) / 10).clamp(PAUSE.0, PAUSE.1).max(self.least_pause());
-        let paced = after(at.min(now), pause).max(after(last.judged_from().min(at).min(now), FIRST_PAUSE));
+        let pause = match ailing {
+            // The watch would show all but a pod that runs unready, and that has its whole deadline.
+            Some(0) if !last.has_failing_pods() => group.deadline() / 2,
+            _ => (at.duration_since(last.at) / 10).clamp(PAUSE.0, PAUSE.1),
+        };
+        let paced = after(at.min(now), pause.max(self.least_pause())).max(after(last.at.min(at).min(now), FIRST_PAUSE));
         if last.has_failing_pods() {
             let may_have_recovered = group.is_healthy() && version != group.version();
             return again.into_iter().chain(may_have_recovered.then_some(paced)).min();
         }
         let ends = last.bakes_until.unwrap_or(after(after(tracking.moved, group.deadline()), policy.bake));
         // Pods that are unready when the bake ends keep it open, until they are well or have had their time.
-        let is_in_doubt = if ends <= at { again.is_some() && version != group.version() } else { ailing != Some(0) };
-        let is_worth_it = is_in_doubt && (tracking.has_faltered || ends <= at) && group.aborted().is_none();
+        let is_open = again.is_some() && version != group.version();
+        let is_worth_it = if at < ends { tracking.has_faltered } else { is_open } && group.aborted().is_none();
         let gate = last.bakes_until.filter(|until| at < *until || version == 0);
         [again, gate, is_worth_it.then_some(paced)].into_iter().flatten().min()
     }
@@ -148,7 +144,7 @@ impl Patient<'_> {
     /// What the pods change in the record, and when time alone may change more.
     fn judge(&self, trial: Trial, state: &VisitState) -> Result<(Option<Event>, Option<Timestamp>), Next> {
         let last = self.last;
-        if last.before.as_ref().is_some_and(|it| !it.failing) && health::were_crashing_before(&trial) {
+        if health::were_crashing_before(&trial) {
             return Ok((Some(Event::WasFailing), Some(trial.now)));
         }
         if health::lacks_only_room(&trial) {

@@ -117,7 +117,7 @@ impl FollowedGroup<'_> {
             Assessment { decision: assessment.decision.advanced(update.event, state.now), look_again, ..assessment };
         let plan = self.schedule(&assessment, state)?;
         // A fix that can go out at once takes the place of the undo.
-        if let Some(marks) = undo.filter(|_| !plan.delivers_a_change(&assessment)) {
+        if let Some(marks) = undo.filter(|undo| !plan.delivers_a_fix(undo, &assessment)) {
             return Ok((Stage::Mended, Next::Apply(Effect::mark(&group.holder, marks).into_iter().collect())));
         }
         self.effects(assessment.into(), plan, state)
@@ -149,6 +149,7 @@ impl FollowedGroup<'_> {
         let decision = decision.advanced(health.event, now);
         let outcome = outcome::follow(group, &decision, state)?;
         let decision = decision.advanced(outcome.event, now);
+        let way_back = undoing::clear_the_way(group, &decision, state)?;
         let bake = outcome::bake(group, policy, &decision, state);
         let decision = decision.advanced(bake.event, now);
 
@@ -160,6 +161,7 @@ impl FollowedGroup<'_> {
             missed.look_again,
             health.look_again,
             outcome.look_again,
+            way_back.look_again,
             bake.look_again,
         ];
         let look_again = look_again.into_iter().flatten().min();

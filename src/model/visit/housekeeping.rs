@@ -28,8 +28,11 @@ pub(super) fn apply(group: &Group, decision: &Decision, plan: Plan, state: &mut 
         plan.marks
             == with_record(decision.recorded.clone().advanced([Event::Completed].into_iter().chain(bake), state.now))
     };
-    let only_labels = plan.marks == Marks { state: label.clone(), ..holder.marks.clone() };
-    if is_harmless == Some(false) && (only_labels || only_ends()) {
+    let only_labels =
+        plan.marks != holder.marks && plan.marks == Marks { state: label.clone(), ..holder.marks.clone() };
+    // An operator that keeps taking the label off wins. A contest would pause all that restamp does for the workload.
+    let is_contested = only_labels && state.memory.last_write.was_undone();
+    if is_contested || (is_harmless == Some(false) && (only_labels || only_ends())) {
         return Plan { marks: holder.marks.clone(), ..plan };
     }
     if plan.action != Action::Rest || plan.marks != holder.marks || !decision.has_outdated_witness() {

@@ -66,6 +66,8 @@ pub(super) struct Versions {
     pub stale: Option<u64>,
     /// When the pods were last listed in vain, for a stall or for a doubt.
     pub listed: Option<u64>,
+    /// When no pod was last left in the way of an automatic undo.
+    pub cleared: Option<u64>,
 }
 
 /// How far the attempts at the restart that is due have got.

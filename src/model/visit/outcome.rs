@@ -53,7 +53,7 @@ pub(super) fn follow(group: &Group, decision: &Decision, state: &mut VisitState)
         Step::Rolling if has_evicted_all => true,
         Step::Rolling if group.holder.status().undated => return Ok(without_a_status(group, last, state)),
         Step::Rolling => tracking.has_reported_completion || is_complete(group, last, state)?,
-        Step::Ended => last.outcome.is_none(),
+        Step::Ended => last.outcome.is_none() && (last.bakes_until.is_some() || group.is_rolled_out()),
     };
     Ok(if has_completed { complete(group, decision, last, state) } else { say_if_an_undo_waits(group, last, state) })
 }
@@ -116,19 +116,19 @@ fn say_if_an_undo_waits(group: &Group, last: &Restart, state: &mut VisitState) -
     Update::default()
 }
 
-/// The bake begins with the write that stores the end of the rollout.
+/// The bake begins with the write that stores the end of the rollout. If a release has overtaken that, or the pods have
+/// failed, it begins once they are all ready.
 pub(super) fn bake(group: &Group, policy: &Policy, decision: &Decision, state: &mut VisitState) -> Update {
-    let last = decision.running.restarts.last().filter(|last| last.step == Step::Ended && last.before.is_some());
+    let last = decision.running.restarts.last().filter(|last| last.step == Step::Ended && last.awaits_its_bake());
+    let has_just_ended = decision.recorded.restarts.last().is_some_and(|stored| stored.step != Step::Ended);
+    let last = last.filter(|_| has_just_ended || (group.is_rolled_out() && group.unavailable() == 0));
     let Some((last, tracking)) = last.zip(state.memory.tracking.as_mut()) else { return Update::default() };
-    if last.bakes_until.is_some() || (last.released.is_some() && !progress::has_replaced_all(group, last)) {
-        return Update::default();
+    if policy.bake.is_zero() {
+        return Update::event(Event::Passed);
     }
     // Any rollout has pods that are unavailable for a while.
     tracking.has_faltered &= group.unavailable() > 0;
-    let latest_end = after(last.judged_from(), group.deadline()).min(state.now);
-    let until = after(whole_second(if tracking.was_over { latest_end } else { state.now }), policy.bake);
-    if policy.bake.is_zero() && !last.has_failing_pods() {
-        return Update::event(Event::Passed);
-    }
+    let ended = if tracking.was_over { progress::ended_by(group, last, state.now) } else { state.now };
+    let until = after(whole_second(ended), policy.bake);
     Update { event: Some(Event::Baking(until)), look_again: Some(until) }
 }

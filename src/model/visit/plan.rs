@@ -120,8 +120,11 @@ impl Plan {
         }
     }
 
-    pub fn delivers_a_change(&self, assessment: &Assessment) -> bool {
-        matches!(self.action, Action::Restart(_) | Action::BackToStable) && assessment.decision.needs_revision()
+    /// Whether it gives the pods new content of a source that `undo` would take back.
+    pub fn delivers_a_fix(&self, undo: &Marks, Assessment { decision, .. }: &Assessment) -> bool {
+        let (failed, good) = (self.marks.pins.read(), undo.pins.read());
+        let has_a_fix = decision.changed.iter().any(|source| failed.get(source) != good.get(source));
+        matches!(self.action, Action::Restart(_) | Action::BackToStable) && has_a_fix
     }
 
     /// By an eviction, or by a rollout that it makes due.

@@ -13,6 +13,7 @@ use crate::model::{
     freshness::{Census, judge_unpinned},
     group::Group,
     policy::Method,
+    restart::Restart,
     schedule::Hold,
     workload::Pod,
 };
@@ -25,7 +26,11 @@ pub(super) fn listed(group: &Group, state: &VisitState) -> Result<Option<Arc<[Po
 /// The usual restart lists no pod: nothing has happened to the workload since its pods were current.
 pub(super) fn census(group: &Group, decision: &Decision, state: &mut VisitState) -> Result<Census, Next> {
     let version = Some(group.version());
-    let can_do_without = decision.can_restart() && !decision.needs_revision() && !group.id().kind.is_batch();
+    // A container that keeps crashing reads each change by itself. But only a restart has that judged afresh.
+    let can_do_without = !has_failing_pods(decision)
+        && decision.can_restart()
+        && !decision.needs_revision()
+        && !group.id().kind.is_batch();
     // An eviction goes by the pods in any case, and after a revert it may have none to take.
     let is_eviction = decision.method == Method::Evict && (decision.is_revert() || state.facts.pods.is_some());
     let is_worth_a_list = can_do_without && (state.memory.versions.stale != version || is_eviction);
@@ -39,8 +44,15 @@ pub(super) fn census(group: &Group, decision: &Decision, state: &mut VisitState)
 
 /// Those that a change in place has to evict.
 pub(super) fn to_evict(pods: &[Pod], group: &Group, decision: &Decision, now: Timestamp) -> Vec<Pod> {
-    let is_current = |pod: &Pod| judge_unpinned(pod, group, &decision.running, now).is_current();
+    let is_current = |pod: &Pod| {
+        judge_unpinned(pod, group, &decision.running, now).is_current()
+            && (pod.is_ready() || !has_failing_pods(decision))
+    };
     pods.iter().filter(|pod| !pod.is_terminating() && !is_current(pod)).cloned().collect()
+}
+
+fn has_failing_pods(decision: &Decision) -> bool {
+    decision.running.restarts.last().is_some_and(Restart::has_failing_pods)
 }
 
 /// As far as the visit has asked.

@@ -28,6 +28,10 @@ impl Reported {
         self.restart.is_none() && self.problems.or(self.unwritable).is_none()
     }
 
+    pub fn is_first_visit(&self) -> bool {
+        self.restart.is_none()
+    }
+
     /// What still counts for a workload that is not followed.
     pub fn about_annotations(self) -> Self {
         Self { problems: self.problems, unwritable: self.unwritable, ..Self::default() }

@@ -15,7 +15,7 @@ use crate::model::{
     policy::Method,
     record::{Doubt, Record},
     report::{Notice, Report, Suspicion, change, trouble},
-    restart::{HeldFor, HoldKind},
+    restart::{HeldFor, HoldKind, NotUndone, Restart},
     schedule::Hold,
     source::SourceRef,
 };
@@ -42,7 +42,12 @@ pub(super) fn restart_by_a_write(
     state: &mut VisitState,
 ) {
     let last = decision.running.restarts.last();
-    let is_new = state.memory.reported.note_restart(last, state.now);
+    // The visit that reports an automatic undo also stores its hold. An earlier leader may not have lived to do either.
+    let is_untold = last.is_some_and(|last| last.undoes.is_some())
+        && decision.running.undone_failure().is_some()
+        && decision.running.restarts.held().is_none()
+        && state.memory.reported.is_first_visit();
+    let is_new = state.memory.reported.note_restart(last, state.now) || is_untold;
     // No write starts a Job.
     let Some(last) = last.filter(|last| is_new && last.method != Some(Method::Rerun)) else { return };
     let change = change::of(&last.cause, reading, &state.memory.baseline);
@@ -64,8 +69,12 @@ pub(super) fn of_health(group: &Group, decision: &Decision, state: &mut VisitSta
     let Some((last, stored)) = decision.running.restarts.last().zip(decision.recorded.restarts.last()) else { return };
     // An earlier release has reported an outcome that it stored with no trouble.
     let has_begun_to_fail = last.has_failing_pods() && !stored.has_failing_pods() && stored.trouble.is_some();
-    if let Some(outcome) =
-        last.outcome.filter(|_| last.trouble.is_some() && (last.outcome != stored.outcome || has_begun_to_fail))
+    let not_undone = |restart: &Restart| restart.trouble.as_ref()?.not_undone;
+    let is_given_up =
+        not_undone(stored).is_some_and(NotUndone::puts_it_off) && not_undone(last).is_some_and(|it| !it.puts_it_off());
+    if let Some(outcome) = last
+        .outcome
+        .filter(|_| last.trouble.is_some() && (last.outcome != stored.outcome || has_begun_to_fail || is_given_up))
     {
         let pods = state.facts.pods.iter().flatten().next().map_or(&[][..], |pods| pods);
         state.reports.push(Report::on_group(
@@ -73,7 +82,9 @@ pub(super) fn of_health(group: &Group, decision: &Decision, state: &mut VisitSta
             Notice::WentWrong(outcome, trouble::of(outcome, last, group, pods, state.now)),
         ));
         // If the pods recover, that is news.
-        state.memory.tracking.iter_mut().for_each(|tracking| tracking.has_reported_completion = false);
+        if let Some(tracking) = &mut state.memory.tracking {
+            (tracking.was_over, tracking.has_reported_completion) = (false, false);
+        }
     }
 }
 

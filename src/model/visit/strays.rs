@@ -16,7 +16,7 @@ use crate::model::{
     record::{Doubt, Record},
     report::{Notice, Report, Suspicion, change},
     restart::{Event, Restart},
-    workload::{Pod, kind::STATEFUL_SET},
+    workload::Pod,
 };
 
 pub(super) fn find(
@@ -33,22 +33,10 @@ pub(super) fn find(
         return check(group, policy, decision, state);
     }
     state.memory.reported.unchecked_pods = false;
-    if is_settled && restarts.eviction().is_none() && may_await_a_pod_that_was_undone(group, state) {
-        let (strays, _) = check(group, policy, decision, state)?;
-        state.memory.versions.listed = strays.pods.is_empty().then(|| group.version());
-        return Ok((strays, Update::default()));
-    }
     if is_settled && policy.has_in_place() && restarts.eviction().is_none() {
         return find_stalling(group, state);
     }
     Ok(Default::default())
-}
-
-/// A pod that is ready at the time of an undo may crash before its StatefulSet gets to it, and is then waited for.
-fn may_await_a_pod_that_was_undone(group: &Group, state: &VisitState) -> bool {
-    let is_undoing = progress::active(group, state.now).is_some_and(|last| last.undo);
-    let has_moved = state.memory.versions.listed != Some(group.version());
-    *group.id().kind == STATEFUL_SET && is_undoing && group.has_old_pods() && group.unavailable() > 0 && has_moved
 }
 
 fn check(

@@ -5,7 +5,6 @@ use jiff::{SignedDuration, Timestamp};
 use crate::model::{
     restart::{Outcome, Restart},
     source::Checksum,
-    workload::TemplateId,
 };
 
 /// What the leader has seen of a restart. A status shows how far it has got, and not for how long it has stood there.
@@ -37,7 +36,6 @@ pub(super) struct Checkup {
     pub at: Timestamp,
     /// The group's. 0 before the first look.
     pub version: u64,
-    pub template: Option<TemplateId>,
     pub overdue: Option<Outcome>,
     /// How many of its pods the watch showed as ailing.
     pub ailing: usize,

@@ -1,4 +1,5 @@
-//! The automatic undo: whether config that has failed goes back, and the one write that takes it back.
+//! The automatic undo: whether config that has failed goes back, the one write that takes it back, and
+//! the pods that stand in its way.
 //!
 //! That write moves the pins, the stamp and the record together, so no crash of restamp's can leave it half done.
 
@@ -10,12 +11,16 @@ use super::{
 };
 use crate::model::{
     decide::{Basis, Decision, Freshness, Wanted},
-    group::Group,
+    delivery::Effect,
+    freshness::strays::blocks_its_rollout,
+    group::{Group, progress},
     policy::{Occasion, OnFailure, Policy},
     record::{Marks, PinMarks},
+    report::{Notice, Report, trouble},
     restart::{Before, Event, NotUndone, Readmission, Restart},
     source::{SourceKind, SourceRef},
-    time::after,
+    time::{after, is_future},
+    workload::{Pod, kind::STATEFUL_SET},
 };
 
 /// The holder's marks for the undo if one is due, or else what the record is to say of why there is none.
@@ -96,4 +101,39 @@ fn go_back(
     pods::listed(group, state)?;
     let stable = &defaults::obstacles(group, state)?.stable;
     Ok(Ok(undo.marks_for_automatic_undo(&back, stable, failure, state.now)))
+}
+
+/// Evicts the pods that a StatefulSet would wait for before it goes back. They are not ready, so that takes nothing
+/// down, and needs no turn. A pod may crash only while it waits to be replaced, so each new status gets a look.
+pub(super) fn clear_the_way(group: &Group, decision: &Decision, state: &mut VisitState) -> Result<Update, Next> {
+    let (version, now) = (Some(group.version()), state.now);
+    let may_wait =
+        *group.id().kind == STATEFUL_SET && group.is_observed() && group.has_old_pods() && group.unavailable() > 0;
+    let undo = progress::active(group, now).filter(|last| may_wait && last.undoes.is_some());
+    let Some(undo) = undo.filter(|_| state.memory.versions.cleared != version) else { return Ok(Update::default()) };
+    if group.paused().is_some() || defaults::obstacles(group, state)?.frozen.is_some() {
+        return Ok(Update::default());
+    }
+    let blocks = |pod: &&Pod| {
+        !pod.is_terminating()
+            && !is_future(pod.created, undo.at)
+            && blocks_its_rollout(pod, group, &decision.running, now)
+    };
+    let pods: Vec<_> = pods::listed(group, state)?.unwrap_or_default().iter().filter(blocks).cloned().collect();
+    match &state.facts.eviction {
+        None if !pods.is_empty() => {
+            Err(Next::Apply(vec![Effect::Evict { namespace: group.id().namespace.clone(), pods }]))
+        }
+        Some(Err((pod, _))) => {
+            let is_news =
+                state.memory.tracking.as_mut().is_some_and(|it| !std::mem::replace(&mut it.has_said_it_waits, true));
+            let notice = is_news.then(|| Notice::UndoWaits(trouble::of_blocked_undo(&undo, pod)));
+            state.reports.extend(notice.map(|notice| Report::on_group(group, notice)));
+            Ok(Update::later(after(now, RECHECK)))
+        }
+        _ => {
+            state.memory.versions.cleared = version;
+            Ok(Update::default())
+        }
+    }
 }

@@ -25,5 +25,5 @@ pub use self::{
     status::{Progress, Spared, Status},
     symptom::{Crashes, Unready},
     usage::{Container, Site, Usage, Usages},
-    view::{Template, TemplateId, Workload, Written},
+    view::{Template, Workload, Written},
 };

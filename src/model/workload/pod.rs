@@ -35,6 +35,8 @@ pub struct Pod {
     /// The pins of its revision whose source it reads all the same.
     pub missed_pins: Pins,
     pub created: Timestamp,
+    /// When a kubelet took it on, or else its creation.
+    pub placed: Timestamp,
     /// When each container last started, and so read its config.
     pub starts: Vec<Timestamp>,
     /// The status of some container says neither that it has started, nor that it cannot.
@@ -131,6 +133,7 @@ impl Pod {
             missed_pins: pins.filter(|source| usages.get(source).is_some()),
             usages,
             created,
+            placed: pod.time("status.startTime").unwrap_or(created),
             starts: starts.iter().flatten().map(|start| reported.min(*start).max(created)).collect(),
             may_have_started_unseen: starts.contains(&None) || pod.items("status.containerStatuses").is_empty(),
 

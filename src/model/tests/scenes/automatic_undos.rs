@@ -6,6 +6,7 @@ use serde_json::json;
 use crate::model::{
     decide::Writer,
     json::Lenient,
+    policy::Pinnable,
     report::State,
     tests::{
         driver::Fault,
@@ -81,6 +82,42 @@ fn config_that_never_gets_ready_goes_back_at_the_deadline() {
 }
 
 #[test]
+fn a_rollout_restart_does_not_make_such_config_pass() {
+    let mut scene = pinned(stateful_set("web").replicas(1));
+    scene.set(APP, BROKEN);
+    scene.wait(3 * MINUTE);
+    scene.edit(|it| it.on_template("kubectl.kubernetes.io/restartedAt", "now"));
+    scene.wait(12 * MINUTE);
+    expect_back(&scene, 1);
+}
+
+#[test]
+fn a_rotation_that_was_waiting_does_not_take_the_undos_place() {
+    let mut scene = Scene::new();
+    scene.world.defaults.pinnable = Pinnable::Known { config_maps: true, secrets: true };
+    [APP, DB].iter().for_each(|source| scene.set(source, "good"));
+    let manifest = deployment("web").set("pin", "configmap/app, secret/db").set("bake", "5m").set("min-interval", "1h");
+    scene.deploy(&manifest.reads(APP).reads(DB));
+    scene.set(APP, CRASHING);
+    scene.set(DB, "rotated");
+    scene.wait(MINUTE);
+    expect_back(&scene, 1);
+}
+
+#[test]
+fn sources_that_went_back_together_go_out_together() {
+    const FLAGS: &str = "configmap/flags";
+    let manifest = deployment("web").pinned().set("bake", "5m").reads(APP).reads(FLAGS);
+    let mut scene = Scene::of(&manifest, &[APP, FLAGS], "good");
+    scene.set(FLAGS, "new");
+    scene.set(APP, CRASHING);
+    scene.wait(MINUTE);
+    assert_eq!([scene.values(APP), scene.values(FLAGS)], [["good"; 2]; 2]);
+    scene.set(APP, "fixed");
+    assert_eq!([scene.values(APP), scene.values(FLAGS)], [["fixed"; 2], ["new"; 2]]);
+}
+
+#[test]
 fn a_container_that_cannot_be_created_counts_only_if_that_lasts() {
     for (seconds, undos) in [(20, 0), (50, 1)] {
         let mut scene = pinned(deployment("web"));
@@ -126,7 +163,7 @@ fn a_change_to_any_key_is_judged_afresh_and_skips_the_interval() {
 
 #[test]
 fn a_fix_that_is_waiting_is_not_rejected() {
-    let mut scene = pinned(deployment("web"));
+    let mut scene = pinned(stateful_set("web"));
     scene.set(APP, CRASHING);
     scene.annotate("trigger", "manual");
     scene.set(APP, "fixed");
@@ -218,6 +255,18 @@ fn pods_that_have_recovered_during_a_freeze_are_left_alone() {
 }
 
 #[test]
+fn a_pod_that_may_not_be_evicted_is_named_once() {
+    let mut scene = pinned(stateful_set("web"));
+    scene.world.budget_is_spent = true;
+    scene.set(APP, BROKEN);
+    scene.wait(15 * MINUTE);
+    assert_eq!(scene.count_events("Warning RestartWaiting: the undo of configmap/app waits for pod web-1"), 1);
+    scene.world.budget_is_spent = false;
+    scene.wait(MINUTE);
+    expect_back(&scene, 1);
+}
+
+#[test]
 fn an_undo_that_awaits_a_promotion_says_so() {
     let mut scene = pinned(canary());
     scene.set(APP, CRASHING);
@@ -244,7 +293,7 @@ fn a_write_that_fails_or_gets_no_answer_gives_one_undo() {
         }
         scene.wait(MINUTE);
         assert_eq!((scene.values(APP), scene.rollouts()), (vec!["good"; 2], 2));
-        assert!(scene.expect_state(State::Held).reason.contains("crashed three times"));
+        assert_eq!(scene.count_events(UNDONE), 1);
     }
 }
 

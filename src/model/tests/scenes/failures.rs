@@ -1,6 +1,7 @@
 //! Failures that restamp reports and does not undo, and trouble that is no failure of the config.
 
 use jiff::SignedDuration;
+use serde_json::json;
 
 use super::automatic_undos::{APP, DB, MINUTE, UNDONE, pinned};
 use crate::model::{
@@ -55,6 +56,31 @@ fn a_revert_or_a_fix_does_not_wait_for_the_interval() {
         scene.set(APP, "ordinary");
         scene.expect_pending("min-interval");
     }
+}
+
+#[test]
+fn a_change_that_crashing_containers_have_read_by_themselves_is_judged_too() {
+    for manifest in [deployment("web"), deployment("web").set("in-place", "true")] {
+        let mut scene = unpinned(manifest.replicas(1));
+        scene.set(APP, CRASHING);
+        scene.wait(MINUTE);
+        scene.freeze(true);
+        scene.set(APP, "crashing-too");
+        scene.wait(3 * MINUTE);
+        scene.freeze(false);
+        scene.wait(MINUTE);
+        assert_eq!(scene.count_events("RestartFailed"), 2, "{:#?}", scene.events());
+    }
+}
+
+#[test]
+fn a_rollout_that_has_only_stalled_lets_no_other_source_jump_the_queue() {
+    let mut scene = pinned(deployment("web").set("min-interval", "1h"));
+    scene.new_pods_wait_with = Some("ImagePullBackOff");
+    scene.set(APP, "innocent");
+    scene.wait(12 * MINUTE);
+    scene.set(DB, "rotated");
+    scene.expect_pending("min-interval");
 }
 
 #[test]
@@ -135,7 +161,7 @@ fn an_image_that_cannot_be_pulled_is_not_the_configs_doing() {
 
 #[test]
 fn pods_on_a_node_that_is_not_ready_do_not_count() {
-    let mut scene = pinned(deployment("web").pod_spec(&serde_json::json!({"nodeName": "a"})));
+    let mut scene = pinned(deployment("web").pod_spec(&json!({"nodeName": "a"})));
     scene.world.nodes_are_ready = false;
     scene.set(APP, BROKEN);
     scene.wait(12 * MINUTE);
@@ -189,14 +215,60 @@ fn a_failure_that_an_earlier_release_began_is_reported_and_left() {
 }
 
 #[test]
-fn a_release_after_a_failure_is_judged_afresh() {
+fn a_failure_outlasts_a_release_that_replaces_no_pod() {
     let mut scene = unpinned(deployment("web"));
     scene.set(APP, CRASHING);
     scene.wait(10 * MINUTE);
+    scene.new_pods_wait_with = Some("ImagePullBackOff");
     scene.edit(|it| it.image("app:2"));
-    scene.expect_state(State::Current);
-    scene.wait(MINUTE);
+    scene.wait(20 * MINUTE);
+    assert_eq!((scene.count_events("RestartFailed"), &*scene.label()), (1, "failed"));
+}
+
+#[test]
+fn pods_that_replace_failed_ones_bake_anew() {
+    let mut scene = unpinned(deployment("web"));
+    scene.crash_after = SignedDuration::from_secs(50);
+    scene.set(APP, CRASHING);
+    scene.wait(10 * MINUTE);
+    scene.edit(|it| it.replicas(0));
+    scene.wait(10 * MINUTE);
+    assert_eq!(scene.label(), "failed");
+    scene.edit(|it| it.replicas(2));
+    scene.wait(4 * MINUTE);
     assert_eq!((scene.count_events("RestartFailed"), &*scene.label()), (2, "failed"));
+}
+
+#[test]
+fn config_is_not_blamed_for_what_a_secret_has_broken() {
+    let mut scene = pinned(deployment("web"));
+    scene.set(DB, CRASHING);
+    scene.wait(MINUTE);
+    scene.set(APP, "innocent");
+    scene.wait(MINUTE);
+    assert_eq!([UNDONE, "it was failing before"].map(|it| scene.count_events(it)), [0, 1], "{:#?}", scene.events());
+}
+
+#[test]
+fn a_rollout_that_never_ends_is_not_blamed_for_an_outage_much_later() {
+    let mut scene = pinned(stateful_set("web").replicas(4).spec(&json!({"updateStrategy": {"type": "OnDelete"}})));
+    scene.set(APP, "innocent");
+    ["web-1", "web-2", "web-3"].iter().for_each(|pod| scene.delete_pod(pod));
+    scene.wait(30 * MINUTE);
+    scene.delete_pod("web-3");
+    (0..3).for_each(|_| ["web-1", "web-2", "web-3"].iter().for_each(|pod| scene.crash(pod)));
+    scene.wait(MINUTE);
+    assert_eq!(scene.count_events(UNDONE), 0, "{:#?}", scene.events());
+}
+
+#[test]
+fn the_pod_of_a_broken_volume_says_nothing_about_the_config() {
+    let mut scene = pinned(stateful_set("web").replicas(3));
+    scene.pods_get_ready = false;
+    scene.restart_containers("web-2");
+    scene.set(APP, "innocent");
+    scene.wait(12 * MINUTE);
+    assert_eq!((scene.values(APP), &*scene.label()), (vec!["good", "good", "innocent"], "stuck"));
 }
 
 #[test]
