@@ -12,8 +12,8 @@ use crate::{
         own::{Election, OwnSecret, random},
     },
     controller::Controller,
-    model::{policy::Defaults, report::State, source::HashingKey},
-    observe::{endpoints, metrics::Metrics},
+    model::{group::Group, policy::Defaults, report::State, source::HashingKey},
+    observe::{endpoints, metrics::Metrics, workload_metrics::Sample},
     webhook::Trust,
 };
 
@@ -49,21 +49,27 @@ impl Replica {
         let trust = futures::future::OptionFuture::from(self.trust.as_ref().map(Trust::keep));
         tokio::join!(self.key.keep(|| random().map(HashingKey), |_| Ok(None)), trust, controller.run());
     }
+
+    /// `None` unless the group is followed.
+    fn sample(&self, group: &Group) -> Option<Sample> {
+        let (policy, now) = (group.policy(&self.defaults)?, Timestamp::now());
+        let (state, since) = match (State::of(group, now), self.metrics.unwritten(group.id())) {
+            ((State::Current | State::MayBeStale, _), Some(unwritten)) | (_, Some(unwritten @ (State::Failing, _))) => {
+                unwritten
+            }
+            ((State::Current, _), _) => self.cluster.snapshots.state(&group.id().namespace, &policy.pins),
+            (recorded, _) => recorded,
+        };
+        Some(Sample::of(group, state, since, now))
+    }
 }
 
 impl endpoints::Observed for Replica {
     fn metrics(&self) -> String {
         let groups =
             self.cluster.workloads.groups().filter(|group| self.cluster.namespaces.in_scope(&group.id().namespace));
-        let states = groups.filter_map(|group| Some((group.policy(&self.defaults)?, group))).map(|(policy, group)| {
-            match (State::of(&group, Timestamp::now()), self.metrics.unwritten(group.id())) {
-                ((State::Current | State::MayBeStale, _), Some(unwritten))
-                | (_, Some(unwritten @ (State::Failing, _))) => unwritten,
-                ((State::Current, _), _) => self.cluster.snapshots.state(&group.id().namespace, &policy.pins),
-                (recorded, _) => recorded,
-            }
-        });
-        self.metrics.encode(states, self.trust.as_ref().and_then(|trust| trust.serving.expires()))
+        let samples = groups.filter_map(|group| self.sample(&group));
+        self.metrics.encode(samples, self.trust.as_ref().and_then(|trust| trust.serving.expires()))
     }
 
     fn readiness(&self) -> Result<(), &'static str> {

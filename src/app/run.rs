@@ -51,7 +51,8 @@ pub async fn run(mut flags: RunFlags, connection: &Connection, kind_flags: &Kind
     flags.reloader.narrow(&mut scope);
     flags.reloader.log_ignored();
 
-    let (metrics, queue) = (Arc::new(Metrics::new(ReloaderFlags::counts_by_namespace())), Arc::new(Queue::default()));
+    let metrics = Metrics::new(ReloaderFlags::counts_by_namespace()).naming_workloads(flags.per_workload_metrics);
+    let (metrics, queue) = (Arc::new(metrics), Arc::new(Queue::default()));
     let tasks = Tasks::default();
     let watcher = Watcher { api: api.clone(), metrics: metrics.clone(), tasks: tasks.clone() };
     let enqueue: Enqueue = Arc::new({

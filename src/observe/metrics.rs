@@ -1,9 +1,6 @@
 //! Metrics. Their names and labels are part of restamp's interface.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    time::Duration,
-};
+use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -18,6 +15,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
+use super::workload_metrics::{self, Sample};
 use crate::model::{delivery::Via, report::State, source::SourceRef, workload::WorkloadId};
 
 type Labels<const N: usize, V = &'static str> = [(&'static str, V); N];
@@ -70,9 +68,8 @@ pub struct Metrics {
     registry: Registry,
     /// The states that only the controller knows of, and since when.
     unwritten: Mutex<HashMap<WorkloadId, (State, Timestamp)>>,
+    names_workloads: bool,
     restarts: Family<Labels<2>, Counter>,
-    workloads: Family<Labels<1>, Gauge>,
-    oldest: Family<Labels<1>, Gauge>,
     admissions: Family<Labels<1>, Histogram>,
     refused_callers: Counter,
     certificate: Gauge,
@@ -102,16 +99,6 @@ impl Metrics {
             restarts: register!(
                 "restamp_restarts",
                 "Restarts, by the kind of source and by how they came about",
-                Family::default()
-            ),
-            workloads: register!(
-                "restamp_workloads",
-                "Followed workloads by state, from the leader",
-                Family::default()
-            ),
-            oldest: register!(
-                "restamp_old_config_age_seconds",
-                "The longest that a workload in this state has run old config",
                 Family::default()
             ),
             admissions: register!("restamp_admission_duration_seconds", "Time to answer a review", latency),
@@ -148,9 +135,16 @@ impl Metrics {
             }),
             registry,
             unwritten: Mutex::default(),
+            names_workloads: false,
         };
         metrics.start_from_zero();
         metrics
+    }
+
+    /// With `true`, workloads that are not at rest get series of their own.
+    #[must_use]
+    pub fn naming_workloads(self, names_workloads: bool) -> Self {
+        Self { names_workloads, ..self }
     }
 
     /// Prometheus sees no increase in a series that appears with its first count.
@@ -250,27 +244,14 @@ impl Metrics {
         self.unwritten.lock().get(id).map(|(state, since)| (*state, Some(*since)))
     }
 
-    /// `states` is read on the leader alone, so that a sum over the replicas is right.
-    pub fn encode(
-        &self,
-        states: impl Iterator<Item = (State, Option<Timestamp>)>,
-        certificate: Option<Timestamp>,
-    ) -> String {
-        let now = Timestamp::now();
-        let mut tally = BTreeMap::from(State::ALL.map(|state| (state, (0, 0))));
-        for (state, since) in (self.leader.get() == 1).then_some(states).into_iter().flatten() {
-            let (count, oldest) = tally.entry(state).or_default();
-            *count += 1;
-            *oldest = since.map_or(0, |since| now.duration_since(since).as_secs()).max(*oldest);
-        }
-        for (state, (count, oldest)) in tally {
-            self.workloads.get_or_create(&[("state", state.as_str())]).set(count);
-            self.oldest.get_or_create(&[("state", state.as_str())]).set(oldest);
-        }
+    /// `workloads` is read on the leader alone, so that a sum over the replicas is right.
+    pub fn encode(&self, workloads: impl Iterator<Item = Sample>, certificate: Option<Timestamp>) -> String {
+        let workloads = (self.leader.get() == 1).then_some(workloads).into_iter().flatten();
+        let of_workloads = workload_metrics::registry(workloads, self.names_workloads, Timestamp::now());
         self.certificate.set(certificate.map_or(0, Timestamp::as_second));
         let mut body = String::new();
         // Writing to a string cannot fail.
-        let _ = text::encode(&mut body, &self.registry);
+        let _ = text::encode_registry(&mut body, &self.registry).and_then(|()| text::encode(&mut body, &of_workloads));
         body
     }
 }

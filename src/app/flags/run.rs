@@ -30,6 +30,10 @@ pub struct RunFlags {
     /// Where to serve /metrics, /livez and /readyz
     #[arg(long, env = "RESTAMP_METRICS_LISTEN", default_value = ":9090", value_name = "ADDRESS", value_parser = address)]
     pub metrics_listen: SocketAddr,
+    /// Name the workloads that are not current in the metrics, for anyone who reaches that port to read
+    #[arg(long, env = "RESTAMP_PER_WORKLOAD_METRICS", default_value = "false", value_name = "BOOL", action = ArgAction::Set)]
+    #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = value::boolean)]
+    pub per_workload_metrics: bool,
     /// Run the controller only while holding the Lease
     #[arg(long, env = "RESTAMP_LEADER_ELECT", default_value = "true", value_name = "BOOL", action = ArgAction::Set)]
     #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = value::boolean)]
