@@ -13,8 +13,9 @@ patches:
       - {op: replace, path: /spec/dnsNames/0, value: restamp.$(RESTAMP_NAMESPACE).svc}
   - target: {kind: Deployment}
     patch: |
+      # Where the chart has it. Overlays patch the flags by position, so it stays there as later ones are added.
       - op: add
-        path: /spec/template/spec/containers/0/args/-
+        path: /spec/template/spec/containers/0/args/14
         value: --tls-dir=/tls
       - op: add
         path: /spec/template/spec/containers/0/volumeMounts

@@ -100,6 +100,8 @@ spec:
             - --shutdown-delay=5s
             - --pin-secrets=false
             - --snapshot-grace=10m
+            - --bake=5m
+            - --on-failure=undo
           env:
             - name: RESTAMP_SYSTEM_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}

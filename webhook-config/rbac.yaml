@@ -76,6 +76,10 @@ rules:
   - apiGroups: [apps]
     resources: [replicasets, controllerrevisions]
     verbs: [watch]
+  # To rule out a lost node, before config gets the blame for pods that fail.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -27,6 +27,11 @@ restarts:
   stormBrake: true
   # How many of restamp's rollouts may run at a time. 0 means no limit.
   maxConcurrentRollouts: 0
+  # How long after the last pod is replaced a crash still counts against the change. It delays nothing.
+  bake: 5m
+  # When the new pods fail: undo takes pinned ConfigMaps back, and counts the failure against the source's other workloads.
+  # halt only counts it, and continue only reports it.
+  onFailure: undo
 
 follow:
   # Opt in every workload, unless its annotations opt it out.
@@ -135,6 +140,9 @@ log:
 metrics:
   # The port of /metrics, /livez and /readyz.
   port: 9090
+  # Name each workload that is not current, so that its alerts can go to its team. Anyone who reaches the port can read
+  # the names; networkPolicy.metricsFrom limits who does.
+  perWorkload: false
   # A ServiceMonitor for the Prometheus Operator.
   serviceMonitor: false
   # How often Prometheus scrapes it, as in 30s. Empty means Prometheus's own interval.

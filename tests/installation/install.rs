@@ -29,6 +29,7 @@ scenarios![
         annotations_and_the_scrape_interval_reach_their_objects,
         each_destination_is_named_and_has_its_url_mounted,
         values_that_an_upgrade_reuses_may_lack_the_new_ones,
+        the_values_for_failures_become_flags_and_only_a_cluster_wide_install_reads_nodes,
         pinning_is_switched_off_with_its_rights,
         every_option_gives_valid_objects_that_meet_the_restricted_level,
         alerts_and_the_dashboard_use_metrics_that_exist,
@@ -101,6 +102,9 @@ fn the_chart_refuses_what_it_does_not_understand() {
         (json!({"webhook": {"timeout": 3}}), "timeout"),
         (json!({"restarts": {"defaultTrigger": "never"}}), "defaultTrigger"),
         (json!({"restarts": {"settle": 5}}), "settle"),
+        (json!({"restarts": {"onFailure": "rollback"}}), "onFailure"),
+        (json!({"restarts": {"bake": "5x"}}), r#"restarts.bake has "5x"; use a duration"#),
+        (json!({"extraArgs": ["--on-failure=halt"]}), "take it out of extraArgs and set restarts.onFailure"),
         (json!({"certificate": {"mode": "existing-secret"}}), "needs certificate.secretName"),
         (json!({"scope": {"secrets": false, "configMaps": false}}), "nothing to follow"),
         (json!({"scope": {"namespaces": [""]}}), "an empty name"),
@@ -181,6 +185,8 @@ fn the_chart_refuses_just_the_values_that_run_exits_on() {
             &json!([null, "0", "1h 30 mins", "1.5h", "1.5d", "1.5h1m", "1m1h", "1s1s", "5x", "1..2s", "1mo"]),
         ),
         each("restarts.minInterval", &json!(["52w2d", "366d1s", "1s500ms"])),
+        each("restarts.bake", &json!(["0"])),
+        each("restarts.onFailure", &json!(["continue"])),
         each("pin.snapshotGrace", &json!(["1000ms", "999ms"])),
         each(
             "pin.snapshotLabels",
@@ -320,7 +326,7 @@ fn each_destination_is_named_and_has_its_url_mounted() {
     let rendered = render(&json!({"notifications": {"sink": "teams", "destinations": destinations}}));
     let flags = chart::flags(&rendered);
     assert!(
-        flags.ends_with(&["--notify-destinations=payments=slack,search=teams", "--notify-dir=/notify"]),
+        flags.windows(2).any(|it| it == ["--notify-destinations=payments=slack,search=teams", "--notify-dir=/notify"]),
         "{flags:?}"
     );
     // With a subPath, a rotated URL would never arrive.
@@ -339,9 +345,24 @@ fn values_that_an_upgrade_reuses_may_lack_the_new_ones() {
     let absent = json!({
         "commonAnnotations": null, "deploymentAnnotations": null, "service": null, "notifications": {"destinations": null},
         "webhook": {"annotations": null, "manageNamespaceSelector": null},
-        "metrics": {"serviceMonitor": true, "interval": null},
+        "metrics": {"serviceMonitor": true, "interval": null, "perWorkload": null},
     });
     assert_eq!(render(&absent), render(&json!({"metrics": {"serviceMonitor": true}})));
+}
+
+fn the_values_for_failures_become_flags_and_only_a_cluster_wide_install_reads_nodes() {
+    let last_flags = |values: Value| chart::flags(&render(&values)).join(" ").split("=10m").last().unwrap().to_owned();
+    let given = json!({"restarts": {"bake": "1m", "onFailure": "halt"}, "metrics": {"perWorkload": true}});
+    assert_eq!(last_flags(given), " --bake=1m --on-failure=halt --per-workload-metrics=true");
+    assert_eq!(last_flags(json!({"restarts": {"bake": null, "onFailure": null}})), "", "reused values lack these");
+
+    let verbs_on_nodes = |values: Value| -> Value {
+        let rendered = render(&values);
+        let rules = rendered.iter().flat_map(|object| items(&object["rules"]));
+        rules.filter(|rule| rule["resources"] == json!(["nodes"])).map(|rule| rule["verbs"].clone()).collect()
+    };
+    assert_eq!(verbs_on_nodes(json!({})), json!([["get"]]));
+    assert_eq!(verbs_on_nodes(json!({"scope": {"namespaces": ["shop"]}})), json!([]));
 }
 
 fn pinning_is_switched_off_with_its_rights() {
@@ -385,7 +406,7 @@ fn every_option_gives_valid_objects_that_meet_the_restricted_level() {
         "scope": {"namespaceSelector": "team in (a, b)", "sourceSelector": "!skip", "ignoredNamespaces": ["x"], "ignoredKinds": ["podtemplates"]},
         "webhook": {"objectSelector": {"matchLabels": {"a": "b"}}, "namespaceExpressions": [{"key": "team", "operator": "Exists"}]},
         "certificate": {"mode": "existing-secret", "secretName": "tls", "caBundle": "PEM", "clientCAConfigMap": "ca"},
-        "metrics": {"dashboard": true, "alerts": true, "serviceMonitor": true, "labels": {"release": "monitoring"}},
+        "metrics": {"dashboard": true, "alerts": true, "serviceMonitor": true, "perWorkload": true, "labels": {"release": "monitoring"}},
         "notifications": {"secretName": "chat", "destinations": {"1": {"secretName": "chat", "key": "2"}}},
         "networkPolicy": {"enabled": true, "metricsFrom": [{"podSelector": {}}]},
         "podDisruptionBudget": {"bounds": {"maxUnavailable": null, "minAvailable": 1}},
@@ -425,7 +446,9 @@ fn alerts_and_the_dashboard_use_metrics_that_exist() {
     let names: Vec<_> =
         used.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| word.starts_with("restamp_")).collect();
     assert!(names.len() > 20);
-    for name in names {
+    // These two are off by default. tests/tools/alerts.rs asks for them.
+    for name in names.into_iter().filter(|name| !["restamp_workload_state", "restamp_workload_trouble"].contains(name))
+    {
         assert!(exposed.lines().any(|line| line.starts_with(name)), "{name} is not exposed");
     }
 }

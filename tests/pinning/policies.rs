@@ -33,6 +33,7 @@ scenarios![
 ];
 
 const DB: &str = "secret/db";
+const STATE: &str = "restamp.dev/state";
 const ID: &str = "0123456789abcdef0123456789abcdef";
 
 /// The policies are the whole cluster's, so its tests take turns.
@@ -321,6 +322,17 @@ fn they_keep_to_the_scope_and_refuse_nothing() {
     assert!(
         admitted(lab, &reader.with("restamp.dev/pins", &format!("configmap/{long}={snapshot}"))).contains(&snapshot)
     );
+
+    // The label comes back with the record, whatever other labels the write has.
+    let labelled =
+        |manifest: &Manifest, labels: Value| manifest.clone().merged(&json!({"metadata": {"labels": labels}}));
+    let labels = |sent: &Manifest| lab.replace_with(sent, "dryRun=All").body["metadata"]["labels"].take();
+    assert_eq!(labels(&bare), Value::Null);
+    lab.replace(&labelled(&workload, json!({STATE: "rolled-back", "old": "a"})));
+    assert_eq!(labels(&bare), json!({STATE: "rolled-back"}));
+    assert_eq!(labels(&labelled(&bare, json!({"new": "b"}))), json!({STATE: "rolled-back", "new": "b"}));
+    assert_eq!(labels(&labelled(&bare, json!({STATE: "held"}))), json!({STATE: "held"}));
+    assert_eq!(labels(&bare.clone().set("applied", "{}")), Value::Null);
 
     // There is no room for the marks beside these.
     let full = "é".repeat((256 * 1024 - "note".len()) / 2);

@@ -37,6 +37,34 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations: {summary: "The webhook's certificate expires within a week and has not been renewed."}
+      # These two fire for each workload if the metrics name it, and otherwise once for all. Prometheus renames a
+      # workload's namespace to exported_namespace; the alert has it as namespace again, which is what routes go by.
+      # The two minutes bridge a change of leader.
+      - alert: RestampRestartHasFailed
+        expr: >-
+          max by (namespace, kind, name) (label_replace(
+          max_over_time(restamp_workload_trouble{namespace="restamp-system", trouble=~"failed|stuck"}[2m]),
+          "namespace", "$1", "exported_namespace", "(.+)"))
+          or on () max(max_over_time(restamp_troubled_workloads{namespace="restamp-system", trouble=~"failed|stuck"}[2m])) > 0
+        # Longer than those two minutes, so that a failure which is undone at once raises only the next alert.
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ if $labels.name }}The restart of {{ $labels.kind }}/{{ $labels.name }} has failed or is stuck. Run
+            `restamp explain {{ $labels.kind }}/{{ $labels.name }} -n {{ $labels.namespace }}`.{{ else }}A restart has
+            failed or is stuck. Run `restamp status -A`.{{ end }}
+      - alert: RestampConfigWasUndone
+        expr: >-
+          max by (namespace, kind, name) (label_replace(
+          max_over_time(restamp_workload_trouble{namespace="restamp-system", trouble="undone"}[2m]),
+          "namespace", "$1", "exported_namespace", "(.+)"))
+          or on () max(max_over_time(restamp_troubled_workloads{namespace="restamp-system", trouble="undone"}[2m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            restamp has taken bad config back, and its source still needs a revert or a fix. Run
+            {{ if $labels.name }}`restamp explain {{ $labels.kind }}/{{ $labels.name }} -n {{ $labels.namespace }}`{{ else }}`restamp status -A`{{ end }}.
       - alert: RestampWorkloadIsStuckOnOldConfig
         expr: max by (state) (restamp_old_config_age_seconds{namespace="restamp-system", state=~"blocked|failed|failing|rolling|stuck"}) > 3600
         labels: {severity: warning}

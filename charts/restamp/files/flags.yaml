@@ -8,6 +8,7 @@
 flags:
   system-namespace: {takes: name}
   metrics-listen: {takes: address, from: metrics.port}
+  per-workload-metrics: {takes: boolean, from: metrics.perWorkload}
   leader-elect: {takes: boolean}
   dry-run: {takes: boolean, from: dryRun}
   log-format: {takes: logFormat, from: log.format}
@@ -31,6 +32,8 @@ flags:
   window: {takes: window, from: restarts.window}
   during-rollout: {takes: duringRollout, from: restarts.duringRollout}
   storm-brake: {takes: boolean, from: restarts.stormBrake}
+  bake: {takes: duration, from: restarts.bake}
+  on-failure: {takes: onFailure, from: restarts.onFailure}
   max-concurrent-rollouts: {takes: count, from: restarts.maxConcurrentRollouts}
 
   pin: {takes: boolean, from: pin.enabled}
@@ -131,6 +134,9 @@ forms:
     pattern: (?i)|\s*https?://\S.*\s*
     use: an http or https URL
     credential: true
+  onFailure:
+    pattern: (?i)\s*["']*(undo|halt|continue)["']*\s*
+    use: undo, halt or continue
   reloadStrategy:
     pattern: env-vars|annotations
     use: env-vars or annotations

@@ -66,6 +66,10 @@
 {{- if and $pinned (.Values.pin).snapshotLabels }}
   {{- $settings = concat $settings (list "snapshot-labels" (join "," .Values.pin.snapshotLabels)) }}
 {{- end }}
+{{- $settings = concat $settings (list "bake" $restarts.bake "on-failure" $restarts.onFailure) }}
+{{- if .Values.metrics.perWorkload }}
+  {{- $settings = concat $settings (list "per-workload-metrics" true) }}
+{{- end }}
 
 {{- /* A value that is null is left to restamp's own default. */}}
 {{- $flags := list }}

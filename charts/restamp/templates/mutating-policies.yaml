@@ -138,6 +138,11 @@ and until then answers 503 to a write that a policy matches, even under Ignore.
         oldObject.metadata.?annotations.orValue({}).transformMap(k, v,
           k in ['restamp.dev/applied', 'restamp.dev/requested', 'restamp.dev/pending', 'restamp.dev/rollouts', 'restamp.dev/replacing'] &&
           !(k in variables.sent) && !('restamp.dev/applied' in variables.sent), v)
+    # It repeats what the record says, and so comes back only with that.
+    - name: lostLabel
+      expression: >-
+        oldObject.metadata.?labels.orValue({}).transformMap(k, v,
+          k == 'restamp.dev/state' && !(k in object.metadata.?labels.orValue({})), v)
     - name: storedOnTemplate
       expression: >-
         oldObject.spec.template.metadata.?annotations.orValue({})
@@ -156,7 +161,9 @@ and until then answers 503 to a write that a policy matches, even under Ignore.
           [variables.sent, dyn(variables.lost)]
             .map(it, it.transformList(k, v, size(k) + size(bytes(v))).sum()).sum() > 262144 ? [] :
           (has(object.metadata.annotations) ? [] : [JSONPatch{op: 'add', path: '/metadata/annotations', value: {}}]) +
-          variables.lost.transformList(k, v, JSONPatch{op: 'add', path: '/metadata/annotations/' + jsonpatch.escapeKey(k), value: v})
+          variables.lost.transformList(k, v, JSONPatch{op: 'add', path: '/metadata/annotations/' + jsonpatch.escapeKey(k), value: v}) +
+          (variables.lostLabel.size() == 0 || has(object.metadata.labels) ? [] : [JSONPatch{op: 'add', path: '/metadata/labels', value: {}}]) +
+          variables.lostLabel.transformList(k, v, JSONPatch{op: 'add', path: '/metadata/labels/' + jsonpatch.escapeKey(k), value: v})
     - patchType: JSONPatch
       jsonPatch:
         expression: >-

@@ -137,6 +137,10 @@ rules:
   {{- end }}
   {{- if not $listed }}
   {{- include "restamp.podRule" . }}
+  # To rule out a lost node, before config gets the blame for pods that fail.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
   {{- end }}
 {{- include "restamp.binding" (list . "ClusterRole" $name "") }}
 {{- end }}
