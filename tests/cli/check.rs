@@ -10,7 +10,9 @@ use serde_json::{Value, json};
 
 use crate::harness::{
     documents, items,
-    manifest::{Manifest, cron_job, deployment, job, referrer, replica_set, rollout, source, stateful_set, workload},
+    manifest::{
+        Manifest, cron_job, daemon_set, deployment, job, referrer, replica_set, rollout, source, stateful_set, workload,
+    },
     process::{Output, project, run, scratch, tool},
     restamp::binary,
     text,
@@ -36,6 +38,9 @@ scenarios![
     what_is_right_passes_a_strict_check,
     annotations_inside_values_get_a_hint_to_render,
     each_line_says_what_a_change_does,
+    a_restart_that_would_outrun_the_first_crash_gets_a_note,
+    a_patch_that_may_add_a_probe_silences_that_note,
+    the_state_label_is_a_mark_like_the_others,
     utf_16_with_no_byte_order_mark_is_refused_by_name,
     only_a_chart_with_templates_is_skipped,
     a_resource_that_cannot_be_read_is_named,
@@ -130,7 +135,7 @@ fn it_says_what_each_workload_will_follow() {
 <stdin>:5:1: Deployment/web, trigger rollout, follows
   configmap/app     all keys      by restamp.dev/auto
   secret/^tls-.*$   key tls.crt   by restamp.dev/sources
-<stdin>:38:5: Rollout/api through Deployment/api, trigger manual, follows
+<stdin>:40:5: Rollout/api through Deployment/api, trigger manual, follows
   secret/db   key password   by reloader.stakater.com/auto
 workloads followed: 2, errors: 0
 ";
@@ -534,6 +539,100 @@ fn each_line_says_what_a_change_does() {
     let json: Value = serde_json::from_str(&check(stream(&[&report()]), &["-ojson"]).ok()).unwrap();
     let row = &json["workloads"][0];
     assert_eq!((text(&row["trigger"]), text(&row["outcome"])), ("rollout", "each change starts a Job"));
+}
+
+/// The workloads that a report has the note on readiness for.
+fn unguarded(report: &str) -> Vec<&str> {
+    let notes = report.lines().filter_map(|line| line.split_once(": note: ")?.1.split_once(" has no readiness probe"));
+    notes.map(|(workload, _)| workload).collect()
+}
+
+fn a_restart_that_would_outrun_the_first_crash_gets_a_note() {
+    let probe = json!({"tcpSocket": {"port": 80}});
+    let strategy = |manifest: Manifest, strategy: Value| manifest.spec(&json!({"strategy": strategy}));
+    let canary = |name, steps: Value| strategy(rollout(name), json!({"canary": {"steps": steps}}));
+    let blue_green = |name, settings: Value| strategy(rollout(name), json!({"canary": null, "blueGreen": settings}));
+    let updated = |manifest: Manifest, strategy: Value| manifest.spec(&json!({"updateStrategy": strategy}));
+    let sidecar = json!({"initContainers": [{"name": "proxy", "restartPolicy": "Always", "readinessProbe": probe}]});
+    let noted = [
+        deployment("plain"),
+        deployment("single").replicas(1),
+        deployment("autoscaled").spec(&json!({"replicas": null})),
+        deployment("live").container(&json!({"livenessProbe": probe})).spec(&json!({"minReadySeconds": 0})),
+        stateful_set("db"),
+        daemon_set("agent"),
+        updated(stateful_set("evicted"), json!({"type": "OnDelete"})).set("in-place", "true"),
+        canary("weights", json!([{"setWeight": 50}, {"setWeight": 100}, {"pause": {}}])),
+        canary("restarted", json!([{"pause": {}}])).set("trigger", "restart-at"),
+        blue_green("switched", json!({"activeService": "a"})),
+    ];
+    let spared = [
+        deployment("probed").container(&json!({"readinessProbe": probe})),
+        deployment("starting").container(&json!({"startupProbe": probe})),
+        deployment("meshed").pod_spec(&sidecar),
+        deployment("gated").pod_spec(&json!({"readinessGates": [{"conditionType": "a.test/b"}]})),
+        deployment("patient").spec(&json!({"minReadySeconds": 30})),
+        deployment("off").replicas(0),
+        deployment("opted-out").set("enabled", "false"),
+        deployment("follows-nothing").set("ignore", "secret/db"),
+        deployment("single-in-place").replicas(1).set("in-place", "true"),
+        strategy(deployment("recreated"), json!({"type": "Recreate"})),
+        strategy(deployment("at-once"), json!({"rollingUpdate": {"maxUnavailable": "100%"}})),
+        stateful_set("single").replicas(1),
+        updated(stateful_set("by-hand"), json!({"type": "OnDelete"})),
+        updated(stateful_set("partitioned"), json!({"rollingUpdate": {"partition": 1}})),
+        canary("paused", json!([{"setWeight": 50}, {"pause": {}}])),
+        blue_green("promoted", json!({"autoPromotionEnabled": false})),
+        job("load").set("rerun", "true"),
+        cron_job("report").set("rerun", "true"),
+    ];
+    let all: Vec<_> = noted.iter().chain(&spared).map(|it| it.clone().auto().reads("secret/db")).collect();
+    let report = check(stream(&all.iter().collect::<Vec<_>>()), &["--strict"]).ok();
+    let name = |it: &Manifest| format!("{}/{}", text(&it.0["kind"]), text(&it.0["metadata"]["name"]));
+    assert_eq!(unguarded(&report), noted.each_ref().map(name));
+
+    // The probe is the target's to have, and minReadySeconds the Rollout's.
+    let (target, patient) = (deployment("api").replicas(0).reads("secret/db"), json!({"minReadySeconds": 30}));
+    let api = referrer("api", &target).auto();
+    for (target, api, expected) in [
+        (target.clone().spec(&patient), api.clone(), &["Rollout/api"][..]),
+        (target.clone(), api.clone().spec(&patient), &[]),
+        (target.container(&json!({"readinessProbe": probe})), api, &[]),
+    ] {
+        assert_eq!(unguarded(&check(stream(&[&target, &api]), &["--strict"]).ok()), expected);
+    }
+}
+
+fn a_patch_that_may_add_a_probe_silences_that_note() {
+    let patch = |name, spec: Value| {
+        json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}).to_string()
+    };
+    let patient = || json!({"minReadySeconds": 30});
+    let operation = json!([{"op": "add", "path": "/spec/template/spec/containers/0/readinessProbe", "value": {}}]);
+    let (listed, aimed) = (json!({"path": "p.yaml"}), json!({"path": "p.yaml", "target": {"kind": "Deployment"}}));
+    let inline = json!({"patch": operation.to_string(), "target": {"kind": "Deployment"}});
+    for (entry, patch, expected) in [
+        (&listed, patch("web", json!({"replicas": 3})), &["Deployment/api", "Deployment/web"][..]),
+        (&listed, patch("web", patient()), &["Deployment/api"]),
+        (&aimed, patch("any", patient()), &[]),
+        (&aimed, operation.to_string(), &[]),
+        (&inline, String::new(), &[]),
+    ] {
+        let kustomization = json!({"resources": ["api.yaml", "web.yaml"], "patches": [entry]}).to_string();
+        let files = [
+            ("api.yaml", followed("api")),
+            ("web.yaml", followed("web")),
+            ("kustomization.yaml", kustomization),
+            ("p.yaml", patch),
+        ];
+        assert_eq!(unguarded(&check_files(&files, &["."]).ok()), expected, "{files:?}");
+    }
+}
+
+fn the_state_label_is_a_mark_like_the_others() {
+    let output = check(stream(&[&labelled(deployment("web").auto(), "restamp.dev/state")]), &["--strict"]);
+    assert!(output.stdout.contains("error: restamp.dev/state is restamp's to write"), "{output:?}");
+    assert!(output.code == Some(1) && output.stdout.ends_with("errors: 1, warnings: 0\n"), "{output:?}");
 }
 
 fn utf_16_with_no_byte_order_mark_is_refused_by_name() {

@@ -13,6 +13,7 @@ spec:
     spec:
       containers:
         - name: web
+          readinessProbe: {tcpSocket: {port: 80}}
           envFrom:
             - configMapRef: {name: app}
             - secretRef: {name: noisy}
@@ -33,6 +34,7 @@ items:
         <<: &theirs {reloader.stakater.com/auto: "true"}
         restamp.dev/trigger: manual
     spec:
+      minReadySeconds: 30
       workloadRef: {apiVersion: apps/v1, kind: Deployment, name: api}
   - apiVersion: apps/v1
     kind: Deployment

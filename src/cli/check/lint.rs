@@ -6,7 +6,7 @@ use super::object::Object;
 use crate::{
     cli::manifests::Mistake,
     model::{
-        annotation::{FREEZE, IGNORE, MARKS, PREFIX, RERUN_OF, SNAPSHOT_OF},
+        annotation::{FREEZE, IGNORE, MARKS, PREFIX, RERUN_OF, SNAPSHOT_OF, STATE},
         json::Lenient,
         policy::{self, Dialect, Problem, WAVE_OPT_IN, value},
         text::quote,
@@ -26,16 +26,20 @@ pub fn mistakes(object: &Object, dialect: &Dialect) -> Vec<Mistake> {
     let mut found = Vec::new();
     for place in object.places() {
         for (key, _) in object.value().at(&place).as_object().into_iter().flatten() {
-            let message = if MARKS.contains(&key.as_str()) {
-                Some(format!("{key} is restamp's to write; committed, it shows as a diff for good"))
-            } else {
-                misspelling(key, dialect)
-            };
+            let message =
+                if MARKS.contains(&key.as_str()) { Some(committed_mark(key)) } else { misspelling(key, dialect) };
             found.extend(message.map(|message| Mistake { position: object.position_in(&place, key), message }));
         }
     }
+    if object.value().label(STATE).is_some() {
+        found.push(Mistake { position: object.position_in("metadata.labels", STATE), message: committed_mark(STATE) });
+    }
     let bad_values = values_on_other_objects(object.value(), dialect);
     found.into_iter().chain(bad_values.into_iter().map(|problem| object.locate(problem))).collect()
+}
+
+fn committed_mark(key: &str) -> String {
+    format!("{key} is restamp's to write; committed, it shows as a diff for good")
 }
 
 pub fn misspelling(key: &str, dialect: &Dialect) -> Option<String> {

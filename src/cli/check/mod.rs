@@ -16,6 +16,7 @@ mod placement;
 mod report;
 mod sources;
 mod templates;
+mod unguarded;
 mod workloads;
 
 use std::{path::PathBuf, process::ExitCode};

@@ -1,8 +1,8 @@
-//! Telling Kustomize's patches from whole objects.
+//! Telling Kustomize's patches from whole objects, and which of those they may change.
 
 use std::collections::{HashMap, HashSet};
 
-use super::object::Object;
+use super::{embedded, object::Object};
 use crate::{
     cli::manifests::Mistake,
     model::{json::Lenient, policy::Dialect, workload::Kind},
@@ -38,4 +38,33 @@ pub fn hint(object: &Object, dialect: &Dialect) -> Option<Mistake> {
     let key = known.into_iter().find(|key| object.annotation(key).is_some())?;
     let advice = "pipe `kustomize build` into `restamp check -`";
     Some(object.at(key, format!("{key} is in a Kustomize patch, so only its own annotations were checked; {advice}")))
+}
+
+/// The workloads in which Kustomize may set certain fields.
+pub enum Touched<'a> {
+    Named(HashSet<(Option<&'static Kind>, &'a str)>),
+    /// A patch goes by a target or stands in a kustomization, so only rendering shows where it lands.
+    Any,
+}
+
+impl<'a> Touched<'a> {
+    pub fn in_any_of(fields: &[&str], objects: &'a [Object]) -> Self {
+        let identity = |object: &'a Object| (object.kind, object.name());
+        let (patches, whole): (Vec<_>, Vec<_>) =
+            objects.iter().partition(|it| it.is_patch || embedded::is_for_kustomize(&it.document));
+        let names_a_field = |patch: &&Object| {
+            let text = patch.value().to_string();
+            fields.iter().any(|field| text.contains(field))
+        };
+        let named: HashSet<_> = patches.into_iter().filter(names_a_field).map(identity).collect();
+        let workloads = whole.into_iter().filter(|it| it.kind.is_some()).map(identity).collect();
+        if named.is_subset(&workloads) { Self::Named(named) } else { Self::Any }
+    }
+
+    pub fn may_include(&self, workload: &'a Object) -> bool {
+        match self {
+            Self::Named(named) => named.contains(&(workload.kind, workload.name())),
+            Self::Any => true,
+        }
+    }
 }

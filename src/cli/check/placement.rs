@@ -7,7 +7,7 @@ use super::{
 use crate::{
     cli::manifests::Mistake,
     model::{
-        annotation::{APPROVED, FREEZE, IGNORE, NOTIFY, PIN, PINNED, PREFIX, RERUN, SNAPSHOT},
+        annotation::{APPROVED, FREEZE, IGNORE, NOTIFY, PIN, PINNED, PREFIX, RERUN, SNAPSHOT, STATE},
         json::Lenient,
         policy::{Dialect, Problem},
         text::quote,
@@ -73,7 +73,7 @@ fn stray_opt_in(object: &Object, dialect: &Dialect) -> Option<Mistake> {
 
 fn misspelt_labels(object: &Object, dialect: &Dialect) -> Vec<Mistake> {
     let keys = object.value().pairs("metadata.labels").map(|(key, _)| key);
-    let ours = keys.filter(|key| key.starts_with(PREFIX) && ![PINNED, SNAPSHOT].contains(key));
+    let ours = keys.filter(|key| key.starts_with(PREFIX) && ![PINNED, SNAPSHOT, STATE].contains(key));
     let locate = |key| {
         Some(Mistake {
             position: object.position_in("metadata.labels", key),

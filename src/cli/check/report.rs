@@ -19,7 +19,7 @@ pub struct Report {
     /// These fail only a strict check.
     pub warnings: Vec<Mistake>,
     pub unreadable: Vec<Mistake>,
-    /// What takes rendering to check. Nothing is wrong with it, so it never fails.
+    /// Advice, and what takes rendering to check. Nothing is wrong with either, so these never fail.
     pub notes: Vec<Mistake>,
 }
 

@@ -11,6 +11,7 @@ use super::{
     report::{Checked, Follows, Report},
     sources::Sources,
     templates::{Template, Workload},
+    unguarded,
 };
 use crate::{
     cli::manifests::Mistake,
@@ -36,6 +37,7 @@ pub fn check(objects: &[Object], dialect: &Dialect, report: &mut Report) {
     let sources = Sources::among(objects, dialect);
     let patched: HashSet<_> = objects.iter().filter(|it| it.is_patch).map(|it| (it.kind, it.name())).collect();
     let may_be_opted_in = objects.iter().any(|object| embedded::adds_opt_in(&object.document, dialect));
+    let guarded_by_patches = patches::Touched::in_any_of(&unguarded::GUARDS, objects);
     for template in &templates {
         let (group, catalog) = (template.group(), sources.around(template.shown.object));
         if let Some(policy) = group.policy(&Defaults::default()) {
@@ -43,7 +45,11 @@ pub fn check(objects: &[Object], dialect: &Dialect, report: &mut Report) {
             for (Workload { object, .. }, usages) in template.members().zip(group.usages().into_iter().cycle()) {
                 report.warnings.extend(near_miss::warnings(object, usages, &policy, &catalog, dialect));
             }
-            report.workloads.push(describe(template, &group, &policy, &catalog));
+            let checked = describe(template, &group, &policy, &catalog);
+            if !template.members().any(|it| guarded_by_patches.may_include(it.object)) {
+                report.notes.extend(unguarded::notes(template, &policy, &checked.follows));
+            }
+            report.workloads.push(checked);
         } else if !may_be_opted_in
             && !template.members().any(|it| patched.contains(&(it.object.kind, it.object.name())))
         {
