@@ -1,5 +1,5 @@
 //! `make demo`: one Secret change, one rollout, and a replace that cannot undo it. Then bad config, and an undo that
-//! takes it back.
+//! takes it back: once by hand, and once by restamp itself.
 
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use harness::{
     control_plane::ControlPlane,
-    kubelet::BROKEN,
+    kubelet::{BROKEN, CRASH_AFTER, CRASHING},
     lab::Lab,
     manifest::{deployment, referrer},
     process,
@@ -63,6 +63,7 @@ fn main() {
     });
 
     pinned_config(&lab);
+    automatic_undo(&lab);
 
     if std::env::args().any(|argument| argument == "--keep") {
         println!("\nThe cluster stays up until you press Ctrl-C. In another terminal:");
@@ -78,10 +79,7 @@ fn main() {
 
 fn pinned_config(lab: &Lab) {
     let (shop, config) = ("deployment/shop", "configmap/shop");
-    let after = |command: &str, expected: &[&str]| {
-        lab.await_values(shop, config, expected);
-        println!("  {command:<41}pods have read: {}", lab.values(shop, config).join(", "));
-    };
+    let after = |command, expected: &[&str]| show_values(lab, command, (shop, config), expected);
     let kubectl = |arguments: &str| drop(lab.kubectl(&arguments.split(' ').collect::<Vec<_>>()).ok());
     step("Bad config under restamp.dev/pin: \"true\"", || {
         lab.set(config, "good");
@@ -96,6 +94,26 @@ fn pinned_config(lab: &Lab) {
         after("kubectl rollout undo deploy/shop", &["good"; 3]);
         println!("  Event on {shop}: {}", lab.await_event(shop, "rolled-back"));
     });
+}
+
+fn automatic_undo(lab: &Lab) {
+    let (cart, config) = ("deployment/cart", "configmap/cart");
+    let after = |command, expected: &[&str]| show_values(lab, command, (cart, config), expected);
+    step("Pinned config that passes readiness, and crashes a little later", || {
+        lab.set(config, "good");
+        lab.deploy(&deployment("cart").pinned().reads(config).on_template(CRASH_AFTER, "2"));
+        after("kubectl apply -f cart.yaml", &["good"; 2]);
+        lab.set(config, CRASHING);
+        after("kubectl edit configmap/cart", &[CRASHING; 2]);
+        let event = lab.await_event(cart, "Warning RolledBack");
+        after("(nobody does anything)", &["good"; 2]);
+        println!("  Event on {cart}: {event}");
+    });
+}
+
+fn show_values(lab: &Lab, command: &str, (workload, source): (&str, &str), expected: &[&str]) {
+    lab.await_values(workload, source, expected);
+    println!("  {command:<41}pods have read: {}", expected.join(", "));
 }
 
 fn step<T>(title: &str, act: impl FnOnce() -> T) -> T {
