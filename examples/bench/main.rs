@@ -12,7 +12,7 @@
 mod cluster;
 mod consumers;
 mod costs;
-#[allow(dead_code)]
+#[allow(dead_code, unused_imports)]
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
 mod report;

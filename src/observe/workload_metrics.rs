@@ -55,7 +55,7 @@ fn hold(record: &Record) -> Option<HoldKind> {
 pub fn registry(samples: impl Iterator<Item = Sample>, names_workloads: bool, now: Timestamp) -> Registry {
     let mut counts = BTreeMap::from(State::ALL.map(|state| (state.as_str(), 0)));
     let (mut oldest, mut troubled) = (counts.clone(), BTreeMap::from(TROUBLES.map(|trouble| (trouble, 0))));
-    let (states, troubles) = (Gauges::default(), Gauges::default());
+    let (named_states, named_troubles) = (Gauges::default(), Gauges::default());
     for sample in samples {
         let state = sample.state.as_str();
         let age = sample.on_old_config_since.map_or(0, |since| now.duration_since(since).as_secs());
@@ -63,12 +63,12 @@ pub fn registry(samples: impl Iterator<Item = Sample>, names_workloads: bool, no
         oldest.entry(state).and_modify(|oldest| *oldest = age.max(*oldest));
         if names_workloads && sample.state != State::Current {
             let hold = sample.hold.map(|hold| hold.to_string()).unwrap_or_default();
-            states.get_or_create(&sample.named([("state", state), ("hold", &hold)])).set(1);
+            named_states.get_or_create(&sample.named([("state", state), ("hold", &hold)])).set(1);
         }
         for &trouble in &sample.troubles {
             *troubled.entry(trouble).or_default() += 1;
             if names_workloads {
-                troubles.get_or_create(&sample.named([("trouble", trouble)])).set(1);
+                named_troubles.get_or_create(&sample.named([("trouble", trouble)])).set(1);
             }
         }
     }
@@ -86,8 +86,8 @@ pub fn registry(samples: impl Iterator<Item = Sample>, names_workloads: bool, no
         by("trouble", troubled),
     );
     if names_workloads {
-        registry.register("restamp_workload_state", "1 for each workload that is not current", states);
-        registry.register("restamp_workload_trouble", "1 for each workload that has this trouble", troubles);
+        registry.register("restamp_workload_state", "1 for each workload that is not current", named_states);
+        registry.register("restamp_workload_trouble", "1 for each workload that has this trouble", named_troubles);
     }
     registry
 }

@@ -144,9 +144,9 @@ fn trouble_alerts_within_minutes_under_the_workloads_own_namespace() {
         for (alert, trouble, due) in [(FAILED, "failed", 4), (UNDONE, "undone", 1)] {
             // It begins in minute 1. Nobody leads in minute 5, and it is mended in minute 8.
             let counts = [(count("a", trouble), "0 1 1 1 1 stale"), (count("b", trouble), "0 0 0 0 0 0 1 1 0 0 0")];
-            let names = [(named("a", trouble), "_ 1 1 1 1 stale"), (named("b", trouble), "_ _ _ _ _ _ 1 1 stale")];
+            let of_web = [(named("a", trouble), "_ 1 1 1 1 stale"), (named("b", trouble), "_ _ _ _ _ _ 1 1 stale")];
             let web = r#"namespace="shop",kind="Deployment",name="web""#;
-            for (series, labels) in [(counts.to_vec(), ""), ([counts, names].concat(), web)] {
+            for (series, labels) in [(counts.to_vec(), ""), ([counts, of_web].concat(), web)] {
                 let firing = &[(alert, labels)][..];
                 tests.push(timeline(&series, &[(0, &[]), (due, firing), (5, firing), (7, firing), (10, &[])]));
             }
@@ -176,7 +176,7 @@ fn await_shown(restamp: &Restamp, expected: &[String]) {
     });
 }
 
-/// What fires once the chart's ServiceMonitor has had these lines for three minutes.
+/// What fires once the chart's `ServiceMonitor` has had these lines for three minutes.
 #[track_caller]
 fn assert_fires(lines: &[String], alerts: &[(&str, &str)]) {
     let scraped = |line: &String| {
