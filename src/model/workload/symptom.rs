@@ -7,8 +7,9 @@ use crate::model::{json::Lenient, time::after};
 
 /// So many crashes are a loop, and no accident.
 const CRASH_LOOP: u32 = 3;
-/// The kubelet's pause after the third crash. It doubles with each further one, up to [`LONGEST_BACK_OFF`].
-const THIRD_BACK_OFF: SignedDuration = SignedDuration::from_secs(20);
+/// The least that the kubelet pauses after the third crash, as when a probe has killed the container. That doubles with
+/// each further crash, up to [`LONGEST_BACK_OFF`].
+const THIRD_BACK_OFF: SignedDuration = SignedDuration::from_secs(10);
 const LONGEST_BACK_OFF: SignedDuration = SignedDuration::from_mins(5);
 /// A container has got over its crashes once it has run twice as long as before, within these bounds.
 const RECOVERY: (SignedDuration, SignedDuration) = (SignedDuration::from_mins(1), SignedDuration::from_mins(10));
@@ -42,7 +43,8 @@ pub enum Unready {
 
 impl Crashes {
     pub fn of(pod: &Value) -> Option<Self> {
-        let has_done_its_job = |it: &&Value| it.number("state.terminated.exitCode") == Some(0);
+        // A sidecar that exits is not ready, whatever its exit code.
+        let has_done_its_job = |it: &&Value| it.at("state.terminated").is_object() && it.flag("ready");
         let init = pod.items("status.initContainerStatuses").iter().filter(|it| !has_done_its_job(it));
         pod.items("status.containerStatuses")
             .iter()
@@ -57,7 +59,9 @@ impl Crashes {
             .into_iter()
             .find(|it| it.is_object())?;
         let (running, latest) = (status.time("state.running.startedAt"), end.time("finishedAt")?);
-        let last_run = end.time("startedAt").map_or(SignedDuration::ZERO, |start| latest.duration_since(start));
+        // A container that could not be started is dated 1970.
+        let started = end.time("startedAt").filter(|start| *start > Timestamp::UNIX_EPOCH);
+        let last_run = started.map_or(SignedDuration::ZERO, |start| latest.duration_since(start));
         let recovery = last_run.saturating_mul(2).clamp(RECOVERY.0, RECOVERY.1);
         let restarts = u32::try_from(status.number("restartCount").unwrap_or(0)).unwrap_or(u32::MAX);
         let reason = end.text("reason").unwrap_or("Error").chars().filter(char::is_ascii_alphanumeric);
@@ -131,4 +135,72 @@ pub fn is_node_ready(node: &Value) -> bool {
     node.items("status.conditions")
         .iter()
         .any(|it| it.text("type") == Some("Ready") && it.text("status") == Some("True"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(1_000_000 + second).unwrap()
+    }
+
+    fn ended(code: i64, reason: &str, start: Timestamp, end: Timestamp) -> Value {
+        json!({"terminated": {"exitCode": code, "reason": reason, "startedAt": start, "finishedAt": end, "message": "a log line"}})
+    }
+
+    fn pod(list: &str, status: &Value) -> Value {
+        json!({"status": {list: [status]}})
+    }
+
+    #[test]
+    fn the_crash_that_has_had_no_restart_counts() {
+        let crash = ended(137, "OOMKilled", at(0), at(30));
+        let states = [
+            json!({"waiting": {"reason": "CrashLoopBackOff"}}),
+            crash.clone(),
+            json!({"running": {"startedAt": at(40)}}),
+        ];
+        let found = states.map(|state| {
+            let crashes =
+                Crashes::of(&pod("containerStatuses", &json!({"restartCount": 2, "state": state, "lastState": crash})));
+            crashes.map(|it| (it.count, it.exit)).unwrap()
+        });
+        assert_eq!(found, [3, 3, 2].map(|count| (count, "OOMKilled, exit code 137".to_owned())));
+    }
+
+    #[test]
+    fn an_init_container_that_has_got_through_is_well_and_a_sidecar_that_exits_is_not() {
+        let status = |ready| json!({"restartCount": 3, "ready": ready, "state": ended(0, "Completed", at(0), at(1))});
+        assert_eq!([true, false].map(|ready| is_ailing(&pod("initContainerStatuses", &status(ready)))), [false, true]);
+    }
+
+    #[test]
+    fn crashes_are_over_after_twice_the_last_run_and_a_minute_at_least() {
+        let over = |start| {
+            let running = json!({"running": {"startedAt": at(100)}});
+            let status = json!({"restartCount": 3, "ready": true, "state": running, "lastState": ended(1, "Error", start, at(90))});
+            Crashes::of(&pod("containerStatuses", &status)).unwrap().over_at.unwrap()
+        };
+        assert_eq!([at(89), at(0), Timestamp::UNIX_EPOCH].map(over), [at(160), at(280), at(160)]);
+    }
+
+    #[test]
+    fn a_loop_is_dated_back_by_the_least_that_the_kubelet_has_paused() {
+        let by = |count| Crashes { count, latest: at(1000), exit: String::new(), over_at: None }.were_a_loop_by();
+        assert_eq!([3, 4, 6, 9].map(by), [1000, 990, 930, 390].map(at));
+        assert!(by(u32::MAX) < at(0));
+    }
+
+    #[test]
+    fn a_startup_probe_and_a_lost_node_are_not_a_failing_readiness_probe() {
+        let unready = |ready, started| {
+            let status = json!({"ready": ready, "started": started, "state": {"running": {"startedAt": at(0)}}});
+            Unready::of(&pod("containerStatuses", &status)).unwrap()
+        };
+        let found = [unready(false, true), unready(false, false), unready(true, true)];
+        assert_eq!(found, [Unready::Running(at(0)), Unready::Starting, Unready::FromOutside]);
+    }
 }
