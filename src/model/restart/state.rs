@@ -211,10 +211,10 @@ impl Restart {
             pinned,
             approval,
             undo,
-            undoes,
-            before,
             readmits,
             ends_abort,
+            undoes,
+            before,
             ..Self::default()
         };
         let Some(earlier) = earlier else { return restart };
@@ -232,7 +232,9 @@ impl Restart {
         // A restart that is dated in the future says nothing about how often they come.
         if !is_future(earlier.at, now) {
             restart.previous = Some(earlier.at);
-            restart.brake = if undo && is_aborted { earlier.brake } else { earlier.brake_of_one_at(at) };
+            // Otherwise each bad try would count twice against the fix.
+            let is_no_try = (undo && is_aborted) || restart.undoes.is_some();
+            restart.brake = if is_no_try { earlier.brake } else { earlier.brake_of_one_at(at) };
         }
         restart
     }

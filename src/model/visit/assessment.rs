@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{context::VisitState, tracking::Checkup};
+use super::{context::VisitState, rounds::Checkup};
 use crate::model::{
     decide::{Decision, Fetched, Reading},
     group::Group,

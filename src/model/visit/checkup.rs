@@ -1,17 +1,15 @@
-//! Judging a restart's health, and finding when that is worth a list of its pods.
-//!
-//! A restart that goes well and quickly lists them once, at the end of its bake. The watch on pinned pods shows one
-//! that is ailing. Any others are listed while the status shows some unavailable, at a pace that slows down.
+//! A checkup: what the pods show of a restart's health, and what that changes in the record.
 
 use std::collections::BTreeSet;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::{
     context::{Update, VisitState},
     defaults, pods,
+    rounds::{Checkup, Rounds, Signs},
     step::{Lookup, Next},
-    tracking::{Checkup, Tracking},
+    tracking::Tracking,
 };
 use crate::model::{
     decide::{Freshness, Reading, Wanted},
@@ -21,14 +19,9 @@ use crate::model::{
     report::change,
     restart::{Event, Outcome, Restart, Step, Trouble},
     time::{after, is_within},
-    workload::{Progress, Unready},
+    workload::Unready,
 };
 
-/// No container crashes three times in less.
-const FIRST_PAUSE: SignedDuration = SignedDuration::from_secs(10);
-/// After that it is a tenth of the restart's age, within these bounds.
-const PAUSE: (SignedDuration, SignedDuration) = (SignedDuration::from_secs(2), SignedDuration::from_secs(30));
-const PAUSE_FOR_EACH_POD: SignedDuration = SignedDuration::from_millis(5);
 const MAX_NODES: usize = 32;
 
 pub(super) struct Patient<'a> {
@@ -46,27 +39,17 @@ impl Patient<'_> {
         let ailing = self.ailing(state)?;
         let was_faltering = state.memory.faltered.is_some_and(|at| is_within(at, health::RECENTLY, now));
         let Some(tracking) = state.memory.tracking.as_deref_mut() else { return Ok(Default::default()) };
-        let deadline = if group.is_observed() { self.note_status(tracking, now) } else { None };
-        let overdue = deadline.filter(|(_, at)| *at <= now).map(|(outcome, _)| outcome);
-        let overdue = if group.is_observed() { overdue } else { tracking.checkup.overdue };
-        let deadline = deadline.map(|(_, at)| at).filter(|at| now < *at);
-
-        let is_first = tracking.checkup.version == 0;
-        let is_urgent =
-            overdue != tracking.checkup.overdue || (is_first && was_faltering) || state.facts.pods.is_some();
-        let has_more_ailing = ailing > Some(tracking.checkup.ailing);
-        let due = match self.routine(tracking, ailing, now) {
-            _ if is_urgent => Some(now),
-            _ if has_more_ailing => Some(after(tracking.checkup.at.min(now), self.least_pause())),
-            Some(due) if due <= now => Some(*tracking.turn.get_or_insert_with(|| state.cap.book_checkup(now))),
-            due => due,
-        };
+        let (overdue, deadline) = self.note_status(tracking, now);
+        let ends = last.bakes_until.unwrap_or(after(after(tracking.moved, group.deadline()), policy.bake));
+        let (signs, latest) = (Signs { group, last, overdue, ailing, ends, now }, tracking.rounds.latest);
+        // The pods may be at hand already. And old ones that were crashing are about to go.
+        let is_now = state.facts.pods.is_some() || (was_faltering && latest.version.is_none());
+        let due = if is_now { Some(now) } else { tracking.rounds.next(signs, state.cap) };
         if due.is_none_or(|due| now < due) {
-            tracking.checkup.ailing = tracking.checkup.ailing.min(ailing.unwrap_or(0));
             return Ok((Update { event: None, look_again: due.into_iter().chain(deadline).min() }, None));
         }
 
-        let (no_container_since, listed) = (tracking.checkup.no_container_since, pods::listed(group, state)?);
+        let (no_container_since, listed) = (latest.no_container_since, pods::listed(group, state)?);
         let (pods, bake, unready_nodes) = (listed.as_deref(), policy.bake, &BTreeSet::new());
         let trial =
             Trial { group, last, pods, overdue, bake, no_container_since, unready_nodes, lacks_a_source: false, now };
@@ -75,15 +58,13 @@ impl Patient<'_> {
         let no_container_since = no_container_since.or(Some(now)).filter(|_| lacks_a_container);
         let checkup = Checkup {
             at: now,
-            version: group.version(),
+            version: Some(group.version()),
             overdue,
             ailing: ailing.unwrap_or(0),
             no_container_since,
             again,
         };
-        let next = state.memory.tracking.as_deref().and_then(|tracking| {
-            self.routine(&Tracking { checkup, has_faltered: self.is_faltering(), ..tracking.clone() }, ailing, now)
-        });
+        let next = Rounds::next_after(checkup, signs);
         Ok((Update { event, look_again: next.into_iter().chain(deadline).min() }, Some(checkup)))
     }
 
@@ -95,50 +76,24 @@ impl Patient<'_> {
         state.facts.ailing.ok_or_else(|| Next::LookUp(Lookup::Ailing(self.group.clone())))
     }
 
-    /// Returns the restart's deadline.
-    fn note_status(&self, tracking: &mut Tracking, now: Timestamp) -> Option<(Outcome, Timestamp)> {
+    /// What the restart's deadline has come to if that has passed, or else when it is.
+    fn note_status(&self, tracking: &mut Tracking, now: Timestamp) -> (Option<Outcome>, Option<Timestamp>) {
         let Self { group, last, .. } = *self;
+        // Each write of the record hides the status for a moment.
+        if !group.is_observed() {
+            return (tracking.rounds.latest.overdue, None);
+        }
         if !matches!(last.step, Step::Evicting(_)) {
             let is_restart_at = last.method == Some(Method::RestartAt);
-            tracking
-                .note_progress(group.count(|status| if is_restart_at { status.ready } else { status.updated }), now);
+            let progress = group.count(|status| if is_restart_at { status.ready } else { status.updated });
+            tracking.note_progress(progress, now);
         }
-        tracking.has_faltered |= self.is_faltering();
         let gave_up = tracking.gave_up.unwrap_or(now).min(now);
         tracking.gave_up = progress::failure(group, last).map(|_| gave_up);
-        health::deadline(group, last, tracking.moved, gave_up)
-    }
-
-    /// Whether some pod may be unavailable. A DaemonSet's status does not count its surge.
-    fn is_faltering(&self) -> bool {
-        let Self { group, last, .. } = *self;
-        let is_rolling = matches!(group.progress(), Progress::Rolling | Progress::Failed) && group.is_observed();
-        group.unavailable() > 0 || (last.step != Step::Ended && (is_rolling || group.holder.status().undated))
-    }
-
-    /// When the next checkup is due, if nothing urgent comes first.
-    fn routine(&self, tracking: &Tracking, ailing: Option<usize>, now: Timestamp) -> Option<Timestamp> {
-        let (&Self { group, policy, last, .. }, Checkup { at, version, again, .. }) = (self, tracking.checkup);
-        let pause = match ailing {
-            // The watch would show all but a pod that runs unready, and that has its whole deadline.
-            Some(0) if !last.has_failing_pods() => group.deadline() / 2,
-            _ => (at.duration_since(last.at) / 10).clamp(PAUSE.0, PAUSE.1),
-        };
-        let paced = after(at.min(now), pause.max(self.least_pause())).max(after(last.at.min(at).min(now), FIRST_PAUSE));
-        if last.has_failing_pods() {
-            let may_have_recovered = group.is_healthy() && version != group.version();
-            return again.into_iter().chain(may_have_recovered.then_some(paced)).min();
+        match health::deadline(group, last, tracking.moved, gave_up) {
+            Some((outcome, at)) if at <= now => (Some(outcome), None),
+            deadline => (None, deadline.map(|(_, at)| at)),
         }
-        let ends = last.bakes_until.unwrap_or(after(after(tracking.moved, group.deadline()), policy.bake));
-        // Pods that are unready when the bake ends keep it open, until they are well or have had their time.
-        let is_open = again.is_some() && version != group.version();
-        let is_worth_it = if at < ends { tracking.has_faltered } else { is_open } && group.aborted().is_none();
-        let gate = last.bakes_until.filter(|until| at < *until || version == 0);
-        [again, gate, is_worth_it.then_some(paced)].into_iter().flatten().min()
-    }
-
-    fn least_pause(&self) -> SignedDuration {
-        PAUSE_FOR_EACH_POD.saturating_mul(self.group.count(|status| status.replicas).try_into().unwrap_or(i32::MAX))
     }
 
     /// What the pods change in the record, and when time alone may change more.
@@ -156,9 +111,8 @@ impl Patient<'_> {
         };
         let has_gone_wrong = last.trouble.is_some() || (last.outcome.is_some() && last.step != Step::Ended);
         Ok(match health {
-            Health::StillFailing(again) => (None, again),
             Health::Undecided(_) | Health::Passed if has_gone_wrong => (Some(Event::Recovered), Some(trial.now)),
-            Health::Undecided(again) => (None, again),
+            Health::Undecided(again) | Health::StillFailing(again) => (None, again),
             Health::Passed => (Some(Event::Passed), None),
             health => (health.trouble().and_then(|(outcome, found)| self.news(outcome, found, state)), None),
         })

@@ -20,6 +20,7 @@ use super::{
     defaults, doubts, evicting, forgeries, housekeeping, missed_pins, outcome, pinning,
     plan::{Action, Plan},
     pods, referrers, reports,
+    rounds::Rounds,
     step::{Lookup, Next},
     strays, undoing,
 };
@@ -139,13 +140,9 @@ impl FollowedGroup<'_> {
         // A doubt that is only dated anew has had its Event.
         suspicions.extend(missed.suspicion.filter(|it| decision.recorded.sources_with(&it.doubt).is_empty()));
         let decision = decision.with_running(record);
-        let (health, checkup) = match outcome::on_trial(group, &decision, state) {
-            Some(last) => Patient { group, policy, wanted, reading: &read.reading, last }.examine(state)?,
-            None => {
-                state.memory.note_health(group.is_healthy(), now);
-                Default::default()
-            }
-        };
+        let on_trial = outcome::on_trial(group, &decision, state);
+        let patient = on_trial.map(|last| Patient { group, policy, wanted, reading: &read.reading, last });
+        let (health, checkup) = patient.map(|it| it.examine(state)).transpose()?.unwrap_or_default();
         let decision = decision.advanced(health.event, now);
         let outcome = outcome::follow(group, &decision, state)?;
         let decision = decision.advanced(outcome.event, now);
@@ -275,7 +272,7 @@ impl FollowedGroup<'_> {
             state.reports.extend(suspicions.into_iter().map(|it| Report::on_group(group, Notice::Doubt(it))));
         }
         if let Some((tracking, checkup)) = state.memory.tracking.as_mut().zip(checkup) {
-            tracking.note_checkup(checkup);
+            tracking.rounds = Rounds::after(checkup);
         }
         reports::of_health(group, &decision, state);
         let notice = reports::of_hold(group, plan, &change, !strays.pods.is_empty());

@@ -27,6 +27,7 @@ mod referrers;
 mod reported;
 mod reports;
 mod restarting;
+mod rounds;
 mod step;
 mod strays;
 mod tracking;

@@ -25,6 +25,7 @@ pub(super) fn on_trial<'a>(group: &Group, decision: &'a Decision, state: &mut Vi
     let is_followed = !state.context.is_dry_run() && !group.id().kind.is_batch();
     let Some(last) = decision.running.restarts.last().filter(|last| is_followed && last.is_on_trial()) else {
         state.memory.tracking = None;
+        state.memory.note_health(group.is_healthy(), state.now);
         return None;
     };
     if state.memory.tracking.as_ref().is_none_or(|it| it.restart != last.id()) {
@@ -53,7 +54,7 @@ pub(super) fn follow(group: &Group, decision: &Decision, state: &mut VisitState)
         Step::Rolling if has_evicted_all => true,
         Step::Rolling if group.holder.status().undated => return Ok(without_a_status(group, last, state)),
         Step::Rolling => tracking.has_reported_completion || is_complete(group, last, state)?,
-        Step::Ended => last.outcome.is_none() && (last.bakes_until.is_some() || group.is_rolled_out()),
+        Step::Ended => last.outcome.is_none() && (last.bakes_until.is_some() || has_rolled_out(group, decision)),
     };
     Ok(if has_completed { complete(group, decision, last, state) } else { say_if_an_undo_waits(group, last, state) })
 }
@@ -116,18 +117,22 @@ fn say_if_an_undo_waits(group: &Group, last: &Restart, state: &mut VisitState) -
     Update::default()
 }
 
-/// The bake begins with the write that stores the end of the rollout. If a release has overtaken that, or the pods have
-/// failed, it begins once they are all ready.
+/// For a restart that has ended. Unless it has only just completed, a release has overtaken it or its pods have failed,
+/// and then they must all be ready first.
+fn has_rolled_out(group: &Group, decision: &Decision) -> bool {
+    let has_just_completed = decision.recorded.restarts.last().is_some_and(|stored| stored.step != Step::Ended);
+    has_just_completed || (group.is_rolled_out() && group.unavailable() == 0)
+}
+
+/// The bake begins with the write that stores the end of the rollout.
 pub(super) fn bake(group: &Group, policy: &Policy, decision: &Decision, state: &mut VisitState) -> Update {
     let last = decision.running.restarts.last().filter(|last| last.step == Step::Ended && last.awaits_its_bake());
-    let has_just_ended = decision.recorded.restarts.last().is_some_and(|stored| stored.step != Step::Ended);
-    let last = last.filter(|_| has_just_ended || (group.is_rolled_out() && group.unavailable() == 0));
+    let last = last.filter(|_| has_rolled_out(group, decision));
     let Some((last, tracking)) = last.zip(state.memory.tracking.as_mut()) else { return Update::default() };
     if policy.bake.is_zero() {
         return Update::event(Event::Passed);
     }
-    // Any rollout has pods that are unavailable for a while.
-    tracking.has_faltered &= group.unavailable() > 0;
+    tracking.rounds.note_end_of_rollout(group);
     let ended = if tracking.was_over { progress::ended_by(group, last, state.now) } else { state.now };
     let until = after(whole_second(ended), policy.bake);
     Update { event: Some(Event::Baking(until)), look_again: Some(until) }

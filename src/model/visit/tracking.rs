@@ -2,6 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::rounds::{Checkup, Rounds};
 use crate::model::{
     restart::{Outcome, Restart},
     source::Checksum,
@@ -23,25 +24,7 @@ pub(super) struct Tracking {
     /// Since when the status has said that it has failed.
     pub gave_up: Option<Timestamp>,
     pub has_said_it_waits: bool,
-    pub checkup: Checkup,
-    /// Some pod has been unavailable since that.
-    pub has_faltered: bool,
-    /// The turn that it has booked for the next.
-    pub turn: Option<Timestamp>,
-}
-
-/// The leader's last look at the pods' health.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Checkup {
-    pub at: Timestamp,
-    /// The group's. 0 before the first look.
-    pub version: u64,
-    pub overdue: Option<Outcome>,
-    /// How many of its pods the watch showed as ailing.
-    pub ailing: usize,
-    pub no_container_since: Option<Timestamp>,
-    /// When the verdict may change by time alone.
-    pub again: Option<Timestamp>,
+    pub rounds: Rounds,
 }
 
 impl Tracking {
@@ -58,9 +41,7 @@ impl Tracking {
             moved: long_ago(Outcome::Stuck).unwrap_or(now),
             gave_up: long_ago(Outcome::Failed),
             has_said_it_waits: false,
-            checkup: Checkup { at: now, overdue, ..Checkup::default() },
-            has_faltered: false,
-            turn: None,
+            rounds: Rounds::after(Checkup { at: now, overdue, ..Checkup::default() }),
         })
     }
 
@@ -69,11 +50,6 @@ impl Tracking {
             self.moved = now;
         }
         self.moved = self.moved.min(now);
-    }
-
-    /// For a checkup whose findings have been stored.
-    pub fn note_checkup(&mut self, checkup: Checkup) {
-        (self.checkup, self.has_faltered, self.turn) = (checkup, false, None);
     }
 }
 

@@ -7,9 +7,8 @@ use crate::model::{json::Lenient, time::after};
 
 /// So many crashes are a loop, and no accident.
 const CRASH_LOOP: u32 = 3;
-/// The least that the kubelet pauses after the third crash, as when a probe has killed the container. That doubles with
-/// each further crash, up to [`LONGEST_BACK_OFF`].
-const THIRD_BACK_OFF: SignedDuration = SignedDuration::from_secs(10);
+/// The kubelet's pause after the third crash. It doubles with each further one, up to [`LONGEST_BACK_OFF`].
+const THIRD_BACK_OFF: SignedDuration = SignedDuration::from_secs(20);
 const LONGEST_BACK_OFF: SignedDuration = SignedDuration::from_mins(5);
 /// A container has got over its crashes once it has run twice as long as before, within these bounds.
 const RECOVERY: (SignedDuration, SignedDuration) = (SignedDuration::from_mins(1), SignedDuration::from_mins(10));
@@ -188,9 +187,9 @@ mod tests {
     }
 
     #[test]
-    fn a_loop_is_dated_back_by_the_least_that_the_kubelet_has_paused() {
+    fn a_loop_is_dated_back_by_the_kubelets_pauses() {
         let by = |count| Crashes { count, latest: at(1000), exit: String::new(), over_at: None }.were_a_loop_by();
-        assert_eq!([3, 4, 6, 9].map(by), [1000, 990, 930, 390].map(at));
+        assert_eq!([3, 4, 6, 9].map(by), [1000, 980, 860, 100].map(at));
         assert!(by(u32::MAX) < at(0));
     }
 

@@ -220,7 +220,8 @@ fn if_the_good_config_fails_too_it_says_so_and_does_no_more() {
 
 #[test]
 fn a_freeze_or_a_pause_puts_it_off_and_no_other_hold_does() {
-    let holds: [(fn(&mut Scene, bool), _); 2] = [
+    type Switch = fn(&mut Scene, bool);
+    let holds: [(Switch, _); 2] = [
         (Scene::freeze, "there is a freeze"),
         (|scene, on| drop(scene.edit(|it| it.spec(&json!({"paused": on})))), "the workload is paused"),
     ];
@@ -308,7 +309,7 @@ fn a_source_that_comes_back_bad_every_minute_is_backed_off_from() {
             scene.set(APP, &generate(round));
             scene.wait(MINUTE);
         }
-        assert!((3..=7).contains(&scene.count_events(UNDONE)), "{:#?}", scene.events());
+        assert!((3..=9).contains(&scene.count_events(UNDONE)), "{:#?}", scene.events());
         assert_eq!(scene.values(APP), ["good"; 2]);
     }
 }
