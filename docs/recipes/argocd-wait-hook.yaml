@@ -1,4 +1,6 @@
 # Add this to an Application, and set the image. Its other PostSync hooks then start once every pod runs the synced config.
+# It waits for up to 15m. Argo CD has no limit by default; if you set controller.sync.timeout.seconds, allow it 16m.
+# To wait for the bake too, add --baked to the args, and add the bake (5m by default) to both timeouts.
 apiVersion: batch/v1
 kind: Job
 metadata:

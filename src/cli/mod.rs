@@ -69,7 +69,7 @@ enum Command {
     Undo(undo::Arguments),
     /// Let pending changes through
     Approve(approve::Arguments),
-    /// Print what Argo CD or Flux must be told, if anything
+    /// Print settings, health checks or a hook for Argo CD, Flux, Helm or Terraform
     Gitops(gitops::Arguments),
     /// Check manifests, with no cluster
     Check(check::Arguments),
@@ -125,7 +125,7 @@ fn execute(Cli { command, connection, kind_flags }: Cli) -> anyhow::Result<ExitC
             Command::Diff(arguments) => diff::run(&finder().await?, &arguments).await?,
             Command::Undo(arguments) => undo::run(&finder().await?, &arguments).await?,
             Command::Approve(arguments) => approve::run(&finder().await?, &arguments).await?,
-            Command::Gitops(arguments) => gitops::run(&finder().await?, &arguments).await?,
+            Command::Gitops(arguments) => gitops::run(finder, &arguments).await?,
             Command::Check(arguments) => return check::run(&arguments, &kind_flags),
             Command::Migrate(arguments) => match &arguments.values {
                 Some(file) => migrate::convert(file, &arguments)?,

@@ -79,7 +79,7 @@ impl Managed {
         }
     }
 
-    fn owner(&self, tool: Tool) -> &Owner {
+    pub fn owner(&self, tool: Tool) -> &Owner {
         if tool == Tool::ArgoCd { &self.application } else { &self.flux }
     }
 }

@@ -1,0 +1,108 @@
+{{- /*
+Save this in your chart as templates/restamp-wait.yaml. An upgrade then fails if the restart for its config does.
+It waits for up to @WAIT@, and Helm gives up after 5m. So give Helm, or a HelmRelease, a timeout of @HELM@:
+  helm upgrade --timeout @HELM@ --rollback-on-failure ...    (in Helm 3, --atomic)
+@BAKE@
+It does not run on an install or a rollback. Use --no-hooks for an upgrade after which restamp follows nothing.
+*/}}
+
+{{- /* The labels of the workloads to wait for. Change this if your chart sets others. */}}
+{{- $selector := printf "app.kubernetes.io/instance=%s" .Release.Name }}
+
+{{- /* `restamp wait` fails if there is nothing to wait for, so a release in which restamp follows nothing gets no hook.
+With no cluster to ask, as in `helm template`, there is always one. */}}
+{{- $kinds := dict "Deployment" "apps/v1" "StatefulSet" "apps/v1" "DaemonSet" "apps/v1" "CronJob" "batch/v1" "Job" "batch/v1" }}
+{{- $customKinds := dict "Rollout" "argoproj.io/v1alpha1" "DeploymentConfig" "apps.openshift.io/v1" }}
+{{- range $kind, $version := $customKinds }}
+  {{- if $.Capabilities.APIVersions.Has (printf "%s/%s" $version $kind) }}
+    {{- $_ := set $kinds $kind $version }}
+  {{- end }}
+{{- end }}
+{{- $isNeeded := empty (lookup "apps/v1" "Deployment" .Release.Namespace "") }}
+{{- range $kind, $version := $kinds }}
+  {{- range (lookup $version $kind $.Release.Namespace "").items }}
+    {{- $annotations := .metadata.annotations | default dict }}
+    {{- $isFollowed := or (hasKey $annotations "restamp.dev/applied") (hasKey $annotations "restamp.dev/workload-ref") }}
+    {{- if and $isFollowed (eq (get $annotations "meta.helm.sh/release-name") $.Release.Name) }}
+      {{- $isNeeded = true }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+
+{{- if $isNeeded }}
+{{- $name := printf "%s-restamp-wait" (.Release.Name | trunc 50 | trimSuffix ".") }}
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  annotations:
+    helm.sh/hook: post-upgrade
+    helm.sh/hook-weight: "-1"
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+    helm.sh/hook-output-log-policy: hook-failed
+spec:
+  backoffLimit: 0
+  # A Job that has failed stays for a day, for its log.
+  ttlSecondsAfterFinished: 86400
+  template:
+    spec:
+      serviceAccountName: {{ $name }}
+      restartPolicy: Never
+      containers:
+        - name: wait
+          image: @IMAGE@
+          args: [wait, {{ printf "--selector=%s" $selector | quote }}, @FLAGS@]
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            readOnlyRootFilesystem: true
+            runAsNonRoot: true
+            seccompProfile: {type: RuntimeDefault}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  annotations:
+    helm.sh/hook: post-upgrade
+    helm.sh/hook-weight: "-2"
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  annotations:
+    helm.sh/hook: post-upgrade
+    helm.sh/hook-weight: "-2"
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+rules:
+  - apiGroups: [""]
+    resources: [configmaps, secrets, pods, podtemplates, events]
+    verbs: [get, list]
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [get, list]
+  {{- /* Only the kinds that the cluster has, since nobody may grant a right that they lack. */}}
+  {{- range $kind, $version := $kinds }}
+  - apiGroups: [{{ dir $version }}]
+    resources: [{{ lower $kind }}s]
+    verbs: [get, list]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  annotations:
+    helm.sh/hook: post-upgrade
+    helm.sh/hook-weight: "-2"
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
