@@ -136,12 +136,18 @@ impl App {
             let status = &app["status"];
             let seen = json!([
                 status["sync"]["status"],
+                status["health"]["status"],
                 status["resources"],
                 status["conditions"],
                 status["operationState"]["message"]
             ]);
             if app["operation"].is_null() && holds(&app) { Ok(app) } else { Err(seen.to_string()) }
         })
+    }
+
+    #[track_caller]
+    pub fn await_health(&self, health: &str) {
+        self.await_app(&format!("the Application to be {health}"), |app| app["status"]["health"]["status"] == health);
     }
 
     /// A replace reads and then writes, so mid-rollout a status update can fall between the two.

@@ -10,6 +10,7 @@ pub mod chart;
 pub mod chat;
 pub mod control_plane;
 pub mod git;
+mod hooks;
 pub mod kubelet;
 pub mod lab;
 pub mod mirror;

@@ -1,18 +1,22 @@
-//! The real Argo CD application controller and repo server, with self-heal and prune on.
+//! The real Argo CD application controller and repo server, with self-heal, prune and restamp's health checks on.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    fs,
+    sync::{Arc, LazyLock},
+};
 
 use serde_json::{Value, json};
 
 use crate::harness::{
-    api::location,
+    api::{location, path},
     argo_cd::{self, App, PROGRAMS},
     chart,
     control_plane::ControlPlane,
     documents, items,
-    kubelet::READY_AFTER,
+    kubelet::{CRASHING, READY_AFTER},
+    lab::Lab,
     manifest::{Manifest, deployment, referrer, rollout, source},
-    process::Process,
+    process::{Process, project},
     restamp::{Restamp, await_webhook},
     rollouts, text, wait_for, wait_until,
 };
@@ -29,6 +33,8 @@ scenarios![needs PROGRAMS => [
     server_side_diff_leaves_an_undo_alone,
     self_heal_of_a_checksum_leaves_rejected_config_out,
     snapshots_are_no_orphans_with_the_printed_exception,
+    an_automatic_undo_is_degraded_until_git_reverts_or_fixes_it,
+    the_wait_hook_fails_a_bad_sync_and_passes_the_fix,
 ], needs &["argocd", "redis-server", "helm4"] => [restamps_own_app_stays_synced]];
 
 const WORKLOADS: [&str; 2] = ["deployment/web", "rollout/api"];
@@ -38,6 +44,8 @@ static CLUSTER: LazyLock<(Arc<ControlPlane>, Restamp, [Process; 3])> = LazyLock:
     rollouts::start_stand_in(&plane);
     // These tests restart each workload more often than the brake allows.
     let (restamp, argo_cd) = (Restamp::start(&plane, &["--storm-brake=false"]), argo_cd::start(&plane));
+    let health_checks = documents(&Lab::new(&plane).restamp(&["gitops", "argocd", "--health"]).ok());
+    plane.api.merge(&path("argocd", "configmap/argocd-cm"), &health_checks[0]).ok();
     (plane, restamp, argo_cd)
 });
 
@@ -187,6 +195,77 @@ fn self_heal_of_a_checksum_leaves_rejected_config_out() {
     assert_eq!((lab.started_on(web, before), app.out_of_sync()), (vec!["good".to_owned()], vec![]));
 }
 
+fn pinned_web(config: &str) -> Vec<Manifest> {
+    vec![deployment("web").pinned().reads("configmap/app"), source("configmap/app", &[("value", config)])]
+}
+
+fn an_automatic_undo_is_degraded_until_git_reverts_or_fixes_it() {
+    let (app, web) = (App::new(&json!({})), "deployment/web");
+    let lab = &app.lab;
+    let deliver_bad_config = |config| {
+        app.deliver(&pinned_web(config));
+        app.assert_untouched(|| {
+            lab.await_rolled_back(web);
+            lab.await_all_on(web, "good");
+            app.await_health("Degraded");
+        });
+    };
+    app.deliver(&pinned_web("good"));
+    lab.await_all_on(web, "good");
+    app.await_health("Healthy");
+
+    deliver_bad_config(CRASHING);
+    let (pods, started) = (lab.pod_uids(web), lab.history(web).len());
+    app.press_sync();
+    lab.expect_only(web, 2);
+    assert_eq!(app.out_of_sync(), [""; 0]);
+    assert_eq!(app.get()["status"]["health"]["status"], "Degraded", "though every pod is ready");
+
+    app.deliver(&pinned_web("good"));
+    app.await_health("Healthy");
+    lab.expect(web, 2);
+    assert_eq!((lab.pod_uids(web), lab.history(web).len()), (pods, started));
+
+    deliver_bad_config("crashing too");
+    app.deliver(&pinned_web("fixed"));
+    app.assert_untouched(|| lab.await_all_on(web, "fixed"));
+    app.await_health("Healthy");
+}
+
+fn the_wait_hook_fails_a_bad_sync_and_passes_the_fix() {
+    let (app, web) = (App::new(&json!({})), "deployment/web");
+    let lab = &app.lab;
+    let retry = |limit: i32| app.patch(&json!({"spec": {"syncPolicy": {"retry": {"limit": limit}}}}));
+    let recipe = fs::read_to_string(project("docs/recipes/argocd-wait-hook.yaml")).unwrap();
+    let hook: Vec<_> = documents(&recipe.replace("[wait, ", "[wait, --baked, ")).into_iter().map(Manifest).collect();
+    let sync = |config| {
+        let ((), mut hooks) = lab.playing_hooks(|| app.deliver(&[pinned_web(config), hook.clone()].concat()));
+        (app.get()["status"]["operationState"]["phase"].take(), hooks.pop())
+    };
+    app.deliver(&pinned_web("good"));
+    lab.await_all_on(web, "good");
+
+    retry(0);
+    let (phase, hook) = sync(CRASHING);
+    assert_eq!(phase, "Failed");
+    // On a busy machine, the health check can fail the sync before the hook starts.
+    if let Some(hook) = hook {
+        hook.fails_with(&["waiting cannot help Deployment/web"]);
+    }
+    lab.await_rolled_back(web);
+    lab.await_all_on(web, "good");
+    app.await_health("Degraded");
+
+    // The first try fails if Argo CD looks before restamp has seen the fix.
+    retry(-1);
+    lab.annotate(&format!("namespace/{}", lab.namespace), "bake", "1s");
+    lab.barrier();
+    let (phase, hook) = sync("fixed");
+    hook.unwrap().ok();
+    assert_eq!((phase, lab.values(web, "configmap/app")), (json!("Succeeded"), vec!["fixed".to_owned(); 2]));
+    app.await_health("Healthy");
+}
+
 fn snapshots_are_no_orphans_with_the_printed_exception() {
     let api = &CLUSTER.0.api;
     let project = json!({
@@ -195,7 +274,7 @@ fn snapshots_are_no_orphans_with_the_printed_exception() {
     });
     api.create("argocd", &project).ok();
     let app = App::new(&json!({"spec": {"project": "monitored"}}));
-    app.deliver(&[deployment("web").pinned().reads("configmap/app"), source("configmap/app", &[("value", "1")])]);
+    app.deliver(&pinned_web("1"));
     app.lab.set("configmap/forgotten", "1");
     let await_orphans = |count: &str| {
         wait_for(&format!("a warning of {count}"), || {

@@ -119,6 +119,7 @@ fn a_declaration_names_the_flux_that_it_needs() {
     lab.apply(&manifest);
     let printed = lab.restamp(&["gitops", "flux"]).ok();
     assert_eq!(documents(&printed)[0]["spec"]["ignore"][0]["paths"], json!(["/spec/restartAt"]));
+    assert_eq!(items(&documents(&printed)[1]["spec"]["healthCheckExprs"]).len(), 3);
     assert!(printed.contains("# spec.ignore needs Flux 2.9"), "{printed}");
 
     lab.apply(&manifest.with("meta.helm.sh/release-name", "web"));

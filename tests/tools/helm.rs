@@ -1,15 +1,29 @@
 //! Real Helm, 3 and 4.
 
+use std::fs;
+
+use serde_json::json;
+
 use crate::{
     harness::{
+        documents,
         git::Repository,
-        manifest::{deployment, referrer, rollout, source},
+        kubelet::CRASHING,
+        manifest::{Manifest, deployment, referrer, rollout, source},
         process::{run, tool},
     },
-    stage::lab,
+    stage::{lab, private},
 };
 
-scenarios![needs &["helm3"] => [helm_3_causes_no_rollout_beyond_its_own, helm_3_leaves_an_undo_alone], needs &["helm4"] => [helm_4_causes_no_rollout_beyond_its_own, helm_4_leaves_an_undo_alone]];
+scenarios![
+    needs &["helm3"] => [helm_3_causes_no_rollout_beyond_its_own, helm_3_leaves_an_undo_alone, the_hook_has_helm_3_roll_bad_config_back],
+    needs &["helm4"] => [
+        helm_4_causes_no_rollout_beyond_its_own,
+        helm_4_leaves_an_undo_alone,
+        the_hook_has_helm_4_roll_bad_pinned_config_back,
+        the_hook_has_restamps_image_and_spares_a_release_with_nothing_followed,
+    ],
+];
 
 fn helm_3_causes_no_rollout_beyond_its_own() {
     life_of_a_release("helm3", &["--force"]);
@@ -25,6 +39,75 @@ fn helm_3_leaves_an_undo_alone() {
 
 fn helm_4_leaves_an_undo_alone() {
     leaves_an_undo_alone("helm4", &["--force-replace", "--server-side=false"]);
+}
+
+fn the_hook_has_helm_3_roll_bad_config_back() {
+    upgrades_with_the_hook("helm3", "--atomic", deployment("web").auto());
+}
+
+fn the_hook_has_helm_4_roll_bad_pinned_config_back() {
+    upgrades_with_the_hook("helm4", "--rollback-on-failure", deployment("web").pinned());
+}
+
+fn upgrades_with_the_hook(program: &str, rolls_back: &str, workload: Manifest) {
+    let (lab, chart, web, app) = (private(), Repository::new(), "deployment/web", "configmap/app");
+    let _restamp = lab.start(&["--storm-brake=false"]);
+    let workload = workload.reads(app).merged(&json!({"metadata": {"labels": {"app.kubernetes.io/instance": "app"}}}));
+    let hook = |flags: &[&str]| lab.restamp(&[&["gitops", "helm", "--image=restamp:1"], flags].concat()).ok();
+    let (baked, plain) = (hook(&["--baked"]), hook(&[]));
+    assert!(baked.contains("helm upgrade --timeout 21m") && plain.contains("helm upgrade --timeout 16m"));
+    let upgrade = |config: &str, hook: &str, flags: &[&str]| {
+        chart.commit(&[workload.clone(), source(app, &[("value", config)])]);
+        fs::write(chart.0.join("templates/restamp-wait.yaml"), hook).unwrap();
+        let mut helm = tool(program);
+        lab.plane.aim(&mut helm).args(["-n", &lab.namespace, "upgrade", "--install", "app"]);
+        let (helm, mut hooks) = lab.playing_hooks(|| run(helm.arg(&chart.0).args(flags)));
+        assert!(hooks.len() <= 1, "a rollback has no hook: {hooks:?}");
+        (helm, hooks.pop())
+    };
+    let fails = |config, flags: &[&str]| {
+        let (helm, hook) = upgrade(config, &baked, flags);
+        helm.fails_with(&["post-upgrade hooks failed"]);
+        hook.unwrap().fails_with(&["waiting cannot help Deployment/web"]);
+    };
+    let passes = |config| {
+        let (helm, hook) = upgrade(config, &plain, &[rolls_back]);
+        assert_eq!(lab.values(web, app), [config; 2], "{helm:?} {hook:?}");
+        hook.unwrap().ok();
+        helm.ok();
+    };
+    upgrade("first", &plain, &[]).0.ok();
+    lab.expect(web, 0);
+    passes("good");
+
+    fails(CRASHING, &[rolls_back]);
+    assert_eq!(lab.get(app)["data"]["value"], "good");
+    lab.await_all_on(web, "good");
+    lab.await_state(web, "current");
+
+    fails("crashing too", &[]);
+    passes("fixed");
+    assert!(lab.list("rolebinding").is_empty(), "the hook's rights end with it");
+}
+
+fn the_hook_has_restamps_image_and_spares_a_release_with_nothing_followed() {
+    let (lab, chart, image) = (lab(), Repository::new(), "registry.example.com/restamp:1");
+    let print = || lab.restamp(&["gitops", "helm", "--system-namespace", &lab.namespace]);
+    print().fails_with(&["--image", "no Deployment"]);
+    lab.create(&deployment("restamp").replicas(0).container(&json!({"name": "restamp", "image": image})));
+    lab.create(&deployment("other").replicas(0).auto().with("meta.helm.sh/release-name", "other"));
+    lab.await_mark("deployment/other", "applied", "");
+    chart.commit(&[deployment("web").replicas(0)]);
+    fs::write(chart.0.join("templates/restamp-wait.yaml"), print().ok()).unwrap();
+    let helm = |arguments: &[&str]| {
+        run(lab.plane.aim(&mut tool("helm4")).args(["-n", &lab.namespace]).args(arguments).arg(&chart.0)).ok()
+    };
+
+    let job = documents(&helm(&["template", "app"])).into_iter().find(|it| it["kind"] == "Job").unwrap();
+    assert_eq!(job["spec"]["template"]["spec"]["containers"][0]["image"], image);
+    helm(&["install", "app"]);
+    let (_, hooks) = lab.playing_hooks(|| helm(&["upgrade", "app"]));
+    assert!(hooks.is_empty(), "{hooks:?}");
 }
 
 fn leaves_an_undo_alone(program: &str, forced: &[&str]) {
@@ -56,9 +139,7 @@ fn life_of_a_release(program: &str, forced: &[&str]) {
     let helm =
         |arguments: &[&str]| run(lab.plane.aim(&mut tool(program)).args(["-n", &lab.namespace]).args(arguments)).ok();
     let upgrade = |config: &str, image: &str, flags: &[&str]| {
-        let shape = |manifest: crate::harness::manifest::Manifest| {
-            manifest.reads("configmap/app").reads("secret/db").image(image)
-        };
+        let shape = |manifest: Manifest| manifest.reads("configmap/app").reads("secret/db").image(image);
         let target = shape(deployment("ref").replicas(0));
         let followed = [shape(deployment("web")), shape(rollout("inline")), referrer("ref", &target)]
             .map(|m| m.auto().set("settle", "5s"));

@@ -4,6 +4,7 @@ mod alerts;
 mod argo_cd;
 pub mod argo_rollouts;
 mod flux;
+mod health_checks;
 mod helm;
 mod peers;
 mod stories;

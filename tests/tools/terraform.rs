@@ -6,12 +6,14 @@ use crate::{
     harness::{
         lab::Lab,
         process::{Output, find, project, run, scratch, tool},
+        wait_until,
     },
     stage::lab,
 };
 
 scenarios![needs &["tofu", "terraform-provider-kubernetes"] => [every_apply_succeeds_and_the_plan_stays_empty]];
 
+const STATE: &str = "restamp.dev/state";
 const APP: &str = "configmap/app";
 const ALL: [&str; 4] = ["deployment/manifest", "deployment/typed", "deployment/typed-pinned", "deployment/pinned"];
 
@@ -68,18 +70,29 @@ fn every_apply_succeeds_and_the_plan_stays_empty() {
     let printed = lab.restamp(&["gitops", "terraform"]).ok();
     let block =
         |title: &str| printed.split("\n\n").find(|it| it.contains(title)).unwrap_or_else(|| panic!("{printed}"));
-    tofu.declare(
-        block("kubernetes_manifest of Deployment/manifest."),
-        block("kubernetes_deployment_v1 of Deployment/typed, Deployment/typed-pinned."),
-    );
+    let computed_fields = block("kubernetes_manifest of Deployment/manifest.");
+    let ignore_changes = block("kubernetes_deployment_v1 of Deployment/typed, Deployment/typed-pinned.");
+    let as_of_0_2: Vec<_> = ignore_changes.lines().filter(|line| !line.contains(STATE)).collect();
+    tofu.declare(computed_fields, &as_of_0_2.join("\n"));
     let applied = tofu.apply(&[r#"more_manifests={pinned="restamp.dev/pin"}"#]);
     assert!(applied.contains("1 added") && !applied.contains("kubernetes_deployment_v1.web[\"typed\"]: Modifying"));
     expect([0; 4]);
     assert_eq!(ALL.map(|what| lab.pins(what).len()), [0, 0, 1, 1]);
     tofu.has_empty_plan();
 
+    // While a restart is held, only today's rules cover the label. At rest, the earlier ones do too.
+    let await_label = |state: Option<&str>| {
+        wait_until("the label", || ALL.iter().all(|what| lab.get(what)["metadata"]["labels"][STATE].as_str() == state));
+    };
+    lab.freeze("true");
     tofu.apply(&["value=2"]);
+    await_label(Some("held"));
+    tofu.declare(computed_fields, ignore_changes);
+    tofu.has_empty_plan();
+    tofu.declare(computed_fields, &as_of_0_2.join("\n"));
+    lab.freeze(None);
     expect([1; 4]);
+    await_label(None);
     // It outlasts the next apply, however busy the machine is.
     let namespace = format!("namespace/{}", lab.namespace);
     lab.annotate(&namespace, "settle", "1h");
@@ -91,5 +104,6 @@ fn every_apply_succeeds_and_the_plan_stays_empty() {
     // Pins cannot move within the write of a `kubernetes_manifest`, so they have a rollout of their own.
     expect([2, 2, 2, 3]);
     assert_eq!(ALL.map(|what| lab.values(what, APP)), [["3"]; 4]);
+    await_label(None);
     tofu.has_empty_plan();
 }
