@@ -8,7 +8,7 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::harness::{
-    api::{location, path},
+    api::location,
     argo_cd::{self, App, PROGRAMS},
     chart,
     control_plane::ControlPlane,
@@ -16,7 +16,7 @@ use crate::harness::{
     kubelet::{CRASHING, READY_AFTER},
     lab::Lab,
     manifest::{Manifest, deployment, referrer, rollout, source},
-    process::{Process, project},
+    process::{Process, project, scratch},
     restamp::{Restamp, await_webhook},
     rollouts, text, wait_for, wait_until,
 };
@@ -44,8 +44,11 @@ static CLUSTER: LazyLock<(Arc<ControlPlane>, Restamp, [Process; 3])> = LazyLock:
     rollouts::start_stand_in(&plane);
     // These tests restart each workload more often than the brake allows.
     let (restamp, argo_cd) = (Restamp::start(&plane, &["--storm-brake=false"]), argo_cd::start(&plane));
-    let health_checks = documents(&Lab::new(&plane).restamp(&["gitops", "argocd", "--health"]).ok());
-    plane.api.merge(&path("argocd", "configmap/argocd-cm"), &health_checks[0]).ok();
+    let file = scratch("health").join("health.yaml");
+    fs::write(&file, Lab::new(&plane).restamp(&["gitops", "argocd", "--health"]).ok()).unwrap();
+    let patch =
+        ["-n", "argocd", "patch", "configmap/argocd-cm", "--type=merge", "--patch-file", file.to_str().unwrap()];
+    plane.kubectl(&patch).ok();
     (plane, restamp, argo_cd)
 });
 

@@ -142,8 +142,10 @@ fn flux_agrees_with_kstatus_but_for_trouble() {
     lab.create(&deployment("plain").replicas(0).auto());
     lab.create(&deployment("charted").replicas(0).auto().with("meta.helm.sh/release-name", "app"));
     let printed = documents(&lab.restamp(&["gitops", "flux"]).ok());
-    assert_eq!(printed.len(), 2);
-    for (patch, (owner, on_trouble)) in printed.iter().zip([("Kustomization", "failed"), ("HelmRelease", "waiting")]) {
+    assert_eq!((printed.len(), &printed[0]), (3, &json!({})), "the first patch is only what a trigger needs");
+    for (patch, (owner, on_trouble)) in
+        printed[1..].iter().zip([("Kustomization", "failed"), ("HelmRelease", "waiting")])
+    {
         let verdict = evaluator(&lab, owner, patch);
         for (workload, expected) in untroubled().into_iter().chain(troubled().map(|it| (it, on_trouble))) {
             assert_eq!(verdict(&workload), expected, "{owner}: {workload:?}");

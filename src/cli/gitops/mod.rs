@@ -138,16 +138,17 @@ impl Workloads {
     /// What a trigger needs goes first, since `kubectl patch --patch-file` reads only the first document.
     fn patches(&self, tool: Tool) -> anyhow::Result<String> {
         let mut documents = merge_patches(declaration::declarations(tool, self.followed(), &self.managed))?;
-        if tool == Tool::ArgoCd {
-            documents.extend(orphans::exception(self.followed())?);
+        let none_needed = format!("# {tool} needs no declaration for {}.", self.subject);
+        match tool {
+            Tool::ArgoCd => documents.extend(orphans::exception(self.followed())?),
+            Tool::Flux => {
+                // An empty patch keeps a script that applies the first document from replacing its owner's own checks.
+                documents.extend(documents.is_empty().then(|| format!("{none_needed}\n{{}}")));
+                let holders = self.followed().filter_map(|(group, _)| self.managed.get(group.id()));
+                documents.extend(flux_health::patches(holders.map(|holder| holder.owner(tool))));
+            }
         }
-        let none_needed = documents.is_empty().then(|| format!("# {tool} needs no declaration for {}.", self.subject));
-        if tool == Tool::Flux {
-            let holders = self.followed().filter_map(|(group, _)| self.managed.get(group.id()));
-            documents.extend(flux_health::patches(holders.map(|holder| holder.owner(tool))));
-        }
-        let documents = (!documents.is_empty()).then(|| documents.join("\n---\n"));
-        Ok(none_needed.into_iter().chain(documents).collect::<Vec<_>>().join("\n"))
+        Ok(if documents.is_empty() { none_needed } else { documents.join("\n---\n") })
     }
 
     fn terraform_rules(&self) -> String {
