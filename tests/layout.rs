@@ -31,6 +31,7 @@ fn read(directory: &Path, module: &Module, code: &mut Code) {
         match name {
             "tests" | "lib" | "main" => {}
             _ if entry.is_dir() => read(&entry, &child, code),
+            _ if entry.extension().is_none_or(|extension| extension != "rs") => {}
             _ => {
                 let text = fs::read_to_string(&entry).unwrap();
                 code.insert(child, text.split("#[cfg(test)]\nmod tests {").next().unwrap().to_owned());
