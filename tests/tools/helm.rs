@@ -11,6 +11,7 @@ use crate::{
         kubelet::CRASHING,
         manifest::{Manifest, deployment, referrer, rollout, source},
         process::{run, tool},
+        wait_for,
     },
     stage::{lab, private},
 };
@@ -136,8 +137,14 @@ fn leaves_an_undo_alone(program: &str, forced: &[&str]) {
 
 fn life_of_a_release(program: &str, forced: &[&str]) {
     let (lab, chart) = (lab(), Repository::new());
-    let helm =
-        |arguments: &[&str]| run(lab.plane.aim(&mut tool(program)).args(["-n", &lab.namespace]).args(arguments)).ok();
+    // A replace reads and then writes, and the Rollout's status can be written between the two.
+    let helm = |arguments: &[&str]| {
+        let attempt = || {
+            let output = run(lab.plane.aim(&mut tool(program)).args(["-n", &lab.namespace]).args(arguments));
+            if output.stderr.contains("the object has been modified") { Err(output.stderr) } else { Ok(output) }
+        };
+        wait_for("Helm to meet no conflict", attempt).ok()
+    };
     let upgrade = |config: &str, image: &str, flags: &[&str]| {
         let shape = |manifest: Manifest| manifest.reads("configmap/app").reads("secret/db").image(image);
         let target = shape(deployment("ref").replicas(0));
