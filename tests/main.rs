@@ -38,9 +38,10 @@ mod stage;
 mod tools;
 
 /// The tests whose names begin so take long, and start before the others.
-const LONG: [&str; 9] = [
+const LONG: [&str; 10] = [
     "soak::",
     "upgrade::",
+    "helm::the_hook_has_helm",
     "tenants::large_objects",
     "tenants::a_dead_webhook",
     "certificates::leaves_renew",

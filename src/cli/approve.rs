@@ -39,7 +39,7 @@ use crate::{
 const SETTLING: SignedDuration = SignedDuration::from_secs(90);
 
 #[derive(Debug, clap::Args)]
-#[command(group = clap::ArgGroup::new("which").required(true).multiple(true).args(["names", "selector", "all"]))]
+#[command(group = clap::ArgGroup::new("which").required(true).multiple(true).args(["names", "selector", "helm_release", "all"]))]
 #[expect(clippy::struct_excessive_bools, reason = "they are flags")]
 pub struct Arguments {
     #[command(flatten)]

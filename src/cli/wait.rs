@@ -40,7 +40,7 @@ const PINNING: Duration = Duration::from_secs(20);
 const DOUBT: Duration = Duration::from_secs(90);
 
 #[derive(Debug, clap::Args)]
-#[command(group = clap::ArgGroup::new("which").required(true).multiple(true).args(["names", "selector", "all"]))]
+#[command(group = clap::ArgGroup::new("which").required(true).multiple(true).args(["names", "selector", "helm_release", "all"]))]
 pub struct Arguments {
     #[command(flatten)]
     selection: Selection,
@@ -125,6 +125,9 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     drop(poll);
     if laggards.is_empty() && error.is_none() {
         check(&survey, &surveyor)?;
+        if survey.is_empty() {
+            print(format!("{}, so there is nothing to wait for", selection.nothing_in(namespace)))?;
+        }
         return report_success(&survey);
     }
     survey.warnings.iter().for_each(|warning| eprintln!("{warning}"));
@@ -160,7 +163,9 @@ fn check_question(
             subject.name()
         );
     }
-    if survey.consumers.is_empty() && survey.followed().next().is_none() {
+    // A chart's hook also runs in a release whose workloads have not opted in, and must not fail its upgrades.
+    let is_a_release = selection.helm_release.is_some() && !survey.subjects.is_empty();
+    if survey.is_empty() && !is_a_release {
         bail!("{}, so there is nothing to wait for", selection.nothing_in(namespace));
     }
     if let Some(source) = survey.absent.first() {

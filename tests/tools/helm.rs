@@ -53,7 +53,7 @@ fn the_hook_has_helm_4_roll_bad_pinned_config_back() {
 fn upgrades_with_the_hook(program: &str, rolls_back: &str, workload: Manifest) {
     let (lab, chart, web, app) = (private(), Repository::new(), "deployment/web", "configmap/app");
     let _restamp = lab.start(&["--storm-brake=false"]);
-    let workload = workload.reads(app).merged(&json!({"metadata": {"labels": {"app.kubernetes.io/instance": "app"}}}));
+    let workload = workload.reads(app);
     let hook = |flags: &[&str]| lab.restamp(&[&["gitops", "helm", "--image=restamp:1"], flags].concat()).ok();
     let (baked, plain) = (hook(&["--baked"]), hook(&[]));
     assert!(baked.contains("helm upgrade --timeout 21m") && plain.contains("helm upgrade --timeout 16m"));
@@ -96,8 +96,8 @@ fn the_hook_has_restamps_image_and_spares_a_release_with_nothing_followed() {
     let print = || lab.restamp(&["gitops", "helm", "--system-namespace", &lab.namespace]);
     print().fails_with(&["--image", "no Deployment"]);
     lab.create(&deployment("restamp").replicas(0).container(&json!({"name": "restamp", "image": image})));
-    lab.create(&deployment("other").replicas(0).auto().with("meta.helm.sh/release-name", "other"));
-    lab.await_mark("deployment/other", "applied", "");
+    let rendered = json!({"metadata": {"labels": {"app.kubernetes.io/instance": "rendered"}}});
+    lab.create(&deployment("other").auto().merged(&rendered));
     chart.commit(&[deployment("web").replicas(0)]);
     fs::write(chart.0.join("templates/restamp-wait.yaml"), print().ok()).unwrap();
     let helm = |arguments: &[&str]| {
@@ -107,8 +107,13 @@ fn the_hook_has_restamps_image_and_spares_a_release_with_nothing_followed() {
     let job = documents(&helm(&["template", "app"])).into_iter().find(|it| it["kind"] == "Job").unwrap();
     assert_eq!(job["spec"]["template"]["spec"]["containers"][0]["image"], image);
     helm(&["install", "app"]);
-    let (_, hooks) = lab.playing_hooks(|| helm(&["upgrade", "app"]));
-    assert!(hooks.is_empty(), "{hooks:?}");
+    let (_, mut hooks) = lab.playing_hooks(|| helm(&["upgrade", "app"]));
+    let said = hooks.pop().unwrap().ok();
+    assert!(said.starts_with("restamp follows no workload of the release app in"), "{said}");
+
+    let wait = |release| lab.restamp(&["wait", "--helm-release", release]);
+    wait("misspelled").fails_with(&["of the release misspelled", "nothing to wait for"]);
+    assert_eq!(wait("rendered").ok().trim(), "Deployment/other: every pod has the latest config");
 }
 
 fn leaves_an_undo_alone(program: &str, forced: &[&str]) {

@@ -13,16 +13,16 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::harness::{
-    api::{JSON, path},
+    api::path,
     argo_cd::{self, App},
     await_next_second,
     chat::Chat,
-    control_plane::{ControlPlane, SYSTEM, write_kubeconfig},
+    control_plane::{ControlPlane, SYSTEM},
     documents, items,
     kubelet::BROKEN,
     lab::Lab,
     manifest::{Manifest, deployment, job, referrer, rollout, source},
-    process::{Process, project, scratch},
+    process::{Process, project},
     restamp::Restamp,
     rollouts, text, wait_until,
 };
@@ -236,17 +236,10 @@ fn run_hooks(lab: &Lab, is_over: &AtomicBool) -> Vec<Vec<String>> {
     let mut seen = Vec::new();
     while !is_over.load(Relaxed) {
         for pod in lab.list("pod?labelSelector=job-name&fieldSelector=status.phase%3DRunning") {
-            let arguments: Vec<_> = items(&pod["spec"]["containers"][0]["args"]).iter().map(text).collect();
-            if arguments.is_empty() {
+            if items(&pod["spec"]["containers"][0]["args"]).is_empty() {
                 seen.push(lab.values(WEB, APP));
             } else {
-                let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest"});
-                let url = lab.path(&format!("serviceaccount/{}/token", text(&pod["spec"]["serviceAccountName"])));
-                let token = lab.plane.api.send("POST", &url, JSON, &request).ok().body["status"]["token"].take();
-                let (kubeconfig, server) =
-                    (scratch("hook").join("config"), format!("https://127.0.0.1:{}", lab.plane.port));
-                write_kubeconfig(&kubeconfig, &server, &lab.plane.directory.join("server.crt"), text(&token));
-                let output = lab.restamp_as(&kubeconfig, &arguments);
+                let output = lab.run_container(&pod);
                 assert_eq!((output.code, &*output.stderr), (Some(0), ""));
             }
             lab.patch(

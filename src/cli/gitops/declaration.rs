@@ -4,11 +4,14 @@ use std::{collections::BTreeMap, fmt};
 
 use serde_json::{Value, json};
 
-use crate::model::{
-    group::Group,
-    json::Lenient,
-    policy::{Method, Policy, Trigger},
-    workload::WorkloadId,
+use crate::{
+    cli::selection::HELM_RELEASE,
+    model::{
+        group::Group,
+        json::Lenient,
+        policy::{Method, Policy, Trigger},
+        workload::WorkloadId,
+    },
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +62,7 @@ impl Managed {
             Some(format!("{}/{}", namespace?, name?))
         };
         let application = object.annotation("argocd.argoproj.io/tracking-id").and_then(|id| id.split(':').next());
-        let is_helms = flux_object("helm").is_some() || object.annotation("meta.helm.sh/release-name").is_some();
+        let is_helms = flux_object("helm").is_some() || object.annotation(HELM_RELEASE).is_some();
 
         let last_applied = object.annotation("kubectl.kubernetes.io/last-applied-configuration");
         let last_applied: Value = last_applied.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();

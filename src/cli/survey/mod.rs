@@ -74,6 +74,11 @@ impl Survey {
         Ok(())
     }
 
+    /// Whether it is about no source, and no workload that restamp follows.
+    pub fn is_empty(&self) -> bool {
+        self.consumers.is_empty() && self.followed().next().is_none()
+    }
+
     /// The followed groups that were selected, or that follow a source which was.
     pub fn followed(&self) -> impl Iterator<Item = (&Subject, &Followed)> {
         let followers: HashSet<_> = self.consumers.values().flatten().filter_map(|it| Some(it.followed?.1)).collect();
@@ -172,7 +177,7 @@ impl<'a> Surveyor<'a> {
         if selection.names.is_empty() || !selection.sources().is_empty() {
             let mut matches = HashSet::new();
             let note = |member: &Member, object: &Value| {
-                if selection.names.is_empty() && selection.selector.as_ref().is_none_or(|it| it.matches(object)) {
+                if selection.matches(object) {
                     matches.insert(member.id().clone());
                 }
             };

@@ -3,14 +3,9 @@ Save this in your chart as templates/restamp-wait.yaml. An upgrade then fails if
 It waits for up to @WAIT@, and Helm gives up after 5m. So give Helm, or a HelmRelease, a timeout of @HELM@:
   helm upgrade --timeout @HELM@ --rollback-on-failure ...    (in Helm 3, --atomic)
 @BAKE@
-It does not run on an install or a rollback. Use --no-hooks for an upgrade after which restamp follows nothing.
+It does not run on an install or a rollback.
 */}}
 
-{{- /* The labels of the workloads to wait for. Change this if your chart sets others. */}}
-{{- $selector := printf "app.kubernetes.io/instance=%s" .Release.Name }}
-
-{{- /* `restamp wait` fails if there is nothing to wait for, so a release in which restamp follows nothing gets no hook.
-With no cluster to ask, as in `helm template`, there is always one. */}}
 {{- $kinds := dict "Deployment" "apps/v1" "StatefulSet" "apps/v1" "DaemonSet" "apps/v1" "CronJob" "batch/v1" "Job" "batch/v1" }}
 {{- $customKinds := dict "Rollout" "argoproj.io/v1alpha1" "DeploymentConfig" "apps.openshift.io/v1" }}
 {{- range $kind, $version := $customKinds }}
@@ -18,18 +13,6 @@ With no cluster to ask, as in `helm template`, there is always one. */}}
     {{- $_ := set $kinds $kind $version }}
   {{- end }}
 {{- end }}
-{{- $isNeeded := empty (lookup "apps/v1" "Deployment" .Release.Namespace "") }}
-{{- range $kind, $version := $kinds }}
-  {{- range (lookup $version $kind $.Release.Namespace "").items }}
-    {{- $annotations := .metadata.annotations | default dict }}
-    {{- $isFollowed := or (hasKey $annotations "restamp.dev/applied") (hasKey $annotations "restamp.dev/workload-ref") }}
-    {{- if and $isFollowed (eq (get $annotations "meta.helm.sh/release-name") $.Release.Name) }}
-      {{- $isNeeded = true }}
-    {{- end }}
-  {{- end }}
-{{- end }}
-
-{{- if $isNeeded }}
 {{- $name := printf "%s-restamp-wait" (.Release.Name | trunc 50 | trimSuffix ".") }}
 apiVersion: batch/v1
 kind: Job
@@ -52,7 +35,7 @@ spec:
       containers:
         - name: wait
           image: @IMAGE@
-          args: [wait, {{ printf "--selector=%s" $selector | quote }}, @FLAGS@]
+          args: [wait, {{ printf "--helm-release=%s" .Release.Name | quote }}, @FLAGS@]
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
@@ -105,4 +88,3 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
-{{- end }}
