@@ -19,6 +19,7 @@ scenarios![[
     config_that_crashes_goes_back_on_every_kind_and_people_are_told,
     a_failure_with_no_pins_shows_everywhere_and_its_revert_does_not_wait,
     a_bake_costs_one_write_and_wait_can_await_it,
+    the_snapshot_to_go_back_to_outlasts_its_revision,
     a_freeze_and_two_kills_leave_one_undo,
     a_node_that_is_not_ready_is_no_reason_to_undo,
     without_the_right_to_list_pods_it_says_once_that_it_cannot_see,
@@ -135,6 +136,20 @@ fn a_bake_costs_one_write_and_wait_can_await_it() {
     lab.await_label(&short, "rolled-back");
     lab.await_values(&short, APP, &["better"; 2]);
     lab.await_undo(&long);
+}
+
+fn the_snapshot_to_go_back_to_outlasts_its_revision() {
+    let lab = lab();
+    lab.deploy(&web().spec(&json!({"revisionHistoryLimit": 0})));
+    let mut pins = Vec::new();
+    for value in ["unproven", "newer", "newest"] {
+        lab.set(APP, value);
+        lab.await_all_on(WEB, value);
+        pins.extend(lab.pins(WEB));
+    }
+    wait_until("a later snapshot to be collected", || !lab.snapshots().contains(&pins[0]));
+    lab.set(APP, CRASHING);
+    lab.await_undo(WEB);
 }
 
 fn a_freeze_and_two_kills_leave_one_undo() {

@@ -576,7 +576,7 @@ fn a_pinned_restart_reads_its_source_twice_and_copies_it_once() {
 fn the_snapshots_are_those_of_the_retained_revisions() {
     let lab = lab();
     let short_history = |manifest: Manifest, kept| {
-        manifest.pinned().reads(APP).replicas(1).spec(&json!({"revisionHistoryLimit": kept}))
+        manifest.pinned().set("bake", "0").reads(APP).replicas(1).spec(&json!({"revisionHistoryLimit": kept}))
     };
     let workloads =
         [short_history(deployment("web"), 1), short_history(stateful_set("db"), 2)].map(|it| lab.deploy(&it));

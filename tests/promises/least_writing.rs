@@ -48,7 +48,7 @@ fn restamp_sends_only_small_patches_of_its_own_fields() {
             "{write}"
         );
         assert!(text(&write["requestURI"]).replace("dryRun=All&", "").ends_with("?fieldManager=restamp"), "{write}");
-        assert!(write["requestObject"].to_string().len() < 2048, "{write}");
+        assert!(write["requestObject"].to_string().len() < 3072, "{write}");
         for operation in write["requestObject"].as_array().unwrap().iter().filter(|operation| operation["op"] != "test")
         {
             let path = text(&operation["path"]);

@@ -407,9 +407,11 @@ impl Decision {
 
 /// How the group stands before a restart, with the config and the images that an undo of that would go back to.
 fn standing(group: &Group, pins: Pins, images: Images) -> Before {
-    // Just half may be ready after a scale-up. If the others fail, the pods will show that.
-    let failing = group.count(|status| status.ready).saturating_mul(2) < group.count(|status| status.replicas);
-    Before { at: None, failing, unavailable: group.unavailable(), pins, images }
+    // A scale-up may have yet to make its pods. Whether the unready ones fail or only start, the pods will show.
+    let pods = group.count(|status| status.replicas.min(status.pods.max(1)));
+    let ready = group.count(|status| status.ready);
+    let unavailable = pods.saturating_sub(ready).max(0);
+    Before { at: None, failing: ready < unavailable, unavailable, pins, images }
 }
 
 /// Whether it is a StatefulSet with an unready pod, which can keep it from rolling.

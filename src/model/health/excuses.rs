@@ -6,7 +6,7 @@ use super::{symptom::Symptom, trial::Trial};
 use crate::model::{
     restart::Excuse,
     time::{after, is_future},
-    workload::{Pod, Unready},
+    workload::{Pod, Readiness, Unready},
 };
 
 /// Whoever has lived with a failure for longer may have reasons, and must not be surprised by an undo.
@@ -57,8 +57,25 @@ fn a_source_is_missing(trial: &Trial) -> bool {
     trial.lacks_a_source && trial.new_pods().any(|pod| pod.unready == Some(Unready::NoContainer))
 }
 
-/// Pods that keep crashing can all be ready at the moment of a change. They are soon gone, so this is asked at once.
-pub fn were_crashing_before(trial @ Trial { group, last, .. }: &Trial) -> bool {
+/// Whether the workload was failing before the change, if its old pods show that the status has given the wrong
+/// answer. They are soon gone, so this is asked at once.
+pub fn correction_by_the_old_pods(trial: &Trial) -> Option<bool> {
+    let before = trial.last.before.as_ref().filter(|before| before.at.is_none())?;
+    let was_failing = were_crashing(trial) || (before.failing && !were_only_starting(trial));
+    (was_failing != before.failing).then_some(was_failing)
+}
+
+/// After a scale-up, most pods can be unready with nothing wrong.
+fn were_only_starting(trial @ Trial { group, last, now, .. }: &Trial) -> bool {
+    let is_starting = |pod: &Pod| pod.readiness != Readiness::Lost && last.at < after(pod.created, group.deadline());
+    let sound = trial.old_pods().filter(|pod| pod.crashes.as_ref().is_none_or(|it| it.are_over(*now)));
+    let (ready, others): (Vec<_>, Vec<_>) = sound.partition(|pod| trial.has_been_ready_throughout(pod));
+    let well = ready.len().saturating_add(others.into_iter().filter(|pod| is_starting(pod)).count());
+    !ready.is_empty() && twice(well) > group.count(|status| status.replicas)
+}
+
+/// Pods that keep crashing can all be ready at the moment of a change.
+fn were_crashing(trial @ Trial { group, last, .. }: &Trial) -> bool {
     let was_in_a_loop = |pod: &&Pod| match Symptom::of(pod, trial) {
         Some(Symptom::CrashLoop(crashes)) if after(crashes.latest, RECENTLY) < last.at => false,
         // A container that is being stopped has not crashed, though its status looks the same.
@@ -66,7 +83,9 @@ pub fn were_crashing_before(trial @ Trial { group, last, .. }: &Trial) -> bool {
         Some(Symptom::CrashLoop(crashes)) => crashes.were_a_loop_by() < last.at,
         _ => false,
     };
-    let crashing = i64::try_from(trial.old_pods().filter(was_in_a_loop).count()).unwrap_or(i64::MAX);
-    let is_news = last.before.as_ref().is_some_and(|before| !before.failing && before.at.is_none());
-    is_news && crashing > 0 && crashing.saturating_mul(2) >= group.count(|status| status.replicas)
+    twice(trial.old_pods().filter(was_in_a_loop).count()) >= group.count(|status| status.replicas).max(1)
+}
+
+fn twice(pods: usize) -> i64 {
+    i64::try_from(pods).unwrap_or(i64::MAX).saturating_mul(2)
 }

@@ -44,8 +44,9 @@ fn last_that_it_takes(trial: &Trial) -> usize {
     // status says which they were, so as many are left out as are not found elsewhere.
     let keeps_its_places = [&DAEMON_SET, &STATEFUL_SET].contains(&trial.group.id().kind);
     let broken = trial.last.before.as_ref().filter(|it| keeps_its_places && !it.failing).map_or(0, |it| it.unavailable);
-    let others = trial.old_pods().chain(trial.new_pods().filter(|pod| Symptom::of(pod, trial).is_none()));
-    let broken = usize::try_from(broken).unwrap_or(0).saturating_sub(others.filter(|pod| !pod.is_ready()).count());
+    let old = trial.old_pods().filter(|pod| !trial.has_been_ready_throughout(pod));
+    let new = trial.new_pods().filter(|pod| !pod.is_ready() && Symptom::of(pod, trial).is_none());
+    let broken = usize::try_from(broken).unwrap_or(0).saturating_sub(old.chain(new).count());
     broken.saturating_add(started.saturating_sub(broken).div_ceil(2).saturating_sub(1))
 }
 

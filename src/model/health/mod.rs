@@ -13,7 +13,7 @@ mod verdict;
 
 pub use self::{
     deadline::deadline,
-    excuses::{RECENTLY, were_crashing_before},
+    excuses::{RECENTLY, correction_by_the_old_pods},
     stall::lacks_only_room,
     trial::Trial,
     verdict::Health,

@@ -40,8 +40,8 @@ pub enum Event {
     /// What keeps the eviction from going on, if anything.
     EvictionBlocked(Option<String>),
     EvictionFinished,
-    /// The old pods turn out to have been crashing, though the status showed them ready.
-    WasFailing,
+    /// What the old pods show, where the status has said otherwise.
+    WasFailing(bool),
     /// The last restart has gone wrong.
     Troubled(Outcome, Trouble),
     NotUndone(NotUndone),
@@ -104,8 +104,8 @@ impl Restarts {
                 (next, held, with(Restart { step: Ended, outcome, before: None, ..cleared() }))
             }
 
-            (Event::WasFailing, _) => {
-                let before = restart().before.map(|before| Before { failing: true, ..before });
+            (Event::WasFailing(failing), _) => {
+                let before = restart().before.map(|before| Before { failing, ..before });
                 (next, held, with(Restart { before, ..restart() }))
             }
             (Event::Troubled(outcome, trouble), _) => {

@@ -36,6 +36,7 @@ pub struct Pod {
     /// The states that it read before that.
     pub earlier_reads: Vec<usize>,
     pub is_ready: bool,
+    readiness_changed: Timestamp,
     /// When each run that has crashed began and ended.
     pub crashes: Vec<(Timestamp, Timestamp)>,
     /// Why its container is not running, as the kubelet says it.
@@ -61,13 +62,20 @@ pub struct Owner {
 impl Pod {
     pub fn start(&mut self, Moment(now, version): Moment, state: usize, works: bool) {
         self.earlier_reads.extend(self.started.map(|(_, read)| read));
-        (self.started, self.is_ready, self.version) = (Some((now, state)), works, version);
-        self.waits_with = None;
+        (self.started, self.version, self.waits_with) = (Some((now, state)), version, None);
+        self.set_ready(works, now);
+    }
+
+    pub fn set_ready(&mut self, is_ready: bool, now: Timestamp) {
+        if std::mem::replace(&mut self.is_ready, is_ready) != is_ready {
+            self.readiness_changed = now;
+        }
     }
 
     pub fn crash(&mut self, now: Timestamp) {
         self.crashes.extend(self.started.map(|(start, _)| (start, now)));
-        (self.is_ready, self.waits_with) = (false, Some("CrashLoopBackOff"));
+        self.waits_with = Some("CrashLoopBackOff");
+        self.set_ready(false, now);
     }
 
     /// When the kubelet starts a container that has crashed.
@@ -105,8 +113,12 @@ impl Pod {
             },
             "spec": self.spec,
             "status": {
+                "startTime": whole_second(self.created),
                 "containerStatuses": [{"state": state, "ready": self.is_ready, "restartCount": restarts, "lastState": self.crashes.last().map(ended)}],
-                "conditions": [{"type": "Ready", "status": if self.is_ready { "True" } else { "False" }}],
+                "conditions": [{
+                    "type": "Ready", "status": if self.is_ready { "True" } else { "False" },
+                    "lastTransitionTime": whole_second(self.readiness_changed),
+                }],
             },
         })
     }
@@ -237,6 +249,7 @@ impl Owner {
             started: None,
             earlier_reads: Vec::new(),
             is_ready: false,
+            readiness_changed: created,
             crashes: Vec::new(),
             waits_with: None,
         });

@@ -420,7 +420,9 @@ impl Scene {
             return self.owner().pods[index].crash(now);
         }
         let works = read.values().flat_map(Data::values).all(|value| value != BROKEN);
-        self.owner().pods[index].is_ready |= works && self.pods_get_ready;
+        if works && self.pods_get_ready {
+            self.owner().pods[index].set_ready(true, now);
+        }
     }
 
     /// They wait while something that they require is missing.

@@ -99,8 +99,8 @@ impl Patient<'_> {
     /// What the pods change in the record, and when time alone may change more.
     fn judge(&self, trial: Trial, state: &VisitState) -> Result<(Option<Event>, Option<Timestamp>), Next> {
         let last = self.last;
-        if health::were_crashing_before(&trial) {
-            return Ok((Some(Event::WasFailing), Some(trial.now)));
+        if let Some(was_failing) = health::correction_by_the_old_pods(&trial) {
+            return Ok((Some(Event::WasFailing(was_failing)), Some(trial.now)));
         }
         if health::lacks_only_room(&trial) {
             return Ok((Some(Event::Completed), None));

@@ -155,6 +155,7 @@ pub fn of_stateful_set(object: &Value) -> Status {
 pub fn of_daemon_set(object: &Value) -> Status {
     let status = Status {
         replicas: count(object, "desiredNumberScheduled"),
+        pods: count(object, "currentNumberScheduled"),
         updated: count(object, "updatedNumberScheduled"),
         has_old_pods: count(object, "currentNumberScheduled") > count(object, "updatedNumberScheduled"),
         ready: count(object, "numberAvailable"),

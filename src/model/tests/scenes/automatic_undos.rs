@@ -313,3 +313,29 @@ fn a_source_that_comes_back_bad_every_minute_is_backed_off_from() {
         assert_eq!(scene.values(APP), ["good"; 2]);
     }
 }
+
+#[test]
+fn pods_that_are_still_starting_after_a_scale_up_are_no_failure_from_before() {
+    for manifest in [deployment("web"), stateful_set("web")] {
+        let mut scene = pinned(manifest);
+        scene.wait(MINUTE);
+        (scene.pods_get_ready, scene.crash_after) = (false, SignedDuration::from_secs(30));
+        scene.edit(|it| it.replicas(8));
+        scene.set(APP, CRASHING);
+        scene.pods_get_ready = true;
+        scene.wait(5 * MINUTE);
+        expect_back(&scene, 1);
+    }
+}
+
+#[test]
+fn a_pod_that_was_briefly_unready_at_the_change_does_not_shield_the_config() {
+    let mut scene = pinned(stateful_set("web").replicas(3));
+    scene.wait(MINUTE);
+    scene.pods_get_ready = false;
+    scene.restart_containers("web-0");
+    scene.set(APP, BROKEN);
+    scene.pods_get_ready = true;
+    scene.wait(12 * MINUTE);
+    expect_back(&scene, 1);
+}

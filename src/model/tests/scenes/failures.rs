@@ -265,7 +265,7 @@ fn a_rollout_that_never_ends_is_not_blamed_for_an_outage_much_later() {
 fn the_pod_of_a_broken_volume_says_nothing_about_the_config() {
     let mut scene = pinned(stateful_set("web").replicas(3));
     scene.pods_get_ready = false;
-    scene.restart_containers("web-2");
+    scene.delete_pod("web-2");
     scene.set(APP, "innocent");
     scene.wait(12 * MINUTE);
     assert_eq!((scene.values(APP), &*scene.label()), (vec!["good", "good", "innocent"], "stuck"));
