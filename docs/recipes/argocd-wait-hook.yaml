@@ -11,6 +11,10 @@ metadata:
 spec:
   backoffLimit: 0
   template:
+    metadata:
+      # A mesh's sidecar can keep a Job from ending.
+      labels: {sidecar.istio.io/inject: "false"}
+      annotations: {linkerd.io/inject: disabled}
     spec:
       serviceAccountName: restamp-wait
       restartPolicy: Never
@@ -18,6 +22,9 @@ spec:
         - name: wait
           image: registry.example.com/restamp:0.2.0
           args: [wait, --all, --timeout=15m]
+          resources:
+            requests: {cpu: 50m, memory: 64Mi}
+            limits: {cpu: 500m, memory: 256Mi}
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
@@ -37,6 +44,9 @@ rules:
   - apiGroups: [""]
     resources: [configmaps, secrets, pods, podtemplates, events]
     verbs: [get, list]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
   - apiGroups: [apps]
     resources: [deployments, statefulsets, daemonsets, replicasets]
     verbs: [get, list]

@@ -36,8 +36,6 @@ const LINGERING: Duration = Duration::from_secs(2);
 /// restamp tries a refused write again at least this often.
 const LONGEST_RETRY: Duration = Duration::from_secs(35);
 const PINNING: Duration = Duration::from_secs(20);
-/// It is a guess: a reader cannot see `--settle`.
-const DOUBT: Duration = Duration::from_secs(90);
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("which").required(true).multiple(true).args(["names", "selector", "helm_release", "all"]))]
@@ -164,9 +162,13 @@ fn check_question(
         );
     }
     // A chart's hook also runs in a release whose workloads have not opted in, and must not fail its upgrades.
-    let is_a_release = selection.helm_release.is_some() && !survey.subjects.is_empty();
-    if survey.is_empty() && !is_a_release {
-        bail!("{}, so there is nothing to wait for", selection.nothing_in(namespace));
+    match &selection.helm_release {
+        Some(release) if survey.subjects.is_empty() => bail!(
+            "there is no workload of the release {release} in {}; check the name and the namespace, or select with -l",
+            namespace.unwrap_or("any namespace")
+        ),
+        None if survey.is_empty() => bail!("{}, so there is nothing to wait for", selection.nothing_in(namespace)),
+        _ => {}
     }
     if let Some(source) = survey.absent.first() {
         bail!(
@@ -276,13 +278,14 @@ impl Laggard {
     /// `source` is the one that is waited for, if it is not the whole workload.
     fn of(
         name: String,
-        Followed { policy, standing, reading, .. }: &Followed,
+        Followed { standing, reading, .. }: &Followed,
         old_pods: Vec<String>,
         source: Option<&SourceRef>,
         survey: &Survey,
     ) -> Self {
-        // A source that may have been mended a moment ago is worth waiting for, whatever went wrong before.
-        let may_be_mended = standing.findings.iter().any(|(finding, _)| *finding == Finding::Rewritten);
+        // A source or a release that may have brought a fix is worth waiting for, whatever went wrong before.
+        let may_be_mended =
+            standing.may_be_recovering || standing.findings.iter().any(|(finding, _)| *finding == Finding::Rewritten);
         let since_the_write = survey.now.duration_since(reading.written()).unsigned_abs();
         let is_undone = standing.undone.iter().any(|undone| source.is_none_or(|source| source == undone));
         let hopeless_after = match standing.state {
@@ -290,8 +293,6 @@ impl Laggard {
             State::Held | State::Failed if is_undone => Some(LINGERING),
             State::Failing => Some(LONGEST_RETRY.min(LINGERING + since_the_write)),
             State::Failed | State::Stuck | State::MayBeStale | State::Unknown if !may_be_mended => Some(LINGERING),
-            // By then restamp would have acted on a change, so the doubt is there to stay.
-            State::Unknown => Some(policy.settle.unsigned_abs() + DOUBT),
             _ => None,
         };
         Self { name, state: standing.state.as_str(), reason: standing.reason.clone(), old_pods, hopeless_after }

@@ -20,6 +20,7 @@ scenarios![
         an_operator_gets_its_own_template_until_the_config_changes,
         one_that_restarts_on_any_difference_comes_to_rest,
         one_that_resets_the_template_gets_one_rollout_and_one_warning,
+        one_that_resets_the_labels_is_not_fought,
         a_release_that_goes_back_leaves_no_pod_on_old_config,
         orphans_are_replaced_only_if_their_config_has_changed,
         flaggers_primary_follows_only_what_goes_in_place,
@@ -139,6 +140,27 @@ fn one_that_resets_the_template_gets_one_rollout_and_one_warning() {
 }
 
 /// With no stamp, the template that it goes back to is that of pods from before the change.
+fn one_that_resets_the_labels_is_not_fought() {
+    let lab = lab();
+    lab.set(DB, "1");
+    let manifest = owned(&lab, deployment("web").auto().set("trigger", "manual").reads(DB));
+    let web = lab.deploy(&manifest);
+    lab.set(DB, "2");
+    lab.await_label(&web, "awaiting-approval");
+    let writes =
+        || lab.requests().iter().filter(|it| it["verb"] == "patch" && it["objectRef"]["name"] == "web").count();
+    lab.barrier();
+    let before = writes();
+    for _ in 0..12 {
+        write_as_operator(&lab, &manifest);
+    }
+    lab.barrier();
+    assert_eq!((writes(), lab.count_events(&web, "Warning")), (before, 0));
+    lab.await_label(&web, "awaiting-approval");
+    lab.restamp(&["approve", &web]).ok();
+    lab.expect(&web, 1);
+}
+
 fn a_release_that_goes_back_leaves_no_pod_on_old_config() {
     let lab = lab();
     lab.set(DB, "1");

@@ -19,6 +19,7 @@ scenarios![[
     config_that_crashes_goes_back_on_every_kind_and_people_are_told,
     a_failure_with_no_pins_shows_everywhere_and_its_revert_does_not_wait,
     a_bake_costs_one_write_and_wait_can_await_it,
+    a_namespace_can_keep_the_undo_off,
     the_snapshot_to_go_back_to_outlasts_its_revision,
     a_freeze_and_two_kills_leave_one_undo,
     a_node_that_is_not_ready_is_no_reason_to_undo,
@@ -102,6 +103,15 @@ fn a_failure_with_no_pins_shows_everywhere_and_its_revert_does_not_wait() {
         lab.restamp(&["wait", subject]).fails_with(&[CRASHED]);
     }
 
+    // A release may bring the fix, until it fails too.
+    lab.while_no_container_starts(|| {
+        lab.kubectl(&["set", "image", WEB, "*=app:2"]).ok();
+        let is_released = |pod: &Value| pod["spec"]["containers"][0]["image"] == "app:2";
+        wait_until("a pod of the release", || lab.pods(WEB).iter().any(is_released));
+        lab.restamp(&["wait", WEB, "--timeout=5s"]).fails_with(&["gave up"]);
+    });
+    lab.restamp(&["wait", WEB, "--baked"]).fails_with(&["waiting cannot help"]);
+
     lab.set(APP, "good");
     lab.restamp(&["wait", WEB]).ok();
     lab.await_running(WEB);
@@ -136,6 +146,18 @@ fn a_bake_costs_one_write_and_wait_can_await_it() {
     lab.await_label(&short, "rolled-back");
     lab.await_values(&short, APP, &["better"; 2]);
     lab.await_undo(&long);
+}
+
+fn a_namespace_can_keep_the_undo_off() {
+    let lab = lab();
+    lab.annotate(&format!("namespace/{}", lab.namespace), "on-failure", "halt");
+    lab.deploy(&web());
+    let own = lab.deploy(&deployment("api").pinned().set("on-failure", "undo").reads(APP));
+    lab.barrier();
+    lab.set(APP, CRASHING);
+    lab.await_undo(&own);
+    assert!(lab.await_event(WEB, "Warning RestartFailed").contains("as restamp.dev/on-failure asks"));
+    lab.expect_only(WEB, 1);
 }
 
 fn the_snapshot_to_go_back_to_outlasts_its_revision() {

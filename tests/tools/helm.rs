@@ -2,16 +2,19 @@
 
 use std::fs;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     harness::{
+        api::JSON,
         documents,
         git::Repository,
+        items,
         kubelet::CRASHING,
-        manifest::{Manifest, deployment, referrer, rollout, source},
+        lab::Lab,
+        manifest::{self, Manifest, deployment, referrer, rollout, source},
         process::{run, tool},
-        wait_for,
+        wait_for, wait_until,
     },
     stage::{lab, private},
 };
@@ -43,17 +46,32 @@ fn helm_4_leaves_an_undo_alone() {
 }
 
 fn the_hook_has_helm_3_roll_bad_config_back() {
-    upgrades_with_the_hook("helm3", "--atomic", deployment("web").auto());
+    upgrades_with_the_hook("helm3", "--atomic", deployment("web"));
 }
 
 fn the_hook_has_helm_4_roll_bad_pinned_config_back() {
     upgrades_with_the_hook("helm4", "--rollback-on-failure", deployment("web").pinned());
 }
 
+/// Gives `user` what the built-in role `admin` has where Argo Rollouts is installed.
+fn make_admin(lab: &Lab, user: &str) {
+    let mut rules = vec![json!({"apiGroups": ["argoproj.io"], "resources": ["rollouts"], "verbs": ["*"]})];
+    for role in ["admin", "edit", "view"] {
+        let role = lab.kubectl(&["get", "clusterrole", &format!("system:aggregate-to-{role}"), "-ojson"]).ok();
+        rules.extend_from_slice(items(&documents(&role)[0]["rules"]));
+    }
+    lab.plane.grant(user, Some(&lab.namespace), user, &rules.into());
+    wait_until("the rights", || lab.kubectl(&["auth", "can-i", "create", "roles", "--as", user]).code == Some(0));
+}
+
+/// A namespace's admin runs Helm, and the Namespace opts the workload in.
 fn upgrades_with_the_hook(program: &str, rolls_back: &str, workload: Manifest) {
     let (lab, chart, web, app) = (private(), Repository::new(), "deployment/web", "configmap/app");
     let _restamp = lab.start(&["--storm-brake=false"]);
-    let workload = workload.reads(app);
+    let workload = workload.reads(app).reads("secret/db");
+    lab.set("secret/db", "1");
+    lab.annotate(&format!("namespace/{}", lab.namespace), "auto", "true");
+    make_admin(&lab, "tenant");
     let hook = |flags: &[&str]| lab.restamp(&[&["gitops", "helm", "--image=restamp:1"], flags].concat()).ok();
     let (baked, plain) = (hook(&["--baked"]), hook(&[]));
     assert!(baked.contains("helm upgrade --timeout 21m") && plain.contains("helm upgrade --timeout 16m"));
@@ -61,7 +79,7 @@ fn upgrades_with_the_hook(program: &str, rolls_back: &str, workload: Manifest) {
         chart.commit(&[workload.clone(), source(app, &[("value", config)])]);
         fs::write(chart.0.join("templates/restamp-wait.yaml"), hook).unwrap();
         let mut helm = tool(program);
-        lab.plane.aim(&mut helm).args(["-n", &lab.namespace, "upgrade", "--install", "app"]);
+        lab.plane.aim(&mut helm).args(["-n", &lab.namespace, "--kube-as-user=tenant", "upgrade", "--install", "app"]);
         let (helm, mut hooks) = lab.playing_hooks(|| run(helm.arg(&chart.0).args(flags)));
         assert!(hooks.len() <= 1, "a rollback has no hook: {hooks:?}");
         (helm, hooks.pop())
@@ -88,7 +106,8 @@ fn upgrades_with_the_hook(program: &str, rolls_back: &str, workload: Manifest) {
 
     fails("crashing too", &[]);
     passes("fixed");
-    assert!(lab.list("rolebinding").is_empty(), "the hook's rights end with it");
+    let is_the_hooks = |binding: &Value| binding["subjects"][0]["kind"] == "ServiceAccount";
+    assert!(!lab.list("rolebinding").iter().any(is_the_hooks), "the hook's rights end with it");
 }
 
 fn the_hook_has_restamps_image_and_spares_a_release_with_nothing_followed() {
@@ -104,15 +123,26 @@ fn the_hook_has_restamps_image_and_spares_a_release_with_nothing_followed() {
         run(lab.plane.aim(&mut tool("helm4")).args(["-n", &lab.namespace]).args(arguments).arg(&chart.0)).ok()
     };
 
-    let job = documents(&helm(&["template", "app"])).into_iter().find(|it| it["kind"] == "Job").unwrap();
-    assert_eq!(job["spec"]["template"]["spec"]["containers"][0]["image"], image);
+    let rendered = helm(&["template", "app", "--set=imagePullSecrets[0]=a,imagePullSecrets[1].name=b"]);
+    let job = documents(&rendered).into_iter().find(|it| it["kind"] == "Job").unwrap();
+    let pod = &job["spec"]["template"]["spec"];
+    assert_eq!(pod["containers"][0]["image"], image);
+    assert_eq!(pod["imagePullSecrets"], json!([{"name": "a"}, {"name": "b"}]));
+    lab.kubectl(&["label", "namespace", &lab.namespace, "pod-security.kubernetes.io/warn=restricted"]).ok();
+    let warnings = |job: &Value| {
+        let url = format!("{}?dryRun=All", lab.path("job"));
+        lab.plane.api.send("POST", &url, JSON, job).ok().warnings
+    };
+    wait_until("the level to apply", || !warnings(&manifest::job("plain").0).is_empty());
+    assert_eq!(warnings(&job), [""; 0]);
+
     helm(&["install", "app"]);
     let (_, mut hooks) = lab.playing_hooks(|| helm(&["upgrade", "app"]));
     let said = hooks.pop().unwrap().ok();
     assert!(said.starts_with("restamp follows no workload of the release app in"), "{said}");
 
     let wait = |release| lab.restamp(&["wait", "--helm-release", release]);
-    wait("misspelled").fails_with(&["of the release misspelled", "nothing to wait for"]);
+    wait("misspelled").fails_with(&["there is no workload of the release misspelled"]);
     assert_eq!(wait("rendered").ok().trim(), "Deployment/other: every pod has the latest config");
 }
 

@@ -73,7 +73,7 @@ pub fn blocks_its_rollout(pod: &Pod, group: &Group, record: &Record, now: Timest
     let is_broken = match pod.readiness {
         Readiness::NotYet => true,
         // If it got ready on the config from before the change, its failure since is not the config's doing.
-        Readiness::Lost => !predates_changes(pod, record, now) || (has_old_snapshot && is_taken_back),
+        Readiness::Lost(_) => !predates_changes(pod, record, now) || (has_old_snapshot && is_taken_back),
         Readiness::Since(_) => false,
     };
     (*group.id().kind == STATEFUL_SET || await_release(group, record))

@@ -67,9 +67,11 @@ pub fn correction_by_the_old_pods(trial: &Trial) -> Option<bool> {
 
 /// After a scale-up, most pods can be unready with nothing wrong.
 fn were_only_starting(trial @ Trial { group, last, now, .. }: &Trial) -> bool {
-    let is_starting = |pod: &Pod| pod.readiness != Readiness::Lost && last.at < after(pod.created, group.deadline());
+    let is_starting =
+        |pod: &Pod| !matches!(pod.readiness, Readiness::Lost(_)) && last.at < after(pod.created, group.deadline());
     let sound = trial.old_pods().filter(|pod| pod.crashes.as_ref().is_none_or(|it| it.are_over(*now)));
-    let (ready, others): (Vec<_>, Vec<_>) = sound.partition(|pod| trial.has_been_ready_throughout(pod));
+    let (ready, others): (Vec<_>, Vec<_>) =
+        sound.partition(|pod| matches!(pod.readiness, Readiness::Since(at) if at < last.at));
     let well = ready.len().saturating_add(others.into_iter().filter(|pod| is_starting(pod)).count());
     !ready.is_empty() && twice(well) > group.count(|status| status.replicas)
 }

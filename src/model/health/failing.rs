@@ -1,11 +1,15 @@
 //! Whether enough of the new pods fail.
 
+use jiff::Timestamp;
+
 use super::{excuses, symptom::Symptom, trial::Trial, verdict::Health};
 use crate::model::{
-    restart::Outcome,
+    group::Group,
+    restart::{Outcome, Restart},
     text,
+    time::after,
     workload::{
-        Crashes, Pod, Unready,
+        Crashes, Pod, Readiness, Unready,
         kind::{DAEMON_SET, STATEFUL_SET},
     },
 };
@@ -44,10 +48,34 @@ fn last_that_it_takes(trial: &Trial) -> usize {
     // status says which they were, so as many are left out as are not found elsewhere.
     let keeps_its_places = [&DAEMON_SET, &STATEFUL_SET].contains(&trial.group.id().kind);
     let broken = trial.last.before.as_ref().filter(|it| keeps_its_places && !it.failing).map_or(0, |it| it.unavailable);
-    let old = trial.old_pods().filter(|pod| !trial.has_been_ready_throughout(pod));
+    let old = trial.old_pods().filter(|pod| was_unready_at_the_start(pod, trial));
     let new = trial.new_pods().filter(|pod| !pod.is_ready() && Symptom::of(pod, trial).is_none());
     let broken = usize::try_from(broken).unwrap_or(0).saturating_sub(old.chain(new).count());
     broken.saturating_add(started.saturating_sub(broken).div_ceil(2).saturating_sub(1))
+}
+
+/// At some time between the change and the first new pod. A later lapse is not one of those that the status counted.
+fn was_unready_at_the_start(old: &Pod, trial: &Trial) -> bool {
+    let first_new = trial.new_pods().map(|pod| pod.created).min().unwrap_or(trial.now);
+    match old.readiness {
+        Readiness::NotYet => old.created <= first_new,
+        Readiness::Lost(since) => since <= first_new,
+        Readiness::Since(since) => (trial.last.at..=first_new).contains(&since),
+    }
+}
+
+/// Whether a failure in the record may be about to end: no pod of the newest revision fails, as after a release that
+/// brings a fix. The leader says so only once they are ready, and it has looked.
+pub fn may_be_recovering(group: &Group, pods: &[Pod], now: Timestamp) -> bool {
+    let fails = |pod: &Pod| match pod.unready {
+        _ if pod.crashes.as_ref().is_some_and(|it| it.are_a_loop() && !it.are_over(now)) => true,
+        Some(Unready::Running(since)) => after(since, group.deadline() / 2) <= now,
+        unready => unready == Some(Unready::NoContainer),
+    };
+    let live = || pods.iter().filter(|pod| !pod.is_terminating());
+    let newest = live().max_by_key(|pod| pod.created).map(|pod| pod.revision);
+    group.last_restart().is_some_and(Restart::has_failing_pods)
+        && newest.is_some_and(|revision| !live().filter(|pod| pod.revision == revision).any(fails))
 }
 
 /// Pods that fail alike are named together.

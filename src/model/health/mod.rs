@@ -14,6 +14,7 @@ mod verdict;
 pub use self::{
     deadline::deadline,
     excuses::{RECENTLY, correction_by_the_old_pods},
+    failing::may_be_recovering,
     stall::lacks_only_room,
     trial::Trial,
     verdict::Health,

@@ -8,7 +8,7 @@ use crate::model::{
     group::Group,
     restart::{Outcome, Restart},
     time::{after, is_future},
-    workload::{Pod, Readiness},
+    workload::Pod,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -52,11 +52,6 @@ impl<'a> Trial<'a> {
             None => pod.stamp != *stamp,
         };
         self.pods.into_iter().flatten().filter(is_old)
-    }
-
-    /// Since before the restart began.
-    pub(super) fn has_been_ready_throughout(&self, pod: &Pod) -> bool {
-        matches!(pod.readiness, Readiness::Since(since) if since < self.last.at)
     }
 
     pub(super) fn is_on_an_unready_node(&self, pod: &Pod) -> bool {

@@ -13,6 +13,7 @@ use crate::model::{
     delivery::eviction::{self, Turn},
     freshness::{Judgement, Unknown},
     group::progress,
+    health,
     policy::{Method, Policy},
     record::{Doubt, Record},
     restart::{Due, HoldKind, Outcome, Restart, State},
@@ -33,6 +34,8 @@ pub struct Standing {
     pub reason: String,
     /// What has gone wrong with the last restart, or led to an automatic undo, whatever is held behind that.
     pub failure: Option<String>,
+    /// The pods show that the failure may be about to end.
+    pub may_be_recovering: bool,
     /// The sources that are known to hold content which was undone.
     pub undone: Vec<SourceRef>,
     /// The pods that are not known to run today's data.
@@ -60,8 +63,8 @@ impl Standing {
                 Some(newer) => (State::Unknown, newer.to_string()),
                 None => (State::Unrecorded, format!("restamp has yet to adopt it; {IS_IT_RUNNING}")),
             };
-            let (failure, undone, old_pods, findings) = Default::default();
-            return Self { state, reason, failure, undone, old_pods, unpinned_pods, findings };
+            let (failure, may_be_recovering, undone, old_pods, findings) = Default::default();
+            return Self { state, reason, failure, may_be_recovering, undone, old_pods, unpinned_pods, findings };
         };
         let record = evidence.up_to_date(stored);
         let findings = evidence.findings(stored, &record);
@@ -72,6 +75,7 @@ impl Standing {
             state,
             reason,
             failure: failure(evidence),
+            may_be_recovering: health::may_be_recovering(evidence.group, pods.unwrap_or_default(), evidence.now),
             undone: evidence.undone(stored),
             old_pods,
             unpinned_pods,

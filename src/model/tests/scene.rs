@@ -69,6 +69,8 @@ pub struct Scene {
     pub crash_after: SignedDuration,
     /// Something that the pods depend on is down, so they all keep crashing.
     pub has_an_outage: bool,
+    /// The pod of this name never gets ready.
+    pub has_a_broken_volume: Option<&'static str>,
     /// No new pod gets a container, for this reason of the kubelet's.
     pub new_pods_wait_with: Option<&'static str>,
     pub owner_is_up: bool,
@@ -90,6 +92,7 @@ impl Scene {
             pods_get_ready: true,
             crash_after: SignedDuration::from_secs(5),
             has_an_outage: false,
+            has_a_broken_volume: None,
             new_pods_wait_with: None,
             owner_is_up: true,
             restamp_is_up: true,
@@ -420,7 +423,7 @@ impl Scene {
             return self.owner().pods[index].crash(now);
         }
         let works = read.values().flat_map(Data::values).all(|value| value != BROKEN);
-        if works && self.pods_get_ready {
+        if works && self.pods_get_ready && self.has_a_broken_volume != Some(&pod.name()) {
             self.owner().pods[index].set_ready(true, now);
         }
     }

@@ -54,7 +54,7 @@ pub struct Pod {
 pub enum Readiness {
     NotYet,
     Since(Timestamp),
-    Lost,
+    Lost(Timestamp),
 }
 
 /// The workload that a pod belongs to.
@@ -193,8 +193,10 @@ impl Readiness {
         let since = condition.and_then(|it| it.time("lastTransitionTime"));
         if condition.is_some_and(|it| it.text("status") == Some("True")) {
             Self::Since(since.unwrap_or_default())
-        } else if since.zip(pod.time("status.startTime")).is_some_and(|(since, start)| is_future(since, start)) {
-            Self::Lost
+        } else if let Some((since, start)) = since.zip(pod.time("status.startTime"))
+            && is_future(since, start)
+        {
+            Self::Lost(since)
         } else {
             Self::NotYet
         }

@@ -30,12 +30,13 @@ pub fn template(image: &str, awaits_bake: bool) -> String {
         .trim_end()
         .replace("@WAIT@", &format!("{minutes}m"))
         .replace("@HELM@", &format!("{}m", minutes + SPARE_MINUTES))
+        .replace("@DEADLINE@", &((minutes + SPARE_MINUTES) * 60).to_string())
         .replace("@BAKE@", &bake)
         .replace("@FLAGS@", &format!("{flag}--timeout={minutes}m"))
         .replace("@IMAGE@", &Value::from(image).to_string())
 }
 
-/// The image that restamp itself runs, which the cluster is known to pull. A guess would fail every upgrade.
+/// The image that restamp itself runs. A guess would fail every upgrade.
 pub async fn installed_image(api: &Api, namespace: &str) -> anyhow::Result<String> {
     let mut image = None;
     let note = |deployment: &Value| {

@@ -13,6 +13,7 @@ use crate::model::{
         },
         scene::Scene,
     },
+    visit::WebhookMode,
 };
 
 fn unpinned(manifest: Manifest) -> Scene {
@@ -266,9 +267,57 @@ fn the_pod_of_a_broken_volume_says_nothing_about_the_config() {
     let mut scene = pinned(stateful_set("web").replicas(3));
     scene.pods_get_ready = false;
     scene.delete_pod("web-2");
+    scene.wait(MINUTE);
     scene.set(APP, "innocent");
     scene.wait(12 * MINUTE);
     assert_eq!((scene.values(APP), &*scene.label()), (vec!["good", "good", "innocent"], "stuck"));
+}
+
+#[test]
+fn nor_does_it_when_an_old_pod_is_unready_for_a_moment() {
+    let mut scene = pinned(stateful_set("web").replicas(4));
+    scene.has_a_broken_volume = Some("web-3");
+    scene.delete_pod("web-3");
+    scene.wait(MINUTE);
+    scene.set(APP, "innocent");
+    scene.wait(11 * MINUTE);
+    scene.pods_get_ready = false;
+    scene.restart_containers("web-0");
+    scene.wait(MINUTE);
+    scene.pods_get_ready = true;
+    scene.wait(10 * MINUTE);
+    assert_eq!((scene.count_events(UNDONE), scene.pods_on(APP, "innocent")), (0, vec!["web-3".to_owned()]));
+}
+
+#[test]
+fn a_release_that_may_bring_the_fix_is_worth_waiting_for_until_it_fails_too() {
+    for (bad, time) in [(CRASHING, MINUTE), (BROKEN, 11 * MINUTE)] {
+        let mut scene = unpinned(deployment("web"));
+        scene.set(APP, bad);
+        scene.wait(time);
+        assert!(!scene.expect_state(State::Failed).may_be_recovering);
+        scene.pods_get_ready = false;
+        scene.edit(|it| it.image("app:2"));
+        let standing = scene.world.standing(false, None);
+        assert!(standing.state != State::Failed || standing.may_be_recovering, "{standing:?}");
+        scene.wait(time);
+        assert!(!scene.expect_state(State::Failed).may_be_recovering);
+    }
+}
+
+#[test]
+fn with_no_webhook_an_operator_that_keeps_taking_the_label_off_wins_and_delays_nothing() {
+    let mut scene = unpinned(deployment("web").set("trigger", "manual"));
+    scene.restart_restamp(|scene| scene.world.webhook = WebhookMode::Off);
+    scene.set(APP, "new");
+    let mut taken = 0;
+    while !scene.label().is_empty() && taken < 10 {
+        scene.edit(|it| it.merged(&json!({"metadata": {"labels": {"restamp.dev/state": null}}})));
+        taken += 1;
+    }
+    assert_eq!((taken, scene.count_events("Warning")), (2, 0), "{:#?}", scene.events());
+    scene.approve();
+    scene.expect(1);
 }
 
 #[test]
