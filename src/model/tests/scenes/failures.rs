@@ -274,19 +274,22 @@ fn the_pod_of_a_broken_volume_says_nothing_about_the_config() {
 }
 
 #[test]
-fn nor_does_it_when_an_old_pod_is_unready_for_a_moment() {
-    let mut scene = pinned(stateful_set("web").replicas(4));
-    scene.has_a_broken_volume = Some("web-3");
-    scene.delete_pod("web-3");
-    scene.wait(MINUTE);
-    scene.set(APP, "innocent");
-    scene.wait(11 * MINUTE);
-    scene.pods_get_ready = false;
-    scene.restart_containers("web-0");
-    scene.wait(MINUTE);
-    scene.pods_get_ready = true;
-    scene.wait(10 * MINUTE);
-    assert_eq!((scene.count_events(UNDONE), scene.pods_on(APP, "innocent")), (0, vec!["web-3".to_owned()]));
+fn nor_does_it_when_an_old_pod_is_unready_for_a_while() {
+    // That is over by the deadline, or still goes on.
+    for minutes in [3, 9] {
+        let mut scene = pinned(stateful_set("web").replicas(4));
+        scene.has_a_broken_volume = Some("web-3");
+        scene.delete_pod("web-3");
+        scene.wait(MINUTE);
+        scene.set(APP, "innocent");
+        scene.wait(minutes * MINUTE);
+        scene.pods_get_ready = false;
+        scene.restart_containers("web-0");
+        scene.wait(3 * MINUTE);
+        scene.pods_get_ready = true;
+        scene.wait(10 * MINUTE);
+        assert_eq!((scene.count_events(UNDONE), scene.pods_on(APP, "innocent")), (0, vec!["web-3".to_owned()]));
+    }
 }
 
 #[test]
