@@ -48,7 +48,7 @@ impl Costs<'_> {
 
         let calls = || self.webhook.metric("restamp_admission_duration_seconds_count");
         let before = calls();
-        each(0..200, |n| drop(api.create(namespace, &deployment(&format!("other-{n}")).replicas(0).0).ok()));
+        each(0..200, |n| drop(api.create(namespace, &deployment(&format!("other-{n}")).0).ok()));
         self.add("Webhook calls for 200 workloads that have not opted in", calls() - before);
 
         let web = api.get(&path(namespace, "deployment/web-0")).ok().body;
