@@ -77,6 +77,13 @@ impl Case {
         self.lab.pods_on(WEB, APP, "good")
     }
 
+    /// Argo Rollouts can say that it has restarted before the last new pod has started.
+    fn await_rotation(&self, value: &str) {
+        self.lab.restamp(&["wait", "secret/db", "--timeout=90s"]).ok();
+        assert!(self.lab.values(WEB, "secret/db").iter().all(|read| read == value));
+        self.lab.await_values(WEB, "secret/db", &[value; 2]);
+    }
+
     fn scale_up_and_lose_pods(&self, replicas: u32, expected: &[&str]) {
         self.lab.scale_rollout(WEB, replicas);
         self.lab.await_values(WEB, APP, expected);
@@ -195,8 +202,8 @@ fn a_rotation_after_an_abort_leaves_the_aborted_config_out() {
         lab.abort(WEB);
         lab.await_values(WEB, APP, &["good"; 2]);
         lab.set("secret/db", "3");
-        lab.restamp(&["wait", "secret/db", "--timeout=90s"]).ok();
-        assert_eq!([lab.values(WEB, "secret/db"), lab.values(WEB, APP)], [["3"; 2], ["good"; 2]]);
+        case.await_rotation("3");
+        assert_eq!(lab.values(WEB, APP), ["good"; 2]);
         assert_eq!(lab.status(WEB)["state"], "failed");
         let release = json!({"spec": {"template": {"metadata": {"labels": {"release": "next"}}}}});
         let url = lab.path(&format!("{}?dryRun=All", case.holder));
@@ -226,7 +233,7 @@ fn a_revert_finds_the_stable_revision_after_a_rotation_in_place() {
         lab.set(APP, "bad");
         lab.await_pause(WEB, 1);
         lab.set("secret/db", "2");
-        lab.restamp(&["wait", "secret/db", "--timeout=90s"]).ok();
+        case.await_rotation("2");
         let stable = case.stable_pods();
 
         lab.roll(WEB, "good");
