@@ -145,7 +145,7 @@ async fn approve(
         Ok(None)
     };
     let Some(held) = group.holder.marks.held().filter(|_| standing.state != State::Settling) else {
-        let last = group.record().and_then(|record| record.restarts.last().cloned()).filter(|last| last.hash.is_some());
+        let last = group.last_restart().cloned().filter(|last| last.hash.is_some());
         return match policy.approved.iter().copied().find(|hash| last.as_ref().is_some_and(|last| last.is_for(*hash))) {
             // Its change would be left behind, so a script must not take this for success.
             _ if matches!(standing.state, State::Settling | State::Stale) || is_rewritten(standing) => {

@@ -19,7 +19,7 @@ pub struct LastRestart {
 
 impl LastRestart {
     pub fn of(group: &Group) -> Option<Self> {
-        group.record()?.restarts.last().map(|last| Self { at: last.at, cause: last.cause.clone() })
+        group.last_restart().map(|last| Self { at: last.at, cause: last.cause.clone() })
     }
 }
 

@@ -30,7 +30,7 @@ pub struct Row {
 
 /// Oldest first. Each restart knows the time and the outcome of the one before it, even where no revision has that.
 pub fn rows(group: &Group, kept: Vec<Restart>, now: Timestamp) -> Vec<Row> {
-    let latest = group.record().and_then(|record| record.restarts.last().cloned());
+    let latest = group.last_restart().cloned();
     let restarts: BTreeMap<_, _> =
         kept.into_iter().chain(latest.clone()).map(|it| ((it.at, it.previous, it.id()), it)).collect();
     let mut rows: Vec<Row> = Vec::new();

@@ -104,7 +104,7 @@ impl Row {
 
 /// Its last restart, or the change that has yet to get one.
 fn latest_activity(subject: &Subject, followed: &Followed) -> Option<Timestamp> {
-    let restarted = subject.group.record().and_then(|record| Some(record.restarts.last()?.at));
+    let restarted = subject.group.last_restart().map(|last| last.at);
     let held = subject.group.holder.marks.held().map(|held| held.since);
     restarted.max(held).max((!followed.standing.findings.is_empty()).then(|| followed.reading.written()))
 }

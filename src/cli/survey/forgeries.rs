@@ -19,7 +19,7 @@ use crate::model::{
 /// Each snapshot that needs checking, and its source. restamp has checked those that were there when it last stamped
 /// the template, and they are immutable.
 pub fn to_read(group: &Group, pins: &Pins, sources: &Sources) -> Vec<SourceRef> {
-    let rollout = group.record().and_then(|it| it.restarts.last()).filter(|it| it.method == Some(Method::Rollout));
+    let rollout = group.last_restart().filter(|it| it.method == Some(Method::Rollout));
     let checked = rollout.map_or(group.holder.workload.created, |rollout| rollout.at);
     let is_checked = |source, pin: Pin| {
         let outline = sources.outline(&sources::address(&group.id().namespace, &pin.target(source)));

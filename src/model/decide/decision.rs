@@ -225,8 +225,7 @@ impl Decision {
 
     /// Whether what is due goes back to config that the pods have run well, pinned or not.
     pub fn is_return(&self) -> bool {
-        let before = self.running.restarts.last().and_then(|last| last.before.as_ref()).map(|before| &before.pins);
-        let mut good = before.into_iter().chain(self.running.good.as_ref().map(|good| &good.pins));
+        let mut good = self.running.good_pins();
         let are_all_pinned = self.changed.iter().all(|source| self.running.is_pinned(source));
         self.is_revert() || (!self.changed.is_empty() && are_all_pinned && good.any(|pins| *pins == self.pinning.next))
     }

@@ -356,7 +356,7 @@ impl Decision {
             Good::of(&self.running.key, &self.running.sources, group.holder.workload.stored_images, whole_second(now));
         let is_revert =
             next.good.as_ref().is_some_and(|it| it.is_in(&next.sources) && !it.is_in(&self.running.sources));
-        let is_failing = self.running.restarts.last().is_some_and(Restart::has_failing_pods);
+        let is_failing = self.running.restarts.has_failing_pods();
         let has_proved_itself = progress::have_pins_rolled_out(group, now) && group.is_healthy() && !is_failing;
         (!running.pins.is_empty() && !self.changed.is_empty() && has_proved_itself && !is_revert).then_some(running)
     }

@@ -16,7 +16,7 @@ const OWN_RESTART_AT: SignedDuration = SignedDuration::from_mins(1);
 /// The last restart, while it is under way. The status shows its end before the controller has stored that, and
 /// also while no controller runs.
 pub fn active(group: &Group, now: Timestamp) -> Option<Restart> {
-    let last = group.record()?.restarts.last()?.clone();
+    let last = group.last_restart()?.clone();
     let is_active = match (&last.step, of(group, &last)) {
         (Step::Ended, _) => false,
         (Step::Evicting(_), _) => true,

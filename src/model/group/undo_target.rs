@@ -50,7 +50,7 @@ impl UndoTarget {
             let is_there = revision.has_marks_of(template) && revisions.last().is_some_and(|it| it.number == number);
             return Ok(Vec::from_iter((!is_there).then_some(Self::of(revision)?)));
         }
-        let has_just_been_undone = group.record().and_then(|it| it.restarts.last()).is_some_and(|last| last.undo);
+        let has_just_been_undone = group.last_restart().is_some_and(|last| last.undo);
         match (LastGood::of(group, revisions), unpinned_changes(group)) {
             (Some(good), _) if !good.is_running(group) => Self::of_last_good(&good, group, revisions.last(), template),
             _ if has_just_been_undone => Ok(Vec::new()),

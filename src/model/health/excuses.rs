@@ -46,8 +46,9 @@ fn it_was_failing_before(trial: &Trial) -> bool {
 }
 
 fn the_old_pods_fail_too(trial: &Trial) -> bool {
-    let has_just_crashed = |pod: &Pod| pod.crashes.as_ref().is_some_and(|it| !it.are_over(trial.now));
-    let fails = |pod: &Pod| has_just_crashed(pod) || matches!(Symptom::of(pod, trial), Some(Symptom::Unready(_)));
+    let fails = |pod: &Pod| {
+        pod.recent_crashes(trial.now).is_some() || matches!(Symptom::of(pod, trial), Some(Symptom::Unready(_)))
+    };
     let old = trial.old_pods().filter(|pod| !pod.is_terminating() && !trial.is_on_an_unready_node(pod));
     let (failing, others): (Vec<_>, Vec<_>) = old.partition(|pod| fails(pod));
     !failing.is_empty() && failing.len() >= others.len()
@@ -69,7 +70,7 @@ pub fn correction_by_the_old_pods(trial: &Trial) -> Option<bool> {
 fn were_only_starting(trial @ Trial { group, last, now, .. }: &Trial) -> bool {
     let is_starting =
         |pod: &Pod| !matches!(pod.readiness, Readiness::Lost(_)) && last.at < after(pod.created, group.deadline());
-    let sound = trial.old_pods().filter(|pod| pod.crashes.as_ref().is_none_or(|it| it.are_over(*now)));
+    let sound = trial.old_pods().filter(|pod| pod.recent_crashes(*now).is_none());
     let (ready, others): (Vec<_>, Vec<_>) =
         sound.partition(|pod| matches!(pod.readiness, Readiness::Since(at) if at < last.at));
     let well = ready.len().saturating_add(others.into_iter().filter(|pod| is_starting(pod)).count());

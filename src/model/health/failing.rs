@@ -48,19 +48,19 @@ fn last_that_it_takes(trial: &Trial) -> usize {
     // status says which they were, so as many are left out as are not found elsewhere.
     let keeps_its_places = [&DAEMON_SET, &STATEFUL_SET].contains(&trial.group.id().kind);
     let broken = trial.last.before.as_ref().filter(|it| keeps_its_places && !it.failing).map_or(0, |it| it.unavailable);
-    let old = trial.old_pods().filter(|pod| was_unready_at_the_start(pod, trial));
+    let first_new = trial.new_pods().map(|pod| pod.created).min().unwrap_or(trial.now);
+    let old = trial.old_pods().filter(|pod| was_unready_between(pod, trial.last.at, first_new));
     let new = trial.new_pods().filter(|pod| !pod.is_ready() && Symptom::of(pod, trial).is_none());
     let broken = usize::try_from(broken).unwrap_or(0).saturating_sub(old.chain(new).count());
     broken.saturating_add(started.saturating_sub(broken).div_ceil(2).saturating_sub(1))
 }
 
-/// At some time between the change and the first new pod. A later lapse is not one of those that the status counted.
-fn was_unready_at_the_start(old: &Pod, trial: &Trial) -> bool {
-    let first_new = trial.new_pods().map(|pod| pod.created).min().unwrap_or(trial.now);
+/// A lapse after the first new pod is not one of those that the status counted at the change.
+fn was_unready_between(old: &Pod, change: Timestamp, first_new: Timestamp) -> bool {
     match old.readiness {
         Readiness::NotYet => old.created <= first_new,
         Readiness::Lost(since) => since <= first_new,
-        Readiness::Since(since) => (trial.last.at..=first_new).contains(&since),
+        Readiness::Since(since) => (change..=first_new).contains(&since),
     }
 }
 
@@ -68,7 +68,7 @@ fn was_unready_at_the_start(old: &Pod, trial: &Trial) -> bool {
 /// brings a fix. The leader says so only once they are ready, and it has looked.
 pub fn may_be_recovering(group: &Group, pods: &[Pod], now: Timestamp) -> bool {
     let fails = |pod: &Pod| match pod.unready {
-        _ if pod.crashes.as_ref().is_some_and(|it| it.are_a_loop() && !it.are_over(now)) => true,
+        _ if pod.crash_loop(now).is_some() => true,
         Some(Unready::Running(since)) => after(since, group.deadline() / 2) <= now,
         unready => unready == Some(Unready::NoContainer),
     };

@@ -22,12 +22,10 @@ impl<'a> Symptom<'a> {
     pub fn of(pod: &'a Pod, trial: &Trial) -> Option<Self> {
         // The config has been seen to start by the time of the bake, so a pod that never does is a later release's.
         let is_baking = trial.last.bakes_until.is_some() && !trial.last.has_failing_pods();
-        match (pod.crashes.as_deref(), pod.unready) {
+        match (pod.crash_loop(trial.now), pod.unready) {
             _ if trial.is_on_an_unready_node(pod) => None,
             (_, Some(Unready::FromOutside)) => None,
-            (Some(crashes), _) if crashes.are_a_loop() && !crashes.are_over(trial.now) => {
-                Some(Self::CrashLoop(crashes))
-            }
+            (Some(crashes), _) => Some(Self::CrashLoop(crashes)),
             _ if is_baking && pod.readiness == Readiness::NotYet => None,
             (_, Some(Unready::NoContainer)) => Some(Self::NoContainer),
             (_, Some(Unready::Running(since))) => Some(Self::Unready(since)),

@@ -51,7 +51,7 @@ impl Good {
     }
 }
 
-fn pins(entries: &BTreeMap<SourceRef, Entry>) -> Pins {
+pub(super) fn pins(entries: &BTreeMap<SourceRef, Entry>) -> Pins {
     entries.iter().filter_map(|(source, entry)| Some((source.clone(), entry.snapshot?))).collect()
 }
 

@@ -54,9 +54,7 @@ impl Stored {
 
     /// Those that an undo would go back to. They are kept, though no revision may have them any more.
     pub fn good_snapshots(self) -> Vec<SourceRef> {
-        let Some(record) = self.record() else { return Vec::new() };
-        let before = record.restarts.last().and_then(|last| last.before.as_ref()).map(|before| &before.pins);
-        before.into_iter().chain(record.good.as_ref().map(|good| &good.pins)).flat_map(Pins::snapshots).collect()
+        self.record().iter().flat_map(Record::good_pins).flat_map(Pins::snapshots).collect()
     }
 
     pub fn record(self) -> Option<Record> {

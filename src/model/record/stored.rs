@@ -10,7 +10,7 @@ use super::{
     doubt::Doubt,
     entry::Entry,
     forgery::Forgery,
-    good::Good,
+    good::{self, Good},
     history::{Data, History},
     rolled_back::RolledBack,
 };
@@ -146,7 +146,13 @@ impl Record {
 
     /// The snapshots that its pods have been given.
     pub fn pins(&self) -> Pins {
-        self.sources.iter().filter_map(|(source, entry)| Some((source.clone(), entry.snapshot?))).collect()
+        good::pins(&self.sources)
+    }
+
+    /// Where an automatic undo would go, and where a person's would.
+    pub fn good_pins(&self) -> impl Iterator<Item = &Pins> {
+        let before = self.restarts.last().and_then(|last| last.before.as_ref()).map(|before| &before.pins);
+        before.into_iter().chain(self.good.as_ref().map(|good| &good.pins))
     }
 
     pub fn is_pinned(&self, source: &SourceRef) -> bool {

@@ -16,7 +16,7 @@ use crate::model::{
     health,
     policy::{Method, Policy},
     record::{Doubt, Record},
-    restart::{Due, HoldKind, Outcome, Restart, State},
+    restart::{Due, HoldKind, Outcome, State},
     schedule::Settling,
     source::SourceRef,
     text::{self, list},
@@ -287,7 +287,7 @@ impl Case<'_> {
         let is_undone = self.record.undone_failure().is_some() && state == State::Held;
         let is_told = match self.record.restarts.held() {
             Some(held) => is_undone && held.hold == HoldKind::RolledBack,
-            None => is_undone || self.record.restarts.last().is_some_and(Restart::has_failing_pods),
+            None => is_undone || self.record.restarts.has_failing_pods(),
         };
         if let Some(failure) = failure(self.evidence).filter(|_| is_told) {
             return failure;

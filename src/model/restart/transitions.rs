@@ -140,6 +140,10 @@ impl Restarts {
         self.last.as_ref()
     }
 
+    pub fn has_failing_pods(&self) -> bool {
+        self.last().is_some_and(Restart::has_failing_pods)
+    }
+
     pub fn is_restart_due(&self) -> bool {
         self.next == Some(Due::Restart)
     }

@@ -1,5 +1,5 @@
-//! The writes that no restart depends on: the end of the last one or of its bake, the label, and new witnesses. If another webhook would change
-//! the pod template in such a write, it is left out with no warning.
+//! The writes that no restart depends on: the end of the last one or of its bake, the label, and new witnesses. If
+//! another webhook would change the pod template in such a write, it is left out with no warning.
 //!
 //! After a write that has changed no followed data, a reader without restamp's key stays in doubt until the record has
 //! a new witness. That waits for a release which may bring it anyway, and slows down for a source that keeps being

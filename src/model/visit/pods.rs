@@ -13,7 +13,6 @@ use crate::model::{
     freshness::{Census, judge_unpinned},
     group::Group,
     policy::Method,
-    restart::Restart,
     schedule::Hold,
     workload::Pod,
 };
@@ -27,7 +26,7 @@ pub(super) fn listed(group: &Group, state: &VisitState) -> Result<Option<Arc<[Po
 pub(super) fn census(group: &Group, decision: &Decision, state: &mut VisitState) -> Result<Census, Next> {
     let version = Some(group.version());
     // A container that keeps crashing reads each change by itself. But only a restart has that judged afresh.
-    let can_do_without = !has_failing_pods(decision)
+    let can_do_without = !decision.running.restarts.has_failing_pods()
         && decision.can_restart()
         && !decision.needs_revision()
         && !group.id().kind.is_batch();
@@ -46,13 +45,9 @@ pub(super) fn census(group: &Group, decision: &Decision, state: &mut VisitState)
 pub(super) fn to_evict(pods: &[Pod], group: &Group, decision: &Decision, now: Timestamp) -> Vec<Pod> {
     let is_current = |pod: &Pod| {
         judge_unpinned(pod, group, &decision.running, now).is_current()
-            && (pod.is_ready() || !has_failing_pods(decision))
+            && (pod.is_ready() || !decision.running.restarts.has_failing_pods())
     };
     pods.iter().filter(|pod| !pod.is_terminating() && !is_current(pod)).cloned().collect()
-}
-
-fn has_failing_pods(decision: &Decision) -> bool {
-    decision.running.restarts.last().is_some_and(Restart::has_failing_pods)
 }
 
 /// As far as the visit has asked.

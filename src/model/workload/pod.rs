@@ -145,6 +145,15 @@ impl Pod {
         }
     }
 
+    /// Those that it has yet to get over.
+    pub fn recent_crashes(&self, now: Timestamp) -> Option<&Crashes> {
+        self.crashes.as_deref().filter(|crashes| !crashes.are_over(now))
+    }
+
+    pub fn crash_loop(&self, now: Timestamp) -> Option<&Crashes> {
+        self.recent_crashes(now).filter(|crashes| crashes.are_a_loop())
+    }
+
     /// The snapshot that its spec names in place of `source`. A copy of a pod keeps that, and loses the annotations.
     pub fn snapshot_of(&self, source: &SourceRef) -> Option<Pin> {
         self.usages.sources().find_map(|name| Pin::named(name, source))
