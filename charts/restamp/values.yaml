@@ -29,9 +29,14 @@ restarts:
   maxConcurrentRollouts: 0
   # How long after the last pod is replaced a crash still counts against the change. It delays nothing.
   bake: 5m
-  # When the new pods fail: undo takes pinned ConfigMaps back, and counts the failure against the source's other workloads.
+  # When the new pods fail: undo takes pinned ConfigMaps back, and counts the failure towards a halt.
   # halt only counts it, and continue only reports it.
   onFailure: undo
+  # A ConfigMap that restarts five or more workloads goes to two, then a tenth, then the rest. Each stage must run well for
+  # this long before the next opens. 0 turns these stages off.
+  stagePause: 1m
+  # ConfigMaps with the same name and content in several namespaces share those stages.
+  stageCopies: true
 
 follow:
   # Opt in every workload, unless its annotations opt it out.

@@ -127,8 +127,8 @@ impl Finder {
     }
 }
 
-/// The policy as the command line can know it. Of the cluster's defaults, a record shows only the trigger.
+/// The policy as the command line can know it. Of the cluster's defaults, a record shows only the trigger and the stages.
 pub fn policy(group: &Group) -> Option<Policy> {
-    let trigger = group.record().map(|record| record.trigger).unwrap_or_default();
-    group.policy(&Defaults { trigger, ..Defaults::default() })
+    let (trigger, staging) = group.record().map(|record| (record.trigger, record.staging)).unwrap_or_default();
+    group.policy(&Defaults { trigger, staging, ..Defaults::default() })
 }

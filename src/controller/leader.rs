@@ -17,7 +17,7 @@ use crate::{
     cluster::{cache::Sources, client},
     model::{
         report::{Notice, Report, State},
-        schedule::RolloutCap,
+        schedule::{Fleet, RolloutCap, Stages},
         visit::Memory,
         workload::WorkloadId,
     },
@@ -63,11 +63,13 @@ impl Controller {
     }
 
     async fn visit_all(&self) {
-        let Reconciler { cluster, events, key, .. } = &self.reconciler;
+        let Reconciler { cluster, events, key, defaults, .. } = &self.reconciler;
         key.wait().await;
         let _subscriptions = Subscriptions(&cluster.sources);
-        let cap =
-            Mutex::new(RolloutCap::new(self.max_concurrent_rollouts, cluster.workloads.groups(), Timestamp::now()));
+        let fleet = Mutex::new(Fleet {
+            cap: RolloutCap::new(self.max_concurrent_rollouts, cluster.workloads.groups(), Timestamp::now()),
+            stages: Stages::new(cluster.workloads.groups(), defaults, Timestamp::now()),
+        });
         let queue = self.queue.open();
         let mut keys = key.changes();
         keys.mark_changed();
@@ -77,11 +79,13 @@ impl Controller {
         let mut running = FuturesUnordered::new();
         loop {
             events.defer(running.len() > WORKERS / 2);
+            let next_review = fleet.lock().stages.next_review(Timestamp::now());
             tokio::select! {
+                () = tokio::time::sleep_until(timer(next_review.unwrap_or(Timestamp::MAX))) => self.wake(&fleet),
                 Ok(()) = keys.changed() => cluster.workloads.enqueue_all(None),
                 id = queue.pop() => {
                     let workload = tracked.remove(&id).unwrap_or_default();
-                    running.push(self.work(id, workload, &cap));
+                    running.push(self.work(id, workload, &fleet));
                 }
                 Some((id, workload)) = running.next() => {
                     queue.done(&id);
@@ -98,18 +102,17 @@ impl Controller {
         &self,
         id: WorkloadId,
         mut tracked: Box<Tracked>,
-        cap: &Mutex<RolloutCap>,
+        fleet: &Mutex<Fleet>,
     ) -> (WorkloadId, Box<Tracked>) {
         if let Some(retry) = tracked.retry_at.filter(|retry| Instant::now() < *retry) {
             self.queue.push_at(&id, retry);
             return (id, tracked);
         }
-        match AssertUnwindSafe(self.reconciler.reconcile(&id, &mut tracked.memory, cap)).catch_unwind().await {
+        match AssertUnwindSafe(self.reconciler.reconcile(&id, &mut tracked.memory, fleet)).catch_unwind().await {
             Ok(Ok(look_again)) => {
                 tracked.failures = 0;
                 if let Some(time) = look_again {
-                    let wait = time.duration_since(Timestamp::now()).try_into().unwrap_or(Duration::ZERO);
-                    self.queue.push_at(&id, Instant::now() + wait.min(LONGEST_SLEEP));
+                    self.queue.push_at(&id, timer(time));
                 }
             }
             Ok(Err(error)) => self.retry(&id, &mut tracked, &error),
@@ -119,8 +122,12 @@ impl Controller {
         }
         let unwritten = if tracked.failures >= FAILURES_WORTH_AN_EVENT { State::Failing } else { State::Settling };
         self.reconciler.metrics.note_unwritten(&id, tracked.memory.is_settling().then_some(unwritten));
-        cap.lock().wake(Timestamp::now()).iter().for_each(|waiter| self.queue.push(waiter));
+        self.wake(fleet);
         (id, tracked)
+    }
+
+    fn wake(&self, fleet: &Mutex<Fleet>) {
+        fleet.lock().wake(Timestamp::now()).iter().for_each(|waiter| self.queue.push(waiter));
     }
 
     fn retry(&self, id: &WorkloadId, Tracked { failures, retry_at, .. }: &mut Tracked, error: &client::Error) {
@@ -142,4 +149,9 @@ impl Controller {
             self.reconciler.publish(Report::on_group(&group, Notice::Failed(error.to_string())));
         }
     }
+}
+
+fn timer(time: Timestamp) -> Instant {
+    let wait = time.duration_since(Timestamp::now()).try_into().unwrap_or(Duration::ZERO);
+    Instant::now() + wait.min(LONGEST_SLEEP)
 }

@@ -25,7 +25,7 @@ use crate::{
         pin::PodPins,
         policy::Defaults,
         report::{Notice, Report, Revisions},
-        schedule::{Obstacles, RolloutCap},
+        schedule::{Fleet, Obstacles},
         source::{HashingKey, Pins, SourceKind},
         time::after,
         visit::{Context, Fact, Lookup, Memory, Next, Step, TargetLookup, View, Visit, WebhookMode},
@@ -58,7 +58,7 @@ impl Reconciler {
         &self,
         id: &WorkloadId,
         memory: &mut Memory,
-        cap: &Mutex<RolloutCap>,
+        fleet: &Mutex<Fleet>,
     ) -> Result<Option<Timestamp>> {
         if !self.cluster.all_watches().within(&id.namespace).is_done() {
             return Ok(Some(after(Timestamp::now(), LIST_POLL)));
@@ -66,11 +66,13 @@ impl Reconciler {
         let context = Context { defaults: &self.defaults, key: self.key.wait().await, webhook: self.webhook };
         let lag = self.cluster.lag(&id.namespace);
         let mut visit = Visit::new(self.view(id), context, memory);
-        let (error, effect) = match self.drive(&mut visit, &lag, cap).await {
+        let (error, effect) = match self.drive(&mut visit, &lag, fleet).await {
             Ok(look_again) => return Ok(look_again),
             Err(failure) => failure,
         };
-        if visit.abandon(&mut cap.lock(), effect.as_deref().filter(|_| error.is_unanswered())) && !error.is_outdated() {
+        if visit.abandon(&mut fleet.lock().cap, effect.as_deref().filter(|_| error.is_unanswered()))
+            && !error.is_outdated()
+        {
             self.metrics.reload(&id.namespace, false);
         }
         Err(error)
@@ -93,10 +95,10 @@ impl Reconciler {
         &self,
         visit: &mut Visit<'_>,
         lag: &Lag,
-        cap: &Mutex<RolloutCap>,
+        fleet: &Mutex<Fleet>,
     ) -> std::result::Result<Option<Timestamp>, (Error, Option<Box<Effect>>)> {
         loop {
-            let Step { reports, next } = visit.step(&mut cap.lock(), Timestamp::now());
+            let Step { reports, next } = visit.step(&mut fleet.lock(), Timestamp::now());
             reports.into_iter().for_each(|report| self.publish(report));
             match next {
                 Next::LookUp(lookup) => visit.learn(self.look_up(lookup, lag).await.map_err(|error| (error, None))?),
@@ -118,6 +120,10 @@ impl Reconciler {
             }
             Lookup::Defaults { namespace, freshness } => {
                 Fact::Defaults(freshness, namespaces.defaults(&namespace, freshness).await?)
+            }
+            Lookup::Subscribers { namespace, source } => {
+                let subscribers = sources.index().subscribers(&namespace, &source);
+                Fact::Subscribers(source, subscribers)
             }
             Lookup::Obstacles(group) => Fact::Obstacles(self.obstacles(&group, lag).await?),
             Lookup::Pods(group) => Fact::Pods(match pods::of(api, &group).await {

@@ -12,6 +12,7 @@ pub const PIN: &str = "restamp.dev/pin";
 pub const SETTLE: &str = "restamp.dev/settle";
 pub const BAKE: &str = "restamp.dev/bake";
 pub const ON_FAILURE: &str = "restamp.dev/on-failure";
+pub const STAGE: &str = "restamp.dev/stage";
 
 pub const STAMP: &str = "restamp.dev/config-hash";
 /// Beside the stamp: the snapshot that pods get in place of each pinned source.
@@ -48,7 +49,7 @@ pub const SNAPSHOT_OF: &str = "restamp.dev/snapshot-of";
 pub const REPLACES_FORGERY: &str = "restamp.dev/replaces-forgery";
 
 /// What owners set on a workload.
-pub const SETTINGS: [&str; 15] = [
+pub const SETTINGS: [&str; 16] = [
     AUTO,
     ENABLED,
     SOURCES,
@@ -62,6 +63,7 @@ pub const SETTINGS: [&str; 15] = [
     DURING_ROLLOUT,
     BAKE,
     ON_FAILURE,
+    STAGE,
     APPROVED,
     RERUN,
 ];

@@ -11,7 +11,13 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::model::{group::Group, record::Record, report::State, restart::HoldKind, workload::WorkloadId};
+use crate::model::{
+    group::Group,
+    record::{Record, RolledBack},
+    report::State,
+    restart::HoldKind,
+    workload::WorkloadId,
+};
 
 type Gauges = Family<Vec<(&'static str, String)>, Gauge>;
 
@@ -49,7 +55,7 @@ impl Sample {
 
 /// An undo is in the record a moment before its hold is.
 fn hold(record: &Record) -> Option<HoldKind> {
-    record.restarts.held().map(|held| held.hold).or(record.rolled_back.as_ref().map(|_| HoldKind::RolledBack))
+    record.restarts.held().map(|held| held.hold).or(record.rolled_back.as_ref().map(RolledBack::hold))
 }
 
 pub fn registry(samples: impl Iterator<Item = Sample>, names_workloads: bool, now: Timestamp) -> Registry {

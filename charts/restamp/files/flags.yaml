@@ -34,6 +34,8 @@ flags:
   storm-brake: {takes: boolean, from: restarts.stormBrake}
   bake: {takes: duration, from: restarts.bake}
   on-failure: {takes: onFailure, from: restarts.onFailure}
+  stage-pause: {takes: duration, from: restarts.stagePause}
+  stage-copies: {takes: boolean, from: restarts.stageCopies}
   max-concurrent-rollouts: {takes: count, from: restarts.maxConcurrentRollouts}
 
   pin: {takes: boolean, from: pin.enabled}

@@ -67,6 +67,7 @@
   {{- $settings = concat $settings (list "snapshot-labels" (join "," .Values.pin.snapshotLabels)) }}
 {{- end }}
 {{- $settings = concat $settings (list "bake" $restarts.bake "on-failure" $restarts.onFailure) }}
+{{- $settings = concat $settings (list "stage-pause" $restarts.stagePause "stage-copies" $restarts.stageCopies) }}
 {{- if .Values.metrics.perWorkload }}
   {{- $settings = concat $settings (list "per-workload-metrics" true) }}
 {{- end }}

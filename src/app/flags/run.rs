@@ -15,7 +15,7 @@ use super::{
 use crate::{
     model::{
         annotation::PREFIX,
-        policy::{Defaults, DuringRollout, LabelSelector, OnFailure, Pinnable, Scope, Trigger, Window, value},
+        policy::{Defaults, DuringRollout, LabelSelector, OnFailure, Pinnable, Scope, Staging, Trigger, Window, value},
         source::{SourceKind, is_object_name},
         workload::{Kind, kind},
     },
@@ -131,6 +131,13 @@ pub struct RestartFlags {
     /// When a restart fails on its config: undo, halt or continue
     #[arg(long, env = "RESTAMP_ON_FAILURE", default_value = "undo", value_name = "MODE")]
     pub on_failure: OnFailure,
+    /// How long the first workloads must run well on a shared ConfigMap before more get it; 0 for no default stages
+    #[arg(long, env = "RESTAMP_STAGE_PAUSE", default_value = "1m", value_name = "DURATION", value_parser = value::duration)]
+    pub stage_pause: SignedDuration,
+    /// Let ConfigMaps with the same name and content in several namespaces share their stages
+    #[arg(long, env = "RESTAMP_STAGE_COPIES", default_value = "true", value_name = "BOOL", action = ArgAction::Set)]
+    #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = value::boolean)]
+    pub stage_copies: bool,
     /// How many of restamp's rollouts may be under way at once; 0 for any number
     #[arg(long, env = "RESTAMP_MAX_CONCURRENT_ROLLOUTS", default_value = "0", value_name = "COUNT")]
     pub max_concurrent_rollouts: usize,
@@ -207,6 +214,7 @@ impl RestartFlags {
             storm_brake: self.storm_brake,
             bake: self.bake,
             on_failure: self.on_failure,
+            staging: Staging { pause: self.stage_pause, copies: self.stage_copies },
         }
     }
 

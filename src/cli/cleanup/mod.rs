@@ -12,13 +12,7 @@ use crate::{
     app::flags::SystemNamespace,
     cli::{area::Area, arguments::Namespaces, finder::Finder, forbidden::Forbidden, output::print},
     cluster::{client::Path, own::lease},
-    model::{
-        group::Member,
-        policy::Pinnable,
-        report::change,
-        restart::{HeldFor, HoldKind},
-        source::SourceKind,
-    },
+    model::{group::Member, policy::Pinnable, report::change, restart::HeldFor, source::SourceKind},
 };
 
 /// A restamp that runs with no Lease and no webhook shows itself by adopting a workload again.
@@ -69,9 +63,9 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
 
     for workload in &marked {
         let (id, verb) = (workload.id(), if arguments.dry_run { "would discard" } else { "discarding" });
-        if let Some(held) = workload.marks.held().filter(|held| held.hold == HoldKind::RolledBack) {
+        if let Some(held) = workload.marks.held().filter(|held| held.hold.is_rejection()) {
             eprintln!(
-                "warning: new pods of {id} in {} get what was rolled back ({}); revert that",
+                "warning: new pods of {id} in {} get what was rolled back or halted ({}); revert that",
                 id.namespace, held.change
             );
         } else if let Some(change) = undelivered(workload) {

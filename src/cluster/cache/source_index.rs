@@ -99,6 +99,10 @@ impl SourceIndex {
         ids.iter().for_each(|id| self.unsubscribe(id));
     }
 
+    pub fn subscribers(&self, home: &str, source: &SourceRef) -> Vec<WorkloadId> {
+        self.subscribed(home, source).map(|subscribed| subscribed.subscribers.clone()).unwrap_or_default()
+    }
+
     /// The sources that the group's pods require and that do not exist, followed or not.
     pub fn absent(&self, group: &Group) -> Vec<SourceRef> {
         let required = group.usages().into_iter().flat_map(Usages::required).map(|(source, _)| source);

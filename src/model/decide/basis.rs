@@ -9,7 +9,7 @@ use crate::model::{
     group::{Group, Member},
     policy::Need,
     record::{History, NewerRecord, Record, Rejected, RolledBack, Stored, migrate},
-    restart::{Due, Event, HeldFor, HeldRestart, HoldKind},
+    restart::{Due, Event, HeldFor, HoldKind},
     source::{HashingKey, SourceRef},
     workload::Written,
 };
@@ -49,14 +49,13 @@ impl Baseline {
                     .pending
                     .as_deref()
                     .and_then(migrate::hold_in)
-                    .filter(|it| !matches!(it.hold, HoldKind::Blocked | HoldKind::RolledBack));
+                    .filter(|it| it.hold != HoldKind::Blocked && !it.hold.is_rejection());
                 let events = held.into_iter().flat_map(|held| [Event::Held(held), due.clone()]);
                 (Basis::Garbage, blank.advanced(events, now), Histories::new())
             }
             Stored::Record(record) if record.key == blank.key => (Basis::Record, *record, Histories::new()),
             Stored::Record(record) => {
-                let is_due =
-                    record.restarts.held().is_some_and(keeps_a_change) && !never_started(holder, &record, reading);
+                let is_due = keeps_a_change(&record) && !never_started(holder, &record, reading);
                 let are_of_use = record.has_pending_change() || !(is_due || record.restarts.is_restart_due());
                 // There is no telling whether a source has changed since the undo, so what it has now stays out.
                 let rejected = |(source, was): (SourceRef, Rejected)| {
@@ -80,8 +79,13 @@ impl Baseline {
     }
 }
 
-fn keeps_a_change(held: &HeldRestart) -> bool {
-    held.held_for == HeldFor::Change && held.hold != HoldKind::RolledBack
+fn keeps_a_change(record: &Record) -> bool {
+    record.restarts.held().is_some_and(|held| match held.hold {
+        HoldKind::RolledBack => false,
+        // A snapshot shows a change under any key, and a restart that is due anyway would get past a halt of that.
+        HoldKind::EarlierStage | HoldKind::Halted => record.unpinned().any(|(_, entry)| entry.has_pending_change()),
+        _ => held.held_for == HeldFor::Change,
+    })
 }
 
 /// Pods that were waiting for a source read everything afresh once they start.

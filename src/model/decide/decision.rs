@@ -7,11 +7,12 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     basis::{Baseline, Basis},
+    case::Case,
     compare::{Comparison, Missing},
     histories::{self, Dated, Watched},
     pinning::Pinning,
     reading::Reading,
-    rejection::{Case, Rejection},
+    rejection::Rejection,
 };
 use crate::model::{
     group::{Group, progress},
@@ -87,7 +88,7 @@ impl Decision {
         let Baseline { basis, record: recorded, .. } = baseline;
 
         let mut running = recorded.with_sources(running).advanced(events, now);
-        (running.departed, running.trigger) = (departed, policy.default_trigger);
+        (running.departed, running.trigger, running.staging) = (departed, policy.default_trigger, policy.staging);
         (running.rolled_back, running.pins_dropped) = (pinning.rejection.rolled_back.clone(), pinning.dropped);
         running.good = last_good(group, policy, &running);
         let running = running.with_stamp(holder.marks.stamp.as_deref(), key);
@@ -187,6 +188,11 @@ impl Decision {
         self.basis == Basis::Record && self.recorded == *record
     }
 
+    /// Whether a halt has begun or ended that the webhook, which goes by the record, would not know of.
+    pub fn has_unstored_halts(&self) -> bool {
+        !self.recorded.halts().eq(self.running.halts())
+    }
+
     /// Whether the record has this source just as it is today.
     pub fn agrees_on(&self, source: &SourceRef) -> bool {
         let [recorded, today] = [&self.recorded.sources, &self.today]
@@ -223,11 +229,18 @@ impl Decision {
         last.is_some_and(Restart::has_failing_pods) || suspects.any(|source| self.changed.contains(&source))
     }
 
+    /// Whether it is a fix for a failure, or a revert of a change that has yet to work. Neither waits its turn.
+    pub fn is_mending(&self, group: &Group, now: Timestamp) -> bool {
+        self.may_mend() || (self.is_return() && (progress::active(group, now).is_some() || !group.is_healthy()))
+    }
+
     /// Whether what is due goes back to config that the pods have run well, pinned or not.
     pub fn is_return(&self) -> bool {
         let mut good = self.running.good_pins();
         let are_all_pinned = self.changed.iter().all(|source| self.running.is_pinned(source));
-        self.is_revert() || (!self.changed.is_empty() && are_all_pinned && good.any(|pins| *pins == self.pinning.next))
+        let was_replaced = self.running.restarts.last().is_some_and(|last| last.replaces == Some(self.hash.short()));
+        let is_good = was_replaced || (are_all_pinned && good.any(|pins| *pins == self.pinning.next));
+        self.is_revert() || (!self.changed.is_empty() && is_good)
     }
 
     /// Whether the last restart was for the data as it has been since its latest change.

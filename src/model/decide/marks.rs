@@ -16,7 +16,7 @@ use crate::model::{
     group::{Group, Member, progress},
     policy::Method,
     record::{Doubt, Entry, Good, History, Marks, PinMarks, Record},
-    restart::{Before, Due, Event, Eviction, HoldKind, Readmission, Restart, Start, Step},
+    restart::{Before, Due, Event, Eviction, Readmission, Restart, Start, Step},
     source::{Checksum, Pins, SourceRef},
     time::{after, whole_second},
     workload::{Images, Pod, Revision, Workload, kind::STATEFUL_SET},
@@ -341,7 +341,7 @@ impl Decision {
         let Rejection { sources, restored, readmitted, .. } = &self.pinning.rejection;
         let leaves_an_abort = method == Method::Rollout && !(restored.is_empty() && readmitted.is_empty());
         if !self.is_behind() && !leaves_an_abort {
-            let stays = !sources.is_empty() && record.restarts.held().is_some_and(|it| it.hold == HoldKind::RolledBack);
+            let stays = !sources.is_empty() && record.restarts.held().is_some_and(|it| it.hold.is_rejection());
             return record.advanced((!stays).then_some(Event::HoldLifted), now);
         }
         record.good = self.good_once_replaced_by(group, &record, now).or(record.good);
@@ -382,6 +382,7 @@ impl Decision {
             undoes: None,
             method,
             hash: record.hash(&self.key),
+            earlier_hash: self.running.hash(&self.key),
             cause: if undo { left_out().collect() } else { self.cause() },
             pinned: if undo { left_out().collect() } else { pinned.collect() },
             approval: Some(self.held_as).filter(|hash| self.is_approved && *hash != self.hash),

@@ -2,14 +2,16 @@
 //!
 //! A policy selects the [`Wanted`] sources, and fetching them gives a [`Reading`]. Set against the record, that gives
 //! a [`Decision`]: what has changed, and the marks for each way of acting on it. [`Pinning`] is what pins add, and
-//! [`Rejection`] what an undo keeps out. An [`Admission`] takes one [`Write`] through the webhook.
+//! [`Rejection`] what an undo or a halt keeps out. An [`Admission`] takes one [`Write`] through the webhook.
 //! It moves the stamp only for a [`StampReason`].
 
 mod admission;
 mod basis;
+mod case;
 mod compare;
 mod csi;
 mod decision;
+mod halting;
 mod histories;
 mod marks;
 mod orphans;
@@ -28,6 +30,7 @@ pub use self::{
     basis::{Basis, Histories},
     compare::Missing,
     decision::Decision,
+    halting::halt_request,
     histories::Watched,
     orphans::Orphan,
     pinning::Pinning,

@@ -6,9 +6,10 @@
 use std::collections::BTreeSet;
 
 use super::{
+    case::Case,
     compare::{Comparison, Missing},
     reading::{Observed, Reading, Snapshot},
-    rejection::{Case, Rejection},
+    rejection::Rejection,
 };
 use crate::model::{
     group::Group,
@@ -42,11 +43,13 @@ impl Pinning {
     /// With the comparison, less the changes that are withheld.
     pub(super) fn of(case: Case, mut comparison: Comparison) -> (Self, Comparison) {
         let Case { group, policy, reading, recorded, .. } = case;
-        let may_reject = recorded.rolled_back.is_some() || policy.occasion.is_undo();
+        let halt_orders = case.halt_orders(&comparison);
+        let may_reject = recorded.rolled_back.is_some() || policy.occasion.is_undo() || !halt_orders.is_empty();
         if !policy.asks_for_pins() && policy.pins.is_empty() && !may_reject {
             return (Self::default(), comparison);
         }
-        let (rejection, served) = (Rejection::of(case, &comparison), std::mem::take(&mut comparison.served));
+        let (rejection, served) =
+            (Rejection::of(case, &comparison, halt_orders), std::mem::take(&mut comparison.served));
         let is_gone = |it: &Observed| matches!(it.pinned, Some((_, Snapshot::Gone)));
         let lost = reading.0.iter().filter(|(source, it)| is_gone(it) && !served.contains(source));
         let lost = lost.map(|(source, _)| source.clone()).collect();

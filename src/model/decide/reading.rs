@@ -163,6 +163,11 @@ impl Reading {
         self.0.get(source)?.found.as_ref()
     }
 
+    /// 0 for a source that does not exist.
+    pub fn version(&self, source: &SourceRef) -> u64 {
+        self.found(source).map_or(0, |found| found.version)
+    }
+
     /// The sources that exist.
     pub fn present(&self) -> impl Iterator<Item = (&SourceRef, &Source)> {
         self.0.iter().filter_map(|(source, observed)| Some((source, observed.found.as_deref()?)))

@@ -1,22 +1,21 @@
 //! The one rule for config that has gone back: to undo is to reject content.
 //!
 //! A new revision gets today's content of each source, or the good snapshot where today's is rejected. That serves an
-//! undo, an abort, a rotation meanwhile and a release alike. [`Readmission`] lists all the exceptions.
+//! undo, an abort, a halt, a rotation meanwhile and a release alike. [`Readmission`] lists all the exceptions.
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
-
 use super::{
+    case::{Case, Content},
     compare::{self, Comparison},
-    reading::{Observed, Reading, Snapshot},
+    reading::{Observed, Snapshot},
 };
 use crate::model::{
-    group::{Departure, Group, progress},
-    policy::{Method, Occasion, Policy},
-    record::{Entry, Record, Rejected, RolledBack},
+    group::{Departure, progress},
+    policy::{Method, Occasion},
+    record::{Entry, Halt, HaltOrder, Rejected, Rejecter, RolledBack},
     restart::Readmission,
-    source::{ConfigHash, HashingKey, KeySet, Likeness, Pin, Pins, Source, SourceKind, SourceRef, Witness},
+    source::{ConfigHash, KeySet, Likeness, Pin, Pins, Source, SourceKind, SourceRef, Witness},
     workload::Images,
 };
 
@@ -42,22 +41,8 @@ pub struct Rejection {
     pub(super) rolled_back: Option<RolledBack>,
 }
 
-/// All that is compared, but for the comparison.
-#[derive(Clone, Copy)]
-pub(super) struct Case<'a> {
-    pub group: &'a Group,
-    pub policy: &'a Policy,
-    pub reading: &'a Reading,
-    pub recorded: &'a Record,
-    pub key: &'a HashingKey,
-    pub now: Timestamp,
-}
-
-/// What is in a source or a snapshot. `None` if there is no such source.
-type Content<'a> = Option<&'a Source>;
-
 impl Rejection {
-    pub(super) fn of(case: Case, comparison: &Comparison) -> Self {
+    pub(super) fn of(case: Case, comparison: &Comparison, halt_orders: Vec<HaltOrder>) -> Self {
         let Case { group, policy, recorded, .. } = case;
         // Flagger promotes what the sources hold, so its canary must have run that.
         if policy.is_flaggers_target {
@@ -76,10 +61,11 @@ impl Rejection {
         for source in departure.left.sources().chain(&undone) {
             case.reject(source, &departure, comparison, &mut rolled_back);
         }
+        halt_orders.into_iter().for_each(|order| case.obey(order, comparison, &mut rolled_back));
         case.lift_together(&mut rolled_back, comparison);
         rolled_back.stable = group.stable(&policy.pins).cloned();
         rolled_back.rejected.retain(|source, rejected| case.review(source, rejected, &departure, comparison));
-        rolled_back.failure.take_if(|_| !rolled_back.rejected.values().any(|it| it.automatic));
+        rolled_back.failure.take_if(|_| !rolled_back.rejected.values().any(Rejected::is_automatic));
         let is_there = |(source, rejected): &(&SourceRef, &Rejected)| case.is_today(source, rejected);
         let standing: Vec<_> = rolled_back.rejected.iter().filter(is_there).collect();
 
@@ -87,7 +73,11 @@ impl Rejection {
         let approval = case.key.approval_after_undo(hash, rolled_back.undo);
         let is_approved = !standing.is_empty() && policy.approved.contains(&approval);
         for (source, rejected) in standing {
-            let exception = || case.exception(source, &rolled_back, &departure.back, comparison);
+            // It was never out here, so it gets a trial like any change.
+            if is_approved && rejected.halt().is_some() {
+                continue;
+            }
+            let exception = || case.exception(source, rejected, &rolled_back, &departure.back, comparison);
             if let Some(why) = is_approved.then_some(Readmission::Approved).or_else(exception) {
                 rejection.readmitted.insert(source.clone(), why);
                 continue;
@@ -106,6 +96,11 @@ impl Rejection {
             rolled_back: (!rolled_back.rejected.is_empty()).then_some(rolled_back),
             ..rejection
         }
+    }
+
+    /// `None` unless today's content is kept out, and for that reason.
+    pub fn halt_of(&self, source: &SourceRef) -> Option<&Halt> {
+        self.rolled_back.as_ref()?.rejected.get(source).filter(|_| self.sources.contains_key(source))?.halt()
     }
 
     /// Whether a new revision leaves the aborted content of `source` out, or has a reason not to.
@@ -166,7 +161,7 @@ impl Case<'_> {
         let is_automatic = self.policy.occasion == Occasion::AutomaticUndo;
         let recorded = || self.recorded.sources.get(source).map(Rejected::of);
         let rejected = match left.and_then(|pin| observed.content(pin)) {
-            _ if is_automatic => recorded().map(|failed| Rejected { automatic: true, ..failed }),
+            _ if is_automatic => recorded().map(|failed| Rejected { by: Rejecter::AutomaticUndo, ..failed }),
             _ if is_unwritten && !comparison.is_missing(source) => of(today),
             // A second undo goes further back, and what the first has rejected is still in the source.
             _ if is_known || earlier.is_some_and(|it| self.is_today(source, it)) => earlier.cloned(),
@@ -204,7 +199,7 @@ impl Case<'_> {
             }
             None => keys.clone(),
         };
-        let digest = content.map(|data| self.key.digest(&self.group.id().namespace, source, data, &keys));
+        let digest = self.digest(source, content, &keys);
         (keys != KeySet::NONE).then(|| Rejected::new(digest, keys))
     }
 }
@@ -214,13 +209,13 @@ impl Case<'_> {
     /// Sources that have failed together may belong together. So once one of them changes, all are tried again.
     fn lift_together(self, rolled_back: &mut RolledBack, comparison: &Comparison) {
         let has_changed = |(source, it): (&SourceRef, &Rejected)| {
-            it.automatic
+            it.is_automatic()
                 && self.reading.0.contains_key(source)
                 && !self.is_today(source, it)
                 && !comparison.is_missing(source)
         };
         if rolled_back.rejected.iter().any(has_changed) {
-            rolled_back.rejected.retain(|source, it| !it.automatic || !self.is_today(source, it));
+            rolled_back.rejected.retain(|source, it| !it.is_automatic() || !self.is_today(source, it));
         }
     }
 
@@ -240,10 +235,11 @@ impl Case<'_> {
             let is_stored = self.recorded.rolled_back.is_some() || self.recorded.is_pinned(source);
             let is_unread =
                 matches!(observed.pinned, Some((_, Snapshot::Unread))) && !comparison.served.contains(source);
-            return comparison.is_missing(source) || (is_stored && (is_changed || is_aborted || is_unread));
+            let may_come_back = rejected.halt().is_none() && is_stored && (is_changed || is_aborted || is_unread);
+            return comparison.is_missing(source) || may_come_back;
         }
         let Some(narrowed) = self.narrowed(source, rejected, departure) else { return false };
-        if !rejected.automatic {
+        if rejected.by == Rejecter::Undo {
             (rejected.digest, rejected.keys) = (narrowed.digest, narrowed.keys);
         }
         let today = observed.found.as_deref().and_then(|found| Witness::of(source, found, &rejected.keys));
@@ -264,6 +260,7 @@ impl Case<'_> {
     fn exception(
         self,
         source: &SourceRef,
+        rejected: &Rejected,
         rolled_back: &RolledBack,
         back: &Pins,
         comparison: &Comparison,
@@ -274,15 +271,22 @@ impl Case<'_> {
         let before = rolled_back.stable.as_ref().or(self.group.good());
         let known = [rolled_back.images, Some(workload.stored_images), before.map(|it| it.images)];
         let is_served = comparison.served.contains(source) && back.get(source) == self.policy.pins.get(source);
-        if good.is_some_and(|good| compare::missing(source, &observed.followed.need, good).is_some()) {
+        let lacks_a_key = good.is_some_and(|good| compare::missing(source, &observed.followed.need, good).is_some());
+        if rejected.halt().is_some() {
+            // With no ready pod there is nothing to lose, and another source may bring what mends it.
+            let is_mending = self.group.has_no_ready_pod()
+                && comparison.changed.iter().any(|it| !rolled_back.rejected.contains_key(it));
+            let is_unshielded =
+                good.is_none() && !is_served && (self.policy.occasion == Occasion::Release || is_mending);
+            (lacks_a_key || is_unshielded).then_some(Readmission::PastAHalt)
+        } else if lacks_a_key {
             Some(Readmission::RequiredKey)
         } else if self.policy.occasion != Occasion::Release {
             None
         } else if good.is_none() && !is_served {
             Some(Readmission::NoSnapshot)
         } else {
-            let is_automatic = rolled_back.rejected.get(source).is_some_and(|it| it.automatic);
-            let why = if is_automatic { Readmission::SecondTry } else { Readmission::NewImage };
+            let why = if rejected.is_automatic() { Readmission::SecondTry } else { Readmission::NewImage };
             (rolled_back.images.is_some() && !known.contains(&Some(workload.images))).then_some(why)
         }
     }
@@ -295,20 +299,11 @@ impl Case<'_> {
         Some(Entry { snapshot: Some(pin), ..Entry::new(observed.content(pin)?.map(digest), followed.keys.clone()) })
     }
 
-    fn is_today(self, source: &SourceRef, rejected: &Rejected) -> bool {
-        self.is(source, self.reading.found(source).map(|found| &**found), rejected)
-    }
-
     /// Whether the template's snapshot is that one, or has the same in the rejected keys.
     fn pins(self, source: &SourceRef, rejected: &Rejected) -> bool {
         let content = |pin| self.reading.0.get(source)?.content(pin);
         let has_it =
             |pin| rejected.snapshot == Some(pin) || content(pin).is_some_and(|it| self.is(source, it, rejected));
         self.policy.pins.get(source).is_some_and(has_it)
-    }
-
-    fn is(self, source: &SourceRef, content: Content, rejected: &Rejected) -> bool {
-        let namespace = &self.group.id().namespace;
-        content.map(|data| self.key.digest(namespace, source, data, &rejected.keys)) == rejected.digest
     }
 }

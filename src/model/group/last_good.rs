@@ -2,6 +2,7 @@
 
 use super::referrers::Group;
 use crate::model::{
+    record::Record,
     source::{Pins, SourceRef},
     workload::{Images, Revision},
 };
@@ -19,7 +20,7 @@ impl<'a> LastGood<'a> {
     pub fn of(group: &Group, revisions: &'a [Revision]) -> Option<Self> {
         let present = group.holder.marks.pins.read();
         let guess = || {
-            let is_back = group.record().is_some_and(|it| it.rolled_back.is_some()) && group.aborted().is_none();
+            let is_back = group.record().is_some_and(Record::has_an_undo) && group.aborted().is_none();
             let revision = revisions.iter().rfind(|it| (it.pins() == present) == is_back)?;
             Some((revision.pins(), Images::of(&revision.template)))
         };

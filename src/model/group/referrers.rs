@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{member::Member, trail::Recalled};
 use crate::model::{
     policy::{Annotated, Defaults, Gate, Policy, Setting},
-    record::{Receipt, Record, Stored},
+    record::{HaltOrder, Receipt, Record, Stored},
     restart::{Restart, Step},
     source::ConfigHash,
     time::is_within,
@@ -34,6 +34,7 @@ pub struct Group {
     /// The cache keeps the record as text, which is smaller. A visit parses it once.
     stored: Arc<OnceLock<Stored>>,
     recalled: Arc<Recalled>,
+    halt_orders: Vec<HaltOrder>,
     /// Nothing on a Canary's target says so. It shows only in that Flagger has made a primary of it.
     is_flaggers_target: bool,
 }
@@ -49,7 +50,8 @@ impl Group {
 
     /// For `referrers` that are known to be the holder's.
     pub fn of(holder: Arc<Member>, referrers: Vec<Arc<Member>>) -> Self {
-        Self { holder, referrers, stored: Arc::default(), recalled: Arc::default(), is_flaggers_target: false }
+        let (stored, recalled, halt_orders) = Default::default();
+        Self { holder, referrers, stored, recalled, halt_orders, is_flaggers_target: false }
     }
 
     /// `find` looks a workload up.
@@ -67,6 +69,16 @@ impl Group {
 
     pub(super) fn with_recalled(&self, recalled: Recalled) -> Self {
         Self { recalled: recalled.into(), ..self.clone() }
+    }
+
+    /// With what the leader has found among the other workloads, and the record has yet to say.
+    #[must_use]
+    pub fn with_halt_orders(self, orders: &[HaltOrder]) -> Self {
+        Self { halt_orders: orders.to_vec(), ..self }
+    }
+
+    pub fn halt_orders(&self) -> &[HaltOrder] {
+        &self.halt_orders
     }
 
     pub fn recalled(&self) -> &Recalled {
@@ -265,6 +277,11 @@ impl Group {
     pub fn is_healthy(&self) -> bool {
         let (replicas, ready) = (self.count(|status| status.replicas), self.count(|status| status.ready));
         replicas == 0 || ready > replicas / 2
+    }
+
+    /// It has nothing to lose by a restart. A Job's pods come and go, so that says nothing of one.
+    pub fn has_no_ready_pod(&self) -> bool {
+        !self.id().kind.is_batch() && self.count(|status| status.ready) == 0
     }
 
     /// How many of the pods that it has, or should have, are not ready.

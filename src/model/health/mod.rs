@@ -7,6 +7,7 @@ mod deadline;
 mod excuses;
 mod failing;
 mod stall;
+mod steady;
 mod symptom;
 mod trial;
 mod verdict;
@@ -16,6 +17,7 @@ pub use self::{
     excuses::{RECENTLY, correction_by_the_old_pods},
     failing::may_be_recovering,
     stall::lacks_only_room,
+    steady::{Steadiness, steadiness},
     trial::Trial,
     verdict::Health,
 };

@@ -29,6 +29,13 @@ pub struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
+    /// For a question that the pods alone answer.
+    pub fn at_a_glance(group: &'a Group, last: &'a Restart, pods: Option<&'a [Pod]>, now: Timestamp) -> Self {
+        static NO_NODES: BTreeSet<String> = BTreeSet::new();
+        let (overdue, bake, no_container_since, lacks_a_source) = Default::default();
+        Self { group, last, pods, overdue, bake, no_container_since, unready_nodes: &NO_NODES, lacks_a_source, now }
+    }
+
     /// Those that the restart has made. An older pod of the same revision has a past that is not the restart's doing.
     pub fn new_pods(&self) -> impl Iterator<Item = &'a Pod> + use<'a> {
         let (last, stamp) = (self.last, &self.group.holder.marks.stamp);

@@ -67,6 +67,7 @@ pub(super) struct Settings {
     pub on_failure: Option<OnFailure>,
     /// One of those two cannot be read, and the owner may have meant it to prevent an undo.
     pub bars_undo: bool,
+    pub stage: Option<i32>,
     pub approved: Option<ConfigHash>,
     pub pause_period: Option<SignedDuration>,
     /// The problem with a setting that was meant to hold restarts back.
@@ -127,6 +128,7 @@ impl Declared {
             bake: own.bake.or(other.bake),
             on_failure: own.on_failure.or(other.on_failure),
             bars_undo: own.bars_undo || other.bars_undo,
+            stage: own.stage,
             approved: own.approved,
             pause_period: own.pause_period,
             unreadable: own.unreadable.or(other.unreadable),

@@ -11,6 +11,7 @@ use super::{
     declared::{Declared, Settings},
     interest::{Followed, Interest},
     pinning::{Pinnable, Unpinned, Why},
+    staging::Staging,
     trigger::{Gate, Method, Trigger},
     value::{DuringRollout, OnFailure},
     window::Window,
@@ -32,6 +33,7 @@ pub struct Defaults {
     pub storm_brake: bool,
     pub bake: SignedDuration,
     pub on_failure: OnFailure,
+    pub staging: Staging,
     pub pinnable: Pinnable,
 }
 
@@ -88,6 +90,8 @@ pub struct Policy {
     pub on_failure: OnFailure,
     /// One of those two cannot be read, so nothing is undone automatically.
     pub bars_undo: bool,
+    pub stage: i32,
+    pub staging: Staging,
     /// Reloader's `pause-period`: how long after the first change the restart comes.
     pub pause_period: SignedDuration,
     pub approved: Vec<ConfigHash>,
@@ -149,6 +153,8 @@ impl Policy {
             bake: strictest(each(&owners, own, |s| s.bake, Some(defaults.bake))),
             on_failure: strictest(each(&owners, own, |s| s.on_failure, Some(defaults.on_failure))),
             bars_undo: members().any(|member| member.setting(|s| Some(s.bars_undo)) == Some(true)),
+            stage: strictest(each(&owners, own, |s| s.stage, Some(0))),
+            staging: defaults.staging,
             pause_period: own.setting(|s| s.pause_period).unwrap_or_default(),
             approved: referrers.iter().chain([&holder]).filter_map(|it| it.declared.setting(|s| s.approved)).collect(),
             fault: unreadable.or(disabled).or(conflict),

@@ -23,6 +23,7 @@ mod pinning;
 mod reloader;
 mod reloader_keys;
 mod scope;
+mod staging;
 mod trigger;
 pub mod value;
 mod wave;
@@ -41,6 +42,7 @@ pub use self::{
     reloader::is_go_true,
     reloader_keys::ReloaderKeys,
     scope::Scope,
+    staging::Staging,
     trigger::{Gate, Method, Trigger},
     value::{DuringRollout, OnFailure},
     window::Window,

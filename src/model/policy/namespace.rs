@@ -12,7 +12,7 @@ use super::{
     value,
 };
 use crate::model::{
-    annotation::{APPROVED, AUTO, ENABLED, FREEZE, NOTIFY, PIN, PREFIX, RERUN, SETTINGS, SOURCES, TRIGGER},
+    annotation::{APPROVED, AUTO, ENABLED, FREEZE, NOTIFY, PIN, PREFIX, RERUN, SETTINGS, SOURCES, STAGE, TRIGGER},
     json::Lenient,
     text::quote,
     workload::{Role, Workload, kind::DEPLOYMENT},
@@ -127,9 +127,10 @@ pub fn freezes<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> bool {
     annotation(FREEZE).is_some_and(|text| !text.trim().is_empty() && value::boolean(text) != Ok(false))
 }
 
-/// An approval is for one workload's change, and only its own word has a Job started.
+/// An approval is for one workload's change, a stage sets it apart from its neighbours, and only its own word has a Job
+/// started.
 fn defaultable() -> impl Iterator<Item = &'static str> {
-    SETTINGS.into_iter().filter(|name| ![APPROVED, RERUN].contains(name))
+    SETTINGS.into_iter().filter(|name| ![APPROVED, RERUN, STAGE].contains(name))
 }
 
 /// What looks like a setting, and does nothing where it stands.
@@ -141,7 +142,7 @@ fn misplaced(namespace: &Value) -> impl Iterator<Item = Problem> {
         let nearest = known().min_by_key(|name| strsim::damerau_levenshtein(name, key))?;
         let message = match key {
             PIN => format!("{PIN} is a label on a Namespace, and does nothing as an annotation"),
-            APPROVED | RERUN => format!("{key} belongs on a workload, and does nothing here"),
+            APPROVED | RERUN | STAGE => format!("{key} belongs on a workload, and does nothing here"),
             _ if is_known(key) => return None,
             _ => format!("{} is not an annotation of restamp's; the nearest is {nearest}", quote(key)),
         };

@@ -14,7 +14,7 @@ use super::{
 use crate::model::{
     annotation::{
         APPROVED, AUTO, BAKE, DURING_ROLLOUT, ENABLED, FREEZE, IGNORE, IN_PLACE, MARKS, MIN_INTERVAL, NOTIFY,
-        ON_FAILURE, PIN, PREFIX, RERUN, RERUN_OF, SETTINGS, SETTLE, SOURCES, TRIGGER, WINDOW,
+        ON_FAILURE, PIN, PREFIX, RERUN, RERUN_OF, SETTINGS, SETTLE, SOURCES, STAGE, TRIGGER, WINDOW,
     },
     json::Lenient,
     text::quote,
@@ -27,11 +27,12 @@ pub fn hides<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> bool {
 
 pub fn read(kind: &Kind, object: &Value) -> Declared {
     let mut reader = Reader { object, template: object.at(kind.template), declared: Declared::default() };
-    // If one of these five cannot be read, restarts are held: the owner meant it to hold them back.
+    // If one of these six cannot be read, restarts are held: the owner meant it to hold them back.
     // They are read first, since only so many problems are kept.
     let trigger = reader.value(TRIGGER, str::parse);
     let window = reader.value(WINDOW, str::parse).map(Arc::new);
     let min_interval = reader.value(MIN_INTERVAL, value::duration);
+    let stage = reader.value(STAGE, value::stage);
     reader.declared.in_place = reader.choice(IN_PLACE).map(Arc::new);
     let pin = reader.choice(PIN).filter(Choice::is_on);
     let unreadable = reader.declared.problems.first().map(|problem| problem.message.clone());
@@ -68,6 +69,7 @@ pub fn read(kind: &Kind, object: &Value) -> Declared {
         trigger,
         window,
         min_interval,
+        stage,
         unreadable,
         pause_period: None,
         settle: reader.value(SETTLE, value::duration),

@@ -32,6 +32,13 @@ pub fn duration(text: &str) -> Result<SignedDuration, &'static str> {
     }
 }
 
+pub(super) fn stage(text: &str) -> Result<i32, &'static str> {
+    text.trim()
+        .trim_matches(['"', '\''])
+        .parse()
+        .or(Err("use a whole number, such as -1 for a database or 1 for its clients"))
+}
+
 /// What to do while an earlier rollout is unfinished.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum DuringRollout {
@@ -55,12 +62,12 @@ impl FromStr for DuringRollout {
 /// What to do about a restart that fails on its config.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum OnFailure {
-    /// Take pinned ConfigMaps back, and count the failure against the source's other consumers.
+    /// Take pinned ConfigMaps back, and count the failure towards a halt.
     #[default]
     Undo,
     /// Only count it.
     Halt,
-    /// Only report it. Nor does the workload wait for the failures of others.
+    /// Only report it. Nor does the workload wait for any other.
     Continue,
 }
 

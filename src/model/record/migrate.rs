@@ -182,6 +182,7 @@ pub fn hold_in(line: &str) -> Option<HeldRestart> {
         held_for: HeldFor::Change,
         since: since.strip_prefix("since ")?.parse().ok()?,
         next_attempt: next.strip_prefix("next attempt ")?.parse().ok(),
+        stage: None,
         change: change.to_owned(),
         reason: reason.to_owned(),
     }))

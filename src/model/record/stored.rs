@@ -11,13 +11,14 @@ use super::{
     entry::Entry,
     forgery::Forgery,
     good::{self, Good},
+    halt::Halt,
     history::{Data, History},
     rolled_back::RolledBack,
 };
 use crate::model::{
     field,
-    policy::Trigger,
-    restart::{Due, Event, HoldKind, Outcome, Restart, Restarts, State, Step, Trouble},
+    policy::{Staging, Trigger},
+    restart::{Due, Event, Outcome, Restart, Restarts, State, Step, Trouble},
     source::{Checksum, ConfigHash, HashingKey, Pins, SourceRef},
     workload::Pod,
 };
@@ -45,6 +46,9 @@ pub struct Record {
     /// The default trigger, for the command line, which cannot see restamp's flags and may not see the Namespace.
     #[serde(default, skip_serializing_if = "field::is_default")]
     pub trigger: Trigger,
+    /// The same for the default stages.
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "field::is_default")]
+    pub staging: Staging,
     #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
     pub good: Option<Good>,
     #[serde(default, rename = "rolledBack", deserialize_with = "field::if_known")]
@@ -122,7 +126,7 @@ impl Record {
         let state = match unfinished.and_then(|last| last.outcome) {
             Some(Outcome::Failed | Outcome::Aborted) => Some(State::Failed),
             Some(Outcome::Stuck) => Some(State::Stuck),
-            _ if self.rolled_back.is_some() => return Some(HoldKind::RolledBack.to_string()),
+            _ if let Some(rolled_back) = &self.rolled_back => return Some(rolled_back.hold().to_string()),
             _ => held.map(|held| State::of_hold(held.hold)).or(unfinished.map(|_| State::Rolling)),
         };
         state.map(|state| state.to_string())
@@ -133,14 +137,22 @@ impl Record {
         self.rolled_back.as_ref()?.failure.as_deref()
     }
 
-    /// The sources whose content has failed here, and so may fail elsewhere. An automatic undo does not end that,
+    pub fn has_an_undo(&self) -> bool {
+        self.rolled_back.as_ref().is_some_and(RolledBack::has_an_undo)
+    }
+
+    pub fn halts(&self) -> impl Iterator<Item = (&SourceRef, &Halt)> {
+        self.rolled_back.iter().flat_map(|it| &it.rejected).filter_map(|(source, it)| Some((source, it.halt()?)))
+    }
+
+    /// The sources whose content has failed here. An automatic undo does not end that,
     /// unless the good config fails too.
     pub fn failed_on(&self) -> Vec<SourceRef> {
         let Some(last) = self.restarts.last().filter(|last| !(last.undo && last.has_failing_pods())) else {
             return Vec::new();
         };
         let counts = !last.undo && last.trouble.as_ref().is_some_and(Trouble::counts);
-        let undone = self.rolled_back.iter().flat_map(|it| &it.rejected).filter(|(_, it)| it.automatic);
+        let undone = self.rolled_back.iter().flat_map(|it| &it.rejected).filter(|(_, it)| it.is_automatic());
         last.sources().filter(|_| counts).chain(undone.map(|(source, _)| source)).cloned().collect()
     }
 

@@ -9,7 +9,7 @@ use crate::model::{
     group::{Group, Member},
     record::Doubt,
     restart::{HeldRestart, HoldKind, Outcome, Readmission},
-    source::SourceRef,
+    source::{SourceDigest, SourceRef},
     text::list,
     workload::Spared,
 };
@@ -94,6 +94,13 @@ pub enum Notice {
     PodsStay(Spared),
     SingleReplica,
     Held(HeldRestart),
+    /// `content` is the same for every workload that this halt holds, and is not for showing.
+    Halted {
+        source: SourceRef,
+        content: SourceDigest,
+        reason: String,
+    },
+    CreatedDuringHalt(SourceRef),
     /// New pods cannot start, for this reason, though nothing has changed for those that run.
     CannotStart(String),
     HoldEnded(HoldKind),
@@ -111,7 +118,7 @@ impl Notice {
             Self::WouldRestart { .. } => "WouldRestart",
             Self::Strays { .. } => "StrayPods",
             Self::RolledBack { .. } | Self::Undone(_) => "RolledBack",
-            Self::Readmitted(..) => "RejectedConfigDeployed",
+            Self::Readmitted(..) | Self::CreatedDuringHalt(_) => "RejectedConfigDeployed",
             Self::Unpinned(_) => "NotPinned",
             Self::SnapshotLost { .. } => "SnapshotLost",
             Self::Snapshot(trouble) => trouble.reason(),
@@ -127,7 +134,7 @@ impl Notice {
             Self::PodsStay(_) => "PodsStay",
             Self::SingleReplica => "SingleReplica",
             Self::Held(HeldRestart { hold: HoldKind::Blocked, .. }) | Self::CannotStart(_) => "Blocked",
-            Self::Held(_) => "Held",
+            Self::Held(_) | Self::Halted { .. } => "Held",
             Self::HoldEnded(_) => "HoldEnded",
             Self::Misconfigured(_) => "Misconfigured",
             Self::Doubt(Suspicion { doubt: Doubt::ForeignRecord | Doubt::UnreadableRecord, .. }) => "Rebased",
@@ -137,10 +144,10 @@ impl Notice {
     }
 
     pub fn severity(&self) -> Severity {
-        use HoldKind::{Aborted, Blocked, Brake, Misconfigured, StuckRollouts};
+        use HoldKind::{Aborted, Blocked, Brake, Halted, Misconfigured};
         match self {
             // These holds are faults. The others are what somebody asked for.
-            Self::Held(held) if matches!(held.hold, Blocked | Misconfigured | Aborted | Brake | StuckRollouts) => {
+            Self::Held(held) if matches!(held.hold, Blocked | Misconfigured | Aborted | Brake | Halted) => {
                 Severity::Warning
             }
             Self::Restarted { .. }
@@ -172,7 +179,7 @@ impl Notice {
     }
 
     pub fn is_hold(&self) -> bool {
-        matches!(self, Self::Held(_) | Self::CannotStart(_))
+        matches!(self, Self::Held(_) | Self::Halted { .. } | Self::CannotStart(_))
     }
 }
 
@@ -236,7 +243,7 @@ impl fmt::Display for Notice {
                 f.write_str("restart-at has no surge, so the single replica is down until its successor is ready")
             }
             Self::Held(HeldRestart {
-                hold: hold @ (HoldKind::AwaitingApproval | HoldKind::RolledBack),
+                hold: hold @ (HoldKind::AwaitingApproval | HoldKind::RolledBack | HoldKind::Halted),
                 change,
                 hash,
                 reason,
@@ -248,6 +255,11 @@ impl fmt::Display for Notice {
                 write!(f, "{change}; held ({hold}): {reason}")?;
                 next_attempt.map_or(Ok(()), |time| write!(f, "; next attempt {time}"))
             }
+            Self::Halted { reason, .. } => write!(f, "held ({}): {reason}", HoldKind::Halted),
+            Self::CreatedDuringHalt(source) => write!(
+                f,
+                "the change to {source} is halted, but this workload is new, and so has got it; revert or fix it"
+            ),
             Self::HoldEnded(hold) => write!(f, "no restart is due any more; it was held as {hold}"),
             Self::CannotStart(message)
             | Self::Misconfigured(message)

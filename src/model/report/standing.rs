@@ -93,7 +93,10 @@ fn failure(&Evidence { group, pods, now, .. }: &Evidence) -> Option<String> {
     let failed = last.and_then(|last| Some(trouble::of(last.outcome?, last, group, pods.unwrap_or_default(), now)));
     let undone = || {
         let rolled_back = group.record()?.rolled_back.as_ref()?;
-        Some(trouble::of_undo(rolled_back.failure.as_ref()?, rolled_back.rejected.keys()))
+        Some(trouble::of_undo(
+            rolled_back.failure.as_ref()?,
+            rolled_back.rejected.iter().filter(|(_, it)| it.is_automatic()).map(|(source, _)| source),
+        ))
     };
     failed.or_else(undone)
 }
@@ -294,7 +297,9 @@ impl Case<'_> {
         }
         match self.record.restarts.held() {
             Some(held) if state != State::Rolling => return Notice::Held(held.clone()).to_string(),
-            None if state == State::Held => return "a change was undone, and restamp is about to hold it".to_owned(),
+            None if state == State::Held => {
+                return "a change was undone or halted, and restamp is about to hold it".to_owned();
+            }
             _ => {}
         }
         let (named, old_pods, last) = (self.old_pods(), self.old, progress::active(group, now));

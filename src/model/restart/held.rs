@@ -7,6 +7,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::stage::Stage;
 use crate::model::{field, policy::Method, source::ConfigHash};
 
 const SEPARATOR: &str = " | ";
@@ -28,13 +29,22 @@ pub enum HoldKind {
     Brake,
     Window,
     Unobserved,
+    EarlierStage,
+    #[serde(alias = "stuck-rollouts")]
+    Halted,
     MaxConcurrentRollouts,
-    StuckRollouts,
     AwaitingApproval,
     AwaitingSync,
     /// One that a later release has stored.
     #[serde(other)]
     Unknown,
+}
+
+impl HoldKind {
+    /// Whether it keeps content out for as long as the source has it, and does not only put it off.
+    pub fn is_rejection(self) -> bool {
+        matches!(self, Self::RolledBack | Self::Halted)
+    }
 }
 
 impl fmt::Display for HoldKind {
@@ -69,6 +79,9 @@ pub struct HeldRestart {
     /// `None` if the hold does not end by the clock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next_attempt: Option<Timestamp>,
+    /// The one that it waits in, or was halted in.
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
+    pub stage: Option<Stage>,
     /// What happened to the sources, for people.
     pub change: String,
     /// The hold, for people.

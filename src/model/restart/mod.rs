@@ -8,6 +8,7 @@
 mod eviction;
 mod held;
 mod names;
+mod stage;
 mod state;
 mod transitions;
 mod trial;
@@ -16,6 +17,7 @@ pub use self::{
     eviction::Eviction,
     held::{HeldFor, HeldRestart, HoldKind},
     names::State,
+    stage::Stage,
     state::{Due, Outcome, Readmission, Restart, Start, Step},
     transitions::{Event, Restarts},
     trial::{Before, Excuse, NotUndone, Trouble},

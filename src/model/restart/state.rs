@@ -78,6 +78,8 @@ pub enum Readmission {
     RequiredKey,
     /// New pods start, and nothing keeps it from them.
     NoSnapshot,
+    /// The same for content that is halted, and was never out here.
+    PastAHalt,
 }
 
 impl Readmission {
@@ -89,6 +91,11 @@ impl Readmission {
             Self::SecondTry => "this image is new, and it may have been written for that",
             Self::RequiredKey => "the pods require a key that the good snapshot lacks",
             Self::NoSnapshot => "no snapshot keeps it from new pods",
+            Self::PastAHalt => {
+                return format!(
+                    "the change to {source} is halted, but nothing can keep it from these new pods; revert or fix it"
+                );
+            }
         };
         format!("the content of {source} that was undone goes out again, since {why}")
     }
@@ -145,6 +152,9 @@ pub struct Restart {
     /// `None` until every pod has been replaced and ready, and once it has passed.
     #[serde(default, rename = "bakesUntil", skip_serializing_if = "Option::is_none")]
     pub bakes_until: Option<Timestamp>,
+    /// The start of the hash of the config that ran well before it. `None` if none did, or if it goes back to that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaces: Option<u32>,
     /// What lies behind a bad `outcome`.
     #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
     pub trouble: Option<Trouble>,
@@ -155,6 +165,8 @@ pub struct Restart {
 pub struct Start {
     pub method: Method,
     pub hash: ConfigHash,
+    /// That of the config which the pods have had so far.
+    pub earlier_hash: ConfigHash,
     pub cause: Vec<SourceRef>,
     pub pinned: BTreeSet<SourceRef>,
     pub approval: Option<ConfigHash>,
@@ -194,11 +206,21 @@ impl Start {
             ..if has_own_target { present } else { first.clone() }
         }
     }
+
+    /// Config that is replaced during its own trial has not run well.
+    fn replaces(&self, earlier: Option<&Restart>, before: &Before) -> Option<u32> {
+        let last_good = earlier.and_then(|earlier| earlier.replaces);
+        let is_return = self.undo || last_good == Some(self.hash.short());
+        let replaced = if before.at.is_some() { last_good } else { Some(self.earlier_hash.short()) };
+        replaced.filter(|replaced| !is_return && *replaced != self.hash.short())
+    }
 }
 
 impl Restart {
     pub(super) fn begin(earlier: Option<&Self>, start: Start, now: Timestamp) -> Self {
         let before = (start.method != Method::Rerun).then(|| start.before(earlier, now));
+        let replaces =
+            before.as_ref().filter(|before| !before.failing).and_then(|before| start.replaces(earlier, before));
         let Start { method, hash, cause, pinned, approval, undo, undoes, readmits, .. } = start;
         let Start { leaves_out, cuts_short, has_old_pods, is_aborted, aborted_at, .. } = start;
         let ends_abort = aborted_at.filter(|_| method == Method::Rollout);
@@ -215,6 +237,7 @@ impl Restart {
             ends_abort,
             undoes,
             before,
+            replaces,
             ..Self::default()
         };
         let Some(earlier) = earlier else { return restart };

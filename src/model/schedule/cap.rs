@@ -1,7 +1,7 @@
 //! The cap on concurrent rollouts, for one source that feeds hundreds of workloads.
 //!
-//! A rollout has a slot until it completes or goes wrong. A source whose content has failed in a few workloads is kept
-//! from the others. The leader keeps all this in memory, and a new leader counts again from the records.
+//! A rollout has a slot until it completes or goes wrong. The leader keeps that in memory, and a new leader counts
+//! again from the records.
 
 use std::{collections::HashMap, num::NonZeroUsize};
 
@@ -10,15 +10,10 @@ use jiff::{SignedDuration, Timestamp};
 use super::hold::Hold;
 use crate::model::{
     group::{Group, progress},
-    policy::OnFailure,
-    record::Record,
-    source::SourceRef,
     time::{after, is_within},
     workload::{Progress, WorkloadId},
 };
 
-/// This many failures on one source hold the rest of its consumers.
-const FAILURES: usize = 3;
 /// However short a deadline is, the verdict may take this long after it.
 const VERDICT: SignedDuration = SignedDuration::from_secs(30);
 /// So many restarts, each straight after the last, are a fan-out.
@@ -38,46 +33,33 @@ struct Slot {
 #[derive(Debug)]
 pub struct Replaced(Option<Slot>);
 
-#[derive(Debug)]
-struct Waiter {
-    since: Timestamp,
-    heeded: Vec<SourceRef>,
-    hold: Hold,
-}
-
 #[derive(Debug, Default)]
 pub struct RolloutCap {
     limit: Option<NonZeroUsize>,
     slots: HashMap<WorkloadId, Slot>,
-    /// The sources whose content has failed in each workload.
-    failures: HashMap<WorkloadId, Vec<SourceRef>>,
-    waiters: HashMap<WorkloadId, Waiter>,
+    /// Since when each has waited for a slot.
+    waiters: HashMap<WorkloadId, Timestamp>,
     /// When the latest restart began, and how many have come in a row.
     streak: (Timestamp, u32),
     latest_checkup: Timestamp,
 }
 
 impl RolloutCap {
-    /// Counts the restarts among `groups` that are rolling or have failed.
+    /// Counts the restarts among `groups` that are rolling.
     pub fn new(limit: Option<NonZeroUsize>, groups: impl Iterator<Item = Group>, now: Timestamp) -> Self {
         let mut cap = Self { limit, ..Self::default() };
         for group in groups.take_while(|_| limit.is_some()) {
             if let Some(last) = progress::active(&group, now) {
                 cap.take(&group, last.at);
             }
-            cap.observe(&group, OnFailure::default(), now);
+            cap.observe(&group, now);
         }
         cap
     }
 
-    /// What keeps `id` from restarting. It waits for the failures of others on the `heeded` sources.
-    pub fn hold(&self, id: &WorkloadId, heeded: &[SourceRef], now: Timestamp) -> Option<Hold> {
+    pub fn hold(&self, id: &WorkloadId, now: Timestamp) -> Option<Hold> {
         let limit = self.limit?.get();
-        if self.slot_expiry(id, now).is_some() {
-            return None;
-        }
-        let bad = heeded.iter().find(|source| self.failures_on(id, source) >= FAILURES);
-        bad.cloned().map(Hold::Stuck).or_else(|| (self.free(now) == 0).then_some(Hold::AtCap { limit }))
+        (self.slot_expiry(id, now).is_none() && self.free(now) == 0).then_some(Hold::AtCap { limit })
     }
 
     /// Counts a restart that began at `since`.
@@ -107,14 +89,9 @@ impl RolloutCap {
         self.slots.extend(earlier.map(|slot| (id.clone(), slot)));
     }
 
-    /// Counts the group's failure, and frees its slot if its rollout has ended.
-    pub fn observe(&mut self, group: &Group, on_failure: OnFailure, now: Timestamp) {
+    /// Frees the group's slot if its rollout has ended.
+    pub fn observe(&mut self, group: &Group, now: Timestamp) {
         let (id, progress) = (group.id(), group.progress());
-        let counts = self.limit.is_some() && on_failure != OnFailure::Continue;
-        let failed_on = group.record().filter(|_| counts).map(Record::failed_on).filter(|it| !it.is_empty());
-        self.failures.remove(id);
-        self.failures.extend(failed_on.map(|sources| (id.clone(), sources)));
-
         let is_done = matches!(progress, Progress::Complete | Progress::AwaitingDeletion) && !group.is_evicting();
         if is_done || group.last_restart().is_some_and(|last| last.outcome.is_some()) {
             self.slots.remove(id);
@@ -139,21 +116,21 @@ impl RolloutCap {
     /// For a workload that is gone, or not followed.
     pub fn release(&mut self, id: &WorkloadId) {
         self.slots.remove(id);
-        self.failures.remove(id);
     }
 
-    pub fn wait(&mut self, id: &WorkloadId, heeded: &[SourceRef], hold: Hold, since: Timestamp) {
-        self.waiters.insert(id.clone(), Waiter { since, heeded: heeded.to_vec(), hold });
+    pub fn wait(&mut self, id: &WorkloadId, since: Timestamp) {
+        self.waiters.insert(id.clone(), since);
     }
 
-    /// Removes and returns the waiters that need a visit: those that may go now, longest wait first,
-    /// and those that are now held for another reason.
+    /// Removes and returns the waiters that may go now, longest wait first.
     pub fn wake(&mut self, now: Timestamp) -> Vec<WorkloadId> {
-        let holds = self.waiters.iter().map(|(id, waiter)| (waiter, id, self.hold(id, &waiter.heeded, now)));
-        let mut changed: Vec<_> = holds.filter(|(waiter, _, hold)| hold.as_ref() != Some(&waiter.hold)).collect();
-        changed.sort_by_key(|(waiter, id, _)| (waiter.since, *id));
-        let (clear, held): (Vec<_>, Vec<_>) = changed.into_iter().partition(|(_, _, hold)| hold.is_none());
-        let woken: Vec<_> = clear.into_iter().take(self.free(now)).chain(held).map(|(_, id, _)| id.clone()).collect();
+        let free = self.free(now);
+        if free == 0 {
+            return Vec::new();
+        }
+        let mut waiters: Vec<_> = self.waiters.iter().map(|(id, since)| (since, id)).collect();
+        waiters.sort_unstable();
+        let woken: Vec<_> = waiters.into_iter().take(free).map(|(_, id)| id.clone()).collect();
         for id in &woken {
             self.waiters.remove(id);
         }
@@ -163,9 +140,5 @@ impl RolloutCap {
     fn free(&self, now: Timestamp) -> usize {
         let taken = self.slots.values().filter(|slot| now < slot.expires).count();
         self.limit.map_or(0, NonZeroUsize::get).saturating_sub(taken)
-    }
-
-    fn failures_on(&self, near: &WorkloadId, source: &SourceRef) -> usize {
-        self.failures.iter().filter(|(id, sources)| id.namespace == near.namespace && sources.contains(source)).count()
     }
 }

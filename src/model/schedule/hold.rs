@@ -6,8 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::model::{
     annotation::{APPROVED, FREEZE, STAMP},
-    decide::Missing,
-    restart::HoldKind,
+    decide::{Decision, Missing},
+    record::Halt,
+    restart::{HoldKind, Stage},
     source::{KeySet, SourceRef},
     text::list,
     workload::WorkloadId,
@@ -20,6 +21,12 @@ pub enum Hold {
     OnSnapshots(Vec<Missing>),
     /// These keys still have what an undo or an abort has rejected.
     RolledBack(BTreeMap<SourceRef, KeySet>),
+    /// The changes that are `behind` it wait too, since no snapshot keeps this one from new pods.
+    Halted {
+        source: SourceRef,
+        halt: Halt,
+        behind: Vec<SourceRef>,
+    },
     /// The annotations cannot be understood or cannot all be obeyed, for this reason.
     Misconfigured(String),
     Frozen {
@@ -65,10 +72,10 @@ pub enum Hold {
     },
     /// Argo Rollouts cancels a `restartAt` that comes with a template change which it has yet to see.
     Unobserved(WorkloadId),
+    EarlierStage(SourceRef, Stage),
     AtCap {
         limit: usize,
     },
-    Stuck(SourceRef),
     AwaitingApproval,
     /// Evicting pods is not restamp's to decide here, for this reason.
     AwaitingConsent(&'static str),
@@ -76,6 +83,18 @@ pub enum Hold {
 }
 
 impl Hold {
+    /// For the content that the decision keeps out.
+    pub(super) fn of_rejection(decision: &Decision) -> Self {
+        let rejection = &decision.pinning.rejection;
+        let halts = rejection.sources.keys().map(|source| Some((source, rejection.halt_of(source)?)));
+        let Some((source, halt)) = halts.collect::<Option<Vec<_>>>().and_then(|halts| halts.first().copied()) else {
+            return Self::RolledBack(rejection.sources.clone());
+        };
+        let behind =
+            decision.changed.iter().filter(|source| !rejection.sources.contains_key(source)).cloned().collect();
+        Self::Halted { source: source.clone(), halt: halt.clone(), behind }
+    }
+
     pub fn kind(&self) -> HoldKind {
         match self {
             Self::Blocked(_) | Self::OnSnapshots(_) => HoldKind::Blocked,
@@ -97,10 +116,37 @@ impl Hold {
             Self::Window { .. } => HoldKind::Window,
             Self::Unobserved(_) => HoldKind::Unobserved,
             Self::AtCap { .. } => HoldKind::MaxConcurrentRollouts,
-            Self::Stuck(_) => HoldKind::StuckRollouts,
+            Self::EarlierStage(..) => HoldKind::EarlierStage,
+            Self::Halted { .. } => HoldKind::Halted,
             Self::AwaitingApproval | Self::AwaitingConsent(_) => HoldKind::AwaitingApproval,
             Self::AwaitingSync => HoldKind::AwaitingSync,
         }
+    }
+
+    pub fn stage(&self) -> Option<Stage> {
+        match self {
+            Self::EarlierStage(_, stage) => Some(*stage),
+            Self::Halted { halt, .. } => halt.stage,
+            _ => None,
+        }
+    }
+
+    /// Whether it shows only once the workload has had its turn.
+    pub fn comes_after_the_stages(&self) -> bool {
+        use Hold::{
+            AtCap, AwaitingSync, CannotListPods, MayNotEvict, NoWebhook, PodsWouldBeUnpinned, RunningJob, Unobserved,
+        };
+        matches!(
+            self,
+            AtCap { .. }
+                | AwaitingSync
+                | NoWebhook
+                | PodsWouldBeUnpinned
+                | MayNotEvict
+                | CannotListPods
+                | Unobserved(_)
+                | RunningJob
+        )
     }
 
     /// When it ends, if it ends by the clock.
@@ -175,7 +221,14 @@ impl fmt::Display for Hold {
             Self::Window { window, .. } => write!(f, "it is outside {window}"),
             Self::Unobserved(rollout) => write!(f, "the Argo Rollouts controller has yet to observe {rollout}"),
             Self::AtCap { limit } => write!(f, "the limit of {limit} at a time is reached"),
-            Self::Stuck(source) => write!(f, "three rollouts for {source} are stuck; mend those or the source"),
+            Self::EarlierStage(source, stage) => {
+                write!(f, "it is in {stage}, and the change goes to others first; `restamp explain {source}` names them")
+            }
+            Self::Halted { source, halt, behind } => {
+                let why = if halt.is_by_hand() { "was stopped by `restamp undo`" } else { "has failed in other workloads" };
+                write!(f, "the change to {source} {why}; revert or fix it, or run `restamp approve` to roll it out anyway")?;
+                if behind.is_empty() { Ok(()) } else { write!(f, "; the change to {} waits too, since new pods would get both", list(behind)) }
+            }
             Self::AwaitingApproval => write!(f, "copy the hash into {APPROVED}, or run `restamp approve`"),
             Self::AwaitingSync => f.write_str("the next GitOps sync restarts it, provided that the tool is set up as `restamp gitops` prints"),
         }

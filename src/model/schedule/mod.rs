@@ -1,19 +1,25 @@
 //! When may stale pods restart?
 //!
 //! A change first waits out the settle time ([`Settling`]). Then a [`Schedule`] looks for a [`Hold`]: in
-//! the policy's gate and settings, among the [`Obstacles`] in the cluster, and at the [`RolloutCap`].
-//! Its answer is a [`Timing`].
+//! the policy's gate and settings, among the [`Obstacles`] in the cluster, and in the [`Fleet`]: its
+//! [`Stages`] and its [`RolloutCap`]. Its answer is a [`Timing`].
 
 mod cap;
+mod fleet;
 mod hold;
 mod obstacles;
 mod settle;
+mod stages;
 mod timing;
 
 pub use self::{
     cap::{Replaced, RolloutCap},
+    fleet::Fleet,
     hold::Hold,
     obstacles::{Obstacles, interruption},
     settle::Settling,
-    timing::{Schedule, Timing, heeded},
+    stages::{
+        FEWEST, Follower, PATIENCE, Prospect, Readiness, Stages, Tried, Turn, Verdict, content_of, forecast, stage_at,
+    },
+    timing::{Schedule, Timing},
 };

@@ -6,14 +6,15 @@ use super::{
     cap::RolloutCap,
     hold::Hold,
     obstacles::{self, Obstacles},
+    stages::Turn,
 };
 use crate::model::{
     decide::{Basis, Decision},
     freshness::Census,
     group::{Group, progress},
-    policy::{DuringRollout, Gate, Method, OnFailure, Policy},
+    policy::{DuringRollout, Gate, Method, Policy},
     record::{Marks, PinMarks},
-    restart::{HeldRestart, HoldKind, Restart},
+    restart::{HeldRestart, HoldKind, Restart, Stage},
     source::{SourceKind, SourceRef},
     time::{after, is_future, next_whole_second, whole_second},
     workload::{Progress, Spared},
@@ -27,6 +28,8 @@ pub enum Timing {
     Settling {
         until: Timestamp,
     },
+    /// Nothing else holds it, and the stages have yet to say whether it is its turn.
+    AwaitsTurn,
     Held(Hold),
     /// A Rollout whose canary's config has been reverted gets these marks of its stable revision.
     BackToStable(Box<Marks>),
@@ -45,6 +48,7 @@ pub struct Schedule<'a> {
     pub method: Method,
     /// What keeps restamp from evicting, as far as the visit has asked.
     pub cannot_evict: Option<Hold>,
+    pub turn: Turn,
     pub cap: &'a RolloutCap,
     /// The last restart, dated no later than now.
     pub last: Option<Restart>,
@@ -70,7 +74,7 @@ impl Schedule<'_> {
             return Timing::NotNeeded;
         }
         if pinning.lets_rejected_in() || (!is_due && !pinning.rejection.sources.is_empty()) {
-            return Timing::Held(Hold::RolledBack(pinning.rejection.sources.clone()));
+            return Timing::Held(Hold::of_rejection(decision));
         }
         if !is_due && pinning.spared.is_empty() {
             return Timing::NotDue;
@@ -93,8 +97,11 @@ impl Schedule<'_> {
         }
         let hold = (obstacles::blocked(decision, self.obstacles)
             .or(self.stamp_is_dropped.then_some(Hold::StampDropped)))
-        .or_else(|| self.liftable_hold().filter(|_| !is_approved))
-        .or_else(|| self.method_hold());
+        .or_else(|| self.own_hold().filter(|_| !is_approved));
+        if hold.is_none() && self.turn == Turn::Undecided {
+            return Timing::AwaitsTurn;
+        }
+        let hold = hold.or_else(|| self.hold_among_others().filter(|_| !is_approved)).or_else(|| self.method_hold());
         hold.map(Timing::Held).or(back_to_stable).unwrap_or(Timing::Now)
     }
 
@@ -102,7 +109,7 @@ impl Schedule<'_> {
     pub fn since(&self) -> Timestamp {
         // An undo may be days old when another change comes due.
         let held = self.held.filter(|held| {
-            held.hold != HoldKind::RolledBack || !self.decision.is_behind() || self.decision.pinning.lets_rejected_in()
+            !held.hold.is_rejection() || !self.decision.is_behind() || self.decision.pinning.lets_rejected_in()
         });
         let since = held.map(|held| held.since).or(self.unwritten_since);
         since.filter(|since| !is_future(*since, self.now)).unwrap_or(whole_second(self.now))
@@ -149,10 +156,9 @@ impl Schedule<'_> {
         status.never_fails.then(|| after(self.since(), status.deadline))
     }
 
-    /// The first of the holds that an approval lifts. Awaiting a sync comes last, since from then
-    /// on the webhook lets the change through.
-    fn liftable_hold(&self) -> Option<Hold> {
-        let Self { group, policy, now, .. } = *self;
+    /// The first of the holds that an approval lifts, and that have nothing to do with other workloads.
+    fn own_hold(&self) -> Option<Hold> {
+        let Self { group, policy, .. } = *self;
         self.being_replaced()
             .or_else(|| self.misconfigured())
             .or_else(|| obstacles::frozen(self.obstacles))
@@ -163,14 +169,25 @@ impl Schedule<'_> {
             .or_else(|| self.needs_consent().map(Hold::AwaitingConsent))
             .or_else(|| self.timed_hold())
             .or_else(|| self.earlier_rollout())
-            .or_else(|| self.cap.hold(group.id(), &heeded(policy, self.decision), now).filter(|_| !self.is_mending()))
+    }
+
+    /// An approval lifts these too. Awaiting a sync comes last, since from then on the webhook lets the change through.
+    fn hold_among_others(&self) -> Option<Hold> {
+        self.earlier_stage()
+            .or_else(|| self.cap.hold(self.group.id(), self.now).filter(|_| !self.is_mending()))
             .or_else(|| self.awaits_sync().then_some(Hold::AwaitingSync))
     }
 
-    /// Whether it is a fix for a failure, or a revert of a change that has yet to work. Neither waits its turn.
+    /// Its place in line moves as others pass or drop out, and that is not worth a write.
+    fn earlier_stage(&self) -> Option<Hold> {
+        let Turn::Wait(source, stage) = &self.turn else { return None };
+        let named = self.held.filter(|held| held.hash == self.decision.held_as).and_then(|held| held.stage);
+        let kept = named.filter(|named| matches!((named, stage), (Stage::Default(_), Stage::Default(_))));
+        Some(Hold::EarlierStage(source.clone(), kept.unwrap_or(*stage)))
+    }
+
     fn is_mending(&self) -> bool {
-        let Self { group, decision, now, .. } = *self;
-        decision.may_mend() || (decision.is_return() && (progress::active(group, now).is_some() || !group.is_healthy()))
+        self.decision.is_mending(self.group, self.now)
     }
 
     fn awaits_sync(&self) -> bool {
@@ -247,13 +264,13 @@ impl Schedule<'_> {
     }
 
     fn earlier_rollout(&self) -> Option<Hold> {
-        use HoldKind::{AwaitingSync, MaxConcurrentRollouts, StuckRollouts, Unobserved};
+        use HoldKind::{AwaitingSync, EarlierStage, MaxConcurrentRollouts, Unobserved};
         let Self { group, policy, now, .. } = *self;
         let is_unfinished = matches!(group.progress(), Progress::Rolling | Progress::AwaitingPromotion);
         // Writing a hold moves a Deployment's generation, which for a moment looks like a rollout. If
         // that hold is one that comes after this check, no rollout was unfinished.
         let was_past_this =
-            |held: &HeldRestart| matches!(held.hold, MaxConcurrentRollouts | StuckRollouts | AwaitingSync | Unobserved);
+            |held: &HeldRestart| matches!(held.hold, EarlierStage | MaxConcurrentRollouts | AwaitingSync | Unobserved);
         let is_our_own_write = !group.is_observed() && self.held.is_some_and(was_past_this);
         // Strays, or the config that this mends, may be what keeps that rollout from finishing.
         if policy.during_rollout != DuringRollout::Wait
@@ -296,9 +313,4 @@ impl Schedule<'_> {
             .filter(|hold| hold.until() > Some(now))
             .max_by_key(Hold::until)
     }
-}
-
-/// The sources for which a restart waits if they have failed elsewhere.
-pub fn heeded(policy: &Policy, decision: &Decision) -> Vec<SourceRef> {
-    if policy.on_failure == OnFailure::Continue { Vec::new() } else { decision.cause() }
 }

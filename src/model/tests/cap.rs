@@ -9,9 +9,8 @@ use super::world::NAMESPACE;
 use crate::model::{
     annotation::RECORD,
     group::{Group, Member},
-    policy::{Dialect, OnFailure},
+    policy::Dialect,
     schedule::{Hold, RolloutCap},
-    source::SourceRef,
     workload::{WorkloadId, kind::DEPLOYMENT},
 };
 
@@ -40,10 +39,6 @@ fn complete() -> Value {
     json!({"replicas": 1, "updatedReplicas": 1, "availableReplicas": 1})
 }
 
-fn source(name: &str) -> [SourceRef; 1] {
-    [format!("secret/{name}").parse().unwrap()]
-}
-
 /// With a rollout under way in each of `names`, since second 0.
 fn cap(limit: usize, names: &[&str]) -> RolloutCap {
     let mut cap = RolloutCap::new(NonZeroUsize::new(limit), std::iter::empty(), second(0));
@@ -55,16 +50,15 @@ fn cap(limit: usize, names: &[&str]) -> RolloutCap {
 
 #[test]
 fn only_newcomers_are_held_and_only_at_the_limit() {
-    let hold = |cap: RolloutCap, name| cap.hold(&id(name), &source("db"), second(1));
+    let hold = |cap: RolloutCap, name| cap.hold(&id(name), second(1));
     assert_eq!(hold(cap(0, &["a", "b"]), "c"), None);
     assert_eq!(hold(cap(3, &["a", "b"]), "c"), None);
     assert_eq!(hold(cap(2, &["a", "b"]), "c"), Some(Hold::AtCap { limit: 2 }));
     assert_eq!(hold(cap(2, &["a", "b"]), "a"), None);
 }
 
-/// Its restart for `secret/db` has failed, for this excuse or with none.
-fn failed(name: &str, excuse: Option<&str>) -> Group {
-    let last = json!({"at": second(0), "cause": ["secret/db"], "outcome": "failed", "trouble": {"excuse": excuse}});
+fn failed(name: &str) -> Group {
+    let last = json!({"at": second(0), "cause": ["secret/db"], "outcome": "failed", "trouble": {}});
     group(name, &json!({"replicas": 2, "updatedReplicas": 1}), &json!({"v": 1, "key": "", "sources": {}, "last": last}))
 }
 
@@ -73,8 +67,8 @@ fn a_slot_is_free_once_its_rollout_completes_gets_a_verdict_or_has_long_had_none
     let gave_up = json!({"conditions": [{"type": "Progressing", "reason": "ProgressDeadlineExceeded"}]});
     let is_free = |seen: Group, now| {
         let mut cap = cap(1, &["a"]);
-        cap.observe(&seen, OnFailure::Undo, second(now));
-        let is_free = cap.hold(&id("b"), &source("db"), second(now)).is_none();
+        cap.observe(&seen, second(now));
+        let is_free = cap.hold(&id("b"), second(now)).is_none();
         assert_eq!(cap.slot_expiry(&id("a"), second(now)).is_none(), is_free);
         is_free
     };
@@ -83,26 +77,7 @@ fn a_slot_is_free_once_its_rollout_completes_gets_a_verdict_or_has_long_had_none
     assert!(!is_free(group("a", &gave_up, &Value::Null), DEADLINE), "the verdict is about to come");
     assert!(is_free(rolling("a"), 2 * DEADLINE));
     assert!(is_free(group("a", &complete(), &Value::Null), 1));
-    assert!(is_free(failed("a", None), 1));
-}
-
-#[test]
-fn three_failures_hold_only_the_other_consumers_of_that_source() {
-    let hold = |failures: &[(&str, Option<&str>, OnFailure)], name, changed| {
-        let mut cap = cap(5, &[]);
-        failures.iter().for_each(|(name, excuse, setting)| cap.observe(&failed(name, *excuse), *setting, second(1)));
-        cap.hold(&id(name), &source(changed), second(1))
-    };
-    let ([db], a, b) = (source("db"), ("a", None, OnFailure::Undo), ("b", None, OnFailure::Halt));
-    let three = [a, b, ("c", Some("unseen"), OnFailure::Undo)];
-    assert_eq!(hold(&three, "d", "db"), Some(Hold::Stuck(db)));
-    assert_eq!(hold(&three, "d", "other"), None);
-    assert_eq!(hold(&three, "elsewhere/d", "db"), None);
-    assert_eq!(hold(&[a, b], "d", "db"), None);
-    assert_eq!(hold(&[a, b, ("c", None, OnFailure::Continue)], "d", "db"), None);
-    for excuse in ["stalled", "failing-before", "old-pods-fail"] {
-        assert_eq!(hold(&[a, b, ("c", Some(excuse), OnFailure::Undo)], "d", "db"), None, "{excuse}");
-    }
+    assert!(is_free(failed("a"), 1));
 }
 
 #[test]
@@ -117,7 +92,7 @@ fn checkups_take_turns_however_many_workloads_want_one() {
 fn waiters_are_woken_longest_first_and_one_for_each_free_slot() {
     let mut cap = cap(2, &["a", "b"]);
     for (name, since) in [("late", 9), ("first", 1), ("second", 2)] {
-        cap.wait(&id(name), &source("db"), Hold::AtCap { limit: 2 }, second(since));
+        cap.wait(&id(name), second(since));
     }
     assert_eq!(cap.wake(second(10)), []);
     cap.release(&id("a"));
@@ -128,20 +103,11 @@ fn waiters_are_woken_longest_first_and_one_for_each_free_slot() {
 }
 
 #[test]
-fn a_waiter_is_woken_when_its_reason_changes() {
-    let mut cap = cap(3, &["a", "b", "c"]);
-    cap.wait(&id("d"), &source("db"), Hold::AtCap { limit: 3 }, second(1));
-    assert_eq!(cap.wake(second(2)), []);
-    ["a", "b", "c"].iter().for_each(|name| cap.observe(&failed(name, None), OnFailure::Undo, second(2)));
-    assert_eq!(cap.wake(second(2)), [id("d")]);
-}
-
-#[test]
 fn a_new_leader_counts_the_restarts_that_are_still_rolling() {
     let is_counted = |status: &Value, over: bool| {
         let record = json!({"v": 1, "key": "", "sources": {}, "last": {"at": second(0), "cause": [], "over": over}});
         let cap = RolloutCap::new(NonZeroUsize::new(1), [group("a", status, &record)].into_iter(), second(1));
-        cap.hold(&id("b"), &[], second(1)).is_some()
+        cap.hold(&id("b"), second(1)).is_some()
     };
     let unfinished = json!({"replicas": 2, "updatedReplicas": 1});
     assert_eq!(

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use json_patch::PatchOperation;
 use serde_json::Value;
 
-use super::world::{NAMESPACE, World};
+use super::world::World;
 use crate::model::{
     decide::{Freshness, Writer},
     delivery::{Effect, eviction::Refusal},
@@ -54,7 +54,7 @@ impl World {
         if let Err(effect) = self.drive(&mut visit, &mut trace, fault) {
             trace.has_failed = true;
             let is_unanswered = fault.is_some_and(|(_, fault)| fault == Fault::AnswerLost);
-            visit.abandon(&mut self.leader.cap, is_unanswered.then_some(&*effect));
+            visit.abandon(&mut self.leader.fleet.cap, is_unanswered.then_some(&*effect));
         }
         self.leader.memories.insert(id.clone(), memory);
         trace
@@ -68,7 +68,7 @@ impl World {
         fault: Option<(usize, Fault)>,
     ) -> Result<(), Box<Effect>> {
         for _ in 0..MAX_STEPS {
-            let Step { reports, next } = visit.step(&mut self.leader.cap, self.now);
+            let Step { reports, next } = visit.step(&mut self.leader.fleet, self.now);
             self.reports.extend(reports);
             match next {
                 Next::LookUp(lookup) => {
@@ -97,8 +97,11 @@ impl World {
         match lookup {
             Lookup::Sources { sources, freshness, .. } => Fact::Sources(freshness, self.fetch(&sources, freshness)),
             Lookup::Defaults { freshness, .. } => Fact::Defaults(freshness, self.namespace.clone()),
+            Lookup::Subscribers { source, .. } => {
+                Fact::Subscribers(source, self.objects.keys().chain(&self.neighbours).cloned().collect())
+            }
             Lookup::Obstacles(_) => {
-                let frozen = self.is_frozen.then(|| NAMESPACE.into());
+                let frozen = self.is_frozen.then(|| self.web.namespace.clone());
                 Fact::Obstacles(Obstacles { frozen, aborts_are_config_only: true, ..Obstacles::default() })
             }
             Lookup::Pods(_) => Fact::Pods(self.listed_pods().map(Into::into)),
@@ -120,7 +123,7 @@ impl World {
             Lookup::DryRun { member, marks } => {
                 let (id, object) =
                     (member.id(), self.admit(member.id(), self.patched(&member, &marks), Writer::Restamp));
-                Fact::DryRun(Member::of(id.kind, NAMESPACE, &object, &Dialect::default()).unwrap().into())
+                Fact::DryRun(Member::of(id.kind, &id.namespace, &object, &Dialect::default()).unwrap().into())
             }
             Lookup::ServerTime => Fact::ServerTime(None),
             Lookup::Snapshots { pins, .. } => Fact::Snapshots(self.refusals(&pins)),

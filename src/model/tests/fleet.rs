@@ -310,7 +310,9 @@ impl<'a> Fleet<'a> {
 
     fn fail_over(&mut self) {
         let groups = self.apps.iter().filter_map(|app| self.world.group_of(&app.holder));
-        self.world.leader = Leader { cap: RolloutCap::new(self.cap, groups, self.world.now), ..Leader::default() };
+        let cap = RolloutCap::new(self.cap, groups, self.world.now);
+        self.world.leader = Leader::default();
+        self.world.leader.fleet.cap = cap;
     }
 
     fn replace_pod(&mut self, index: usize) {

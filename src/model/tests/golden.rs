@@ -6,7 +6,7 @@ use serde_json::json;
 use super::world::{World, manifest};
 use crate::model::{
     decide::Writer,
-    record::{Marks, NewerRecord, Receipt, Stored},
+    record::{Halt, Marks, NewerRecord, Receipt, Stored},
     restart::HoldKind,
     source::{Checksum, KeySet, Source, Visibility, Witness},
     workload::{Images, kind::DEPLOYMENT},
@@ -233,7 +233,7 @@ fn a_trial_and_an_automatic_undo() {
         r#""before":{"at":"2027-01-04T11:00:00Z","failing":true,"unavailable":2,"pins":{"configmap/a":"absent"},"images":7},"#,
         r#""bakesUntil":"2027-01-04T12:06:00Z","#,
         r#""trouble":{"what":"pod b crashed","excuse":"EXCUSE","notUndone":"WHY"}},"#,
-        r#""rolledBack":{"undo":3,"rejected":{"configmap/a":{"automatic":true,"witness":[1,2]}},"failure":"pod a crashed"}}"#,
+        r#""rolledBack":{"undo":3,"rejected":{"configmap/a":{"by":"automatic-undo","witness":[1,2]}},"failure":"pod a crashed"}}"#,
     );
     let excuses = "stalled unseen good-config-fails unwatched failing-before old-pods-fail missing-source";
     let reasons =
@@ -247,9 +247,25 @@ fn a_trial_and_an_automatic_undo() {
 }
 
 #[test]
+fn a_halt_and_its_stage() {
+    let text = concat!(
+        r#"{"v":1,"key":"0a0b0c0d","sources":{},"held":{"hash":"00112233445566778899aabbccddeeff","hold":"HOLD","for":"change","#,
+        r#""since":"2027-01-04T12:00:00Z","stage":{"default":2},"change":"","reason":""},"#,
+        r#""last":{"at":"2027-01-04T11:00:00Z","cause":[],"replaces":7},"staging":{"pause":"PT30S","copies":false},"#,
+        r#""rolledBack":{"undo":3,"rejected":{"configmap/a":{"by":{"halt":{"failed":[1,2],"stage":{"declared":-1}}}},"#,
+        r#""secret/b":{"by":{"halt":{}}}}}}"#,
+    );
+    for stored in ["halted", "stuck-rollouts"] {
+        let record = Stored::parse(Some(&text.replace("HOLD", stored))).record().unwrap();
+        assert_eq!(record.to_json(), text.replace("HOLD", "halted"));
+    }
+    assert_eq!(Halt::name_of(&World::new(&DEPLOYMENT).web), Checksum::of("shop/Deployment/web").short());
+}
+
+#[test]
 fn the_name_of_every_hold() {
     let names = "blocked misconfigured freeze paused aborted rolled-back during-rollout min-interval pause-period concurrency-policy \
-        brake window unobserved max-concurrent-rollouts stuck-rollouts awaiting-approval awaiting-sync";
+        brake window unobserved earlier-stage halted max-concurrent-rollouts awaiting-approval awaiting-sync";
     for name in names.split(' ') {
         assert_eq!(serde_json::from_value::<HoldKind>(name.into()).unwrap().to_string(), name);
     }

@@ -1,6 +1,7 @@
 //! The model's tests. A [`world::World`] plays the API server, with the real admission in front of it,
 //! and [`driver`] runs the real visit against it. [`pods`] and [`owner`] play the controllers that replace pods.
-//! A [`scene::Scene`] puts them together, for the decision tables in [`scenes`].
+//! A [`scene::Scene`] puts them together, for the decision tables in [`scenes`]. A [`shared_source`] has many
+//! of those under one leader.
 
 mod bad_config;
 mod cap;
@@ -24,6 +25,8 @@ mod rejected;
 mod reuse;
 mod scene;
 mod scenes;
+mod shared_source;
+mod stages;
 mod time;
 mod truth;
 mod usage;

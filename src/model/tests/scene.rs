@@ -129,10 +129,15 @@ impl Scene {
 
     /// Creates a source, or sets all its data.
     pub fn put(&mut self, source: &str, data: &[(&str, &str)]) {
-        let Moment(now, version) = self.moment();
-        self.world.put(source, data);
-        self.world.note_write(source, version, Some(now));
+        let version = self.moment().1;
+        self.put_at(source, data, version);
         self.come_to_rest();
+    }
+
+    /// The same with no time passing, for a source that has this `version` in other scenes too.
+    pub fn put_at(&mut self, source: &str, data: &[(&str, &str)], version: u64) {
+        self.world.put(source, data);
+        self.world.note_write(source, version, Some(self.world.now));
     }
 
     /// The same, for a source with the one key `value`.
@@ -161,11 +166,17 @@ impl Scene {
     }
 
     pub fn edit_as(&mut self, writer: Writer, change: impl FnOnce(Manifest) -> Manifest) -> Vec<String> {
+        let warnings = self.write(writer, change);
+        self.come_to_rest();
+        warnings
+    }
+
+    /// The same with no time passing.
+    pub fn write(&mut self, writer: Writer, change: impl FnOnce(Manifest) -> Manifest) -> Vec<String> {
         let (before, object) = (self.world.objects.clone(), change(Manifest(self.world.object().clone())).0);
         let warnings = self.world.review(&self.world.web, &object, writer).warnings;
         self.world.write(object, writer);
         keep_bookkeeping(&before, &mut self.world);
-        self.come_to_rest();
         warnings
     }
 
@@ -263,7 +274,7 @@ impl Scene {
     }
 
     /// Returns whether anything has changed.
-    fn tick_and_compare(&mut self) -> bool {
+    pub fn tick_and_compare(&mut self) -> bool {
         let before = (self.world.objects.clone(), self.world.pods.clone());
         self.tick();
         (&before.0, &before.1) != (&self.world.objects, &self.world.pods)
@@ -445,10 +456,18 @@ impl Scene {
         }
     }
 
+    /// The leader asks for a visit, for what it has found elsewhere.
+    pub fn wake(&mut self) {
+        self.visited = None;
+    }
+
     fn visit_if_due(&mut self) {
         let ailing = self.world.ailing_pods().filter(|_| self.world.marks().pins.are_there());
         let watched = (self.world.objects.clone(), self.world.metadata.clone(), self.world.is_frozen, ailing);
         let is_due = |(seen, again): &(_, Option<_>)| *seen != watched || again.is_some_and(|at| at <= self.world.now);
+        if self.world.neighbours.is_empty() && !self.world.leader.fleet.wake(self.world.now).is_empty() {
+            self.visited = None;
+        }
         if !self.restamp_is_up || !self.visited.as_ref().is_none_or(is_due) {
             return;
         }

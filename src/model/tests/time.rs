@@ -18,6 +18,7 @@ fn restart(earlier: Option<&Restart>, now: Timestamp) -> Restart {
     let (method, hash) = (Method::Rollout, "0".repeat(32).parse().unwrap());
     let (readmits, leaves_out, aborted_at) = Default::default();
     let start = Start {
+        earlier_hash: "1".repeat(32).parse().unwrap(),
         before: serde_json::from_str(r#"{"images": 0}"#).unwrap(),
         undoes: None,
         method,

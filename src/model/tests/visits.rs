@@ -182,7 +182,7 @@ fn a_status_with_no_generation_never_shows_that_a_restart_has_finished() {
 fn the_end_of_a_restart_is_not_stored_during_a_fan_out_unless_the_status_hides_it() {
     let mut world = stale(&DEPLOYMENT, &[], &json!({"replicas": 1, "updatedReplicas": 1, "availableReplicas": 1}));
     let step = |world: &World| world.group().record().unwrap().restarts.last().unwrap().step.clone();
-    (0..50).for_each(|_| _ = world.leader.cap.take(&world.group(), world.now));
+    (0..50).for_each(|_| _ = world.leader.fleet.cap.take(&world.group(), world.now));
     world.visit();
     assert!(world.visit().look_again.is_some());
     assert_eq!((step(&world), State::of(&world.group(), world.now).0), (Step::Rolling, State::Current));
@@ -455,7 +455,7 @@ fn a_job_whose_creation_got_no_answer_is_not_created_again() {
 fn a_restart_that_does_not_begin_leaves_the_slot_of_the_one_that_is_rolling() {
     for is_refused in [true, false] {
         let mut world = stale(&DEPLOYMENT, &[], &json!({"replicas": 2, "updatedReplicas": 1}));
-        world.leader.cap = RolloutCap::new(NonZeroUsize::new(1), std::iter::empty(), world.now);
+        world.leader.fleet.cap = RolloutCap::new(NonZeroUsize::new(1), std::iter::empty(), world.now);
         world.visit();
         let delivered = world.sources.clone();
         world.put("secret/db", &[("value", "3")]);
@@ -465,7 +465,7 @@ fn a_restart_that_does_not_begin_leaves_the_slot_of_the_one_that_is_rolling() {
         }
         world.visit_to(&world.web.clone(), is_refused.then_some((0, Fault::Refused)));
         let other = world.web.sibling(&DEPLOYMENT, "other");
-        assert!(world.leader.cap.hold(&other, &[], world.now).is_some(), "refused: {is_refused}");
+        assert!(world.leader.fleet.cap.hold(&other, world.now).is_some(), "refused: {is_refused}");
     }
 }
 
@@ -473,12 +473,12 @@ fn a_restart_that_does_not_begin_leaves_the_slot_of_the_one_that_is_rolling() {
 fn a_restart_that_never_gets_an_answer_does_not_keep_a_slot() {
     let done = json!({"replicas": 1, "updatedReplicas": 1, "availableReplicas": 1});
     let mut world = stale(&DEPLOYMENT, &[], &done);
-    world.leader.cap = RolloutCap::new(NonZeroUsize::new(1), std::iter::empty(), world.now);
+    world.leader.fleet.cap = RolloutCap::new(NonZeroUsize::new(1), std::iter::empty(), world.now);
     let (id, object) = (world.web.clone(), world.object().clone());
     for is_taken in [true, false] {
         world.visit_to(&id, Some((0, Fault::AnswerLost)));
         *world.object_mut() = object.clone();
-        assert_eq!(world.leader.cap.hold(&id.sibling(&DEPLOYMENT, "other"), &[], world.now).is_some(), is_taken);
+        assert_eq!(world.leader.fleet.cap.hold(&id.sibling(&DEPLOYMENT, "other"), world.now).is_some(), is_taken);
     }
 }
 

@@ -13,7 +13,7 @@ use crate::model::{
     policy::{Defaults, Dialect, NamespaceDefaults, Pinnable, Policy, Unpinned, Why},
     record::Marks,
     report::{Evidence, Report, Standing},
-    schedule::RolloutCap,
+    schedule::Fleet,
     source::{HashingKey, Pin, Pins, Source, SourceRef, Visibility, is_snapshot_name},
     time::whole_second,
     visit::{Memory, WebhookMode},
@@ -30,6 +30,8 @@ pub struct World {
     /// The workload that most tests have alone.
     pub web: WorkloadId,
     pub objects: BTreeMap<WorkloadId, Value>,
+    /// The workloads of its namespace that other worlds play.
+    pub neighbours: Vec<WorkloadId>,
     pub sources: BTreeMap<SourceRef, Data>,
     /// The sources as the watch has them, while that is behind.
     pub lagging: Option<BTreeMap<SourceRef, Data>>,
@@ -67,7 +69,7 @@ pub struct World {
 #[derive(Debug, Default)]
 pub struct Leader {
     pub memories: BTreeMap<WorkloadId, Memory>,
-    pub cap: RolloutCap,
+    pub fleet: Fleet,
 }
 
 pub fn manifest(kind: &Kind, annotations: &Value, pod_spec: &Value) -> Value {
@@ -89,6 +91,7 @@ impl World {
         Self {
             web: WorkloadId::new(kind, NAMESPACE, "web"),
             objects: BTreeMap::new(),
+            neighbours: Vec::new(),
             sources: BTreeMap::new(),
             lagging: None,
             metadata: BTreeMap::new(),
@@ -157,7 +160,7 @@ impl World {
     }
 
     pub fn member(&self, id: &WorkloadId) -> Option<Arc<Member>> {
-        Member::of(id.kind, NAMESPACE, self.objects.get(id)?, &Dialect::default()).map(Arc::new)
+        Member::of(id.kind, &id.namespace, self.objects.get(id)?, &Dialect::default()).map(Arc::new)
     }
 
     pub fn group_of(&self, id: &WorkloadId) -> Option<Group> {
@@ -219,7 +222,8 @@ impl World {
 
     pub fn review(&self, id: &WorkloadId, object: &Value, writer: Writer) -> Reply {
         let defaults = &NamespaceDefaults::default();
-        let write = Write { kind: id.kind, namespace: NAMESPACE, defaults, writer, object, old: self.objects.get(id) };
+        let write =
+            Write { kind: id.kind, namespace: &id.namespace, defaults, writer, object, old: self.objects.get(id) };
         let Some(mut admission) = Admission::begin(write, &Dialect::default()).filter(|_| self.webhook_is_up) else {
             return Reply::default();
         };
@@ -298,7 +302,8 @@ impl World {
     /// Whether the snapshot exists, or can be made.
     pub fn can_have(&self, source: &SourceRef, pin: Pin) -> bool {
         let today = self.fetch(std::slice::from_ref(source), Freshness::Live).remove(0).1;
-        let is_today = today.is_some_and(|data| pin == Pin::Snapshot(self.key.snapshot_id(NAMESPACE, source, &data)));
+        let is_today =
+            today.is_some_and(|data| pin == Pin::Snapshot(self.key.snapshot_id(&self.web.namespace, source, &data)));
         self.sources.contains_key(&pin.target(source)) || (is_today && !self.quota_is_full)
     }
 

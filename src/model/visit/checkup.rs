@@ -50,9 +50,8 @@ impl Patient<'_> {
         }
 
         let (no_container_since, listed) = (latest.no_container_since, pods::listed(group, state)?);
-        let (pods, bake, unready_nodes) = (listed.as_deref(), policy.bake, &BTreeSet::new());
-        let trial =
-            Trial { group, last, pods, overdue, bake, no_container_since, unready_nodes, lacks_a_source: false, now };
+        let trial = Trial::at_a_glance(group, last, listed.as_deref(), now);
+        let trial = Trial { overdue, bake: policy.bake, no_container_since, ..trial };
         let (event, again) = self.judge(trial, state)?;
         let lacks_a_container = trial.new_pods().any(|pod| pod.unready == Some(Unready::NoContainer));
         let no_container_since = no_container_since.or(Some(now)).filter(|_| lacks_a_container);

@@ -3,7 +3,13 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{memory::Memory, step::Facts};
-use crate::model::{policy::Defaults, report::Report, restart::Event, schedule::RolloutCap, source::HashingKey};
+use crate::model::{
+    policy::Defaults,
+    report::Report,
+    restart::Event,
+    schedule::{RolloutCap, Stages},
+    source::HashingKey,
+};
 
 /// For what no watch reports: a window that closes, a rerun that ends, a webhook that comes or goes.
 pub(super) const RECHECK: SignedDuration = SignedDuration::from_secs(15);
@@ -38,6 +44,7 @@ pub(super) struct VisitState<'a> {
     pub memory: &'a mut Memory,
     pub facts: &'a mut Facts,
     pub cap: &'a mut RolloutCap,
+    pub stages: &'a mut Stages,
     pub now: Timestamp,
     pub reports: Vec<Report>,
 }

@@ -1,4 +1,4 @@
-//! A visit to a followed group, up to its plan. [`super::restarting`] has the stages of a restart.
+//! A visit to a followed group, up to its plan. [`super::restarting`] has the phases of a restart.
 //!
 //! With no restart it goes from `Plan` to `Marked`. A rollout goes to `Bumped`, and on to `Started` only
 //! if the controller has to stamp. Any other method goes to `Started`.
@@ -6,7 +6,7 @@
 //! The plan is made in steps, each of which takes values and returns one: read the sources, judge the pods, advance
 //! the restart, schedule what is due, and say which effects that has.
 //!
-//! A stage is run again from its start after each lookup. `Err` is what it needs first, or an early end.
+//! A phase is run again from its start after each lookup. `Err` is what it needs first, or an early end.
 
 use std::sync::Arc;
 
@@ -21,17 +21,19 @@ use super::{
     plan::{Action, Plan},
     pods, referrers, reports,
     rounds::Rounds,
+    staging,
     step::{Lookup, Next},
     strays, undoing,
 };
 use crate::model::{
     decide::{Basis, Decision, Freshness, Wanted},
     delivery::{Effect, Via, rollout},
+    freshness::Census,
     group::{Group, Member},
     policy::{Method, Policy},
     report::{Notice, Report},
     restart::{HeldRestart, HoldKind},
-    schedule::{self, Hold, Obstacles, Schedule, Settling},
+    schedule::{Hold, Obstacles, Schedule, Settling, Turn},
     source::SourceRef,
     time::{after, is_within},
 };
@@ -40,7 +42,7 @@ const LONGEST_STAMP_RETRY: SignedDuration = SignedDuration::from_mins(15);
 
 /// How far the visit has got.
 #[derive(Debug, Default)]
-pub(super) enum Stage {
+pub(super) enum Phase {
     #[default]
     /// Nothing is written yet. The visit stays here until it has every fact that it needs.
     Plan,
@@ -56,7 +58,7 @@ pub(super) enum Stage {
     Started(Box<Assessment>, Via),
 }
 
-impl Stage {
+impl Phase {
     pub fn is_restarting(&self) -> bool {
         matches!(self, Self::FindingJob(_) | Self::Bumped(_) | Self::Started(..))
     }
@@ -69,31 +71,31 @@ pub(super) struct FollowedGroup<'a> {
 }
 
 impl FollowedGroup<'_> {
-    pub fn step(&self, current: &mut Stage, state: &mut VisitState) -> Next {
+    pub fn step(&self, current: &mut Phase, state: &mut VisitState) -> Next {
         let (reached, next) = match std::mem::take(current) {
-            Stage::Plan if state.facts.sources.is_none() => {
-                self.begin(state).unwrap_or_else(|next| (Stage::Plan, next))
+            Phase::Plan if state.facts.sources.is_none() => {
+                self.begin(state).unwrap_or_else(|next| (Phase::Plan, next))
             }
-            Stage::Plan => self.plan(state).unwrap_or_else(|next| (Stage::Plan, next)),
-            Stage::Mended => self.finish(Some(state.now), state),
-            Stage::Marked(assessment, plan) => self.after_marking(*assessment, &plan, state),
-            Stage::FindingJob(assessment) => self.start_rerun(assessment, state),
-            Stage::Bumped(assessment) => self.after_bump(assessment, state),
-            Stage::Started(assessment, via) => self.after_start(*assessment, &via, state),
+            Phase::Plan => self.plan(state).unwrap_or_else(|next| (Phase::Plan, next)),
+            Phase::Mended => self.finish(Some(state.now), state),
+            Phase::Marked(assessment, plan) => self.after_marking(*assessment, &plan, state),
+            Phase::FindingJob(assessment) => self.start_rerun(assessment, state),
+            Phase::Bumped(assessment) => self.after_bump(assessment, state),
+            Phase::Started(assessment, via) => self.after_start(*assessment, &via, state),
         };
         *current = reached;
         next
     }
 
     /// Before any source is read.
-    fn begin(&self, state: &mut VisitState) -> Result<(Stage, Next), Next> {
+    fn begin(&self, state: &mut VisitState) -> Result<(Phase, Next), Next> {
         let (group, holder) = (self.group, &self.group.holder);
         forgeries::ask(group, state)?;
         defaults::confirm_settings(group, state)?;
         annotate::check_pace(holder, state)?;
         referrers::check_all_cached(group, state)?;
         if let Some(marks) = state.memory.marks_to_restore(holder, state.now) {
-            return Ok((Stage::Mended, Next::Apply(annotate::effect(holder, &marks, state)?.into_iter().collect())));
+            return Ok((Phase::Mended, Next::Apply(annotate::effect(holder, &marks, state)?.into_iter().collect())));
         }
         state.memory.recorded = holder.marks.record.is_some().then(|| holder.clone());
         reports::problems(holder, &group.referrers, group.stored().newer().map(|it| it.to_string()), state);
@@ -103,23 +105,26 @@ impl FollowedGroup<'_> {
         Err(self.read(self.wanted.sources.clone(), freshness))
     }
 
-    fn plan(&self, state: &mut VisitState) -> Result<(Stage, Next), Next> {
+    fn plan(&self, state: &mut VisitState) -> Result<(Phase, Next), Next> {
         let Self { group, policy, .. } = *self;
-        let read = pinning::assess(&pinning::recall(group, policy, state)?, policy, state)?;
+        let informed = pinning::recall(group, policy, state)?.with_halt_orders(state.stages.halt_orders(group.id()));
+        let read = pinning::assess(&informed, policy, state)?;
         if !read.decision.pinning.rejection.undone.is_empty() {
             return self.follow_undo(&read.decision, state);
         }
+        staging::warn_a_newcomer(group, policy, &read.reading, state);
         reports::restart_by_a_write(group, &read, state);
-        state.cap.observe(group, policy.on_failure, state.now);
+        state.cap.observe(group, state.now);
         let assessment = self.judge_and_advance(*read, state)?;
         let (undo, update) = undoing::prepare(group, policy, self.wanted, &assessment.decision, state)?;
-        let look_again = assessment.look_again.into_iter().chain(update.look_again).min();
-        let assessment =
-            Assessment { decision: assessment.decision.advanced(update.event, state.now), look_again, ..assessment };
+        let mut assessment =
+            Assessment { decision: assessment.decision.advanced(update.event, state.now), ..assessment };
+        let at_the_gate = staging::enter(group, policy, &assessment, state)?;
+        assessment.look_again = [assessment.look_again, update.look_again, at_the_gate].into_iter().flatten().min();
         let plan = self.schedule(&assessment, state)?;
         // A fix that can go out at once takes the place of the undo.
         if let Some(marks) = undo.filter(|undo| !plan.delivers_a_fix(undo, &assessment)) {
-            return Ok((Stage::Mended, Next::Apply(Effect::mark(&group.holder, marks).into_iter().collect())));
+            return Ok((Phase::Mended, Next::Apply(Effect::mark(&group.holder, marks).into_iter().collect())));
         }
         self.effects(assessment.into(), plan, state)
     }
@@ -187,40 +192,43 @@ impl FollowedGroup<'_> {
         Ok(plan)
     }
 
-    fn effects(&self, assessment: Box<Assessment>, plan: Plan, state: &mut VisitState) -> Result<(Stage, Next), Next> {
+    fn effects(&self, assessment: Box<Assessment>, plan: Plan, state: &mut VisitState) -> Result<(Phase, Next), Next> {
         let (group, decision) = (self.group, &assessment.decision);
         if plan.replaces_strays(&assessment) {
             missed_pins::note_replacing(&assessment.strays.pods, state);
         }
         match &plan.action {
             Action::BackToStable => {
-                return Ok((Stage::Mended, Next::Apply(Effect::mark(&group.holder, plan.marks).into_iter().collect())));
+                return Ok((Phase::Mended, Next::Apply(Effect::mark(&group.holder, plan.marks).into_iter().collect())));
             }
             &Action::Restart(method) => return self.start(assessment, plan.marks, method, state),
-            Action::Hold(reason @ (Hold::AtCap { .. } | Hold::Stuck(_))) => {
+            Action::Hold(Hold::AtCap { .. }) => {
                 let since = decision.running.restarts.held().map_or(state.now, |held| held.since);
-                state.cap.wait(group.id(), &schedule::heeded(self.policy, decision), reason.clone(), since);
+                state.cap.wait(group.id(), since);
             }
             _ => {}
         }
         let plan = housekeeping::apply(group, decision, plan, state);
         let effects = annotate::effect(&group.holder, &plan.marks, state)?.into_iter().collect();
-        Ok((Stage::Marked(assessment, plan.into()), Next::Apply(effects)))
+        Ok((Phase::Marked(assessment, plan.into()), Next::Apply(effects)))
     }
 
     /// Brings the record into line with pins that have gone back past the webhook, or to a Rollout's stable revision.
-    fn follow_undo(&self, decision: &Decision, state: &mut VisitState) -> Result<(Stage, Next), Next> {
+    fn follow_undo(&self, decision: &Decision, state: &mut VisitState) -> Result<(Phase, Next), Next> {
         if let Some(unread) = state.facts.not_live(&self.wanted.sources, |_| true) {
             return Err(self.read(unread, Freshness::Live));
         }
         let marks = decision.marks_for_undo(self.group, None, state.now);
-        Ok((Stage::Mended, Next::Apply(annotate::effect(&self.group.holder, &marks, state)?.into_iter().collect())))
+        Ok((Phase::Mended, Next::Apply(annotate::effect(&self.group.holder, &marks, state)?.into_iter().collect())))
     }
 
     fn make_plan(&self, assessment: &Assessment, settling: Settling, state: &mut VisitState) -> Result<Plan, Next> {
         let (Self { group, policy, .. }, Assessment { decision, strays, .. }, now) = (self, assessment, state.now);
         let (held, has_strays) = (decision.running.restarts.held(), !strays.pods.is_empty());
-        let (census, unhindered) = (pods::census(group, decision, state)?, Obstacles::default());
+        let (turn, unhindered) = (state.stages.turn(group.id(), now), Obstacles::default());
+        // Writing the hold looks like pods that come and go. They are listed once, when its turn has come.
+        let is_in_line = turn != Turn::Go && held.is_some_and(|held| held.hold == HoldKind::EarlierStage);
+        let census = if is_in_line { Census::SomeStale } else { pods::census(group, decision, state)? };
         let obstacles =
             if decision.is_behind() || has_strays { defaults::obstacles(group, state)? } else { &unhindered };
         let memory = &*state.memory;
@@ -233,6 +241,7 @@ impl FollowedGroup<'_> {
             has_strays,
             method: strays.method.unwrap_or(decision.method),
             cannot_evict: pods::cannot_evict(state),
+            turn,
             cap: state.cap,
             last: decision.running.restarts.last().map(|last| memory.reported.redated(last, now)),
             held,
@@ -242,7 +251,9 @@ impl FollowedGroup<'_> {
             settled: settling.ends(policy.settle).max(if held.is_some() { memory.quiet_until(now) } else { now }),
             now,
         };
-        Ok(Plan::new(&schedule, assessment, memory.versions.at_rest != Some(group.version())))
+        let plan = Plan::new(&schedule, assessment, memory.versions.at_rest != Some(group.version()));
+        state.stages.note_readiness(group.id(), staging::readiness(&plan.action, now), now);
+        Ok(plan)
     }
 
     /// Only the webhook can let a sync through. A dry run of a bump shows whether it is called for this workload.
@@ -264,7 +275,7 @@ impl FollowedGroup<'_> {
         Next::LookUp(Lookup::Sources { namespace: self.group.id().namespace.clone(), sources, freshness })
     }
 
-    fn after_marking(&self, assessment: Assessment, plan: &Plan, state: &mut VisitState) -> (Stage, Next) {
+    fn after_marking(&self, assessment: Assessment, plan: &Plan, state: &mut VisitState) -> (Phase, Next) {
         let (group, Assessment { fetched, reading, decision, change, strays, suspicions, checkup, look_again, .. }) =
             (self.group, assessment);
         // An owner that keeps undoing the record has had its one warning.
@@ -275,9 +286,11 @@ impl FollowedGroup<'_> {
             tracking.rounds = Rounds::after(checkup);
         }
         reports::of_health(group, &decision, state);
+        staging::report_halts(group, &reading, &decision, state);
         let notice = reports::of_hold(group, plan, &change, !strays.pods.is_empty());
         state.reports.extend(notice.map(|notice| Report::on_group(group, notice)));
-        let is_unsaved = matches!(plan.action, Action::Wait { .. }) && plan.marks.record == group.holder.marks.record;
+        let is_unsaved = matches!(plan.action, Action::Wait { .. } | Action::AwaitTurn)
+            && plan.marks.record == group.holder.marks.record;
         state
             .memory
             .note_reading(&reading, (is_unsaved && !decision.is_stored(&decision.running)).then_some(&decision));
@@ -288,7 +301,7 @@ impl FollowedGroup<'_> {
             }
             // From here on the hold itself shows that this hash has settled.
             Action::Hold(_) => state.memory.settling = None,
-            Action::Wait { .. } | Action::Restart(_) | Action::BackToStable => {}
+            Action::Wait { .. } | Action::AwaitTurn | Action::Restart(_) | Action::BackToStable => {}
         }
         self.finish(
             [look_again, plan.look_again, self.next_look(&plan.action, state)].into_iter().flatten().min(),
@@ -300,12 +313,12 @@ impl FollowedGroup<'_> {
         state.facts.marked.as_ref().unwrap_or(&self.group.holder).clone()
     }
 
-    pub(super) fn finish(&self, look_again: Option<Timestamp>, state: &mut VisitState) -> (Stage, Next) {
+    pub(super) fn finish(&self, look_again: Option<Timestamp>, state: &mut VisitState) -> (Phase, Next) {
         if let Some(written) = &state.facts.marked {
             state.memory.note_write(&self.group.holder, written, state.now);
         }
         let slot_expiry = state.cap.slot_expiry(self.group.id(), state.now);
-        (Stage::Plan, Next::Done(look_again.into_iter().chain(slot_expiry).min()))
+        (Phase::Plan, Next::Done(look_again.into_iter().chain(slot_expiry).min()))
     }
 
     fn next_look(&self, action: &Action, state: &VisitState) -> Option<Timestamp> {
@@ -318,7 +331,7 @@ impl FollowedGroup<'_> {
             }
             Action::Hold(Hold::RunningJob | Hold::StampDropped | Hold::MayNotEvict | Hold::CannotListPods) => recheck,
             Action::Hold(hold) => hold.until(),
-            Action::Rest | Action::Skip | Action::Restart(_) | Action::BackToStable => None,
+            Action::Rest | Action::AwaitTurn | Action::Skip | Action::Restart(_) | Action::BackToStable => None,
         }
     }
 }

@@ -41,6 +41,8 @@ pub struct Memory {
     was_healthy: bool,
     /// When half of its pods last became unavailable, with no restart on trial.
     pub(super) faltered: Option<Timestamp>,
+    /// When the pods are next worth a list for a stage that waits for them.
+    pub(super) next_gate: Option<Timestamp>,
     pub(super) eviction: EvictionLook,
     pub(super) last_write: LastWrite,
     /// The holder when it was last seen with a record. Usually the cache has this same view.

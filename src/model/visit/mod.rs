@@ -28,6 +28,7 @@ mod reported;
 mod reports;
 mod restarting;
 mod rounds;
+mod staging;
 mod step;
 mod strays;
 mod tracking;
@@ -40,7 +41,7 @@ use jiff::Timestamp;
 
 use self::{
     context::VisitState,
-    followed::{FollowedGroup, Stage},
+    followed::{FollowedGroup, Phase},
     memory::Failure,
     step::Facts,
 };
@@ -54,7 +55,7 @@ use crate::model::{
     delivery::Effect,
     group::{Group, Member},
     policy::{Defaults, Policy},
-    schedule::RolloutCap,
+    schedule::{Fleet, RolloutCap},
     workload::WorkloadId,
 };
 
@@ -91,22 +92,22 @@ pub struct Visit<'a> {
     context: Context<'a>,
     memory: &'a mut Memory,
     facts: Facts,
-    stage: Stage,
+    phase: Phase,
 }
 
 impl<'a> Visit<'a> {
     pub fn new(view: View, context: Context<'a>, memory: &'a mut Memory) -> Self {
-        Self { view, context, memory, facts: Facts::default(), stage: Stage::Plan }
+        Self { view, context, memory, facts: Facts::default(), phase: Phase::Plan }
     }
 
-    /// A restart has its slot when this returns, so that no other visit can take the same.
-    pub fn step(&mut self, cap: &mut RolloutCap, now: Timestamp) -> Step {
-        let Self { view, context, memory, facts, stage } = self;
-        let mut state = VisitState { context, memory, facts, cap, now, reports: Vec::new() };
+    /// A restart has its slot and its place in a stage when this returns, so that no other visit can take the same.
+    pub fn step(&mut self, Fleet { cap, stages }: &mut Fleet, now: Timestamp) -> Step {
+        let Self { view, context, memory, facts, phase } = self;
+        let mut state = VisitState { context, memory, facts, cap, stages, now, reports: Vec::new() };
         let next = match view {
             View::Gone(id) => unfollowed::forget(id, &mut state),
             View::Unfollowed(member) => unfollowed::step(member, &mut state).unwrap_or_else(identity),
-            View::Followed { group, policy, wanted } => FollowedGroup { group, policy, wanted }.step(stage, &mut state),
+            View::Followed { group, policy, wanted } => FollowedGroup { group, policy, wanted }.step(phase, &mut state),
         };
         Step { reports: state.reports, next }
     }
@@ -121,7 +122,7 @@ impl<'a> Visit<'a> {
     /// Ends a visit whose lookup or effect has failed. `unanswered` is an effect that may have been applied
     /// even so. Returns whether a restart failed with it.
     pub fn abandon(mut self, cap: &mut RolloutCap, unanswered: Option<&Effect>) -> bool {
-        let (View::Followed { group, .. }, true) = (&self.view, self.stage.is_restarting()) else { return false };
+        let (View::Followed { group, .. }, true) = (&self.view, self.phase.is_restarting()) else { return false };
         if matches!(unanswered, Some(Effect::CreateJob { .. })) {
             self.memory.attempt.job_to_create = None;
         }

@@ -28,6 +28,8 @@ pub(super) enum Action {
     Wait {
         until: Timestamp,
     },
+    /// The stages ask for a visit once they know whose turn it is.
+    AwaitTurn,
     Hold(Hold),
     Restart(Method),
     /// The record moves with no restart, since the pods are on today's data already.
@@ -93,17 +95,21 @@ impl Plan {
                 storing(record.advanced([Event::BecameDue(Due::Restart)], now), Action::Wait { until: now })
             }
             // The restart moves the record itself.
-            Timing::Now if decision.basis == Basis::Record => with(marks, Action::Restart(schedule.method)),
+            Timing::Now if decision.basis == Basis::Record && !decision.has_unstored_halts() => {
+                with(marks, Action::Restart(schedule.method))
+            }
             // It needs a record to move, so that is written first.
             Timing::Now => storing(record, Action::Wait { until: now }),
             Timing::BackToStable(marks) => with(*marks, Action::BackToStable),
             Timing::NotNeeded => with(decision.marks_for_current_pods(group, &marks, now), Action::Skip),
             // Most changes are delivered a moment later, and a write for each would double the cost of a fan-out.
             // One is worth it if a revert, whoever leads then, could otherwise not find the pods that started meanwhile.
-            Timing::Settling { until } => {
+            timing @ (Timing::Settling { .. } | Timing::AwaitsTurn) => {
+                let action =
+                    if let Timing::Settling { until } = timing { Action::Wait { until } } else { Action::AwaitTurn };
                 let is_at_risk = pods_may_have_started || !assessment.can_be_found_again();
                 let is_worth_a_write = schedule.has_strays || (is_at_risk && !has_stored_change);
-                storing(unless_only_history(record, decision, is_worth_a_write), Action::Wait { until })
+                storing(unless_only_history(record, decision, is_worth_a_write), action)
             }
             // If a change came and went and every pod is known to be right, there is nothing to remember.
             Timing::NotDue => {
@@ -144,7 +150,13 @@ impl Plan {
             Action::Restart(Method::RestartAt | Method::Evict | Method::Rerun)
             | Action::Skip
             | Action::BackToStable => true,
-            Action::Rest | Action::Wait { .. } | Action::Hold(_) if assessment.may_be_outdated(source) => true,
+            Action::Rest | Action::Wait { .. } | Action::AwaitTurn | Action::Hold(_)
+                if assessment.may_be_outdated(source) =>
+            {
+                true
+            }
+            // It costs each of a thousand workloads its write alone. Their restarts read what they go by.
+            Action::Hold(Hold::EarlierStage(..)) => false,
             _ => self.marks != *found && (!assessment.decision.agrees_on(source) || rests_on_all()),
         }
     }
@@ -162,7 +174,7 @@ fn unless_only_history(record: Record, decision: &Decision, is_worth_a_write: bo
 }
 
 fn held_restart(schedule: &Schedule, hold: &Hold, assessment: &Assessment) -> HeldRestart {
-    let (decision, is_rolled_back) = (schedule.decision, matches!(hold, Hold::RolledBack(_)));
+    let (decision, is_rolled_back) = (schedule.decision, hold.kind().is_rejection());
     let hash = decision.pinning.rejection.approval.filter(|_| is_rolled_back).unwrap_or(decision.held_as);
     // An earlier leader may have known which keys changed, and new words alone are not worth a write.
     let same = schedule.held.filter(|held| held.hash == hash && !schedule.has_strays);
@@ -173,6 +185,7 @@ fn held_restart(schedule: &Schedule, hold: &Hold, assessment: &Assessment) -> He
         held_for: same.filter(|held| held.hold == hold.kind()).map_or(assessment.held_for, |held| held.held_for),
         since: schedule.since(),
         next_attempt: hold.until(),
+        stage: hold.stage(),
         change: same.map_or(&assessment.change, |held| &held.change).clone(),
         reason: hold.to_string(),
     }

@@ -134,7 +134,11 @@ pub(super) fn of_hold(group: &Group, plan: &Plan, change: &str, has_strays: bool
     match plan.action {
         // The Event for an automatic undo has said so.
         Action::Hold(Hold::RolledBack(_)) if group.record().is_some_and(|it| it.undone_failure().is_some()) => None,
-        Action::Rest => Some(Notice::HoldEnded(was?.hold)),
+        // So has that for the halt.
+        Action::Hold(Hold::Halted { ref behind, .. }) if behind.is_empty() => None,
+        // Most workloads of a shared source wait for a stage, and an Event would double what that costs.
+        Action::Hold(Hold::EarlierStage(..)) => None,
+        Action::Rest => was.filter(|was| was.hold != HoldKind::EarlierStage).map(|was| Notice::HoldEnded(was.hold)),
         Action::Skip => Some(Notice::NotNeeded { change: was.map_or_else(|| change.to_owned(), |held| held.change) }),
         Action::Hold(_) => {
             let is = plan.marks.held()?;
@@ -145,6 +149,6 @@ pub(super) fn of_hold(group: &Group, plan: &Plan, change: &str, has_strays: bool
             (!is_known)
                 .then(|| if is.held_for == HeldFor::Change { Notice::Held(is) } else { Notice::CannotStart(is.reason) })
         }
-        Action::Wait { .. } | Action::Restart(_) | Action::BackToStable => None,
+        Action::Wait { .. } | Action::AwaitTurn | Action::Restart(_) | Action::BackToStable => None,
     }
 }

@@ -1,10 +1,10 @@
-//! The stages of a visit that restarts a group. What the API server sends back says whether it did.
+//! The phases of a visit that restarts a group. What the API server sends back says whether it did.
 
 use super::{
     annotate,
     assessment::Assessment,
     context::{VisitState, WebhookMode},
-    followed::{FollowedGroup, Stage},
+    followed::{FollowedGroup, Phase},
     memory::Failure,
     pinning, pods, reports,
     step::{Lookup, Next},
@@ -27,7 +27,7 @@ impl FollowedGroup<'_> {
         marks: Marks,
         method: Method,
         state: &mut VisitState,
-    ) -> Result<(Stage, Next), Next> {
+    ) -> Result<(Phase, Next), Next> {
         let (group, decision, now) = (self.group, &assessment.decision, state.now);
         match method {
             Method::Rollout => {
@@ -36,13 +36,13 @@ impl FollowedGroup<'_> {
                 let marks = if asks_webhook { rollout::bumped(marks, decision.held_as, now) } else { marks };
                 // Should the controller have to stamp, it reads again after this write.
                 (state.facts.sources, state.facts.refused) = (None, None);
-                Ok((Stage::Bumped(assessment), Next::Apply(Effect::mark(&group.holder, marks).into_iter().collect())))
+                Ok((Phase::Bumped(assessment), Next::Apply(Effect::mark(&group.holder, marks).into_iter().collect())))
             }
             Method::RestartAt => {
                 let server_time = state.facts.server_time.ok_or(Next::LookUp(Lookup::ServerTime))?;
                 state.facts.slot = Some(state.cap.take(group, now));
                 let effects = restart_at::effects(group, decision, server_time, now);
-                Ok((Stage::Started(assessment, Via::RestartAt), Next::Apply(effects)))
+                Ok((Phase::Started(assessment, Via::RestartAt), Next::Apply(effects)))
             }
             Method::Evict => {
                 let listed = pods::listed(group, state)?.unwrap_or_default();
@@ -54,13 +54,13 @@ impl FollowedGroup<'_> {
                 let effect =
                     annotate::effect(&group.holder, &decision.marks_for_eviction(group, &marks, due, now), state)?;
                 state.facts.slot = Some(state.cap.take(group, now));
-                Ok((Stage::Started(assessment, Via::Eviction), Next::Apply(effect.into_iter().collect())))
+                Ok((Phase::Started(assessment, Via::Eviction), Next::Apply(effect.into_iter().collect())))
             }
             Method::Rerun => Ok(self.start_rerun(assessment, state)),
         }
     }
 
-    pub(super) fn start_rerun(&self, assessment: Box<Assessment>, state: &mut VisitState) -> (Stage, Next) {
+    pub(super) fn start_rerun(&self, assessment: Box<Assessment>, state: &mut VisitState) -> (Phase, Next) {
         let (holder, decision) = (&self.group.holder, &assessment.decision);
         let begun = self.group.receipt_for(decision.hash);
         let receipt = begun.unwrap_or_else(|| Receipt::new(&holder.marks, decision.hash));
@@ -68,17 +68,17 @@ impl FollowedGroup<'_> {
         // An earlier try wrote the receipt, and this leader does not know that it stopped short of the Job.
         let may_have_run = begun.is_some() && state.memory.attempt.job_to_create != begun;
         let doubt = match state.facts.job_exists {
-            None if may_have_run => return (Stage::FindingJob(assessment), Next::LookUp(Lookup::Job(job))),
+            None if may_have_run => return (Phase::FindingJob(assessment), Next::LookUp(Lookup::Job(job))),
             exists => (exists == Some(false)).then(|| Doubt::JobNotFound(job.to_string())),
         };
         let notice = doubt.clone().map(|doubt| Notice::Doubt(Suspicion::new(doubt, [], state.now)));
         state.reports.extend(notice.map(|notice| Report::on_member(holder, notice)));
         state.memory.attempt.job_to_create = (!may_have_run).then_some(receipt);
         let effects = rerun::effects(self.group, decision, receipt, may_have_run, doubt.as_ref(), state.now);
-        (Stage::Started(assessment, Via::Rerun { job }), Next::Apply(effects))
+        (Phase::Started(assessment, Via::Rerun { job }), Next::Apply(effects))
     }
 
-    pub(super) fn after_bump(&self, assessment: Box<Assessment>, state: &mut VisitState) -> (Stage, Next) {
+    pub(super) fn after_bump(&self, assessment: Box<Assessment>, state: &mut VisitState) -> (Phase, Next) {
         let bumped = self.holder_now(state);
         if bumped.marks.record != self.group.holder.marks.record {
             return self.after_start(*assessment, &Via::Rollout, state);
@@ -88,7 +88,7 @@ impl FollowedGroup<'_> {
         let mut effect = None;
         if let Some(policy) = group.policy(state.context.defaults) {
             if state.facts.sources.is_none() {
-                return (Stage::Bumped(assessment), self.read(self.wanted.sources.clone(), Freshness::Live));
+                return (Phase::Bumped(assessment), self.read(self.wanted.sources.clone(), Freshness::Live));
             }
             let refused = pinning::note_unanswered(&assessment.decision, state);
             let policy = policy.without_pins(&refused).without_pins(state.facts.refused.as_deref().unwrap_or_default());
@@ -96,15 +96,15 @@ impl FollowedGroup<'_> {
                 effect = rollout::fall_back(&group, &policy, &live.decision, assessment.decision.held_as, state.now);
                 let (namespace, pins) = (group.id().namespace.clone(), live.decision.pinning.to_take);
                 if effect.is_some() && !pins.is_empty() && state.facts.refused.is_none() {
-                    return (Stage::Bumped(assessment), Next::Apply(vec![Effect::TakeSnapshots { namespace, pins }]));
+                    return (Phase::Bumped(assessment), Next::Apply(vec![Effect::TakeSnapshots { namespace, pins }]));
                 }
             }
         }
         let via = if spares_webhook(state) { Via::Rollout } else { Via::Fallback };
-        (Stage::Started(assessment, via), Next::Apply(effect.into_iter().collect()))
+        (Phase::Started(assessment, via), Next::Apply(effect.into_iter().collect()))
     }
 
-    pub(super) fn after_start(&self, assessment: Assessment, via: &Via, state: &mut VisitState) -> (Stage, Next) {
+    pub(super) fn after_start(&self, assessment: Assessment, via: &Via, state: &mut VisitState) -> (Phase, Next) {
         let (before, written) = (&self.group.holder, self.holder_now(state));
         let has_moved = written.marks.record != before.marks.record;
         let template = |holder: &Member| (holder.workload.template_id, holder.marks.stamp.clone());

@@ -49,6 +49,11 @@ pub enum Lookup {
         namespace: Arc<str>,
         freshness: Freshness,
     },
+    /// The workloads that are visited when this source changes. It takes no request.
+    Subscribers {
+        namespace: Arc<str>,
+        source: SourceRef,
+    },
     Obstacles(Group),
     /// Those that it owns, and that have not finished.
     Pods(Group),
@@ -92,6 +97,7 @@ pub enum Lookup {
 pub enum Fact {
     Sources(Freshness, Vec<Fetched>),
     Defaults(Freshness, NamespaceDefaults),
+    Subscribers(SourceRef, Vec<WorkloadId>),
     Obstacles(Obstacles),
     /// `None` if they cannot be listed.
     Pods(Option<Arc<[Pod]>>),
@@ -136,6 +142,7 @@ pub(super) struct Facts {
     /// Those of them that were read live.
     pub live: BTreeSet<SourceRef>,
     pub defaults: Vec<(Freshness, NamespaceDefaults)>,
+    pub subscribers: Option<(SourceRef, Vec<WorkloadId>)>,
     pub obstacles: Option<Obstacles>,
     pub pods: Option<Option<Arc<[Pod]>>>,
     pub has_missed_pins: Option<bool>,
@@ -168,6 +175,7 @@ impl Facts {
         match fact {
             Fact::Sources(freshness, fetched) => self.add_sources(freshness, fetched),
             Fact::Defaults(freshness, defaults) => self.defaults.push((freshness, defaults)),
+            Fact::Subscribers(source, ids) => self.subscribers = Some((source, ids)),
             Fact::Obstacles(obstacles) => self.obstacles = Some(obstacles),
             Fact::Pods(pods) => self.pods = Some(pods),
             Fact::MissedPins(has_any) => self.has_missed_pins = Some(has_any),

@@ -21,6 +21,7 @@ use crate::model::{
 
 pub(super) fn forget(id: &WorkloadId, state: &mut VisitState) -> Next {
     state.cap.release(id);
+    state.stages.leave(id);
     *state.memory = Memory::default();
     Next::Done(None)
 }
@@ -38,6 +39,7 @@ pub(super) fn step(member: &Arc<Member>, state: &mut VisitState) -> Result<Next,
         return Ok(referrers::await_watch(state));
     }
     state.cap.release(member.id());
+    state.stages.leave(member.id());
     let (marks, dangling) = match (member.workload.target(), &state.facts.target) {
         (None, _) => (member.marks.opted_out(), None),
         (Some(id), None) => return Err(Next::LookUp(Lookup::Target(id.clone()))),

@@ -77,8 +77,9 @@ impl Admission<'_> {
         let (pinned, unpinned): (Vec<_>, Vec<_>) = kept_out.into_iter().partition(|it| decision.running.is_pinned(it));
         let warning = match self.reason {
             Some(StampReason::NewPods) if !pinned.is_empty() => Some(format!(
-                "the pods keep the earlier {}, since today's content was undone or aborted; revert or fix it",
-                list(pinned)
+                "the pods keep the earlier {}, since today's content {}; revert or fix it",
+                list(&pinned),
+                if decision.running.has_an_undo() { "was undone or aborted" } else { "is halted" }
             )),
             Some(StampReason::Undo(_)) if !unpinned.is_empty() => {
                 Some(format!("{} is not pinned, so any new pod reads it as it is; revert it", list(unpinned)))
