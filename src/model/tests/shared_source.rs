@@ -187,14 +187,9 @@ impl SharedSource {
 
     pub fn describe(&self) -> String {
         let line = |scene: &Scene| {
-            let (id, pending) = (&scene.world.web, scene.world.marks().pending.unwrap_or_default());
-            format!(
-                "\n{}/{id}: {:?} [{}] {pending} {:?}",
-                id.namespace,
-                scene.values(SHARED),
-                scene.label(),
-                scene.events()
-            )
+            let (id, held) = (&scene.world.web, scene.world.marks().held().map(|held| (held.hold, held.stage)));
+            let reasons: Vec<_> = scene.world.reports.iter().map(|report| report.notice.reason()).collect();
+            format!("\n{}/{id}: {:?} [{}] {held:?} {reasons:?}", id.namespace, scene.values(SHARED), scene.label())
         };
         self.scenes.iter().map(line).collect()
     }

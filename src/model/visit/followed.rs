@@ -90,6 +90,7 @@ impl FollowedGroup<'_> {
     /// Before any source is read.
     fn begin(&self, state: &mut VisitState) -> Result<(Phase, Next), Next> {
         let (group, holder) = (self.group, &self.group.holder);
+        state.facts.halt_orders = state.stages.halt_orders(group.id()).to_vec();
         forgeries::ask(group, state)?;
         defaults::confirm_settings(group, state)?;
         annotate::check_pace(holder, state)?;
@@ -107,7 +108,7 @@ impl FollowedGroup<'_> {
 
     fn plan(&self, state: &mut VisitState) -> Result<(Phase, Next), Next> {
         let Self { group, policy, .. } = *self;
-        let informed = pinning::recall(group, policy, state)?.with_halt_orders(state.stages.halt_orders(group.id()));
+        let informed = pinning::recall(group, policy, state)?.with_halt_orders(&state.facts.halt_orders);
         let read = pinning::assess(&informed, policy, state)?;
         if !read.decision.pinning.rejection.undone.is_empty() {
             return self.follow_undo(&read.decision, state);

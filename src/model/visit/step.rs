@@ -13,7 +13,7 @@ use crate::model::{
     group::{Group, Member, Trail},
     pin::{PodPins, Taken},
     policy::{NamespaceDefaults, Unpinned},
-    record::{Forgery, Marks},
+    record::{Forgery, HaltOrder, Marks},
     report::{Report, Revisions},
     schedule::{Obstacles, Replaced},
     source::{Pins, SourceRef},
@@ -142,6 +142,8 @@ pub(super) struct Facts {
     /// Those of them that were read live.
     pub live: BTreeSet<SourceRef>,
     pub defaults: Vec<(Freshness, NamespaceDefaults)>,
+    /// As the stages had them when the visit began. They take them back once it has said that it obeys.
+    pub halt_orders: Vec<HaltOrder>,
     pub subscribers: Option<(SourceRef, Vec<WorkloadId>)>,
     pub obstacles: Option<Obstacles>,
     pub pods: Option<Option<Arc<[Pod]>>>,

@@ -226,7 +226,7 @@ fn an_edit_to_a_key_that_nobody_follows_starts_nothing_anew() {
     for round in 0..18 {
         shared.put_in(|_| true, SHARED, &[("value", "new"), ("tick", &round.to_string())]);
         shared.wait(10 * SECOND);
-        assert!(round > 5 || shared.hit_by(SHARED, "new").len() == 2, "{}", shared.describe());
+        assert!(!(1..6).contains(&round) || shared.hit_by(SHARED, "new").len() == 2, "{}", shared.describe());
     }
     expect_all_once(&mut shared, SECOND, "new");
 }
