@@ -36,6 +36,23 @@ pub fn pods(names: impl IntoIterator<Item = impl Display>) -> String {
     format!("{} {}", if names.len() == 1 { "pod" } else { "pods" }, list(names))
 }
 
+/// `text` with `pods` for each result of [`pods`], so that workloads which fail alike read the same.
+pub fn without_pod_names(text: &str) -> String {
+    let (words, mut kept): (Vec<_>, Vec<_>) = (text.split(' ').collect(), Vec::new());
+    let mut rest = &*words;
+    while let [word, after @ ..] = rest {
+        // A controller puts a dash in the name of each of its pods.
+        let names = after.iter().take_while(|name| name.contains('-')).position(|name| !name.ends_with(','));
+        let after_names = names.filter(|_| ["pod", "pods"].contains(word)).and_then(|last| after.get(last + 1..));
+        kept.push(if after_names.is_some() { "pods" } else { word });
+        rest = match after_names {
+            Some(["and", _, "more", rest @ ..] | rest) => rest,
+            None => after,
+        };
+    }
+    kept.join(" ")
+}
+
 /// `pods a, b did this, and pod c did that`, for the first few things that pods did.
 pub fn pods_that(deeds: impl IntoIterator<Item = (impl Display, impl Display + Ord)>) -> String {
     let mut by_deed = BTreeMap::<_, Vec<_>>::new();

@@ -56,6 +56,8 @@ impl Baseline {
             Stored::Record(record) if record.key == blank.key => (Basis::Record, *record, Histories::new()),
             Stored::Record(record) => {
                 let is_due = keeps_a_change(&record) && !never_started(holder, &record, reading);
+                let changed = record.unpinned().filter(|(_, entry)| is_due && entry.has_pending_change());
+                let restarts = record.restarts.clone().also_due_for(changed.map(|(source, _)| source.clone()));
                 let are_of_use = record.has_pending_change() || !(is_due || record.restarts.is_restart_due());
                 // There is no telling whether a source has changed since the undo, so what it has now stays out.
                 let rejected = |(source, was): (SourceRef, Rejected)| {
@@ -64,7 +66,7 @@ impl Baseline {
                 };
                 blank.rolled_back = (record.rolled_back)
                     .map(|it| RolledBack { rejected: it.rejected.into_iter().map(rejected).collect(), ..it });
-                (blank.restarts, blank.in_place, blank.good) = (record.restarts, record.in_place, record.good);
+                (blank.restarts, blank.in_place, blank.good) = (restarts, record.in_place, record.good);
                 blank.forgeries = record.forgeries;
                 let foreign = record
                     .sources

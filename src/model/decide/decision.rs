@@ -1,7 +1,7 @@
 //! The decision: the record against today's sources. The webhook, the controller and the command
 //! line all go by it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -251,8 +251,10 @@ impl Decision {
 
     /// The sources that a restart is for.
     pub fn cause(&self) -> Vec<SourceRef> {
-        let repinned = self.pinning.repinned.iter().filter(|source| !self.changed.contains(source));
-        let due: Vec<_> = self.changed.iter().chain(repinned).cloned().collect();
+        let unseen = self.running.restarts.due_for().iter().filter(|source| self.today.contains_key(source));
+        let others: BTreeSet<_> = self.pinning.repinned.iter().chain(unseen).collect();
+        let others = others.into_iter().filter(|source| !self.changed.contains(source));
+        let due: Vec<_> = self.changed.iter().chain(others).cloned().collect();
         if due.is_empty() { self.running.recently_changed().cloned().collect() } else { due }
     }
 

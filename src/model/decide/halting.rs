@@ -38,9 +38,7 @@ impl Case<'_> {
             return;
         };
         let standing = rolled_back.rejected.get(&source).filter(|it| self.is_today(&source, it));
-        // After a lost key, no digest shows a change that is due.
-        let is_due = comparison.changed.contains(&source)
-            || (self.recorded.restarts.is_restart_due() && observed.pinned.is_none());
+        let is_due = comparison.changed.contains(&source) || self.recorded.restarts.due_for().contains(&source);
         match (halt, standing) {
             (Some(halt), None) if is_due => {
                 let keys = observed.followed.keys.clone();

@@ -37,6 +37,8 @@ pub fn found_by(decision: &Decision, now: &Reading, before: &[Fetched]) -> Strin
         list(if decision.missing.is_empty() { spared } else { &decision.missing })
     } else if !decision.is_behind() || decision.pinning.lets_rejected_in() {
         of(&rejection.sources.keys().cloned().collect::<Vec<_>>(), now, before)
+    } else if decision.changed.is_empty() && !decision.running.restarts.due_for().is_empty() {
+        of(&decision.cause(), now, &[])
     } else if decision.changed.is_empty() && !decision.cause().is_empty() {
         format!("a pod started on a value of {} that has since been reverted", list(decision.cause()))
     } else {

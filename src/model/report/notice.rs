@@ -243,7 +243,7 @@ impl fmt::Display for Notice {
                 f.write_str("restart-at has no surge, so the single replica is down until its successor is ready")
             }
             Self::Held(HeldRestart {
-                hold: hold @ (HoldKind::AwaitingApproval | HoldKind::RolledBack | HoldKind::Halted),
+                hold: hold @ (HoldKind::AwaitingApproval | HoldKind::RolledBack),
                 change,
                 hash,
                 reason,

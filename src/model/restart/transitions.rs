@@ -1,5 +1,7 @@
 //! The stored state of a workload's restarts, and the one table that changes it.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -9,12 +11,20 @@ use super::{
     state::{Due, Outcome, Restart, Start, Step},
     trial::{Before, NotUndone, Trouble},
 };
-use crate::model::{field, policy::Method};
+use crate::model::{field, policy::Method, source::SourceRef};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Restarts {
     #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
     next: Option<Due>,
+    /// The sources that a restart is due for, where the digests that showed this have been lost.
+    #[serde(
+        default,
+        rename = "dueFor",
+        deserialize_with = "field::if_known",
+        skip_serializing_if = "BTreeSet::is_empty"
+    )]
+    due_for: BTreeSet<SourceRef>,
     #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
     held: Option<HeldRestart>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -62,7 +72,7 @@ impl Restarts {
     #[must_use]
     pub fn advance(self, event: Event, now: Timestamp) -> Self {
         use Step::{Ended, Evicting, Rolling};
-        let Self { next, held, last } = self;
+        let Self { next, due_for, held, last } = self;
         let step = last.as_ref().map_or(Ended, |last| last.step.clone());
         let restart = || last.clone().unwrap_or_default();
         let with = |changed: Restart| last.is_some().then_some(changed);
@@ -125,7 +135,18 @@ impl Restarts {
             }
             _ => (next, held, last),
         };
-        Self { next, held, last }
+        Self { next, due_for: if next == Some(Due::Restart) { due_for } else { BTreeSet::new() }, held, last }
+    }
+
+    /// For a record that is about to lose its digests.
+    #[must_use]
+    pub fn also_due_for(mut self, sources: impl IntoIterator<Item = SourceRef>) -> Self {
+        self.due_for.extend(sources);
+        self
+    }
+
+    pub fn due_for(&self) -> &BTreeSet<SourceRef> {
+        &self.due_for
     }
 
     pub fn next(&self) -> Option<Due> {

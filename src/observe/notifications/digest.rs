@@ -52,6 +52,8 @@ pub struct Digest {
     taken: usize,
     /// Each has notes that say the same of different workloads.
     paragraphs: Vec<Vec<Arc<Note>>>,
+    /// What that is, for each paragraph, with its reason.
+    gists: Vec<(&'static str, String)>,
     /// The last paragraph that names each workload. Its next note goes below that, to keep its story in order.
     last_named: HashMap<WorkloadId, usize>,
 }
@@ -63,6 +65,7 @@ impl Digest {
             limits,
             taken: cost(first, &[], limits),
             paragraphs: vec![vec![first.clone()]],
+            gists: vec![(first.reason, first.gist())],
             last_named: [(first.about.clone(), 0)].into(),
         }
     }
@@ -70,10 +73,10 @@ impl Digest {
     /// False if there is no room for it.
     pub fn add(&mut self, note: &Arc<Note>) -> bool {
         let earliest = self.last_named.get(&note.about).map_or(0, |index| index + 1);
-        let says_the_same = |other: &Arc<Note>| other.reason == note.reason && other.message == note.message;
-        let mut candidates = self.paragraphs.iter().enumerate().skip(earliest);
-        let found = candidates.find(|(_, paragraph)| paragraph.first().is_some_and(says_the_same));
-        let (index, paragraph) = found.map_or((self.paragraphs.len(), &[][..]), |(index, found)| (index, found));
+        let said = (note.reason, note.gist());
+        let mut candidates = self.paragraphs.iter().zip(&self.gists).enumerate().skip(earliest);
+        let found = candidates.find(|(_, (_, gist))| **gist == said);
+        let (index, paragraph) = found.map_or((self.paragraphs.len(), &[][..]), |(index, (found, _))| (index, found));
         let taken = self.taken + cost(note, paragraph, self.limits);
         if taken > self.limits.notes {
             return false;
@@ -82,7 +85,10 @@ impl Digest {
         self.last_named.insert(note.about.clone(), index);
         match self.paragraphs.get_mut(index) {
             Some(paragraph) => paragraph.push(note.clone()),
-            None => self.paragraphs.push(vec![note.clone()]),
+            None => {
+                self.paragraphs.push(vec![note.clone()]);
+                self.gists.push(said);
+            }
         }
         true
     }
@@ -151,7 +157,7 @@ fn paragraph(notes: &[Arc<Note>], limits: Limits) -> Vec<String> {
                 names.sort();
                 format!("{} in {namespace}", names.join(", "))
             });
-            let said = format!("{} ({}): {}", first.reason, notes.len(), message(first, limits));
+            let said = format!("{} ({}): {}", first.reason, notes.len(), clip(&first.gist(), limits.text));
             vec![said, list.collect::<Vec<_>>().join("; ")]
         }
     }

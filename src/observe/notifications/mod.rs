@@ -13,6 +13,7 @@ mod destination;
 mod digest;
 mod endpoint;
 mod format;
+mod halts;
 mod note;
 mod notifier;
 mod outbox;

@@ -1,12 +1,14 @@
 //! What a notification says of one workload.
 
-use crate::model::{report::Notice, source::SourceRef, workload::WorkloadId};
+use crate::model::{report::Notice, source::SourceRef, text::without_pod_names, workload::WorkloadId};
 
 #[derive(Debug)]
 pub struct Note {
     pub about: WorkloadId,
     pub reason: &'static str,
     pub message: Box<str>,
+    /// It is about the source, and `about` is only the first workload that it has come up for.
+    is_for_all: bool,
     /// What it is gathered by. Copies of a source in many namespaces count as one, since they change together.
     pub source: Option<SourceRef>,
 }
@@ -14,12 +16,26 @@ pub struct Note {
 impl Note {
     pub fn new(about: &WorkloadId, notice: &Notice) -> Self {
         let message = notice.to_string();
-        Self { about: about.clone(), reason: notice.reason(), source: first_source(&message), message: message.into() }
+        Self {
+            about: about.clone(),
+            reason: notice.reason(),
+            is_for_all: matches!(notice, Notice::Halted { .. }),
+            source: first_source(&message),
+            message: message.into(),
+        }
     }
 
     /// How it reads by itself, with `message` for its own, which may be too long.
     pub fn line(&self, message: &str) -> String {
-        format!("{} {} in {}: {message}", self.reason, self.about, self.about.namespace)
+        match self.source.as_ref().filter(|_| self.is_for_all) {
+            Some(source) => format!("{} the followers of {source}: {message}", self.reason),
+            None => format!("{} {} in {}: {message}", self.reason, self.about, self.about.namespace),
+        }
+    }
+
+    /// What it has in common with the note of another workload that has fared alike.
+    pub fn gist(&self) -> String {
+        without_pod_names(&self.message)
     }
 
     /// Roughly the memory that it takes while it waits.

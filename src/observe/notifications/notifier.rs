@@ -23,6 +23,7 @@ use super::{
     destination::{Address, Destination},
     endpoint::{self, Endpoint, Http},
     format::Format,
+    halts::Halts,
     note::Note,
     outbox::{Dropped, Outbox},
     pace::Pace,
@@ -44,6 +45,7 @@ impl<F: Fn(&str) -> Option<Arc<str>> + Send + Sync + 'static> Choices for F {}
 pub struct Notifier {
     choice_of: Box<dyn Choices>,
     routes: Mutex<Routes>,
+    halts: Mutex<Halts>,
     inlets: HashMap<Arc<str>, Inlet>,
     shared: Arc<Shared>,
 }
@@ -83,7 +85,10 @@ impl Notifier {
             tasks.spawn(Sender { outlet, shared: shared.clone(), arrived }.run());
         }
         let routes = Routes::new(inlets.keys().cloned()).into();
-        (Self { choice_of: Box::new(choice_of), routes, inlets, shared: shared.clone() }, Senders { tasks, shared })
+        (
+            Self { choice_of: Box::new(choice_of), routes, halts: Mutex::default(), inlets, shared: shared.clone() },
+            Senders { tasks, shared },
+        )
     }
 
     /// Never waits. Returns what the namespace should hear about its choice of destinations, if anything.
@@ -98,7 +103,7 @@ impl Notifier {
             self.shared.metrics.notifications("dropped", 1);
         }
         let note = Arc::new(Note::new(about, notice));
-        for name in &destinations {
+        for name in destinations.iter().filter(|name| self.halts.lock().is_news(name, notice, now)) {
             let Some(inlet) = self.inlets.get(name).filter(|inlet| inlet.format.wants(notice)) else { continue };
             self.shared.unsettled.fetch_add(1, Relaxed);
             let dropped = self.shared.outbox.lock().push(name, note.clone(), now);

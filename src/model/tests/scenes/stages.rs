@@ -330,7 +330,7 @@ fn one_failure_in_a_declared_stage_halts_the_higher_ones_until_the_fix() {
     shared.wait(11 * MINUTE);
     assert_eq!(
         (shared.hit_by(DB, BROKEN), shared.held_as("halted")),
-        (vec![2, 4], vec![0, 1, 3]),
+        (vec![2, 4], vec![0, 1]),
         "{}",
         shared.describe()
     );

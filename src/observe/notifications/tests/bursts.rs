@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::world::{CHATS, World, completed, failed, held, pass, restarted};
-use crate::observe::notifications::{DEFAULT, Format};
+use crate::{
+    model::{report::Notice, restart::Outcome, schedule::content_of, text},
+    observe::notifications::{DEFAULT, Format},
+};
 
 const DB: &str = "secret/db";
 
@@ -22,6 +25,39 @@ async fn a_fan_out_is_one_digest_for_each_source() {
         assert_eq!(headings, ["secret/db: 80 workloads", "configmap/app: 80 workloads"]);
         assert_eq!(world.counts(), [160, 0, 0]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn workloads_that_fail_alike_are_one_entry() {
+    let world = World::new(&[(DEFAULT, Format::Slack)]);
+    for index in 0..31 {
+        let pods = text::pods((0..=index % 8).map(|pod| format!("web-{index}-x{pod}")));
+        let message = format!("{pods} crashed (exit code {}) after secret/db changed; the old pods stay", index / 30);
+        world.send("shop", &format!("web-{index}"), &Notice::WentWrong(Outcome::Failed, message));
+    }
+    pass(5.0).await;
+    let [message] = &*world.chat(DEFAULT).messages() else { panic!("it takes one message") };
+    let entries: Vec<_> = message.text.lines().filter(|line| line.starts_with("RestartFailed")).collect();
+    assert_eq!(entries[0], "RestartFailed (30): pods crashed (exit code 0) after secret/db changed; the old pods stay");
+    assert!(entries.len() == 2 && entries[1].contains("pods web-30-x0, web-30-x1"), "{entries:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_halt_is_one_message_for_each_destination() {
+    let world = World::new(&[(DEFAULT, Format::Slack), ("team", Format::Slack)]);
+    world.choose("team-7", "team");
+    let source = "configmap/shared".parse().unwrap();
+    let halt =
+        Notice::Halted { content: content_of(&source, None), source, reason: "configmap/shared has failed".into() };
+    for halts in 1..3 {
+        for index in 0..100 {
+            world.send(&format!("team-{}", index % 10), &format!("web-{index}"), &halt);
+            pass(1.0).await;
+        }
+        pass(90.0).await;
+        assert_eq!([DEFAULT, "team"].map(|name| world.chat(name).messages().len()), [halts; 2]);
+    }
+    assert!(world.chat(DEFAULT).messages()[0].text.starts_with("Held the followers of configmap/shared: "));
 }
 
 #[tokio::test(start_paused = true)]
