@@ -38,9 +38,10 @@ mod stage;
 mod tools;
 
 /// The tests whose names begin so take long, and start before the others.
-const LONG: [&str; 10] = [
+const LONG: [&str; 11] = [
     "soak::",
     "upgrade::",
+    "stages::a_bad_value",
     "helm::the_hook_has_helm",
     "tenants::large_objects",
     "tenants::a_dead_webhook",

@@ -27,7 +27,9 @@ pub struct Shared {
 
 pub static SHARED: LazyLock<Shared> = LazyLock::new(|| {
     let plane = cluster();
-    Shared { restamp: Restamp::start(&plane, &["--leader-elect=true", "--log-level=trace"]), plane }
+    // Many tests have a ConfigMap of the same name and content, and must not wait for each other.
+    let flags = ["--leader-elect=true", "--log-level=trace", "--stage-copies=false"];
+    Shared { restamp: Restamp::start(&plane, &flags), plane }
 });
 
 fn cluster() -> Arc<ControlPlane> {

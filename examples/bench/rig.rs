@@ -121,7 +121,7 @@ impl Rig {
 
     pub fn run_with_settle(&self, tool: Tool, settle: &str) -> Running {
         self.uninstall();
-        let flags = ["--leader-elect", settle, "--storm-brake=false", ENDLESS_BAKE];
+        let flags = ["--leader-elect", settle, "--storm-brake=false", "--stage-pause=0", ENDLESS_BAKE];
         match tool.variable() {
             None if tool == Tool::Restamp => Running::Restamp(Restamp::start(&self.plane, &flags)),
             None => {

@@ -26,7 +26,6 @@ scenarios![[
     on_delete_and_partitioned_workloads_are_stamped_with_a_warning,
     flags_set_the_defaults_and_holds_survive_kill_9,
     the_cap_lets_a_few_go_at_a_time,
-    three_stuck_rollouts_hold_the_other_consumers,
     a_later_release_is_not_taken_for_the_last_restart,
     a_later_release_is_told_apart_without_the_webhook_too,
     restart_at_waits_for_the_rollouts_controller,
@@ -315,28 +314,6 @@ fn the_cap_lets_a_few_go_at_a_time() {
         workloads.iter().all(|workload| lab.values(workload, "secret/tls") == ["3"])
     });
     assert_eq!(workloads.iter().map(|workload| lab.rollouts(workload)).sum::<i64>(), 8);
-}
-
-fn three_stuck_rollouts_hold_the_other_consumers() {
-    let lab = private();
-    let _restamp = lab.start(&["--max-concurrent-rollouts=1"]);
-    let workloads = consumers(&lab, 5, |manifest| manifest.spec(&json!({"progressDeadlineSeconds": 3})));
-    let other = start(&lab, &web());
-    let untouched = || workloads.iter().filter(|workload| lab.rollouts(workload) == 0).collect::<Vec<_>>();
-
-    lab.set("secret/tls", BROKEN);
-    wait_until("three to get stuck", || untouched().len() == 2);
-    assert_held(&lab, untouched()[0], "stuck-rollouts");
-    wait_until("a failure to show", || lab.restamp(&["status"]).ok().contains("failed"));
-    lab.set("secret/db", "2");
-    lab.expect(&other, 1);
-    let spared = untouched();
-    assert_eq!(spared.len(), 2);
-
-    lab.set("secret/tls", "3");
-    lab.expect_all(
-        &workloads.iter().map(|w| (w.as_str(), if spared.contains(&w) { 1 } else { 2 })).collect::<Vec<_>>(),
-    );
 }
 
 fn a_later_release_is_not_taken_for_the_last_restart() {

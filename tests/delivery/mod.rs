@@ -9,4 +9,5 @@ mod notifications;
 mod other_webhooks;
 pub mod owners;
 mod reloader_annotations;
+mod stages;
 mod workload_ref;

@@ -187,6 +187,8 @@ fn the_chart_refuses_just_the_values_that_run_exits_on() {
         each("restarts.minInterval", &json!(["52w2d", "366d1s", "1s500ms"])),
         each("restarts.bake", &json!(["0"])),
         each("restarts.onFailure", &json!(["continue"])),
+        each("restarts.stagePause", &json!([0, "0", "90s"])),
+        each("restarts.stageCopies", &json!([false])),
         each("pin.snapshotGrace", &json!(["1000ms", "999ms"])),
         each(
             "pin.snapshotLabels",
@@ -352,9 +354,13 @@ fn values_that_an_upgrade_reuses_may_lack_the_new_ones() {
 
 fn the_values_for_failures_become_flags_and_only_a_cluster_wide_install_reads_nodes() {
     let last_flags = |values: Value| chart::flags(&render(&values)).join(" ").split("=10m").last().unwrap().to_owned();
-    let given = json!({"restarts": {"bake": "1m", "onFailure": "halt"}, "metrics": {"perWorkload": true}});
-    assert_eq!(last_flags(given), " --bake=1m --on-failure=halt --per-workload-metrics=true");
-    assert_eq!(last_flags(json!({"restarts": {"bake": null, "onFailure": null}})), "", "reused values lack these");
+    let given = json!({"restarts": {"bake": "1m", "onFailure": "halt", "stagePause": 0, "stageCopies": false}, "metrics": {"perWorkload": true}});
+    assert_eq!(
+        last_flags(given),
+        " --bake=1m --on-failure=halt --stage-pause=0 --stage-copies=false --per-workload-metrics=true"
+    );
+    let reused = json!({"restarts": {"bake": null, "onFailure": null, "stagePause": null, "stageCopies": null}});
+    assert_eq!(last_flags(reused), "", "reused values lack these");
 
     let verbs_on_nodes = |values: Value| -> Value {
         let rendered = render(&values);

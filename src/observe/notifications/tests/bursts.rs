@@ -119,7 +119,7 @@ async fn a_namespace_does_not_wait_for_the_backlog_of_another() {
         for source in [DB, "secret/other"] {
             let world = World::new(&[(DEFAULT, format)]);
             for index in 0..3000 {
-                world.send("loud", &format!("web-{index}"), &failed(DB, &format!("see pod web-{index}")));
+                world.send("loud", &format!("web-{index}"), &failed(DB, &format!("see node {index}")));
             }
             pass(10.0).await;
             world.send("quiet", "only", &restarted(source));
