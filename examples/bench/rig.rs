@@ -27,6 +27,8 @@ pub const GUEST: &str = "confined";
 /// The end of a bake costs a list of pods and a write, which would count towards whatever is measured five minutes later.
 /// It is a variable, since an earlier release would refuse the flag.
 const ENDLESS_BAKE: &str = "RESTAMP_BAKE=24h";
+/// As a variable, which an earlier release ignores.
+const NO_STAGES: &str = "RESTAMP_STAGE_PAUSE=0";
 const QUIET: Duration = Duration::from_millis(1500);
 const LONGEST_BUSY: Duration = Duration::from_mins(10);
 
@@ -121,7 +123,7 @@ impl Rig {
 
     pub fn run_with_settle(&self, tool: Tool, settle: &str) -> Running {
         self.uninstall();
-        let flags = ["--leader-elect", settle, "--storm-brake=false", "--stage-pause=0", ENDLESS_BAKE];
+        let flags = ["--leader-elect", settle, "--storm-brake=false", NO_STAGES, ENDLESS_BAKE];
         match tool.variable() {
             None if tool == Tool::Restamp => Running::Restamp(Restamp::start(&self.plane, &flags)),
             None => {

@@ -118,9 +118,9 @@ fn a_good_change_reaches_each_once_and_one_that_waits_costs_one_write() {
             first.iter().any(|first| name == *first || text(&it["requestURI"]).contains(&format!("%3D{first}&")))
         };
         let others = requests.iter().filter(|it| !is_for_the_first(it) && it["objectRef"]["resource"] != "configmaps");
-        let (writes, rest): (Vec<_>, Vec<_>) = others.partition(|it| it["verb"] == "patch");
-        let (dry_runs, writes): (Vec<_>, Vec<_>) =
-            writes.iter().partition(|it| text(&it["requestURI"]).contains("dryRun"));
+        let (writes, rest): (Vec<&Value>, Vec<&Value>) = others.partition(|it| it["verb"] == "patch");
+        let (dry_runs, writes) =
+            writes.into_iter().partition::<Vec<&Value>, _>(|it| text(&it["requestURI"]).contains("dryRun"));
         assert_eq!((dry_runs.len(), writes.len()), (count - 2, count - 2));
         assert!(rest.len() < count - 2, "{:#?}", rest.iter().map(|it| &it["requestURI"]).collect::<Vec<_>>());
     });
