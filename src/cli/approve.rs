@@ -1,7 +1,7 @@
 //! `restamp approve`: lets exactly the pending changes through.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     io::{IsTerminal as _, stdin},
 };
 
@@ -11,8 +11,9 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
-    arguments::Namespace,
+    arguments::Namespaces,
     finder::Finder,
+    naming::Name,
     output::print,
     poll::Poll,
     selection::Selection,
@@ -44,11 +45,11 @@ const SETTLING: SignedDuration = SignedDuration::from_secs(90);
 pub struct Arguments {
     #[command(flatten)]
     selection: Selection,
-    /// Every held change in the namespace
+    /// Every held change in the namespace, or with -A in all
     #[arg(long, conflicts_with = "names")]
     all: bool,
     #[command(flatten)]
-    namespace: Namespace,
+    namespaces: Namespaces,
     #[command(flatten)]
     system: SystemNamespace,
     /// Only show what would be let through
@@ -66,20 +67,20 @@ pub struct Arguments {
 }
 
 pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
-    let (selection, namespace) = (&arguments.selection, arguments.namespace.resolve(&finder.api));
-    let mut surveyor = Surveyor::new(finder, Some(namespace), &arguments.system.name, selection);
+    let (selection, namespace) = (&arguments.selection, arguments.namespaces.resolve(&finder.api));
+    let mut surveyor = Surveyor::new(finder, namespace, &arguments.system.name, selection);
     let deadline = Instant::now() + arguments.timeout.unsigned_abs();
     let survey = once_settled(&mut surveyor, arguments.wait.then_some(deadline)).await?;
     survey.check_followed(selection)?;
 
     let (mut approved, mut refusals) = (HashMap::new(), Vec::new());
     let sources = selection.sources();
-    let is_meant = |(subject, followed): &(&Subject, &Followed)| {
-        subject.is_selected || sources.iter().any(|source| followed.is_changing(&subject.group, source))
-    };
+    let changing = survey.followers().filter(|(it, subject, followed)| followed.is_changing(&subject.group, &it.name));
+    let changing: HashSet<_> = changing.map(|(_, subject, _)| subject.group.id()).collect();
+    let is_meant = |(subject, _): &(&Subject, &Followed)| subject.is_selected || changing.contains(subject.group.id());
     for (subject, followed) in survey.followed().filter(is_meant) {
         let is_named = subject.is_selected && !selection.names.is_empty();
-        match approve(finder, subject, followed, is_named, arguments).await {
+        match approve(finder, subject, followed, &survey.name_of(subject), is_named, arguments).await {
             Ok(hash) => approved.extend(hash.map(|hash| (subject.group.id().clone(), hash))),
             Err(refusal) => refusals.push(format!("{refusal:#}")),
         }
@@ -88,12 +89,13 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         bail!("{}", refusals.join("; "));
     }
     if sources.is_empty() && survey.followed().next().is_none() {
-        eprintln!("{}", selection.nothing_in(Some(namespace)));
+        eprintln!("{}", selection.nothing_in(namespace));
     } else if approved.is_empty() {
-        eprintln!("nothing was approved in {namespace}; `restamp status` shows what is held");
+        let (place, flag) = namespace.map_or(("any namespace", " -A"), |namespace| (namespace, ""));
+        eprintln!("nothing was approved in {place}; `restamp status{flag}` shows what is held");
     } else if arguments.wait {
         let result = tokio::time::timeout_at(deadline, follow(&mut surveyor, &mut approved)).await;
-        let late = list(approved.keys());
+        let late = list(approved.keys().map(|id| survey.name_in(&id.namespace, id)));
         result
             .ok()
             .with_context(|| format!("gave up on {late} after {:#}; the approval stands", arguments.timeout))??;
@@ -118,7 +120,7 @@ async fn once_settled(surveyor: &mut Surveyor<'_>, deadline: Option<Instant>) ->
         if patience.is_none_or(|patience| Instant::now() >= deadline.unwrap_or(patience)) {
             return Ok(survey);
         }
-        let settling = list(survey.followed().filter(is_settling).map(|(subject, _)| subject.name()));
+        let settling = list(survey.followed().filter(is_settling).map(|(subject, _)| survey.name_of(subject)));
         poll.line.show(&format!("waiting for the change to {settling} to settle"));
     }
 }
@@ -133,10 +135,11 @@ async fn approve(
     finder: &Finder,
     subject: &Subject,
     Followed { policy, standing, .. }: &Followed,
+    name: &Name,
     is_named: bool,
     arguments: &Arguments,
 ) -> anyhow::Result<Option<ConfigHash>> {
-    let (group, name) = (&subject.group, subject.name());
+    let group = &subject.group;
     let skip = |why: String| {
         if is_named {
             bail!(why);
@@ -192,11 +195,13 @@ async fn follow(surveyor: &mut Surveyor<'_>, approved: &mut HashMap<WorkloadId, 
     loop {
         let survey = poll.patiently(async || surveyor.take().await).await?;
         poll.line.show("");
-        if let Some(id) = approved.keys().find(|id| survey.followed().all(|(it, _)| it.group.id() != *id)) {
+        let followed: HashSet<_> = survey.followed().map(|(subject, _)| subject.group.id()).collect();
+        if let Some(id) = approved.keys().find(|id| !followed.contains(id)) {
+            let id = survey.name_in(&id.namespace, id);
             bail!("{id} is gone or no longer followed, so its pods may not have been restarted");
         }
         for (subject, followed) in survey.followed() {
-            let (id, name) = (subject.group.id(), subject.name());
+            let (id, name) = (subject.group.id(), survey.name_of(subject));
             let Some(hash) = approved.get(id) else { continue };
             let (progress, is_over) = progress(subject, followed, *hash, &survey)?;
             if shown.insert(id.clone(), progress.clone()).as_ref() != Some(&progress) {
@@ -219,7 +224,7 @@ fn progress(
     approved: ConfigHash,
     survey: &Survey,
 ) -> anyhow::Result<(String, bool)> {
-    let (group, name) = (&subject.group, subject.name());
+    let (group, name) = (&subject.group, survey.name_of(subject));
     let last = group.last_restart();
     let has_begun = last.is_some_and(|last| last.is_for(approved)) || group.is_evicting();
     let is_old = |pod: &&Pod| pod.is_terminating() && followed.standing.old_pods.iter().any(|old| old.name == pod.name);
@@ -229,11 +234,16 @@ fn progress(
     Ok(match (group.holder.marks.held(), state) {
         (Some(held), _) if held.hash == approved => (format!("waiting for restamp ({})", held.hold), false),
         _ if !has_begun && last.is_some_and(|last| last.undoes.is_some()) => {
-            bail!("the rollout of {name} has failed, and restamp has undone it; see `restamp explain {name}`")
+            bail!(
+                "the rollout of {name} has failed, and restamp has undone it; see `restamp explain {}`",
+                name.as_arguments()
+            )
         }
         (Some(later), _) if !has_begun => bail!("{name} changed again and was not restarted: {}", later.change),
         (None, _) if !has_begun => bail!("{name} was not restarted: the change is no longer pending"),
-        (_, State::Failed | State::Stuck) => bail!("the rollout of {name} has failed; see `restamp explain {name}`"),
+        (_, State::Failed | State::Stuck) => {
+            bail!("the rollout of {name} has failed; see `restamp explain {}`", name.as_arguments())
+        }
         (_, State::Rolling) if group.is_evicting() => ("rolling: restamp is evicting the old pods".to_owned(), false),
         (_, State::Rolling) => (format!("rolling: {updated} of {wanted} pods are of the newest revision"), false),
         (_, State::AwaitingPromotion | State::AwaitingDeletion) => (format!("restarted, and {state}"), true),

@@ -49,6 +49,11 @@ impl<'a> Area<'a> {
         self.defaults.insert(name.to_owned(), NamespaceDefaults::of(namespace));
     }
 
+    /// The one that it looks in, or else all that the caller may list.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.namespace.into_iter().chain(self.defaults.keys().map(String::as_str))
+    }
+
     pub fn includes(&self, namespace: &str) -> bool {
         self.namespace.is_none_or(|only| only == namespace)
     }

@@ -16,6 +16,7 @@ mod gitops;
 mod history;
 mod manifests;
 mod migrate;
+mod naming;
 mod output;
 mod poll;
 mod selection;
@@ -61,7 +62,7 @@ enum Command {
     Explain(explain::Arguments),
     /// Wait until every pod has the latest config
     Wait(wait::Arguments),
-    /// Show a workload's restarts, and what became of each
+    /// Show the restarts of a workload or for a source, and what became of each
     History(history::Arguments),
     /// Show how today's config differs from what the pods run
     Diff(diff::Arguments),

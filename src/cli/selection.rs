@@ -44,10 +44,12 @@ impl Selection {
         self.names.iter().filter_map(Named::source).collect()
     }
 
-    /// Names are no use without a namespace.
+    /// Sources of one name may be copies of each other. Workloads of one name have nothing to do with each other.
     pub fn check(&self, namespace: Option<&str>) -> anyhow::Result<()> {
-        if namespace.is_none() && !self.names.is_empty() {
-            bail!("a name cannot be looked up in all namespaces; give its namespace with -n");
+        if let Some(Named { kind, name }) = self.workloads().next().filter(|_| namespace.is_none()) {
+            bail!(
+                "{kind}/{name} cannot be looked up in all namespaces, as only a source can; give its namespace with -n"
+            );
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! `restamp wait`: returns once every pod in question runs today's data.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     time::Duration,
 };
 
@@ -12,10 +12,11 @@ use tokio::time::{Instant, timeout_at};
 use super::{
     arguments::Namespaces,
     finder::Finder,
+    naming::Name,
     output::print,
     poll::Poll,
     selection::Selection,
-    survey::{Consumer, Followed, Subject, Survey, Surveyor},
+    survey::{Consumer, Followed, Instance, Subject, Survey, Surveyor},
 };
 use crate::{
     app::flags::SystemNamespace,
@@ -62,7 +63,7 @@ pub struct Arguments {
 
 /// A workload that is not there yet.
 struct Laggard {
-    name: String,
+    name: Name,
     state: &'static str,
     reason: String,
     old_pods: Vec<String>,
@@ -90,17 +91,19 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     check(&survey, &surveyor)?;
     surveyor.forbidden.report();
     for (subject, followed) in survey.followed().filter(|(_, followed)| followed.absent().next().is_some()) {
-        eprintln!("warning: {} follows {}, which does not exist", subject.name(), list(followed.absent()));
+        eprintln!("warning: {} follows {}, which does not exist", survey.name_of(subject), list(followed.absent()));
     }
 
     let (mut hopeless_since, mut pinning, mut error) = (HashMap::new(), None, None);
     let (laggards, why) = loop {
-        let (laggards, now) = (laggards(&survey, namespace, arguments), Instant::now());
+        let (laggards, now) = (laggards(&survey, arguments), Instant::now());
         let mut awaits_pins = |patience| now < *pinning.get_or_insert(now + patience);
         if laggards.is_empty() && error.is_none() && !patience_for_pins(&survey).is_some_and(&mut awaits_pins) {
             break (laggards, String::new());
         }
-        hopeless_since.retain(|name, _| laggards.iter().any(|it| it.name == *name && it.hopeless_after.is_some()));
+        let hopeless: HashSet<_> =
+            laggards.iter().filter(|it| it.hopeless_after.is_some()).map(|it| &it.name).collect();
+        hopeless_since.retain(|name, _| hopeless.contains(name));
         let mut is_hopeless = |it: &&Laggard| {
             it.hopeless_after.is_some_and(|grace| now >= *hopeless_since.entry(it.name.clone()).or_insert(now) + grace)
         };
@@ -130,7 +133,8 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     }
     survey.warnings.iter().for_each(|warning| eprintln!("{warning}"));
     laggards.iter().for_each(|it| eprintln!("{}: {}: {}", it.name, it.state, it.reason));
-    let old_pods: Vec<_> = laggards.iter().flat_map(|it| it.old_pods.iter().map(String::as_str)).collect();
+    let old_pods = laggards.iter().flat_map(|it| it.old_pods.iter().map(|pod| it.name.sibling(pod).to_string()));
+    let old_pods: Vec<_> = old_pods.collect();
     let remaining = if old_pods.is_empty() {
         String::new()
     } else {
@@ -157,8 +161,9 @@ fn check_question(
 ) -> anyhow::Result<()> {
     if let Some(subject) = survey.subjects.iter().find(|it| it.followed.is_none() && followed.contains(it.group.id())) {
         bail!(
-            "{0} is not followed any more, so its pods may keep their config; `restamp explain {0}` says why",
-            subject.name()
+            "{0} is not followed any more, so its pods may keep their config; `restamp explain {1}` says why",
+            survey.name_of(subject),
+            survey.name_of(subject).as_arguments()
         );
     }
     // A chart's hook also runs in a release whose workloads have not opted in, and must not fail its upgrades.
@@ -170,11 +175,10 @@ fn check_question(
         None if survey.is_empty() => bail!("{}, so there is nothing to wait for", selection.nothing_in(namespace)),
         _ => {}
     }
-    if let Some(source) = survey.absent.first() {
-        bail!(
-            "there is no {source} in {}; `restamp explain {source}` shows who needs it",
-            namespace.unwrap_or_default()
-        );
+    let exists = |source: &SourceRef| survey.instances.iter().any(|it| it.name == *source && it.source.is_some());
+    if let Some(source) = selection.sources().iter().find(|source| !exists(source)) {
+        let (place, flag) = namespace.map_or(("any namespace", " -A"), |namespace| (namespace, ""));
+        bail!("there is no {source} in {place}; `restamp explain {source}{flag}` shows who needs it");
     }
     Ok(())
 }
@@ -195,33 +199,28 @@ fn check_rights(survey: &Survey, surveyor: &Surveyor, searched: Option<&[&'stati
     Ok(())
 }
 
-fn laggards(
-    survey: &Survey,
-    namespace: Option<&str>,
-    &Arguments { changed_since, baked, .. }: &Arguments,
-) -> Vec<Laggard> {
+fn laggards(survey: &Survey, &Arguments { changed_since, baked, .. }: &Arguments) -> Vec<Laggard> {
     let mut laggards = Vec::new();
-    for (source, changed) in &survey.last_changes {
-        laggards.extend(changed_since.filter(|since| *changed < whole_second(*since)).map(|since| {
+    for (instance, changed) in survey.instances.iter().filter_map(|it| Some((it, it.last_change?))) {
+        laggards.extend(changed_since.filter(|since| changed < whole_second(*since)).map(|since| {
             let reason = format!("it has not changed since {since}; see whether what writes it has caught up");
-            Laggard::waiting(source.to_string(), "unchanged", reason, Vec::new())
+            Laggard::waiting(survey.name_in(&instance.namespace, &instance.name), "unchanged", reason, Vec::new())
         }));
     }
     for subject in survey.subjects.iter().filter(|subject| subject.is_selected && !subject.is_parked()) {
         // A doubt about a CronJob is whether it has missed a rerun, and its next run ends that.
         let is_done =
             |state| state == State::Current || (state == State::MayBeStale && subject.group.id().kind.is_batch());
-        let name = namespace
-            .map_or_else(|| format!("{} in {}", subject.name(), subject.group.id().namespace), |_| subject.name());
+        let name = survey.name_of(subject);
         let behind = subject.followed.as_ref().filter(|followed| !is_done(followed.standing.state));
         let behind = behind.map(|it| Laggard::of(name.clone(), it, it.standing.old_pod_names(), None, survey));
         laggards.extend(behind.or_else(|| Laggard::if_baking(name, subject).filter(|_| baked)));
     }
-    for (source, consumers) in &survey.consumers {
+    for instance @ Instance { namespace, name: source, consumers, .. } in &survey.instances {
         let on_trial = consumers.iter().filter(|consumer| consumer.is_current());
-        laggards.extend(on_trial.filter_map(|consumer| Laggard::if_on_trial(consumer, source, baked, survey)));
+        laggards.extend(on_trial.filter_map(|consumer| Laggard::if_on_trial(consumer, instance, baked, survey)));
         for consumer in consumers.iter().filter(|consumer| !consumer.is_current()) {
-            let (name, old_pods) = (consumer.name.clone(), consumer.old_pods.clone());
+            let (name, old_pods) = (survey.name_in(namespace, &consumer.name), consumer.old_pods.clone());
             let behind = survey.follower(consumer).filter(|(_, it)| it.standing.state != State::Current);
             laggards.push(match (&consumer.old_snapshot, behind) {
                 (Some(snapshot), _) => {
@@ -250,14 +249,14 @@ fn laggards(
 
 impl Laggard {
     /// For what somebody else may yet mend.
-    fn waiting(name: String, state: &'static str, reason: String, old_pods: Vec<String>) -> Self {
+    fn waiting(name: Name, state: &'static str, reason: String, old_pods: Vec<String>) -> Self {
         Self { name, state, reason, old_pods, hopeless_after: None }
     }
 
-    /// For a consumer whose pods all have the latest value of `source`, and may yet fail on it.
-    fn if_on_trial(consumer: &Consumer, source: &SourceRef, baked: bool, survey: &Survey) -> Option<Self> {
+    /// For a consumer whose pods all have the latest value, and may yet fail on it.
+    fn if_on_trial(consumer: &Consumer, instance: &Instance, baked: bool, survey: &Survey) -> Option<Self> {
         let (subject, followed) = survey.follower(consumer)?;
-        let (last, name) = (subject.group.last_restart()?, consumer.name.clone());
+        let (last, name, source) = (subject.group.last_restart()?, survey.name_of(subject), &instance.name);
         let has_taken_over = last.before.as_ref().is_some_and(|before| before.at.is_some());
         if !has_taken_over && last.sources().all(|it| it != source) {
             None
@@ -269,7 +268,7 @@ impl Laggard {
     }
 
     /// Only restamp says when a bake has passed, since it looks at the pods then.
-    fn if_baking(name: String, Subject { group, followed, .. }: &Subject) -> Option<Self> {
+    fn if_baking(name: Name, Subject { group, followed, .. }: &Subject) -> Option<Self> {
         let last = group.last_restart().filter(|last| last.before.is_some() && followed.is_some())?;
         let until = last.bakes_until.map(|until| format!(" until {until}")).unwrap_or_default();
         Some(Self::waiting(name, "baking", format!("a crash counts against the change{until}"), Vec::new()))
@@ -277,7 +276,7 @@ impl Laggard {
 
     /// `source` is the one that is waited for, if it is not the whole workload.
     fn of(
-        name: String,
+        name: Name,
         Followed { standing, reading, .. }: &Followed,
         old_pods: Vec<String>,
         source: Option<&SourceRef>,
@@ -308,12 +307,16 @@ impl Laggard {
 
 fn report_success(survey: &Survey) -> anyhow::Result<()> {
     for (subject, followed) in survey.followed().filter(|(subject, _)| subject.is_selected) {
-        followed.not_pinned(&subject.group).iter().for_each(|why| eprintln!("warning: {}: {why}", subject.name()));
+        followed
+            .not_pinned(&subject.group)
+            .iter()
+            .for_each(|why| eprintln!("warning: {}: {why}", survey.name_of(subject)));
         let result =
             if subject.group.id().kind.is_batch() { "no rerun is due" } else { "every pod has the latest config" };
-        print(format!("{}: {result}", subject.name()))?;
+        print(format!("{}: {result}", survey.name_of(subject)))?;
     }
-    for (source, consumers) in &survey.consumers {
+    for Instance { namespace, name, consumers, .. } in &survey.instances {
+        let source = survey.name_in(namespace, name);
         print(match &**consumers {
             [] => format!("{source}: nothing uses it"),
             _ => format!("{source}: every pod of {} has the latest value", list(consumers.iter().map(|it| &it.name))),

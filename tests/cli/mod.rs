@@ -7,4 +7,5 @@ mod connection;
 mod migration;
 mod migration_values;
 mod revoking;
+mod sources;
 mod waiting;

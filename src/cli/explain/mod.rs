@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::{
     app::flags::SystemNamespace,
     cli::{
-        arguments::{Named, Namespace},
+        arguments::{Named, Namespaces},
         finder::Finder,
         output::{Format, print, print_labelled},
         selection::Selection,
@@ -24,7 +24,7 @@ pub struct Arguments {
     #[arg(value_name = "KIND/NAME")]
     subject: Named,
     #[command(flatten)]
-    namespace: Namespace,
+    namespaces: Namespaces,
     #[command(flatten)]
     system: SystemNamespace,
     /// Print json or yaml
@@ -33,15 +33,15 @@ pub struct Arguments {
 }
 
 pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
-    let (namespace, selection) = (arguments.namespace.resolve(&finder.api), Selection::one(&arguments.subject));
-    let mut surveyor = Surveyor::new(finder, Some(namespace), &arguments.system.name, &selection);
+    let (namespace, selection) = (arguments.namespaces.resolve(&finder.api), Selection::one(&arguments.subject));
+    let mut surveyor = Surveyor::new(finder, namespace, &arguments.system.name, &selection);
     let survey = surveyor.take().await?;
     let key =
         (!survey.has_key).then(|| "restamp's key is not at hand, so a source counts by when it was written".to_owned());
     let not_seen = surveyor.forbidden.note().into_iter().chain(key).collect();
 
     if let Some(source) = arguments.subject.source() {
-        let story = source::Story::of(namespace, source, &survey, not_seen);
+        let story = source::Story::of(source, &survey, not_seen);
         return tell(story, source::Story::lines, arguments.output);
     }
     let Some(subject) = survey.subjects.first() else { return Ok(()) };

@@ -5,8 +5,9 @@ use serde::Serialize;
 use super::next;
 use crate::{
     cli::{
+        naming::Name,
         output::table,
-        survey::{Consumer, Survey},
+        survey::{Consumer, Instance, Survey},
     },
     model::{
         report::State,
@@ -18,9 +19,13 @@ use crate::{
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Story {
-    namespace: String,
+    /// `None` for all.
+    namespace: Option<String>,
     source: SourceRef,
+    /// Anywhere.
     exists: bool,
+    /// Each that has the source or uses it.
+    namespaces: Vec<Place>,
     consumers: Vec<Row>,
     warnings: Vec<String>,
     not_seen: Vec<String>,
@@ -30,7 +35,17 @@ pub struct Story {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
+struct Place {
+    namespace: String,
+    /// With its own namespace, if this one follows it from afar.
+    source: SourceRef,
+    exists: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Row {
+    namespace: String,
     workload: String,
     keys: KeySet,
     /// The annotation by which restamp follows the source, if it does.
@@ -41,20 +56,21 @@ struct Row {
 }
 
 impl Story {
-    pub fn of(namespace: &str, source: SourceRef, survey: &Survey, not_seen: Vec<String>) -> Self {
-        let row = |consumer: &Consumer| {
+    pub fn of(source: SourceRef, survey: &Survey, not_seen: Vec<String>) -> Self {
+        let row = |instance: &Instance, consumer: &Consumer| {
             let subject = survey.follower(consumer);
             let next = match subject {
                 _ if let Some(snapshot) = &consumer.old_snapshot => format!("new pods get the old snapshot {snapshot}"),
                 None => "a change does not restart it".to_owned(),
                 Some((_, followed)) if consumer.is_current() || followed.standing.state == State::Current => {
-                    next::after_a_change(followed, &source)
+                    next::after_a_change(followed, &instance.name)
                 }
                 Some((subject, followed)) => {
                     format!("{}: {}", followed.standing.state, next::of(&subject.group, followed))
                 }
             };
             Row {
+                namespace: instance.namespace.clone(),
                 workload: consumer.name.clone(),
                 keys: consumer.keys.clone(),
                 followed_by: consumer.followed.map(|(by, _)| by),
@@ -63,12 +79,20 @@ impl Story {
                 next,
             }
         };
-        let consumers = survey.consumers.values().flatten().map(row).collect();
+        let place = |it: &Instance| Place {
+            namespace: it.namespace.clone(),
+            source: it.name.clone(),
+            exists: it.source.is_some(),
+        };
+        let namespaces: Vec<_> = survey.instances.iter().map(place).collect();
+        let consumers =
+            survey.instances.iter().flat_map(|it| it.consumers.iter().map(|consumer| row(it, consumer))).collect();
         let (warnings, has_pods) = (survey.warnings.clone(), survey.has_pods);
         Self {
-            namespace: namespace.to_owned(),
+            namespace: survey.namespace.clone(),
             source,
-            exists: survey.absent.is_empty(),
+            exists: namespaces.iter().any(|place| place.exists),
+            namespaces,
             consumers,
             warnings,
             not_seen,
@@ -77,25 +101,25 @@ impl Story {
     }
 
     pub fn lines(self) -> Vec<(&'static str, String)> {
+        let name = |row: &Row| Name::new(&row.workload, &row.namespace, self.namespace.as_deref());
+        let place = |Place { namespace, source, exists }: &Place| {
+            let remark = if *exists { "" } else { ", which does not exist" };
+            match source.namespace() {
+                Some(home) => format!("{} in {home}{remark}, followed from {namespace}", source.at_home()),
+                None => format!("{source} in {namespace}{remark}"),
+            }
+        };
         let cells = |row: &Row| {
             let followed = row.followed_by.map_or_else(|| "not followed".to_owned(), |by| format!("followed by {by}"));
-            vec![row.workload.clone(), row.keys.to_string(), followed, row.next.clone()]
+            vec![name(row).to_string(), row.keys.to_string(), followed, row.next.clone()]
         };
         let old = self.consumers.iter().filter(|row| !row.old_pods.is_empty()).map(|row| {
             let guess = if row.followed_by.is_none() { ", going by when the source was last written" } else { "" };
-            format!("{}: {}{guess}", row.workload, text::pods(&row.old_pods))
+            format!("{}: {}{guess}", name(row), text::pods(&row.old_pods))
         });
         let or = |lines: Vec<String>, none: &str| if lines.is_empty() { vec![none.to_owned()] } else { lines };
         let sections = [
-            (
-                "Source",
-                vec![format!(
-                    "{} in {}{}",
-                    self.source,
-                    self.namespace,
-                    if self.exists { "" } else { ", which does not exist" }
-                )],
-            ),
+            ("Source", self.namespaces.iter().map(place).collect()),
             ("Used by", or(table(&self.consumers.iter().map(cells).collect::<Vec<_>>()), "nothing")),
             ("Older value", or(old.collect(), if self.has_pods { "no pod" } else { "unknown" })),
             ("Warning", self.warnings),

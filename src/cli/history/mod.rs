@@ -1,35 +1,31 @@
 //! `restamp history`: each retained revision and each restart, as far as the revisions tell.
 
+mod kept;
 mod restarts;
 mod retained;
+mod source;
 mod table;
-
-use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use serde_json::Value;
 
 use self::{restarts::Row, retained::Retained};
 use super::{
     area::Area,
-    arguments::{Named, Namespace},
+    arguments::{Named, Namespaces},
     finder::Finder,
     forbidden::Forbidden,
     output::{Format, print},
-};
-use crate::{
-    cluster::client::{Query, Resource},
-    model::{annotation::RECORD, group::Group, json::Lenient, record::Stored, restart::Restart, workload::Revision},
+    selection::Selection,
 };
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
-    /// The workload, such as deploy/web
+    /// A workload, such as deploy/web, or a source, such as secret/db
     #[arg(value_name = "KIND/NAME")]
-    workload: Named,
+    subject: Named,
     #[command(flatten)]
-    namespace: Namespace,
+    namespaces: Namespaces,
     /// Print json or yaml in place of the table
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
@@ -43,10 +39,14 @@ struct Report {
 }
 
 pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
-    let (namespace, mut forbidden) = (arguments.namespace.resolve(&finder.api), Forbidden::default());
-    let area = Area::read(&finder.api, Some(namespace)).await?;
-    let (named, group) = finder.find(&arguments.workload, &area, &mut forbidden).await?;
-    let kept = kept_restarts(finder, &group, &mut forbidden).await?;
+    let (namespace, mut forbidden) = (arguments.namespaces.resolve(&finder.api), Forbidden::default());
+    Selection::one(&arguments.subject).check(namespace)?;
+    let area = Area::read(&finder.api, namespace).await?;
+    if let Some(source) = arguments.subject.source() {
+        return source::run(finder, &source, &area, arguments.output).await;
+    }
+    let (named, group) = finder.find(&arguments.subject, &area, &mut forbidden).await?;
+    let kept = kept::of_one(&finder.api, &group, &mut forbidden).await?;
     let revisions = Forbidden::ignore(finder.revisions(&named, &group).await)?.unwrap_or_default();
     let mut revisions = retained::read(finder, &group, &revisions, &kept).await?;
     forbidden.report();
@@ -59,7 +59,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
             print(format.render(&Report { items, revisions })?)?;
         }
         None if items.is_empty() && !has_pins => {
-            eprintln!("restamp has no record of restarting {} in {namespace}", named.id());
+            eprintln!("restamp has no record of restarting {} in {}", named.id(), named.id().namespace);
         }
         None => {
             table::render(&items, &revisions).iter().try_for_each(print)?;
@@ -68,25 +68,4 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         }
     }
     Ok(())
-}
-
-/// The last restart in each revision's copy of the record, by the revision's number.
-async fn kept_restarts(
-    finder: &Finder,
-    group: &Group,
-    forbidden: &mut Forbidden,
-) -> anyhow::Result<BTreeMap<i64, Restart>> {
-    let mut kept = BTreeMap::new();
-    let Some(plural) = group.id().kind.revisions else { return Ok(kept) };
-    let add = |object: &Value| {
-        let revision = Revision::of(object);
-        if revision.owner.as_ref() == Some(&group.holder.workload.uid) {
-            let record = Stored::parse(object.annotation(RECORD)).record();
-            kept.extend(record.and_then(|it| Some((revision.number, it.restarts.last()?.clone()))));
-        }
-    };
-    let revisions = Resource::new("apps/v1", plural);
-    let listed = finder.api.list(revisions.within(Some(&group.id().namespace)), Query::default(), add).await;
-    forbidden.allow(revisions, listed)?;
-    Ok(kept)
 }

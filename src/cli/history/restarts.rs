@@ -28,6 +28,16 @@ pub struct Row {
     pub id: Option<Checksum>,
 }
 
+impl Row {
+    pub fn method_in_words(&self) -> String {
+        match self.method {
+            _ if self.undo => "undo".to_owned(),
+            Some(method) => method.to_string(),
+            None => "<unknown>".to_owned(),
+        }
+    }
+}
+
 /// Oldest first. Each restart knows the time and the outcome of the one before it, even where no revision has that.
 pub fn rows(group: &Group, kept: Vec<Restart>, now: Timestamp) -> Vec<Row> {
     let latest = group.last_restart().cloned();

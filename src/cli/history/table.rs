@@ -58,11 +58,7 @@ impl Line<'_> {
 
     fn cells(&self, next: Option<&Self>, newest: Option<&Retained>) -> Vec<String> {
         let number = |it: &Retained| format!("{}{}", it.revision, if it.last_good { " (last good)" } else { "" });
-        let method = match self.restart {
-            Some(Row { undo: true, .. }) => "undo".to_owned(),
-            Some(row) => row.method.map_or_else(|| "<unknown>".to_owned(), |method| method.to_string()),
-            None => "release".to_owned(),
-        };
+        let method = self.restart.map_or_else(|| "release".to_owned(), Row::method_in_words);
         let is_newest = self.revision.map(|it| it.revision) == newest.map(|it| it.revision);
         let outcome = self.restart.map_or(if is_newest { "latest" } else { "replaced" }, |row| &row.outcome);
         let was_undone = next.and_then(|next| next.restart).is_some_and(|row| row.undo);

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use crate::{
     cli::{
+        naming::Name,
         summary::{LastRestart, Pending},
         survey::{Followed, Subject, Survey},
     },
@@ -74,8 +75,7 @@ impl Report {
     pub fn remarks(&self, namespace: Option<&str>) -> impl Iterator<Item = String> {
         use State::{Failed, Failing, MayBeStale, Stale, Stuck, Unknown};
         let about = move |row: &Row| {
-            let name =
-                namespace.map_or_else(|| format!("{} in {}", row.workload, row.namespace), |_| row.workload.clone());
+            let name = Name::new(&row.workload, &row.namespace, namespace);
             let needs_a_reason = matches!(row.state, Failed | Failing | MayBeStale | Stale | Stuck | Unknown);
             [
                 (needs_a_reason.then_some(&row.reason).or(row.failure.as_ref()))

@@ -1,6 +1,9 @@
 //! Who uses a source, and who has or will get an older value of it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -14,6 +17,19 @@ use crate::model::{
     source::{KeySet, Pin, Source, SourceRef},
     workload::{Owner, Pod, Usage, Usages},
 };
+
+/// A source that was named, as one namespace has it. In all namespaces, a name may stand for many.
+pub struct Instance {
+    /// That of the consumers.
+    pub namespace: String,
+    /// As the consumers know it: with its own namespace, if they follow it from another.
+    pub name: SourceRef,
+    /// `None` if something uses it, and it does not exist. It may be an outline, with no values.
+    pub source: Option<Arc<Source>>,
+    /// When its data last changed.
+    pub last_change: Option<Timestamp>,
+    pub consumers: Vec<Consumer>,
+}
 
 pub struct Consumer {
     /// A workload, or whatever else owns pods that use the source, or a pod with no owner.
@@ -61,8 +77,12 @@ impl User {
     }
 }
 
-/// The keys that are read from the source or from any snapshot of it. `None` if neither is used.
+/// The keys that are read from the source or from any snapshot of it. `None` if neither is used. No pod
+/// reads from another namespace.
 fn keys_in(usages: &Usages, source: &SourceRef) -> Option<KeySet> {
+    if source.namespace().is_some() {
+        return None;
+    }
     let names = usages.sources().filter(|name| *name == source || Pin::named(name, source).is_some());
     names
         .filter_map(|name| usages.get(name))
@@ -75,7 +95,8 @@ pub(super) struct Named<'a> {
     pub name: &'a SourceRef,
     /// `None` if it does not exist.
     pub source: Option<&'a Source>,
-    pub subjects: &'a [Subject],
+    /// Those of one namespace, each with its index in the survey.
+    pub subjects: &'a [(usize, &'a Subject)],
     /// Whether its resource version can be compared with those of pods.
     pub shares_etcd_with_pods: bool,
     pub now: Timestamp,
@@ -84,7 +105,7 @@ pub(super) struct Named<'a> {
 impl Named<'_> {
     pub fn consumers(&self, users: &[User]) -> Vec<Consumer> {
         let (mut consumers, mut names, mut recorded) = (BTreeMap::new(), HashMap::new(), HashMap::new());
-        for (index, subject) in self.subjects.iter().enumerate() {
+        for &(index, subject) in self.subjects {
             let owners = || subject.group.members().flat_map(|member| Owner::all(&member.workload));
             names.extend(owners().map(|owner| (owner, subject.name())));
             let followed = subject.followed.as_ref().and_then(|it| self.follower(subject, it, index));
@@ -131,6 +152,7 @@ impl Named<'_> {
         let subjects = self
             .subjects
             .iter()
+            .map(|(_, subject)| *subject)
             .filter(|it| !it.group.id().kind.is_batch() && it.followed.as_ref().is_some_and(agrees));
         subjects.filter_map(|subject| Some((subject, subject.group.record()?.sources.get(self.name)?))).collect()
     }

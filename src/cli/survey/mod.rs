@@ -1,8 +1,8 @@
 //! Checking where workloads stand, with the caller's own rights.
 //!
-//! A [`Surveyor`] takes a [`Survey`] as often as it is asked. That has a [`Subject`] for each group, and the
-//! [`Consumer`]s of each source that was named. It takes a few lists, however many workloads there are,
-//! and reads no value of a Secret that nothing follows.
+//! A [`Surveyor`] takes a [`Survey`] as often as it is asked. That has a [`Subject`] for each group, and an
+//! [`Instance`] of each named source, with its [`Consumer`]s, for each namespace that has or uses it. It takes a few
+//! lists, however many workloads there are, and reads no value of a Secret that nothing follows.
 
 mod consumers;
 mod demand;
@@ -19,19 +19,20 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 pub use self::{
-    consumers::Consumer,
+    consumers::{Consumer, Instance},
     subject::{Followed, Subject},
 };
 use self::{
     consumers::{Named, User},
     demand::Demand,
-    sources::{Hidden, Sources},
+    sources::{Address, Sources},
     surroundings::Surroundings,
 };
 use super::{
     area::Area,
     finder::{self, Finder},
     forbidden::Forbidden,
+    naming::Name,
     selection::Selection,
 };
 use crate::{
@@ -46,11 +47,10 @@ use crate::{
 
 pub struct Survey {
     pub subjects: Vec<Subject>,
-    pub consumers: BTreeMap<SourceRef, Vec<Consumer>>,
-    /// When the data of each named source last changed.
-    pub last_changes: BTreeMap<SourceRef, Timestamp>,
-    /// Those of the named sources that something uses, and that do not exist.
-    pub absent: Vec<SourceRef>,
+    /// By name, and then by namespace.
+    pub instances: Vec<Instance>,
+    /// `None` for all.
+    pub namespace: Option<String>,
     /// What holds up every restart: a freeze, or a restamp that is not running.
     pub warnings: Vec<String>,
     pub has_key: bool,
@@ -59,6 +59,23 @@ pub struct Survey {
 }
 
 impl Survey {
+    /// What a line calls an object of that namespace.
+    pub fn name_in(&self, namespace: &str, object: impl std::fmt::Display) -> Name {
+        Name::new(object, namespace, self.namespace.as_deref())
+    }
+
+    pub fn name_of(&self, subject: &Subject) -> Name {
+        self.name_in(&subject.group.id().namespace, subject.name())
+    }
+
+    /// Each workload that follows a named source, once for each that it follows.
+    pub fn followers(&self) -> impl Iterator<Item = (&Instance, &Subject, &Followed)> {
+        self.instances.iter().flat_map(move |instance| {
+            let followers = instance.consumers.iter().filter_map(|consumer| self.follower(consumer));
+            followers.map(move |(subject, followed)| (instance, subject, followed))
+        })
+    }
+
     /// The subject of a consumer that follows the source.
     pub fn follower(&self, consumer: &Consumer) -> Option<(&Subject, &Followed)> {
         let subject = self.subjects.get(consumer.followed?.1)?;
@@ -76,12 +93,13 @@ impl Survey {
 
     /// Whether it is about no source, and no workload that restamp follows.
     pub fn is_empty(&self) -> bool {
-        self.consumers.is_empty() && self.followed().next().is_none()
+        self.instances.is_empty() && self.followed().next().is_none()
     }
 
     /// The followed groups that were selected, or that follow a source which was.
     pub fn followed(&self) -> impl Iterator<Item = (&Subject, &Followed)> {
-        let followers: HashSet<_> = self.consumers.values().flatten().filter_map(|it| Some(it.followed?.1)).collect();
+        let consumers = self.instances.iter().flat_map(|instance| &instance.consumers);
+        let followers: HashSet<_> = consumers.filter_map(|it| Some(it.followed?.1)).collect();
         let chosen =
             self.subjects.iter().enumerate().filter(move |(index, it)| it.is_selected || followers.contains(index));
         chosen.filter_map(|(_, subject)| Some((subject, subject.followed.as_ref()?)))
@@ -100,7 +118,7 @@ pub struct Surveyor<'a> {
 #[derive(Default)]
 struct Pods {
     by_owner: HashMap<(String, Owner), Vec<Pod>>,
-    users: HashMap<SourceRef, Vec<User>>,
+    users: HashMap<Address, Vec<User>>,
 }
 
 impl<'a> Surveyor<'a> {
@@ -121,7 +139,7 @@ impl<'a> Surveyor<'a> {
         let area = Area::read(&self.finder.api, self.namespace).await?;
         let (groups, named) = (self.groups(&area).await?, self.selection.sources());
         let surroundings = Surroundings::read(&self.finder.api, &area, self.system).await?;
-        let demands = self.read_sources(&groups, &named).await?;
+        let demands = self.read_sources(&groups, &named, &area).await?;
         let mut pods = self.pods(&named).await?;
 
         let assess = |((group, is_selected), demand): ((Group, bool), Option<Demand>)| {
@@ -130,38 +148,58 @@ impl<'a> Surveyor<'a> {
             Subject { group, followed, pods, is_selected }
         };
         let subjects: Vec<_> = groups.into_iter().zip(demands).map(assess).collect();
-        let home = self.namespace.unwrap_or_default();
-        let (mut consumers, mut last_changes, mut absent) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
-        for name in named {
-            let address = sources::address(home, &name);
-            let outline = |Hidden| self.sources.outline(&address).cloned().map(Some).ok_or(Hidden);
-            let Ok(source) = self.sources.get(&address).or_else(outline) else {
-                bail!("you may not read {name} in {home}; ask for `get` and `list` on {}", Resource::source(name.kind));
-            };
-            let users = pods.as_ref().and_then(|pods| pods.users.get(&name)).map_or(&[][..], Vec::as_slice);
-            let (source, now) = (source.as_deref(), surroundings.now);
-            let versions_matter = source.is_some_and(|it| users.iter().any(|user| user.may_have_a_removed_key(it)));
-            let shares_etcd_with_pods = versions_matter && self.shares_etcd_with_pods(&name).await?;
-            let named = Named { name: &name, source, subjects: &subjects, shares_etcd_with_pods, now };
-            let found = named.consumers(users);
-            last_changes.extend(named.last_change(&found).map(|time| (name.clone(), time)));
-            if source.is_none() {
-                ensure!(!found.is_empty(), "there is no {name} in {home}");
-                absent.push(name.clone());
-            }
-            consumers.insert(name, found);
-        }
         let Surroundings { now, key, warnings, .. } = surroundings;
-        Ok(Survey {
-            subjects,
-            consumers,
-            last_changes,
-            absent,
-            warnings,
-            has_key: key.is_some(),
-            has_pods: pods.is_some(),
-            now,
-        })
+        let (has_pods, users) = (pods.is_some(), pods.unwrap_or_default().users);
+        let mut instances = Vec::new();
+        for name in named.iter().collect::<BTreeSet<_>>() {
+            instances.extend(self.instances(name, &area, &subjects, &users, now).await?);
+        }
+        let namespace = self.namespace.map(str::to_owned);
+        Ok(Survey { subjects, instances, namespace, warnings, has_key: key.is_some(), has_pods, now })
+    }
+
+    /// One for each namespace that has the source or uses it. Having none at all is an error.
+    async fn instances(
+        &self,
+        name: &SourceRef,
+        area: &Area<'_>,
+        subjects: &[Subject],
+        users: &HashMap<Address, Vec<User>>,
+        now: Timestamp,
+    ) -> anyhow::Result<Vec<Instance>> {
+        let with_users = users.keys().filter(|(_, source)| source == name).map(|(namespace, _)| &**namespace);
+        let namespaces = area.names().chain(self.sources.namespaces()).chain(with_users);
+        let mut places: BTreeMap<_, Vec<_>> = namespaces.map(|it| ((it, name), Vec::new())).collect();
+        for (index, subject) in subjects.iter().enumerate() {
+            let recorded = subject.group.record().into_iter().flat_map(|record| record.sources.keys());
+            let foreign = recorded.filter(|it| self.namespace.is_none() && *it != name && it.at_home() == *name);
+            for known_as in foreign.chain([name]) {
+                places.entry((&subject.group.id().namespace, known_as)).or_default().push((index, subject));
+            }
+        }
+        let (mut instances, mut shares_etcd) = (Vec::new(), None);
+        for ((namespace, name), subjects) in places {
+            let Ok(found) = self.sources.get_or_outline(&sources::address(namespace, name)) else {
+                let resource = Resource::source(name.kind);
+                bail!("you may not read {name} in {namespace}; ask for `get` and `list` on {resource}");
+            };
+            let users = users.get(&(namespace.to_owned(), name.clone())).map_or(&[][..], Vec::as_slice);
+            let source = found.as_deref();
+            if shares_etcd.is_none()
+                && source.is_some_and(|it| users.iter().any(|user| user.may_have_a_removed_key(it)))
+            {
+                shares_etcd = Some(self.shares_etcd_with_pods(name).await?);
+            }
+            let named =
+                Named { name, source, subjects: &subjects, shares_etcd_with_pods: shares_etcd == Some(true), now };
+            let consumers = named.consumers(users);
+            if source.is_some() || !consumers.is_empty() {
+                let (namespace, last_change) = (namespace.to_owned(), named.last_change(&consumers));
+                instances.push(Instance { namespace, name: name.clone(), source: found, last_change, consumers });
+            }
+        }
+        ensure!(!instances.is_empty(), "there is no {name} in {}", self.namespace.unwrap_or("any namespace"));
+        Ok(instances)
     }
 
     /// A caller who may not find out is told what is safe, and true of most clusters.
@@ -201,9 +239,11 @@ impl<'a> Surveyor<'a> {
         &mut self,
         groups: &[(Group, bool)],
         named: &[SourceRef],
+        area: &Area<'_>,
     ) -> anyhow::Result<Vec<Option<Demand>>> {
         self.sources.list().await?;
-        let addresses = named.iter().map(|source| sources::address(self.namespace.unwrap_or_default(), source));
+        let homes: BTreeSet<_> = area.names().chain(groups.iter().map(|(group, _)| &*group.id().namespace)).collect();
+        let addresses = homes.iter().flat_map(|home| named.iter().map(|source| sources::address(home, source)));
         let mut wanted: BTreeSet<_> = addresses.filter(|address| self.sources.outline(address).is_none()).collect();
         let (mut demands, mut followed) = (Vec::new(), BTreeSet::new());
         for (group, _) in groups {
@@ -227,11 +267,13 @@ impl<'a> Surveyor<'a> {
     async fn pods(&mut self, named: &[SourceRef]) -> anyhow::Result<Option<Pods>> {
         let mut pods = Pods::default();
         let add = |pod: Pod, object: &Value| {
+            let namespace = object.text("metadata.namespace").unwrap_or_default().to_owned();
             for source in named {
-                pods.users.entry(source.clone()).or_default().extend(User::of(source, &pod, object));
+                if let Some(user) = User::of(source, &pod, object) {
+                    pods.users.entry((namespace.clone(), source.clone())).or_default().push(user);
+                }
             }
             if let Some(owner) = pod.owner.clone() {
-                let namespace = object.text("metadata.namespace").unwrap_or_default().to_owned();
                 pods.by_owner.entry((namespace, owner)).or_default().push(pod);
             }
         };

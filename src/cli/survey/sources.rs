@@ -79,6 +79,22 @@ impl<'a> Sources<'a> {
         self.listing(namespace).outline(source)
     }
 
+    /// The same as [`Self::get`], for one of which the outline will do.
+    pub fn get_or_outline(&self, address: &Address) -> Result<Option<Arc<Source>>, Hidden> {
+        let listed = || self.is_listed(address).then(|| self.outline(address).cloned()).ok_or(Hidden);
+        self.get(address).or_else(|Hidden| listed())
+    }
+
+    /// Whether the listing would have it, if it existed.
+    fn is_listed(&self, (namespace, source): &Address) -> bool {
+        self.listable.contains(&source.kind) && self.namespace.is_none_or(|it| it == namespace)
+    }
+
+    /// Those in which the listing has found anything.
+    pub fn namespaces(&self) -> impl Iterator<Item = &str> {
+        self.listed.keys().map(String::as_str)
+    }
+
     /// `Err` if the caller may not read it.
     pub fn get(&self, address: &Address) -> Result<Option<Arc<Source>>, Hidden> {
         self.read.get(address).cloned().ok_or(Hidden)
@@ -123,11 +139,10 @@ impl<'a> Sources<'a> {
     /// Keeps what the listing shows to be absent, or as it was at the last look. Returns the rest.
     fn keep_unmoved(&mut self, mut wanted: BTreeSet<Address>) -> BTreeSet<Address> {
         let earlier = std::mem::take(&mut self.read);
-        wanted.retain(|address @ (namespace, source)| {
-            let is_listed = self.listable.contains(&source.kind) && self.namespace.is_none_or(|it| it == namespace);
+        wanted.retain(|address| {
             let version = self.outline(address).map(|outline| outline.version);
             let known = earlier.get(address).cloned().flatten().filter(|known| Some(known.version) == version);
-            let is_unmoved = is_listed && (version.is_none() || known.is_some());
+            let is_unmoved = self.is_listed(address) && (version.is_none() || known.is_some());
             self.read.extend(is_unmoved.then(|| (address.clone(), known)));
             !is_unmoved
         });

@@ -53,7 +53,7 @@ impl Subject {
             let id = member.id();
             selection.workloads().any(|named| named.name == *id.name && Kind::typed(&[id.kind], &named.kind).is_ok())
         };
-        self.group.members().find(is_named).or(self.owners().first()).unwrap_or(&self.group.holder)
+        self.group.members().find(is_named).map_or(self.group.first_owner(), Arc::as_ref)
     }
 
     /// It has no pod, and wants none.
@@ -67,7 +67,7 @@ impl Subject {
     }
 
     pub fn name(&self) -> String {
-        self.owners().first().map_or_else(|| self.group.id(), |owner| owner.id()).to_string()
+        self.group.first_owner().id().to_string()
     }
 }
 

@@ -105,6 +105,11 @@ impl Group {
         self.holder.id()
     }
 
+    /// The member by whose name people know it: the first that owns pods.
+    pub fn first_owner(&self) -> &Member {
+        self.referrers.first().unwrap_or(&self.holder)
+    }
+
     pub fn usages(&self) -> Option<&Usages> {
         self.holder.workload.usages()
     }
