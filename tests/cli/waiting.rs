@@ -156,7 +156,7 @@ fn explain_tells_who_uses_a_source() {
     lab.await_mark("statefulset/held", "pending", "");
 
     let story: Value = serde_json::from_str(&lab.restamp(&["explain", DB, "-ojson"]).ok()).unwrap();
-    let expected = json!([
+    let mut expected = json!([
         {"workload": "StatefulSet/held", "keys": {"only": ["value"]}, "followedBy": "restamp.dev/auto", "state": "awaiting-approval",
             "oldPods": ["held-0", "held-1"], "next": "awaiting-approval: it restarts once it is approved"},
         {"workload": "StatefulSet/named", "keys": {"only": ["user"]}, "followedBy": "restamp.dev/auto", "state": "current",
@@ -164,6 +164,7 @@ fn explain_tells_who_uses_a_source() {
         {"workload": "StatefulSet/plain", "keys": {"except": []}, "followedBy": null, "state": null,
             "oldPods": ["plain-0"], "next": "a change does not restart it"},
     ]);
+    expected.as_array_mut().unwrap().iter_mut().for_each(|row| row["namespace"] = json!(lab.namespace));
     assert_eq!(story["consumers"], expected);
     assert!(lab.restamp(&["explain", DB]).ok().contains("Older value:  StatefulSet/held: pods held-0, held-1"));
     let story: Value = serde_json::from_str(&lab.restamp(&["explain", "sts/held", "-ojson"]).ok()).unwrap();
@@ -219,7 +220,7 @@ fn a_mistake_or_a_missing_right_gets_one_line() {
     one_line(cleanup, "there is no namespace shopp");
     one_line(lab.restamp(&["wait", "secret/bd"]), "there is no secret/bd in");
     one_line(lab.restamp(&["explain", "cm/db"]), "there is no configmap/db in");
-    one_line(lab.restamp(&["history", DB]), "use one of deployments");
+    one_line(lab.restamp(&["history", "service/db"]), "use one of deployments");
     one_line(lab.restamp(&["wait", "deploy/plain"]), "Deployment/plain is not followed");
     one_line(lab.restamp(&["wait", "-lteam=none"]), "nothing to wait for");
     assert_eq!(lab.restamp(&["wait"]).code, Some(2));
