@@ -1,9 +1,6 @@
 //! `restamp approve`: lets exactly the pending changes through.
 
-use std::{
-    collections::{HashMap, HashSet},
-    io::{IsTerminal as _, stdin},
-};
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context as _, bail};
 use jiff::SignedDuration;
@@ -14,7 +11,7 @@ use super::{
     arguments::Namespaces,
     finder::Finder,
     naming::Name,
-    output::print,
+    output::{is_confirmed, print},
     poll::Poll,
     selection::Selection,
     summary::risk_of_approval,
@@ -167,7 +164,7 @@ async fn approve(
             return skip(format!("approving {name} {risk}; name it, or pass --yes"));
         }
         eprintln!("warning: approving {name} {risk}");
-        if !arguments.yes && !arguments.dry_run && !is_confirmed()? {
+        if !arguments.yes && !arguments.dry_run && !is_confirmed("Approve it all the same?")? {
             bail!("{name} was not approved");
         }
     }
@@ -178,15 +175,6 @@ async fn approve(
     let verb = if arguments.dry_run { "would approve" } else { "approved" };
     print(format!("{name}: {verb} {} ({}), which lifts the hold {}", held.hash, held.change, held.hold))?;
     Ok(Some(held.hash))
-}
-
-/// A script has nobody to ask, and has named the workload.
-fn is_confirmed() -> std::io::Result<bool> {
-    if !stdin().is_terminal() {
-        return Ok(true);
-    }
-    eprint!("Approve it all the same? [y/N] ");
-    Ok(stdin().lines().next().transpose()?.is_some_and(|answer| value::boolean(&answer) == Ok(true)))
 }
 
 /// Takes each out of `approved` once its restart has gone as far as it goes by itself.

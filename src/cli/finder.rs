@@ -73,9 +73,9 @@ impl Finder {
         Ok((named, Group::new(holder, rollouts)))
     }
 
-    /// Oldest first. Each owner of pods numbers its own, and the target of a `workloadRef` goes by its first Rollout's.
+    /// Oldest first.
     pub async fn revisions(&self, named: &Member, group: &Group) -> client::Result<Vec<Revision>> {
-        let owner = group.referrers.first().filter(|_| named.id() == group.id()).map_or(named, |rollout| rollout);
+        let owner = group.revision_owner(named);
         let mut revisions = revisions::all(&self.api, group).await?;
         revisions.retain(|revision| revision.owner.as_ref() == Some(&owner.workload.uid));
         Ok(revisions)

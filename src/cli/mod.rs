@@ -66,7 +66,7 @@ enum Command {
     History(history::Arguments),
     /// Show how today's config differs from what the pods run
     Diff(diff::Arguments),
-    /// Take a pinned workload back to an earlier revision, config included
+    /// Take pinned workloads back to their last good config, and halt a source's change for the rest
     Undo(undo::Arguments),
     /// Let pending changes through
     Approve(approve::Arguments),

@@ -5,7 +5,7 @@ use std::io::{IsTerminal as _, Write as _};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::model::report::State;
+use crate::model::{policy::value, report::State};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -25,6 +25,16 @@ impl Format {
 /// Unlike `println!`, it does not panic when the reader has gone, as `head` does.
 pub fn print(text: impl AsRef<str>) -> std::io::Result<()> {
     writeln!(std::io::stdout(), "{}", text.as_ref())
+}
+
+/// A script has nobody to ask, and has said what it wants.
+pub fn is_confirmed(question: &str) -> std::io::Result<bool> {
+    let input = std::io::stdin();
+    if !input.is_terminal() {
+        return Ok(true);
+    }
+    eprint!("{question} [y/N] ");
+    Ok(input.lines().next().transpose()?.is_some_and(|answer| value::boolean(&answer) == Ok(true)))
 }
 
 /// Columns three spaces apart, with no rules.

@@ -20,7 +20,6 @@ use super::{
 };
 use crate::{
     app::flags::SystemNamespace,
-    cluster::client::Resource,
     model::{
         annotation::PINS,
         policy::value,
@@ -28,7 +27,7 @@ use crate::{
         source::SourceRef,
         text::{self, list},
         time::whole_second,
-        workload::{Kind, WorkloadId},
+        workload::WorkloadId,
     },
 };
 
@@ -84,7 +83,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     let followed: BTreeSet<_> =
         survey.followed().filter(|(it, _)| it.is_selected).map(|(it, _)| it.group.id().clone()).collect();
     let check = |survey: &Survey, surveyor: &Surveyor| {
-        check_rights(survey, surveyor, selection.names.is_empty().then_some(&finder.kinds))?;
+        check_rights(survey, surveyor, selection.names.is_empty())?;
         check_question(survey, selection, &followed, namespace)
     };
     survey.check_followed(selection)?;
@@ -183,13 +182,10 @@ fn check_question(
     Ok(())
 }
 
-/// Without these no answer could ever be yes. `searched` are the kinds that workloads were selected from.
-fn check_rights(survey: &Survey, surveyor: &Surveyor, searched: Option<&[&'static Kind]>) -> anyhow::Result<()> {
-    if let Some(kind) = searched.into_iter().flatten().find(|kind| surveyor.forbidden.has(Resource::workload(kind))) {
-        bail!(
-            "you may not list {}, so some pods might go unchecked; ask for that, or name the workloads",
-            Resource::workload(kind)
-        );
+/// Without these no answer could ever be yes.
+fn check_rights(survey: &Survey, surveyor: &Surveyor, has_searched: bool) -> anyhow::Result<()> {
+    if let Some(kind) = surveyor.unlisted_kind().filter(|_| has_searched) {
+        bail!("you may not list {kind}, so some pods might go unchecked; ask for that, or name the workloads");
     }
     let findings = survey.subjects.iter().filter(|it| it.is_selected).filter_map(|it| it.followed.as_ref());
     let is_hidden = findings.flat_map(|it| &it.standing.findings).any(|(finding, _)| *finding == Finding::Hidden);

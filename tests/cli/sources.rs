@@ -1,14 +1,31 @@
 //! Commands that act on a source, in one namespace or in all. Each test has a name of its own for its source, since
 //! `-A` also sees the other tests' namespaces.
 
+use std::thread;
+
 use serde_json::{Value, json};
 
 use crate::{
-    harness::{items, lab::Lab, manifest::deployment, process::unique, text},
+    harness::{
+        items,
+        lab::Lab,
+        manifest::{Manifest, deployment},
+        process::unique,
+        proxy::{Fault, Proxy},
+        text,
+    },
+    pinning::pinned::{self, APP},
     stage::lab,
 };
 
-scenarios![[a_source_is_shown_approved_and_waited_for_in_all_namespaces]];
+scenarios![
+    [a_source_is_shown_approved_and_waited_for_in_all_namespaces],
+    needs &["helm4"] => [
+        an_undo_of_a_source_halts_takes_back_and_lists_the_rest,
+        a_follower_that_restarts_just_before_its_halt_is_taken_back,
+        an_undo_of_many_workloads_goes_on_past_a_refusal,
+    ],
+];
 
 /// The namespace and the workload of each row in this field of the command's JSON.
 fn rows(lab: &Lab, arguments: &[&str], field: &str) -> Vec<String> {
@@ -61,4 +78,128 @@ fn a_source_is_shown_approved_and_waited_for_in_all_namespaces() {
     assert_eq!(rows(first, &["history", &shared, "-A"], "items"), both);
     let history = second.restamp(&["history", &shared]).ok();
     assert!(history.starts_with("WORKLOAD") && history.lines().count() == 2, "{history}");
+}
+
+fn pinned(name: &str, source: &str) -> Manifest {
+    deployment(name).replicas(1).pinned().reads(source)
+}
+
+fn deploy_all<const N: usize>(lab: &Lab, manifests: [Manifest; N]) -> [String; N] {
+    manifests.iter().for_each(|manifest| drop(lab.create(manifest)));
+    let workloads = manifests.map(|manifest| manifest.id());
+    workloads.iter().for_each(|workload| lab.await_running(workload));
+    workloads
+}
+
+fn await_rolled_out(lab: &Lab, workload: &str, source: &str, value: &str) {
+    lab.await_values(workload, source, &[value]);
+    lab.await_state(workload, "current");
+}
+
+fn an_undo_of_a_source_halts_takes_back_and_lists_the_rest() {
+    let (first, second, shared) = (pinned::lab(), pinned::lab(), format!("configmap/{}", unique("shared")));
+    first.set(&shared, "good");
+    second.set(&shared, "good");
+    let manual = pinned("held", &shared).set("trigger", "manual");
+    let [got, held, moved_on] =
+        deploy_all(&first, [pinned("got", &shared), manual, pinned("moved-on", &shared).reads(APP)]);
+    let plain = |name| deployment(name).replicas(1).auto().reads(&shared);
+    let others = deploy_all(&second, [pinned("got", &shared), pinned("paused", &shared), plain("a"), plain("b")]);
+    // Copies with the same content would have followers enough for stages.
+    first.set(&shared, "bad");
+    second.set(&shared, "worse");
+    await_rolled_out(&first, &got, &shared, "bad");
+    await_rolled_out(&first, &moved_on, &shared, "bad");
+    first.set(APP, "better");
+    others.iter().for_each(|workload| await_rolled_out(&second, workload, &shared, "worse"));
+    second.patch("deployment/paused", &json!({"spec": {"paused": true}}));
+    await_rolled_out(&first, &moved_on, APP, "better");
+    first.await_mark(&held, "pending", "awaiting-approval");
+
+    let written =
+        || [&got, &held, &moved_on].map(|it| (first.pins(it), first.mark(it, "requested"), first.rollouts(it)));
+    let refusals = [
+        format!("cannot help Deployment/a in {0}, Deployment/b in {0}: {shared} is not pinned there", second.namespace),
+        format!("cannot help Deployment/paused in {}: it is paused", second.namespace),
+        "3 workloads need more than an undo".to_owned(),
+    ];
+    let undo = |flags: &[&str]| {
+        let output = first.restamp(&[&["undo", &shared, "-A"], flags].concat());
+        let said = output.stdout.clone();
+        output.fails_with(&refusals.each_ref().map(String::as_str));
+        said
+    };
+    let (before, plan) = (written(), undo(&["--dry-run"]));
+    assert!(plan.matches("would go back").count() == 2 && plan.matches("would halt").count() == 1, "{plan}");
+    assert_eq!(written(), before);
+
+    let said = undo(&["--wait", "--timeout=90s"]);
+    assert!(said.find("halting").unwrap() < said.find("going back").unwrap(), "{said}");
+    assert_eq!(
+        [first.values(&got, &shared), second.values(&got, &shared), first.values(&held, &shared)],
+        [["good"]; 3]
+    );
+    assert_eq!([first.values(&moved_on, &shared), first.values(&moved_on, APP)], [["bad"], ["better"]]);
+    assert_eq!(first.get(&held)["metadata"]["labels"]["restamp.dev/state"], "halted");
+
+    let (before, said) = (written(), undo(&["--wait", "--timeout=90s"]));
+    assert!(said.matches("is back already").count() == 2 && !said.contains("halting"), "{said}");
+    assert_eq!(written(), before);
+    first.restamp(&["approve", &held, "--wait"]).ok();
+    assert_eq!(first.values(&held, &shared), ["bad"]);
+}
+
+fn a_follower_that_restarts_just_before_its_halt_is_taken_back() {
+    let lab = pinned::lab();
+    let web = lab.deploy(&pinned("web", APP).set("trigger", "manual"));
+    lab.set(APP, "bad");
+    lab.await_mark(&web, "pending", "awaiting-approval");
+    let proxy = Proxy::start(&lab.plane, Fault::None);
+    thread::scope(|scope| {
+        let mut undo = None;
+        let start = || undo = Some(scope.spawn(|| lab.restamp_as(&proxy.kubeconfig, &["undo", APP])));
+        proxy.catch("deployments/web?", start);
+        lab.restamp(&["approve", &web]).ok();
+        lab.await_values(&web, APP, &["bad"]);
+        proxy.release();
+        undo.unwrap().join().unwrap().ok();
+    });
+    lab.await_values(&web, APP, &["good"]);
+}
+
+fn an_undo_of_many_workloads_goes_on_past_a_refusal() {
+    let lab = pinned::lab();
+    lab.set("configmap/calm", "1");
+    let of_team = |manifest: Manifest| manifest.merged(&json!({"metadata": {"labels": {"team": "pay"}}}));
+    let plain = deployment("plain").replicas(1).auto().reads("configmap/calm");
+    let [a, b, c, plain, _] = deploy_all(
+        &lab,
+        [
+            pinned("a", APP),
+            of_team(pinned("b", APP)),
+            pinned("c", APP),
+            of_team(plain),
+            pinned("calm", "configmap/calm"),
+        ],
+    );
+    lab.set(APP, "bad");
+    let values = || [&a, &b, &c].map(|workload| lab.values(workload, APP).join(" "));
+    for workload in [&a, &b, &c] {
+        await_rolled_out(&lab, workload, APP, "bad");
+    }
+    lab.restamp(&["undo", &a, &b, "--to-revision=1"]).fails_with(&["--to-revision needs exactly one"]);
+    let reader = lab.reader("undoer", &["*"]);
+    lab.restamp_as(&reader, &["undo", APP])
+        .fails_with(&["cannot help Deployment/a, Deployment/b, Deployment/c: you may not patch deployments.apps"]);
+
+    lab.restamp(&["undo", &plain, &a, "--wait"]).fails_with(&["cannot help Deployment/plain: it has no pinned config"]);
+    assert_eq!(values(), ["good", "bad", "bad"]);
+    let by_label = lab.restamp(&["undo", "-l", "team=pay", "--wait"]);
+    assert!(by_label.stderr.contains("skipped Deployment/plain: it has no pinned config"), "{by_label:?}");
+    by_label.ok();
+    assert_eq!(values(), ["good", "good", "bad"]);
+    let all = lab.restamp(&["undo", "--all", "--wait"]);
+    assert!(all.stderr.contains("skipped Deployment/calm: it has no earlier revision"), "{all:?}");
+    assert_eq!(all.ok().matches("going back").count(), 1);
+    assert_eq!(values(), ["good"; 3]);
 }

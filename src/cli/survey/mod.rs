@@ -158,6 +158,11 @@ impl<'a> Surveyor<'a> {
         Ok(Survey { subjects, instances, namespace, warnings, has_key: key.is_some(), has_pods, now })
     }
 
+    /// A kind of workload that the caller may not list, so that a search has missed all of those.
+    pub fn unlisted_kind(&self) -> Option<Resource> {
+        self.finder.kinds.iter().map(|kind| Resource::workload(kind)).find(|it| self.forbidden.has(*it))
+    }
+
     /// One for each namespace that has the source or uses it. Having none at all is an error.
     async fn instances(
         &self,

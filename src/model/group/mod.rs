@@ -20,5 +20,5 @@ pub use self::{
     member::Member,
     referrers::{Group, MAX_REFERRERS},
     trail::Trail,
-    undo_target::UndoTarget,
+    undo_target::{NoWayBack, UndoTarget},
 };

@@ -110,6 +110,11 @@ impl Group {
         self.referrers.first().unwrap_or(&self.holder)
     }
 
+    /// Each owner of pods numbers its own revisions, and the target of a `workloadRef` goes by its first Rollout's.
+    pub fn revision_owner<'a>(&'a self, named: &'a Member) -> &'a Member {
+        if named.id() == self.id() { self.first_owner() } else { named }
+    }
+
     pub fn usages(&self) -> Option<&Usages> {
         self.holder.workload.usages()
     }

@@ -8,6 +8,7 @@
 pub mod change;
 mod evidence;
 mod notice;
+mod reach;
 mod revisions;
 mod snapshots;
 mod standing;
@@ -18,6 +19,7 @@ pub mod trouble;
 pub use self::{
     evidence::{Evidence, Finding},
     notice::{Notice, Report, Severity},
+    reach::{Exposure, Reach},
     revisions::Revisions,
     snapshots::{Remedy, SnapshotTrouble},
     standing::{OldPod, Standing},
