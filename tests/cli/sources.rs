@@ -188,7 +188,7 @@ fn an_undo_of_many_workloads_goes_on_past_a_refusal() {
         await_rolled_out(&lab, workload, APP, "bad");
     }
     lab.restamp(&["undo", &a, &b, "--to-revision=1"]).fails_with(&["--to-revision needs exactly one"]);
-    let reader = lab.reader("undoer", &["*"]);
+    let reader = lab.reader("confined", &["*"]);
     lab.restamp_as(&reader, &["undo", APP])
         .fails_with(&["cannot help Deployment/a, Deployment/b, Deployment/c: you may not patch deployments.apps"]);
 

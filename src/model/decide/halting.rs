@@ -2,7 +2,7 @@
 
 use super::{case::Case, compare::Comparison};
 use crate::model::{
-    record::{Halt, HaltOrder, Rejected, Rejecter, RolledBack},
+    record::{Halt, HaltOrder, Marks, Rejected, Rejecter, RolledBack},
     restart::HoldKind,
     source::SourceRef,
 };
@@ -13,16 +13,20 @@ pub fn halt_request<'a>(sources: impl IntoIterator<Item = (&'a SourceRef, u64)>)
     sources.into_iter().fold("halt".to_owned(), |request, (source, version)| format!("{request} {source}={version}"))
 }
 
+/// What the [`halt_request`] in these marks asks for, if they have one.
+pub fn requested_halts(marks: &Marks) -> impl Iterator<Item = (SourceRef, u64)> {
+    let request = marks.requested.as_deref().and_then(|it| it.strip_prefix("halt "));
+    let items = request.into_iter().flat_map(str::split_whitespace).filter_map(|item| item.split_once('='));
+    items.filter_map(|(source, version)| Some((source.parse().ok()?, version.parse().ok()?)))
+}
+
 impl Case<'_> {
     /// What a person has asked for, and what the leader has found.
     pub(super) fn halt_orders(self, comparison: &Comparison) -> Vec<HaltOrder> {
         let Self { group, recorded, key, .. } = self;
         let stage = recorded.restarts.held().and_then(|held| held.stage);
         let by_hand = |source, version| HaltOrder { source, version, halt: Some(Halt::by_hand(stage)) };
-        let request = group.holder.marks.requested.as_deref().and_then(|it| it.strip_prefix("halt "));
-        let items = request.into_iter().flat_map(str::split_whitespace).filter_map(|item| item.split_once('='));
-        let requested =
-            items.filter_map(|(source, version)| Some(by_hand(source.parse().ok()?, version.parse().ok()?)));
+        let requested = requested_halts(&group.holder.marks).map(|(source, version)| by_hand(source, version));
 
         // A hold that says so stands, though nothing else in the record does.
         let hash = || key.hash(comparison.today.values().filter_map(|entry| entry.digest));

@@ -30,7 +30,7 @@ pub use self::{
     basis::{Basis, Histories},
     compare::Missing,
     decision::Decision,
-    halting::halt_request,
+    halting::{halt_request, requested_halts},
     histories::Watched,
     orphans::Orphan,
     pinning::Pinning,
