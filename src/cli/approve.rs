@@ -159,7 +159,9 @@ async fn approve(
     if held.hold == HoldKind::Blocked {
         return skip(format!("an approval cannot help {name}: {}", held.reason));
     }
-    if let Some(risk) = risk_of_approval(group) {
+    // A halt is on the source, so whoever names that means all that it holds.
+    let is_meant = held.hold == HoldKind::Halted && !arguments.selection.sources().is_empty();
+    if let Some(risk) = risk_of_approval(group).filter(|_| !is_meant) {
         if !is_named && !arguments.yes {
             return skip(format!("approving {name} {risk}; name it, or pass --yes"));
         }

@@ -25,6 +25,7 @@ mod summary;
 mod survey;
 mod undo;
 mod wait;
+mod way;
 
 use std::{io, path::Path, process::ExitCode};
 

@@ -75,18 +75,29 @@ pub fn paint(line: &str, state: State) -> String {
     }
 }
 
-/// One line on a terminal's standard error, which each update overwrites and the end wipes.
+/// Lines on a terminal's standard error, which each update overwrites and the end wipes.
 #[derive(Default)]
 pub struct Progress {
     shown: String,
+    /// What was last printed for good, where there is no terminal.
+    logged: Vec<String>,
 }
 
 impl Progress {
-    pub fn show(&mut self, line: &str) {
+    pub fn show(&mut self, text: &str) {
         // With wrapping off for the moment, a long line still takes one row.
-        if self.shown != line && std::io::stderr().is_terminal() {
-            eprint!("\r\x1b[K\x1b[?7l{line}\x1b[?7h");
-            line.clone_into(&mut self.shown);
+        if self.shown != text && std::io::stderr().is_terminal() {
+            eprint!("\r{}\x1b[J\x1b[?7l{text}\x1b[?7h", "\x1b[A".repeat(self.shown.matches('\n').count()));
+            text.clone_into(&mut self.shown);
+        }
+    }
+
+    /// The same for a drawing that is worth having in a pipeline's log too, each time that it changes.
+    pub fn draw(&mut self, lines: Vec<String>) {
+        self.show(&lines.join("\n"));
+        if !std::io::stderr().is_terminal() && self.logged != lines {
+            lines.iter().for_each(|line| eprintln!("{line}"));
+            self.logged = lines;
         }
     }
 }

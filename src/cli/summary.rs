@@ -43,7 +43,7 @@ impl Pending {
 
 /// What an approval of the held change would let through besides, to follow "it".
 pub fn risk_of_approval(group: &Group) -> Option<String> {
-    use HoldKind::{Aborted, DuringRollout, Freeze, Misconfigured, Paused, RolledBack};
+    use HoldKind::{Aborted, DuringRollout, Freeze, Halted, Misconfigured, Paused, RolledBack};
     let held = group.holder.marks.held()?;
     let rolling = progress::active(group, Timestamp::now()).filter(|last| last.method == Some(Method::Rollout));
     let is_in_place = held.method.is_some_and(Method::is_in_place);
@@ -57,6 +57,7 @@ pub fn risk_of_approval(group: &Group) -> Option<String> {
                 if group.aborted().is_some() { "was aborted" } else { "is unfinished" }
             ))
         }
+        (Halted, ..) => Some("would deliver a change that is halted".to_owned()),
         _ if is_in_place => None,
         (RolledBack, ..) => Some("would deliver the config that was rolled back".to_owned()),
         (Aborted, Some(rollout), _) => Some(format!("would start the aborted release of {rollout} again")),

@@ -12,11 +12,12 @@ use tokio::time::{Instant, timeout_at};
 use super::{
     arguments::Namespaces,
     finder::Finder,
-    naming::Name,
+    naming::{Name, alike},
     output::print,
     poll::Poll,
     selection::Selection,
     survey::{Consumer, Followed, Instance, Subject, Survey, Surveyor},
+    way::Way,
 };
 use crate::{
     app::flags::SystemNamespace,
@@ -115,7 +116,10 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         } else {
             list(laggards.iter().map(Laggard::in_brief))
         };
-        poll.line.show(&format!("waiting for {awaited}"));
+        match &*Way::unfinished(&survey) {
+            [] => poll.line.show(&format!("waiting for {awaited}")),
+            ways => poll.line.draw(ways.iter().flat_map(Way::bars).collect()),
+        }
         match timeout_at(deadline, poll.once(surveyor.take())).await {
             Ok(Ok(taken)) => (survey, error) = (taken, None),
             Ok(Err(why)) => error = Some(why),
@@ -131,7 +135,8 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         return report_success(&survey);
     }
     survey.warnings.iter().for_each(|warning| eprintln!("{warning}"));
-    laggards.iter().for_each(|it| eprintln!("{}: {}: {}", it.name, it.state, it.reason));
+    let reasons = laggards.iter().map(|it| (it.name.clone(), format!("{}: {}", it.state, it.reason)));
+    alike(reasons).iter().for_each(|line| eprintln!("{line}"));
     let old_pods = laggards.iter().flat_map(|it| it.old_pods.iter().map(|pod| it.name.sibling(pod).to_string()));
     let old_pods: Vec<_> = old_pods.collect();
     let remaining = if old_pods.is_empty() {
@@ -273,7 +278,7 @@ impl Laggard {
     /// `source` is the one that is waited for, if it is not the whole workload.
     fn of(
         name: Name,
-        Followed { standing, reading, .. }: &Followed,
+        Followed { standing, reading, policy, .. }: &Followed,
         old_pods: Vec<String>,
         source: Option<&SourceRef>,
         survey: &Survey,
@@ -282,7 +287,9 @@ impl Laggard {
         let may_be_mended =
             standing.may_be_recovering || standing.findings.iter().any(|(finding, _)| *finding == Finding::Rewritten);
         let since_the_write = survey.now.duration_since(reading.written()).unsigned_abs();
-        let is_undone = standing.undone.iter().any(|undone| source.is_none_or(|source| source == undone));
+        // What is kept out with no snapshot keeps every other change out with it.
+        let is_in_the_way = |undone| source.is_none_or(|source| source == undone) || !policy.pins.has(undone);
+        let is_undone = standing.undone.iter().any(is_in_the_way);
         let hopeless_after = match standing.state {
             // An approval that has just been written takes restamp a moment.
             State::Held | State::Failed if is_undone => Some(LINGERING),

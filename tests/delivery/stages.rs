@@ -109,7 +109,8 @@ fn a_good_change_reaches_each_once_and_one_that_waits_costs_one_write() {
         let status = lab.restamp(&["status", APP]).ok();
         let line = |stage| status.lines().find(|line| line.contains(stage)).unwrap_or_else(|| panic!("{status}"));
         assert!(line("stage 1").ends_with("2 rolling") && line("stage 2").ends_with(&format!("{tenth} waiting")));
-        let first: Vec<_> = followers.hit_by("new").into_iter().map(|(_, what)| &what["deployment/".len()..]).collect();
+        let first: Vec<_> =
+            followers.hit_by("new").into_iter().map(|(_, what)| what.trim_start_matches("deployment/")).collect();
         assert!(first.iter().all(|name| line("waiting for").contains(name)), "{status}");
 
         let requests = lab.requests().split_off(before);

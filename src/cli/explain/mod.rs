@@ -14,7 +14,12 @@ use crate::{
         finder::Finder,
         output::{Format, print, print_labelled},
         selection::Selection,
-        survey::Surveyor,
+        survey::{Subject, Surveyor},
+        way::Way,
+    },
+    model::{
+        restart::{HoldKind, Stage},
+        source::SourceRef,
     },
 };
 
@@ -45,8 +50,30 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         return tell(story, source::Story::lines, arguments.output);
     }
     let Some(subject) = survey.subjects.first() else { return Ok(()) };
-    let story = workload::Story::of(subject, subject.addressee(&selection), &survey, not_seen);
+    let mut story = workload::Story::of(subject, subject.addressee(&selection), &survey, not_seen);
+    story.changes = ways_ahead_of(subject, finder, &arguments.system.name).await?;
     tell(story, workload::Story::lines, arguments.output)
+}
+
+/// A hold names no other workload, since that may be another tenant's. The caller's own rights decide what shows here.
+async fn ways_ahead_of(subject: &Subject, finder: &Finder, system: &str) -> anyhow::Result<Vec<Way>> {
+    let held =
+        subject.group.holder.marks.held().filter(|it| matches!(it.hold, HoldKind::EarlierStage | HoldKind::Halted));
+    let Some((held, followed)) = held.zip(subject.followed.as_ref()) else { return Ok(Vec::new()) };
+    let argument = |source: &SourceRef| Named { kind: source.kind.as_str().to_owned(), name: source.name().to_owned() };
+    let names = followed.standing.findings.iter().map(|(_, source)| argument(source)).collect();
+    let selection = Selection { names, ..Selection::default() };
+    if selection.names.is_empty() {
+        return Ok(Vec::new());
+    }
+    let look = async |namespace| Surveyor::new(finder, namespace, system, &selection).take().await;
+    let has_copies = followed.policy.staging.copies && matches!(held.stage, Some(Stage::Default(_)));
+    let everywhere = if has_copies { look(None).await.ok() } else { None };
+    let survey = match everywhere {
+        Some(survey) => survey,
+        None => look(Some(&subject.group.id().namespace)).await?,
+    };
+    Ok(Way::unfinished(&survey).into_iter().filter(|way| way.concerns(subject.group.id())).collect())
 }
 
 fn tell<S: Serialize>(

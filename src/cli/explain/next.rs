@@ -42,6 +42,8 @@ pub fn of(group: &Group, Followed { standing, .. }: &Followed) -> String {
         }
         (HoldKind::Aborted, _) => format!("it restarts once what was aborted is reverted or mended; {approval}"),
         (HoldKind::RolledBack, _) => format!("the pods stay on their snapshot until the source changes; {approval}"),
+        (HoldKind::Halted, _) => format!("the pods keep their config until the source changes; {approval}"),
+        (HoldKind::EarlierStage, _) => format!("it restarts once the earlier stages have passed; {approval}"),
         (_, Some(time)) => format!("restamp tries again at {time} ({}); {approval}", relative(time)),
         (_, None) => format!("it restarts when the hold lifts; {approval}"),
     }

@@ -8,6 +8,7 @@ use crate::{
         naming::Name,
         output::table,
         survey::{Consumer, Instance, Survey},
+        way::Way,
     },
     model::{
         report::State,
@@ -27,6 +28,8 @@ pub struct Story {
     /// Each that has the source or uses it.
     namespaces: Vec<Place>,
     consumers: Vec<Row>,
+    /// Those that are on their way through stages, or halted.
+    changes: Vec<Way>,
     warnings: Vec<String>,
     not_seen: Vec<String>,
     #[serde(skip)]
@@ -94,6 +97,7 @@ impl Story {
             exists: namespaces.iter().any(|place| place.exists),
             namespaces,
             consumers,
+            changes: Way::unfinished(survey),
             warnings,
             not_seen,
             has_pods,
@@ -122,6 +126,7 @@ impl Story {
             ("Source", self.namespaces.iter().map(place).collect()),
             ("Used by", or(table(&self.consumers.iter().map(cells).collect::<Vec<_>>()), "nothing")),
             ("Older value", or(old.collect(), if self.has_pods { "no pod" } else { "unknown" })),
+            ("Stages", self.changes.iter().flat_map(Way::lines).collect()),
             ("Warning", self.warnings),
             ("Not seen", self.not_seen),
         ];

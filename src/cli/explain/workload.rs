@@ -12,6 +12,7 @@ use crate::{
         output::{self, relative},
         summary::{LastRestart, Pending},
         survey::{Followed, Subject, Survey},
+        way::Way,
     },
     model::{
         annotation::{AUTO, ENABLED, RERUN, SOURCES},
@@ -44,6 +45,8 @@ pub struct Story {
     /// One that restamp has yet to act on, or holds.
     change: Option<String>,
     pending: Option<Pending>,
+    /// Those in whose stages it waits, or is halted.
+    pub changes: Vec<Way>,
     old_pods: Vec<String>,
     /// Those that read a source which their revision pins.
     unpinned_pods: Vec<String>,
@@ -135,6 +138,7 @@ impl Story {
             lines.extend(self.bakes_until.map(|until| ("Bake", format!("until {until} ({})", relative(until)))));
             lines.extend(self.change.map(|change| ("Change", change)));
             lines.extend(self.pending.map(|it| ("Held", format!("{}: {} (since {})", it.hold, it.reason, it.since))));
+            lines.extend(self.changes.iter().flat_map(Way::lines).map(|line| ("Stages", line)));
             lines.extend((!self.old_pods.is_empty()).then(|| ("Old config", text::pods(&self.old_pods))));
             lines.extend((!self.unpinned_pods.is_empty()).then(|| ("Unpinned", text::pods(&self.unpinned_pods))));
             lines.push(("Next", self.next));

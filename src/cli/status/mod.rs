@@ -16,6 +16,7 @@ use crate::{
         output::{self, Format, print},
         selection::Selection,
         survey::Surveyor,
+        way::Way,
     },
     cluster::{
         cache::watch::{Watch, Watcher},
@@ -69,24 +70,32 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
             let since = arguments.since.map(|since| format!(" that has changed or restarted in the last {since:#}"));
             eprintln!("{}{}", selection.nothing_in(namespace), since.unwrap_or_default());
         }
-        None => print_table(&report.items, namespace, None)?,
+        None => {
+            print_table(&report.items, namespace, None)?;
+            print_ways(report.changes.iter().filter(|way| !way.is_over))?;
+        }
     }
     report.remarks(namespace).for_each(|remark| eprintln!("{remark}"));
     if !arguments.watch {
         return Ok(());
     }
     loop {
-        let is_quiet = report.warnings.is_empty() && report.items.iter().all(|row| row.state == State::Current);
+        let is_quiet = report.warnings.is_empty()
+            && report.items.iter().all(|row| row.state == State::Current)
+            && report.changes.iter().all(|way| way.is_over);
         let _ = tokio::time::timeout(if is_quiet { QUIET_POLL } else { POLL }, changed.notified()).await;
         tokio::time::sleep(PACE).await;
         let before = std::mem::replace(&mut report, Report::of(surveyor.take().await?, arguments.since));
         let news = report.news_since(&before);
         news.remarks(namespace).for_each(|remark| eprintln!("{remark}"));
         match output {
-            _ if news.items.is_empty() => {}
+            _ if news.items.is_empty() && news.changes.is_empty() => {}
             Some(Format::Yaml) => print(format!("---\n{}", Format::Yaml.render(&news)?))?,
             Some(format) => print(format.render(&news)?)?,
-            None => print_table(&report.items, namespace, Some(&news.items).filter(|_| !before.items.is_empty()))?,
+            None => {
+                print_table(&report.items, namespace, Some(&news.items).filter(|_| !before.items.is_empty()))?;
+                print_ways(&news.changes)?;
+            }
         }
     }
 }
@@ -98,6 +107,10 @@ fn watch(finder: &Finder, namespace: Option<&str>, changed: &Arc<Notify>) {
         let (namespace, changed) = (namespace.map(str::to_owned), changed.clone());
         watcher.start(Watch { optional, namespace, ..Watch::metadata(resource) }, move |_| changed.notify_one());
     }
+}
+
+fn print_ways<'a>(ways: impl IntoIterator<Item = &'a Way>) -> std::io::Result<()> {
+    ways.into_iter().try_for_each(|way| print(format!("\n{}", way.bars().join("\n"))))
 }
 
 /// With `only`, just those rows, in the columns of the whole table.

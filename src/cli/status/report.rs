@@ -7,9 +7,10 @@ use serde::Serialize;
 
 use crate::{
     cli::{
-        naming::Name,
+        naming::{Name, alike},
         summary::{LastRestart, Pending},
         survey::{Followed, Subject, Survey},
+        way::Way,
     },
     model::{
         report::State,
@@ -23,6 +24,9 @@ use crate::{
 pub struct Report {
     pub items: Vec<Row>,
     pub warnings: Vec<String>,
+    /// Of the sources that were named.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<Way>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -59,7 +63,7 @@ impl Report {
         let mut items: Vec<_> =
             survey.followed().filter(is_recent).flat_map(|(it, followed)| rows(it, followed)).collect();
         items.sort_by(|a, b| a.key().cmp(&b.key()));
-        Self { items, warnings: survey.warnings }
+        Self { items, changes: Way::all(&survey), warnings: survey.warnings }
     }
 
     pub fn news_since(&self, before: &Self) -> Self {
@@ -68,6 +72,7 @@ impl Report {
         Self {
             items: self.items.iter().filter(is_news).cloned().collect(),
             warnings: self.warnings.iter().filter(|it| !before.warnings.contains(it)).cloned().collect(),
+            changes: self.changes.iter().filter(|it| !before.changes.contains(it)).cloned().collect(),
         }
     }
 
@@ -75,19 +80,18 @@ impl Report {
     pub fn remarks(&self, namespace: Option<&str>) -> impl Iterator<Item = String> {
         use State::{Failed, Failing, MayBeStale, Stale, Stuck, Unknown};
         let about = move |row: &Row| {
-            let name = Name::new(&row.workload, &row.namespace, namespace);
             let needs_a_reason = matches!(row.state, Failed | Failing | MayBeStale | Stale | Stuck | Unknown);
-            [
+            let remarks = [
                 (needs_a_reason.then_some(&row.reason).or(row.failure.as_ref()))
-                    .map(|reason| format!("{name}: {}: {reason}", row.state)),
-                (!row.absent.is_empty())
-                    .then(|| format!("{name}: follows {}, which does not exist", list(&row.absent))),
-                (!row.unpinned_pods.is_empty())
-                    .then(|| format!("{name}: unpinned: {}", text::pods(&row.unpinned_pods))),
-                row.not_pinned.first().map(|why| format!("{name}: {why}")),
-            ]
+                    .map(|why| format!("{}: {why}", row.state)),
+                (!row.absent.is_empty()).then(|| format!("follows {}, which does not exist", list(&row.absent))),
+                (!row.unpinned_pods.is_empty()).then(|| format!("unpinned: {}", text::pods(&row.unpinned_pods))),
+                row.not_pinned.first().cloned(),
+            ];
+            let name = Name::new(&row.workload, &row.namespace, namespace);
+            remarks.into_iter().flatten().map(move |remark| (name.clone(), remark))
         };
-        self.warnings.iter().cloned().chain(self.items.iter().flat_map(about).flatten())
+        self.warnings.iter().cloned().chain(alike(self.items.iter().flat_map(about)))
     }
 }
 

@@ -289,6 +289,12 @@ impl Group {
         replicas == 0 || ready > replicas / 2
     }
 
+    /// Whether bad config would break something that works. Amid a trial, the status shows that one's doing.
+    pub fn has_healthy_pods_at_stake(&self) -> bool {
+        let was_healthy = self.last_restart().and_then(|last| last.before.as_ref()).is_some_and(|it| !it.failing);
+        self.count(|status| status.replicas) > 0 && (self.is_healthy() || was_healthy)
+    }
+
     /// It has nothing to lose by a restart. A Job's pods come and go, so that says nothing of one.
     pub fn has_no_ready_pod(&self) -> bool {
         !self.id().kind.is_batch() && self.count(|status| status.ready) == 0

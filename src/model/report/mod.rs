@@ -15,6 +15,7 @@ mod standing;
 mod state;
 mod suspicion;
 pub mod trouble;
+mod way;
 
 pub use self::{
     evidence::{Evidence, Finding},
@@ -24,5 +25,6 @@ pub use self::{
     snapshots::{Remedy, SnapshotTrouble},
     standing::{OldPod, Standing},
     suspicion::{Suspects, Suspicion},
+    way::{Lot, Position, Sighting, place},
 };
 pub use crate::model::restart::State;

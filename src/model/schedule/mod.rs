@@ -19,7 +19,8 @@ pub use self::{
     obstacles::{Obstacles, interruption},
     settle::Settling,
     stages::{
-        FEWEST, Follower, PATIENCE, Prospect, Readiness, Stages, Tried, Turn, Verdict, content_of, forecast, stage_at,
+        Change, FEWEST, Follower, PATIENCE, Prospect, Readiness, Stages, Tried, Turn, Verdict, content_of, forecast,
+        stage_at,
     },
     timing::{Schedule, Timing},
 };

@@ -137,7 +137,11 @@ pub(super) fn of_hold(group: &Group, plan: &Plan, change: &str, has_strays: bool
         // So has that for the halt.
         Action::Hold(Hold::Halted { ref behind, .. }) if behind.is_empty() => None,
         // Most workloads of a shared source wait for a stage, and an Event would double what that costs.
-        Action::Hold(Hold::EarlierStage(..)) => None,
+        Action::Hold(Hold::EarlierStage(..))
+        | Action::Wait { .. }
+        | Action::AwaitTurn
+        | Action::Restart(_)
+        | Action::BackToStable => None,
         Action::Rest => was.filter(|was| was.hold != HoldKind::EarlierStage).map(|was| Notice::HoldEnded(was.hold)),
         Action::Skip => Some(Notice::NotNeeded { change: was.map_or_else(|| change.to_owned(), |held| held.change) }),
         Action::Hold(_) => {
@@ -149,6 +153,5 @@ pub(super) fn of_hold(group: &Group, plan: &Plan, change: &str, has_strays: bool
             (!is_known)
                 .then(|| if is.held_for == HeldFor::Change { Notice::Held(is) } else { Notice::CannotStart(is.reason) })
         }
-        Action::Wait { .. } | Action::AwaitTurn | Action::Restart(_) | Action::BackToStable => None,
     }
 }

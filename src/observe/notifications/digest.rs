@@ -83,12 +83,11 @@ impl Digest {
         }
         self.taken = taken;
         self.last_named.insert(note.about.clone(), index);
-        match self.paragraphs.get_mut(index) {
-            Some(paragraph) => paragraph.push(note.clone()),
-            None => {
-                self.paragraphs.push(vec![note.clone()]);
-                self.gists.push(said);
-            }
+        if let Some(paragraph) = self.paragraphs.get_mut(index) {
+            paragraph.push(note.clone());
+        } else {
+            self.paragraphs.push(vec![note.clone()]);
+            self.gists.push(said);
         }
         true
     }

@@ -103,12 +103,10 @@ impl Follower {
     pub(super) fn new(group: &Group, policy: &Policy, parts: Vec<Part>, goes_ahead: bool) -> Self {
         let (replicas, is_batch) = (group.count(|status| status.replicas), group.id().kind.is_batch());
         let held = group.record().and_then(|record| record.restarts.held());
-        // Amid a trial, the status shows that one's doing.
-        let was_healthy = group.last_restart().and_then(|last| last.before.as_ref()).is_some_and(|it| !it.failing);
         let is_spared = group.members().any(|member| member.status().spared.is_some()) && !policy.has_in_place();
         let risk = Risk {
             tells_nothing: is_batch || is_spared || policy.gate == Gate::Sync,
-            is_unhealthy: is_batch || replicas == 0 || !(group.is_healthy() || was_healthy),
+            is_unhealthy: !group.has_healthy_pods_at_stake(),
             is_unpinned: parts.iter().any(|part| part.is_waiting() && !policy.pins.has(&part.source)),
             has_one_pod: replicas < 2,
         };

@@ -22,7 +22,7 @@ pub use self::{
     follower::{Follower, Readiness},
     forecast::{Prospect, forecast},
     ladder::{FEWEST, stage_at},
-    part::content_of,
+    part::{Change, content_of},
     review::Turn,
     trial::{PATIENCE, Tried, Verdict},
 };

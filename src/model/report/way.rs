@@ -1,0 +1,127 @@
+//! Where one follower is on a change's way, as a reader can tell from its record and its pods.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{
+    reach::{Exposure, Reach},
+    standing::Standing,
+};
+use crate::model::{
+    group::Group,
+    health::{Steadiness, Trial, steadiness},
+    policy::Policy,
+    restart::Stage,
+    schedule::{FEWEST, Tried, Verdict, stage_at},
+    source::{SourceKind, SourceRef},
+    workload::Pod,
+};
+
+/// In the order in which a bar shows them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Lot {
+    Passed,
+    Failed,
+    Inconclusive,
+    Rolling,
+    Waiting,
+    Halted,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Position {
+    /// Among default stages, which take a pause.
+    lot: Lot,
+    /// `None` if it has yet to get the change.
+    tried: Option<Tried>,
+    declared: i32,
+    held_in: Option<Stage>,
+    /// The change may have default stages, and it counts towards them.
+    counts: bool,
+}
+
+/// All that a reader has of one follower.
+#[derive(Clone, Copy)]
+pub struct Sighting<'a> {
+    pub group: &'a Group,
+    pub policy: &'a Policy,
+    pub standing: &'a Standing,
+    pub pods: Option<&'a [Pod]>,
+    pub now: Timestamp,
+}
+
+impl Position {
+    /// `None` if the source's latest change, which was `written` then, does not concern it.
+    pub fn of(sighting: Sighting, source: &SourceRef, written: Option<Timestamp>) -> Option<Self> {
+        let Sighting { group, policy, standing, pods, now } = sighting;
+        let (record, reach) = (group.record()?, Reach::of(group, standing, source, written));
+        let is_kept_out = standing.undone.contains(source);
+        let (lot, tried) = match reach.exposure {
+            _ if is_kept_out && record.halts().any(|(halted, _)| halted == source) => (Lot::Halted, None),
+            _ if is_kept_out => (Lot::Failed, Some(Tried::undone(record, now))),
+            _ if reach.is_due => (Lot::Waiting, None),
+            Exposure::Pinned | Exposure::Unpinned => {
+                let (tried, last) = (Tried::of(group, policy, record, source, now)?, record.restarts.last()?);
+                let lot = match (
+                    tried.verdict,
+                    steadiness(&Trial::at_a_glance(group, last, pods, now), policy.staging.pause),
+                ) {
+                    (Verdict::Passed, _) => Lot::Passed,
+                    (Verdict::Failed, _) => Lot::Failed,
+                    (Verdict::Pausing, Steadiness::By(time)) if time <= now && tried.has_ended => Lot::Passed,
+                    (Verdict::Pausing, Steadiness::By(time)) if time <= now => Lot::Inconclusive,
+                    _ if tried.is_undecided() && tried.is_recent(now) => Lot::Rolling,
+                    _ => Lot::Inconclusive,
+                };
+                (lot, Some(tried))
+            }
+            _ => return None,
+        };
+        let may_have_stages = source.kind == SourceKind::ConfigMap && policy.staging.is_on();
+        Some(Self {
+            lot,
+            tried,
+            declared: policy.stage,
+            held_in: record.restarts.held().and_then(|held| held.stage).filter(|_| tried.is_none()),
+            counts: may_have_stages && group.has_healthy_pods_at_stake(),
+        })
+    }
+
+    /// Where there is no pause, a rollout has passed once it has ended.
+    fn lot_without_a_pause(self) -> Lot {
+        match self.tried {
+            Some(tried) if self.lot != Lot::Failed => {
+                if tried.has_ended {
+                    Lot::Passed
+                } else {
+                    Lot::Rolling
+                }
+            }
+            _ => self.lot,
+        }
+    }
+}
+
+/// The stage and the lot of each follower of one change. They have no stage if it goes to all at once.
+pub fn place(positions: &[Position]) -> Vec<(Option<Stage>, Lot)> {
+    let all = positions.iter().filter(|it| it.counts).count();
+    let has_default_stages = all >= FEWEST || positions.iter().any(|it| matches!(it.held_in, Some(Stage::Default(_))));
+    let is_ordered = positions.iter().any(|it| Some(it.declared) != positions.first().map(|first| first.declared));
+    if is_ordered || !has_default_stages {
+        let placed = |it: &Position| (is_ordered.then_some(Stage::Declared(it.declared)), it.lot_without_a_pause());
+        return positions.iter().map(placed).collect();
+    }
+    // No record says which stage a restart was in, but their order does. One that drops out makes way for the next.
+    let mut line: Vec<_> = positions.iter().enumerate().collect();
+    line.sort_by_key(|(_, it)| (it.tried.is_none(), it.tried.map(|tried| tried.at), it.held_in));
+    let mut before = 0;
+    let place = |(index, position): (usize, &Position)| {
+        let stage = position.held_in.unwrap_or(stage_at(before, all));
+        before += usize::from(position.held_in.is_none() && !matches!(position.lot, Lot::Failed | Lot::Inconclusive));
+        (index, (Some(stage), position.lot))
+    };
+    let mut placed: Vec<_> = line.into_iter().map(place).collect();
+    placed.sort_by_key(|(index, _)| *index);
+    placed.into_iter().map(|(_, placed)| placed).collect()
+}
