@@ -65,7 +65,7 @@ enum Command {
     Wait(wait::Arguments),
     /// Show the restarts of a workload or for a source, and what became of each
     History(history::Arguments),
-    /// Show how today's config differs from what the pods run
+    /// Show how today's config differs from what the pods run, or what applying some files would restart
     Diff(diff::Arguments),
     /// Take pinned workloads back to their last good config, and halt a source's change for the rest
     Undo(undo::Arguments),
@@ -97,6 +97,10 @@ pub fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
+    let failure = match &cli.command {
+        Command::Diff(arguments) => arguments.failure(),
+        _ => ExitCode::FAILURE,
+    };
     match execute(cli) {
         Ok(code) => code,
         Err(error) if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) => {
@@ -104,7 +108,7 @@ pub fn main() -> ExitCode {
         }
         Err(error) => {
             eprintln!("restamp: {}", format!("{error:#}").split_whitespace().collect::<Vec<_>>().join(" "));
-            ExitCode::FAILURE
+            failure
         }
     }
 }
@@ -124,7 +128,7 @@ fn execute(Cli { command, connection, kind_flags }: Cli) -> anyhow::Result<ExitC
             Command::Explain(arguments) => explain::run(&finder().await?, &arguments).await?,
             Command::Wait(arguments) => wait::run(&finder().await?, &arguments).await?,
             Command::History(arguments) => history::run(&finder().await?, &arguments).await?,
-            Command::Diff(arguments) => diff::run(&finder().await?, &arguments).await?,
+            Command::Diff(arguments) => return diff::run(finder, &arguments).await,
             Command::Undo(arguments) => undo::run(&finder().await?, &arguments).await?,
             Command::Approve(arguments) => approve::run(&finder().await?, &arguments).await?,
             Command::Gitops(arguments) => gitops::run(finder, &arguments).await?,

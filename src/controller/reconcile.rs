@@ -14,7 +14,7 @@ use super::executor::Executor;
 use crate::{
     cluster::{
         Cluster, Lag,
-        client::{Error, Path, Resource, Result, jobs, pods, revisions},
+        client::{Error, Path, Resource, Result, obstacles, pods, revisions},
         own::{Events, OwnSecret},
         snapshots::Mode,
     },
@@ -192,15 +192,9 @@ impl Reconciler {
         let lag = self.cluster.lag(&holder.id.namespace).and(lag_of_view);
         let frozen = namespaces.frozen(&holder.id.namespace);
         let missing = sources.missing(group, if lag.sources { Freshness::Live } else { Freshness::Watched }).await?;
-        let (mut aborts_are_config_only, mut stable) = (true, Vec::new());
-        for rollout in group.rollouts().filter(|it| it.status().is_aborted || group.holder.marks.pins.are_there()) {
-            let found = revisions::stable_behind_config_canary(api, rollout).await?;
-            aborts_are_config_only &= found.is_some() || !rollout.status().is_aborted;
-            stable.extend(found);
-        }
-        let has_running_job = holder.status.runs_alone && jobs::is_any_running(api, holder).await?;
+        let of_its_own = obstacles::of(api, group).await?;
         let is_view_outdated = self.cluster.has_unseen_settings(group, frozen.is_some(), &lag).await?;
-        Ok(Obstacles { frozen, missing, aborts_are_config_only, stable, has_running_job, is_view_outdated })
+        Ok(Obstacles { frozen, missing, is_view_outdated, ..of_its_own })
     }
 
     async fn target(&self, id: &WorkloadId) -> Result<TargetLookup> {

@@ -6,6 +6,7 @@ mod command_line;
 mod connection;
 mod migration;
 mod migration_values;
+mod previews;
 mod revoking;
 mod sources;
 mod waiting;

@@ -20,14 +20,14 @@ enum Content<'a> {
     Encoded(&'a str),
 }
 
-/// `then` comes with whose it is. `None` is a source that does not exist.
+/// Each state comes with the words for it. `None` is a source that does not exist.
 pub fn of(
     source: &SourceRef,
     keys: &KeySet,
     (then, whose): (Option<&Value>, &str),
-    today: Option<&Value>,
+    (later, when): (Option<&Value>, &str),
 ) -> Vec<String> {
-    let [before, after] = [then, today].map(|object| contents(source.kind, object.unwrap_or(&Value::Null)));
+    let [before, after] = [then, later].map(|object| contents(source.kind, object.unwrap_or(&Value::Null)));
     let mut lines = Vec::new();
     for key in before.keys().chain(after.keys()).filter(|key| keys.contains(key)).collect::<BTreeSet<_>>() {
         let [old, new] = [&before, &after].map(|contents| contents.get(key).copied());
@@ -36,7 +36,7 @@ pub fn of(
         }
         let absent = |content: Option<Content>| if content.is_none() { ", absent" } else { "" };
         lines.push(Colour::Bold.paint(&format!("--- {source}/{key}\t{whose}{}", absent(old))));
-        lines.push(Colour::Bold.paint(&format!("+++ {source}/{key}\ttoday{}", absent(new))));
+        lines.push(Colour::Bold.paint(&format!("+++ {source}/{key}\t{when}{}", absent(new))));
         match [old, new].map(|content| content.unwrap_or(Content::Text(""))) {
             [Content::Text(old), Content::Text(new)] => lines.extend(hunks(old, new)),
             _ if source.kind == SourceKind::Secret => lines.push("The values of a Secret are not shown".to_owned()),
@@ -83,7 +83,7 @@ mod tests {
                 .rsplit_once('\x1b')
                 .map_or(line.clone(), |(_, rest)| rest.split_once('m').unwrap().1.to_owned())
         };
-        of(&source.parse().unwrap(), keys, (Some(then), "in pod a"), Some(today))
+        of(&source.parse().unwrap(), keys, (Some(then), "in pod a"), (Some(today), "today"))
             .into_iter()
             .map(plain)
             .collect::<Vec<_>>()

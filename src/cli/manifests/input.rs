@@ -10,7 +10,7 @@ use encoding_rs::UTF_8;
 
 use super::{
     document::Document,
-    parse::{self, Booleans},
+    parse::{self, Booleans, Quoting},
     position::Mistake,
 };
 
@@ -40,12 +40,22 @@ impl Input {
     }
 
     pub fn documents(&self, booleans: Booleans) -> Result<Vec<Document>, Mistake> {
+        self.parse(booleans, Quoting::Allowed)
+    }
+
+    /// The same, with an error that repeats nothing of a file which may hold a Secret.
+    pub fn documents_in_confidence(&self, booleans: Booleans) -> Result<Vec<Document>, Mistake> {
+        let may_hold_a_secret = self.text.to_ascii_lowercase().contains("secret") || self.text.contains("stringData");
+        self.parse(booleans, if may_hold_a_secret { Quoting::Never } else { Quoting::Allowed })
+    }
+
+    fn parse(&self, booleans: Booleans, quoting: Quoting) -> Result<Vec<Document>, Mistake> {
         // The parser would take the first one for the end of the text.
         if self.text.contains('\0') {
             let why = "it has NUL bytes, as UTF-16 with no byte order mark does; save it as UTF-8";
             return Err(Mistake::unreadable(&self.name, why));
         }
-        parse::documents(&self.text, &self.name, booleans)
+        parse::documents(&self.text, &self.name, booleans, quoting)
     }
 }
 

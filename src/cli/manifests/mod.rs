@@ -2,6 +2,7 @@
 //!
 //! An [`Input`] is the text of one file, and that holds [`Document`]s.
 
+pub mod directory;
 mod document;
 mod input;
 mod node;

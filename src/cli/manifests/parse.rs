@@ -23,12 +23,19 @@ pub enum Booleans {
     AsHelmReadsThem,
 }
 
-pub fn documents(text: &str, file: &str, booleans: Booleans) -> Result<Vec<Document>, Mistake> {
+/// Whether an error may have the parser's own words, which can repeat a part of the text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Quoting {
+    Allowed,
+    Never,
+}
+
+pub fn documents(text: &str, file: &str, booleans: Booleans, quoting: Quoting) -> Result<Vec<Document>, Mistake> {
     let (mut documents, mut origin, mut nodes_left) = (Vec::new(), Position::start_of(file), MAX_NODES);
     for piece in pieces(text) {
         let parse = |text: &str| serde_saphyr::from_multiple_with_options(text, options(nodes_left, booleans));
         let parsed = parse(piece).or_else(|_| parse(&respell::to_standard(piece)));
-        let mut pending: Vec<Spanned<Node>> = parsed.map_err(|error| refusal(&error, piece, &origin))?;
+        let mut pending: Vec<Spanned<Node>> = parsed.map_err(|error| refusal(&error, piece, &origin, quoting))?;
         nodes_left = nodes_left.saturating_sub(pending.iter().map(|node| node.value.size()).sum());
         pending.reverse();
         while let Some(Spanned { value: mut node, referenced, .. }) = pending.pop() {
@@ -85,10 +92,15 @@ fn options(max_nodes: usize, booleans: Booleans) -> Options {
     }
 }
 
-fn refusal(error: &serde_saphyr::Error, piece: &str, origin: &Position) -> Mistake {
+fn refusal(error: &serde_saphyr::Error, piece: &str, origin: &Position, quoting: Quoting) -> Mistake {
     let (line, column) = error.location().map_or((1, 1), |at| (at.line(), at.column()));
-    // The parser counts from the start of the piece, and the position from that of the file.
-    let why = error.to_string().replace(&format!(" at line {line}, column {column}"), "");
+    let why = match quoting {
+        // The parser counts from the start of the piece, and the position from that of the file.
+        Quoting::Allowed => error.to_string().replace(&format!(" at line {line}, column {column}"), ""),
+        Quoting::Never => "see to the indentation here, and put a value in quotes if it has punctuation (the parser's \
+                           own words are left out, since they may repeat a Secret's value)"
+            .to_owned(),
+    };
     let advice = likely_cause(piece, line);
     Mistake {
         position: origin.offset((line, column)),
@@ -98,9 +110,11 @@ fn refusal(error: &serde_saphyr::Error, piece: &str, origin: &Position) -> Mista
 
 /// The parser may notice a fault only on the line after it.
 fn likely_cause(piece: &str, line: u64) -> &'static str {
-    let mut near = (1..=line).zip(piece.lines()).filter(|(number, _)| number + 1 >= line);
-    if near.any(|(_, text)| text.contains('\u{a0}')) {
+    let near = || (1..=line).zip(piece.lines()).filter(|(number, _)| number + 1 >= line).map(|(_, text)| text);
+    if near().any(|text| text.contains('\u{a0}')) {
         "; this line or the one before has a no-break space, as text from a web page does, so type its spaces again"
+    } else if near().any(|text| text.trim_start_matches(' ').starts_with('\t')) {
+        "; this line or the one before is indented with a tab, and YAML takes only spaces"
     } else if piece.contains("{{") {
         "; if this is a template, check its output"
     } else {

@@ -9,6 +9,7 @@ mod connection;
 mod error;
 pub mod fetch;
 pub mod jobs;
+pub mod obstacles;
 mod path;
 pub mod pods;
 mod raw;

@@ -234,6 +234,11 @@ impl Decision {
         self.may_mend() || (self.is_return() && (progress::active(group, now).is_some() || !group.is_healthy()))
     }
 
+    /// Whether what is due waits for no stage.
+    pub fn goes_ahead(&self, group: &Group, now: Timestamp) -> bool {
+        self.is_approved || self.is_return() || self.is_mending(group, now)
+    }
+
     /// Whether what is due goes back to config that the pods have run well, pinned or not.
     pub fn is_return(&self) -> bool {
         let mut good = self.running.good_pins();

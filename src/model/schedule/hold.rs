@@ -84,7 +84,7 @@ pub enum Hold {
 
 impl Hold {
     /// For the content that the decision keeps out.
-    pub(super) fn of_rejection(decision: &Decision) -> Self {
+    pub fn of_rejection(decision: &Decision) -> Self {
         let rejection = &decision.pinning.rejection;
         let halts = rejection.sources.keys().map(|source| Some((source, rejection.halt_of(source)?)));
         let Some((source, halt)) = halts.collect::<Option<Vec<_>>>().and_then(|halts| halts.first().copied()) else {

@@ -1,14 +1,12 @@
-//! The files in a directory that may be manifests.
+//! The files under a directory that are to be checked.
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use super::kustomization;
-use crate::cli::manifests::Mistake;
-
-const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+use crate::cli::manifests::{
+    Mistake,
+    directory::{is_to_be_entered, looks_like_a_manifest, visible},
+};
 
 /// Those at or under `path`, sorted.
 pub fn files(path: &Path) -> Result<Vec<PathBuf>, Mistake> {
@@ -29,8 +27,7 @@ fn collect(directory: &Path, is_in_chart: bool, found: &mut Vec<PathBuf>) -> Res
     }
     let is_in_chart = is_in_chart || templates.is_some();
     for entry in visible(directory).map_err(|why| Mistake::unreadable(directory.display(), why))? {
-        // A link to a directory is not followed, so there are no loops.
-        if entry.is_dir() && !entry.is_symlink() && Some(&entry) != templates.as_ref() {
+        if is_to_be_entered(&entry) && Some(&entry) != templates.as_ref() {
             collect(&entry, is_in_chart, found)?;
         } else if kustomization::is_one(&entry) || (!is_in_chart && looks_like_a_manifest(&entry)) {
             found.push(entry);
@@ -44,15 +41,4 @@ fn templates_of(directory: &Path) -> Option<PathBuf> {
     let templates = directory.join("templates");
     let is_chart = directory.join("Chart.yaml").is_file() && visible(&templates).is_ok_and(|all| !all.is_empty());
     is_chart.then_some(templates)
-}
-
-fn visible(directory: &Path) -> io::Result<Vec<PathBuf>> {
-    let entries = directory.read_dir()?.collect::<io::Result<Vec<_>>>()?;
-    let visible = entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-    Ok(visible.map(std::fs::DirEntry::path).collect())
-}
-
-fn looks_like_a_manifest(file: &Path) -> bool {
-    let extension = file.extension().unwrap_or_default();
-    EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)) && file.is_file()
 }

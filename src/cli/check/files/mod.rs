@@ -18,7 +18,7 @@ use self::{
 };
 use super::{embedded, object::Object, report::Report};
 use crate::{
-    cli::manifests::{Booleans, Document, Input, Mistake, Position},
+    cli::manifests::{Booleans, Document, Input, Mistake, Position, directory::is_pipe},
     model::{json::Lenient, policy::Dialect, workload::Kind},
 };
 
@@ -72,10 +72,6 @@ fn is_checkable(document: &Document, dialect: &Dialect) -> bool {
     document.value.text("kind").is_some()
         || embedded::is_for_kustomize(document)
         || embedded::hint(document, dialect).is_some()
-}
-
-fn is_pipe(path: &Path) -> bool {
-    path == "-" || !(path.is_file() || path.is_dir())
 }
 
 fn no_manifest(file: &Path) -> Mistake {

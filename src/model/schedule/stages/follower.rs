@@ -91,8 +91,7 @@ impl Follower {
             (earlier.is_some() || !part.is_past(now)).then_some(part)
         };
         let parts = reading.0.iter().filter_map(part).collect();
-        let goes_ahead = decision.is_approved || decision.is_return() || decision.is_mending(group, now);
-        let mut follower = Self::new(group, policy, parts, goes_ahead);
+        let mut follower = Self::new(group, policy, parts, decision.goes_ahead(group, now));
         follower.readiness = match earlier.filter(|earlier| earlier.waits_for().eq(follower.waits_for())) {
             Some(earlier) => earlier.readiness,
             None => Readiness::FREE,
