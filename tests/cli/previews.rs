@@ -245,7 +245,7 @@ fn a_mistake_is_placed_and_repeats_no_value() {
     lab.create(&source("secret/sealed", &[("password", "1")]).merged(&json!({"immutable": true})));
     let path = scratch("preview").join("db.yaml");
     for (name, rest, expected) in [
-        ("db", "stringData:\n  password: *hunter2", "db.yaml:5:13: cannot read it as YAML"),
+        ("db", "stringData:\n  password: @hunter2", "db.yaml:5:13: cannot read it as YAML"),
         (
             "db",
             "stringData:\n  password: 4815162342",
@@ -261,6 +261,6 @@ fn a_mistake_is_placed_and_repeats_no_value() {
         fs::write(&path, format!("apiVersion: v1\nkind: Secret\nmetadata: {{name: {name}}}\n{rest}\n")).unwrap();
         let Output { code, stdout, stderr } = lab.restamp(&["diff", "-f", path.parent().unwrap().to_str().unwrap()]);
         assert!(code == Some(2) && stdout.is_empty() && stderr.contains(expected), "{code:?} {stdout}{stderr}");
-        assert!(!stderr.contains("hunter2") && !stderr.contains("4815162342"), "{stderr}");
+        assert!(["hunter2", "4815162342", "@"].iter().all(|value| !stderr.contains(value)), "{stderr}");
     }
 }

@@ -96,16 +96,19 @@ fn refusal(error: &serde_saphyr::Error, piece: &str, origin: &Position, quoting:
     let (line, column) = error.location().map_or((1, 1), |at| (at.line(), at.column()));
     let why = match quoting {
         // The parser counts from the start of the piece, and the position from that of the file.
-        Quoting::Allowed => error.to_string().replace(&format!(" at line {line}, column {column}"), ""),
-        Quoting::Never => "see to the indentation here, and put a value in quotes if it has punctuation (the parser's \
-                           own words are left out, since they may repeat a Secret's value)"
-            .to_owned(),
+        Quoting::Allowed => {
+            format!(": {}", error.to_string().replace(&format!(" at line {line}, column {column}"), ""))
+        }
+        Quoting::Never => String::new(),
     };
-    let advice = likely_cause(piece, line);
-    Mistake {
-        position: origin.offset((line, column)),
-        message: format!("cannot read it as YAML or JSON: {why}{advice}"),
-    }
+    let advice = match (likely_cause(piece, line), quoting) {
+        ("", Quoting::Never) => {
+            "; see to the indentation here, and put a value in quotes if it has punctuation (the parser's own words \
+             are left out, since they may repeat a Secret's value)"
+        }
+        (advice, _) => advice,
+    };
+    Mistake { position: origin.offset((line, column)), message: format!("cannot read it as YAML or JSON{why}{advice}") }
 }
 
 /// The parser may notice a fault only on the line after it.

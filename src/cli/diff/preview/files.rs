@@ -63,7 +63,7 @@ impl Files {
     }
 
     pub fn remark_on_others(&self) -> Option<String> {
-        let kinds = list(self.others.iter().map(|(kind, count)| format!("{count} {}", kind.escape_debug())));
+        let kinds = list(self.others.iter().map(|(kind, count)| format!("{count} {}", kind.trim())));
         let advice = if self.others.contains_key("Kustomization") {
             "; for what a kustomization builds, pipe `kubectl kustomize` into `restamp diff -f -`"
         } else {

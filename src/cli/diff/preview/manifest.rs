@@ -110,11 +110,15 @@ fn kind_of(document: &Document) -> Result<Option<SourceKind>, Mistake> {
         let message = "it has no kind, so it is no Kubernetes object; name rendered manifests only".to_owned();
         return Err(Mistake { position: document.start(), message });
     };
-    let (kind, spelling) = match written.trim().parse() {
-        Ok(kind @ SourceKind::ConfigMap) => (kind, "ConfigMap"),
-        Ok(kind @ SourceKind::Secret) => (kind, "Secret"),
-        _ => return Ok(None),
+    if !written.trim().chars().all(|c| c.is_ascii_alphanumeric()) {
+        return Err(at(document, "kind", "a kind has only ASCII letters and digits; type it again".to_owned()));
+    }
+    let is_like = |(kind, _): &(SourceKind, _)| {
+        let written = written.trim();
+        written.parse() == Ok(*kind) || strsim::osa_distance(&written.to_ascii_lowercase(), kind.as_str()) == 1
     };
+    let kinds = [(SourceKind::ConfigMap, "ConfigMap"), (SourceKind::Secret, "Secret")];
+    let Some((kind, spelling)) = kinds.into_iter().find(is_like) else { return Ok(None) };
     match document.value.text("apiVersion") {
         // Other API groups have kinds of these names too.
         Some(version) if version.contains('.') => Ok(None),

@@ -37,7 +37,7 @@ const CONCURRENT_READS: usize = 8;
 #[group(id = "files")]
 pub struct Arguments {
     /// Preview an apply of the ConfigMaps and Secrets in this file or directory, or - for standard input
-    #[arg(short, long, value_name = "PATH")]
+    #[arg(short, long, value_name = "PATH", conflicts_with = "all_namespaces")]
     filename: Vec<PathBuf>,
     /// Read subdirectories too
     #[arg(short = 'R', long)]
