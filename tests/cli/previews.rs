@@ -19,7 +19,7 @@ scenarios![
     [
         exactly_the_predicted_workloads_restart,
         copies_are_one_change_in_the_stages_that_it_then_takes,
-        what_was_undone_is_known_without_the_key,
+        what_was_undone_or_halted_is_known_without_the_key,
         a_mistake_is_placed_and_repeats_no_value,
     ],
     needs &["helm3", "helm4"] => [the_keys_are_those_that_each_way_of_applying_leaves],
@@ -206,16 +206,17 @@ fn the_keys_are_those_that_each_way_of_applying_leaves() {
     }
 }
 
-fn what_was_undone_is_known_without_the_key() {
+fn what_was_undone_or_halted_is_known_without_the_key() {
     let lab = lab();
     let app = |value, other| source("configmap/app", &[("value", value), ("other", other)]);
     lab.apply(&app("good", "1"));
+    lab.set("secret/db", "1");
     let manual = |name| deployment(name).replicas(1).set("trigger", "manual").reads("configmap/app");
     let workloads = [
         deployment("undone").replicas(1).pinned().reads("configmap/app"),
         manual("first").pinned(),
         manual("second").pinned(),
-        manual("unpinned").auto(),
+        manual("unpinned").auto().reads("secret/db"),
     ];
     let [undone, waiting @ ..] = workloads.map(|it| lab.deploy(&it));
     lab.put("configmap/app", &[("value", "bad"), ("other", "1")]);
@@ -238,6 +239,12 @@ fn what_was_undone_is_known_without_the_key() {
         let fates = fates(&preview(&lab, &reader, &file(&[&manifest])), "configmap/app");
         assert_eq!([&undone, &waiting[0], &waiting[2]].map(|id| fates[id].as_str()), expected, "{manifest:?}");
     }
+
+    let version = lab.get("configmap/app")["metadata"]["resourceVersion"].take();
+    lab.annotate(&waiting[2], "requested", &*format!("halt configmap/app={}", text(&version)));
+    lab.await_mark(&waiting[2], "pending", "halted");
+    let rotation = file(&[&source("secret/db", &[("value", "2")])]);
+    assert_eq!(fates(&preview(&lab, &reader, &rotation), "secret/db")[&waiting[2]], "halted");
 }
 
 fn a_mistake_is_placed_and_repeats_no_value() {
