@@ -32,18 +32,25 @@ pub struct Prospect<'a> {
 /// The stages of each of `prospects`, in their order. One that would wait for nobody, and that nobody would wait for,
 /// has none.
 pub fn forecast(prospects: &[Prospect], now: Timestamp) -> Vec<Vec<Stage>> {
-    let followers: BTreeMap<_, _> = prospects.iter().map(|it| (it.group.id().clone(), it.follower())).collect();
+    let mut followers: BTreeMap<_, _> = prospects.iter().map(|it| (it.group.id().clone(), it.follower())).collect();
     let (mut declared, mut orders) = (Declared::new(), HashMap::<_, BTreeSet<_>>::new());
     for (id, follower) in &followers {
         declared.entry(id.namespace.clone()).or_default().insert(id.clone(), follower.stage);
         for part in follower.parts.iter().filter(|_| follower.wants_pods) {
-            orders.entry((&id.namespace, &part.source)).or_default().insert(follower.stage);
+            orders.entry((id.namespace.clone(), part.source.clone())).or_default().insert(follower.stage);
         }
     }
-    let review = Review::of(&followers, &declared, &RollCalls::default(), now);
+    // One that waits for a lower stage lines up later, and so behind all that do not.
+    let at_first = Review::of(&followers, &declared, &RollCalls::default(), now);
+    for (id, follower) in &mut followers {
+        let turn = at_first.answers.get(id).map(|answer| &answer.turn);
+        follower.risk.tells_nothing |= matches!(turn, Some(Turn::Wait(_, Stage::Declared(_))));
+    }
+    let review = Review::of(&followers, &Declared::new(), &RollCalls::default(), now);
     let stages = |prospect: &Prospect| {
         let (id, follower) = followers.get_key_value(prospect.group.id()).filter(|it| it.1.role == Role::TakesTurns)?;
-        let is_ordered = |part: &Part| orders.get(&(&id.namespace, &part.source)).is_some_and(|it| it.len() > 1);
+        let is_ordered =
+            |part: &Part| orders.get(&(id.namespace.clone(), part.source.clone())).is_some_and(|it| it.len() > 1);
         let declared = follower.parts.iter().any(is_ordered).then_some(Stage::Declared(follower.stage));
         // One that is kept goes after those that are not.
         let is_left = review.answers.get(id).is_some_and(|answer| answer.turn == Turn::Undecided);

@@ -86,6 +86,36 @@ fn a_secret_and_a_config_map_with_four_followers_wait_for_nobody() {
     }
 }
 
+fn foreseen(shared: &SharedSource, kept: &[usize]) -> Vec<Vec<Stage>> {
+    let known = shared.scenes.iter().map(|it| (it.world.group().policy(&it.world.defaults).unwrap(), it.world.group()));
+    let (known, source): (Vec<_>, _) = (known.collect(), SHARED.parse().unwrap());
+    let prospects = known.iter().enumerate().map(|(n, (policy, group))| Prospect {
+        group,
+        policy,
+        changes: vec![(&source, None)],
+        is_kept: kept.contains(&n),
+        goes_ahead: false,
+    });
+    forecast(&prospects.collect::<Vec<_>>(), shared.now)
+}
+
+#[test]
+fn declared_stages_and_default_ones_both_apply() {
+    let mut shared =
+        SharedSource::of(followers(5, 1, |n, it| if n == 4 { it.set("stage", "-1") } else { it.pinned() }));
+    let expected = [(0, 1), (0, 2), (0, 3), (0, 3), (-1, 1)];
+    assert_eq!(
+        foreseen(&shared, &[]),
+        expected.map(|(declared, default)| [Stage::Declared(declared), Stage::Default(default)])
+    );
+    shared.set(SHARED, "new");
+    shared.wait_until(MINUTE / 2, |it| !it.hit_by(SHARED, "new").is_empty());
+    assert_eq!(shared.hit_by(SHARED, "new"), [4]);
+    shared.wait(MINUTE / 2);
+    assert_eq!(shared.hit_by(SHARED, "new"), [0, 4]);
+    expect_all_once(&mut shared, 3 * MINUTE, "new");
+}
+
 #[test]
 fn the_first_to_go_risk_least_and_tell_most() {
     let shape = |n, it: Manifest| match n {
@@ -98,18 +128,7 @@ fn the_first_to_go_risk_least_and_tell_most() {
     let workloads = followers(8, 1, shape).into_iter().enumerate().map(|(n, (_, it))| (namespace(n), it));
     let mut shared = SharedSource::of(workloads);
 
-    let known: Vec<_> = shared.scenes.iter().map(|it| (it.world.group(), &it.world.defaults)).collect();
-    let known: Vec<_> = known.into_iter().map(|(group, defaults)| (group.policy(defaults).unwrap(), group)).collect();
-    let source = SHARED.parse().unwrap();
-    let prospects = known.iter().enumerate().map(|(n, (policy, group))| Prospect {
-        group,
-        policy,
-        changes: vec![(&source, None)],
-        is_kept: n == 3,
-        goes_ahead: false,
-    });
-    let foreseen = forecast(&prospects.collect::<Vec<_>>(), shared.now);
-    assert_eq!(foreseen, [3, 3, 3, 3, 1, 2, 3, 1].map(|stage| [Stage::Default(stage)]));
+    assert_eq!(foreseen(&shared, &[3]), [3, 3, 3, 3, 1, 2, 3, 1].map(|stage| [Stage::Default(stage)]));
 
     shared.set(SHARED, "new");
     shared.wait(MINUTE / 2);
