@@ -102,6 +102,8 @@ spec:
             - --snapshot-grace=10m
             - --bake=5m
             - --on-failure=undo
+            - --stage-pause=1m
+            - --stage-copies=true
           env:
             - name: RESTAMP_SYSTEM_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}

@@ -158,6 +158,11 @@ impl Decision {
         self.is_behind() && self.missing.is_empty()
     }
 
+    /// Whether a restart is due for new content of `source`, and not only for its pin or for strays.
+    pub fn is_due_for(&self, source: &SourceRef) -> bool {
+        self.changed.contains(source) || self.running.restarts.due_for().contains(source)
+    }
+
     /// Whether a pin has to move, which nothing but a new revision can do.
     pub fn needs_revision(&self) -> bool {
         needs_revision(&self.pinning, &self.changed, &self.running)

@@ -25,14 +25,15 @@ impl Case<'_> {
     pub(super) fn halt_orders(self, comparison: &Comparison) -> Vec<HaltOrder> {
         let Self { group, recorded, key, .. } = self;
         let stage = recorded.restarts.held().and_then(|held| held.stage);
-        let by_hand = |source, version| HaltOrder { source, version, halt: Some(Halt::by_hand(stage)) };
-        let requested = requested_halts(&group.holder.marks).map(|(source, version)| by_hand(source, version));
+        let order = |source, version, halt| HaltOrder { source, version, halt: Some(halt) };
+        let requested =
+            requested_halts(&group.holder.marks).map(|(source, version)| order(source, version, Halt::by_hand(stage)));
 
         // A hold that says so stands, though nothing else in the record does.
         let hash = || key.hash(comparison.today.values().filter_map(|entry| entry.digest));
         let is_held = recorded.restarts.held().is_some_and(|held| held.hold == HoldKind::Halted && held.hash == hash());
         let held = comparison.changed.iter().filter(|_| is_held && recorded.rolled_back.is_none());
-        let held = held.map(|source| by_hand(source.clone(), self.reading.version(source)));
+        let held = held.map(|source| order(source.clone(), self.reading.version(source), Halt::after(&[], stage)));
         group.halt_orders().iter().cloned().chain(requested).chain(held).collect()
     }
 

@@ -15,9 +15,9 @@ const MAX_FAILED: usize = 16;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Halt {
     /// The workloads that have to pass for it to end by itself. They may be another tenant's, so they go by a checksum.
-    /// There is none if a person has asked for it.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    failed: Vec<u32>,
+    /// `None` if a person has asked for it, and empty if they are not known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    failed: Option<Vec<u32>>,
     /// The stage that the workload was waiting in.
     #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
     pub stage: Option<Stage>,
@@ -33,12 +33,12 @@ pub struct HaltOrder {
 }
 
 impl Halt {
-    pub fn after<'a>(failed: impl IntoIterator<Item = &'a WorkloadId>, stage: Stage) -> Self {
-        Self { failed: failed.into_iter().take(MAX_FAILED).map(Self::name_of).collect(), stage: Some(stage) }
+    pub fn after(failed: &[u32], stage: Option<Stage>) -> Self {
+        Self { failed: Some(failed.iter().copied().take(MAX_FAILED).collect()), stage }
     }
 
     pub fn by_hand(stage: Option<Stage>) -> Self {
-        Self { failed: Vec::new(), stage }
+        Self { failed: None, stage }
     }
 
     pub fn name_of(id: &WorkloadId) -> u32 {
@@ -46,10 +46,10 @@ impl Halt {
     }
 
     pub fn failed(&self) -> &[u32] {
-        &self.failed
+        self.failed.as_deref().unwrap_or_default()
     }
 
     pub fn is_by_hand(&self) -> bool {
-        self.failed.is_empty()
+        self.failed.is_none()
     }
 }

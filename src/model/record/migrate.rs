@@ -183,6 +183,7 @@ pub fn hold_in(line: &str) -> Option<HeldRestart> {
         since: since.strip_prefix("since ")?.parse().ok()?,
         next_attempt: next.strip_prefix("next attempt ")?.parse().ok(),
         stage: None,
+        stage_of: None,
         change: change.to_owned(),
         reason: reason.to_owned(),
     }))

@@ -83,7 +83,7 @@ impl Position {
             lot,
             tried,
             declared: policy.stage,
-            held_in: record.restarts.held().and_then(|held| held.stage).filter(|_| tried.is_none()),
+            held_in: record.restarts.held().and_then(|held| held.stage_for(source)).filter(|_| tried.is_none()),
             counts: may_have_stages && group.has_healthy_pods_at_stake(),
         })
     }

@@ -8,7 +8,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::stage::Stage;
-use crate::model::{field, policy::Method, source::ConfigHash};
+use crate::model::{
+    field,
+    policy::Method,
+    source::{ConfigHash, SourceRef},
+};
 
 const SEPARATOR: &str = " | ";
 
@@ -82,6 +86,9 @@ pub struct HeldRestart {
     /// The one that it waits in, or was halted in.
     #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
     pub stage: Option<Stage>,
+    /// The source whose stage that is.
+    #[serde(default, deserialize_with = "field::if_known", skip_serializing_if = "Option::is_none")]
+    pub stage_of: Option<SourceRef>,
     /// What happened to the sources, for people.
     pub change: String,
     /// The hold, for people.
@@ -89,6 +96,10 @@ pub struct HeldRestart {
 }
 
 impl HeldRestart {
+    pub fn stage_for(&self, source: &SourceRef) -> Option<Stage> {
+        self.stage.filter(|_| self.stage_of.as_ref() == Some(source))
+    }
+
     /// The value of `pending`.
     pub fn line(&self) -> String {
         let Self { hash, change, hold, reason, since, next_attempt, .. } = self;

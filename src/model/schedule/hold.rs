@@ -123,10 +123,10 @@ impl Hold {
         }
     }
 
-    pub fn stage(&self) -> Option<Stage> {
+    pub fn stage(&self) -> Option<(&SourceRef, Stage)> {
         match self {
-            Self::EarlierStage(_, stage) => Some(*stage),
-            Self::Halted { halt, .. } => halt.stage,
+            Self::EarlierStage(source, stage) => Some((source, *stage)),
+            Self::Halted { source, halt, .. } => Some((source, halt.stage?)),
             _ => None,
         }
     }

@@ -19,7 +19,7 @@ pub use self::{
     obstacles::{Obstacles, interruption},
     settle::Settling,
     stages::{
-        Change, FEWEST, Follower, PATIENCE, Prospect, Readiness, Stages, Tried, Turn, Verdict, content_of, forecast,
+        Change, Clearance, FEWEST, PATIENCE, Prospect, Stages, Tried, Turn, Verdict, Visited, content_of, forecast,
         stage_at,
     },
     timing::{Schedule, Timing},

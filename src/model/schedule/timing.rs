@@ -181,7 +181,7 @@ impl Schedule<'_> {
     /// Its place in line moves as others pass or drop out, and that is not worth a write.
     fn earlier_stage(&self) -> Option<Hold> {
         let Turn::Wait(source, stage) = &self.turn else { return None };
-        let named = self.held.filter(|held| held.hash == self.decision.held_as).and_then(|held| held.stage);
+        let named = self.held.filter(|held| held.hash == self.decision.held_as).and_then(|held| held.stage_for(source));
         let kept = named.filter(|named| matches!((named, stage), (Stage::Default(_), Stage::Default(_))));
         Some(Hold::EarlierStage(source.clone(), kept.unwrap_or(*stage)))
     }

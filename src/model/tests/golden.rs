@@ -251,7 +251,7 @@ fn a_halt_and_its_stage() {
     let text = concat!(
         r#"{"v":1,"key":"0a0b0c0d","sources":{},"next":"restart","dueFor":["secret/b"],"#,
         r#""held":{"hash":"00112233445566778899aabbccddeeff","hold":"HOLD","for":"change","#,
-        r#""since":"2027-01-04T12:00:00Z","stage":{"default":2},"change":"","reason":""},"#,
+        r#""since":"2027-01-04T12:00:00Z","stage":{"default":2},"stageOf":"configmap/a","change":"","reason":""},"#,
         r#""last":{"at":"2027-01-04T11:00:00Z","cause":[],"replaces":7},"staging":{"pause":"PT30S","copies":false},"#,
         r#""rolledBack":{"undo":3,"rejected":{"configmap/a":{"by":{"halt":{"failed":[1,2],"stage":{"declared":-1}}}},"#,
         r#""secret/b":{"by":{"halt":{}}}}}}"#,

@@ -235,6 +235,11 @@ impl Scene {
         self.come_to_rest();
     }
 
+    /// With no time passing.
+    pub fn lose_pods(&mut self) {
+        self.owner().pods.clear();
+    }
+
     pub fn restart_containers(&mut self, name: &str) {
         self.start_containers(self.index_of(name));
         self.come_to_rest();

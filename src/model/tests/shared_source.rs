@@ -88,6 +88,11 @@ impl SharedSource {
         self.introduce();
     }
 
+    /// All its pods go at once.
+    pub fn drain(&mut self, index: usize) {
+        self.scenes[index].lose_pods();
+    }
+
     pub fn freeze(&mut self, is_frozen: bool) {
         self.scenes.iter_mut().for_each(|scene| scene.world.is_frozen = is_frozen);
     }

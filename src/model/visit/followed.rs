@@ -100,6 +100,9 @@ impl FollowedGroup<'_> {
         }
         state.memory.recorded = holder.marks.record.is_some().then(|| holder.clone());
         reports::problems(holder, &group.referrers, group.stored().newer().map(|it| it.to_string()), state);
+        if group.stored().newer().is_some() {
+            state.stages.leave(group.id());
+        }
         reports::overflow(group, self.wanted.left_out, state);
         // With no record there is certainly one to write, and that takes a live reading.
         let freshness = if holder.marks.record.is_some() { Freshness::Watched } else { Freshness::Live };
@@ -253,7 +256,7 @@ impl FollowedGroup<'_> {
             now,
         };
         let plan = Plan::new(&schedule, assessment, memory.versions.at_rest != Some(group.version()));
-        state.stages.note_readiness(group.id(), staging::readiness(&plan.action, now), now);
+        state.stages.note_clearance(group.id(), staging::clearance(&plan.action, state.context.webhook, now), now);
         Ok(plan)
     }
 

@@ -185,7 +185,8 @@ fn held_restart(schedule: &Schedule, hold: &Hold, assessment: &Assessment) -> He
         held_for: same.filter(|held| held.hold == hold.kind()).map_or(assessment.held_for, |held| held.held_for),
         since: schedule.since(),
         next_attempt: hold.until(),
-        stage: hold.stage(),
+        stage: hold.stage().map(|(_, stage)| stage),
+        stage_of: hold.stage().map(|(source, _)| source.clone()),
         change: same.map_or(&assessment.change, |held| &held.change).clone(),
         reason: hold.to_string(),
     }

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     assessment::Assessment,
-    context::{RECHECK, VisitState},
+    context::{RECHECK, VisitState, WebhookMode},
     plan::Action,
     pods,
     step::{Lookup, Next},
@@ -16,7 +16,7 @@ use crate::model::{
     policy::Policy,
     report::{Notice, Report},
     restart::Restart,
-    schedule::{Follower, Hold, PATIENCE, Readiness, content_of},
+    schedule::{Clearance, Hold, PATIENCE, Visited, content_of},
     time::{after, is_within, next_whole_second},
     workload::Progress,
 };
@@ -32,8 +32,7 @@ pub(super) fn enter(
     state: &mut VisitState,
 ) -> Result<Option<Timestamp>, Next> {
     let (id, now) = (group.id(), state.now);
-    let follower = Follower::of(group, policy, reading, decision, state.stages.follower(id), now);
-    let mut follower = state.stages.narrow(id, follower);
+    let mut follower = state.stages.follower(Visited { group, policy, reading, decision, now });
     while let Some(part) = state.stages.uncalled(id, &follower) {
         let answer = state.facts.subscribers.take().filter(|(source, _)| *source == part.source);
         let lookup = || Lookup::Subscribers { namespace: id.namespace.clone(), source: part.source.clone() };
@@ -91,18 +90,20 @@ fn look_at_the_pods(
 }
 
 /// What the plan shows of the holds that come before the stages.
-pub(super) fn readiness(action: &Action, now: Timestamp) -> Readiness {
-    let going = Readiness::Going { until: after(now, PATIENCE) };
+pub(super) fn clearance(action: &Action, webhook: WebhookMode, now: Timestamp) -> Clearance {
+    let going = Clearance::Going { until: after(now, PATIENCE) };
     match action {
-        Action::Wait { until } if now < *until => Readiness::FreeAt(*until),
-        Action::Wait { .. } | Action::AwaitTurn | Action::Hold(Hold::EarlierStage(..)) => Readiness::FREE,
+        Action::Wait { until } if now < *until => Clearance::FreeAt(*until),
+        Action::Wait { .. } | Action::AwaitTurn | Action::Hold(Hold::EarlierStage(..)) => Clearance::FREE,
         Action::Restart(_) | Action::BackToStable => going,
         // The cap lets everybody through in the end.
-        Action::Hold(Hold::AtCap { .. }) => Readiness::Going { until: Timestamp::MAX },
+        Action::Hold(Hold::AtCap { .. }) => Clearance::Going { until: Timestamp::MAX },
+        // It takes no try to find that out.
+        Action::Hold(Hold::NoWebhook) if webhook == WebhookMode::Off => Clearance::Kept,
         Action::Hold(hold) if hold.comes_after_the_stages() => going,
-        Action::Hold(Hold::Brake { until }) => Readiness::Braked { until: *until },
-        Action::Hold(hold) => hold.until().map_or(Readiness::Kept, Readiness::FreeAt),
-        Action::Rest | Action::Skip => Readiness::Kept,
+        Action::Hold(Hold::Brake { until }) => Clearance::Braked { until: *until },
+        Action::Hold(hold) => hold.until().map_or(Clearance::Kept, Clearance::FreeAt),
+        Action::Rest | Action::Skip => Clearance::Kept,
     }
 }
 

@@ -1,22 +1,23 @@
 //! What the leader keeps of the changes that are on their way, and when it reviews them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    follower::{Follower, Readiness},
+    follower::{Clearance, Follower},
     ladder::FEWEST,
     part::{Change, Part, Place, address},
     review::{Answer, Declared, Review, Turn},
     roll_call::RollCalls,
     trial::PATIENCE,
+    visited::Visited,
 };
 use crate::model::{
     decide::Reading,
     group::Group,
     policy::{Defaults, Policy},
-    record::HaltOrder,
+    record::{Halt, HaltOrder, Record},
     source::{SourceKind, SourceRef},
     time::after,
     workload::{Usages, WorkloadId},
@@ -35,6 +36,8 @@ pub struct Stages {
     sizes: HashMap<Change, usize>,
     declared: Declared,
     calls: RollCalls,
+    /// The workloads that a halt waits to see pass. A new leader takes them from the records.
+    blamed: HashSet<u32>,
     review: Review,
     /// Something has happened since that review.
     is_outdated: bool,
@@ -52,6 +55,8 @@ impl Stages {
         let followed = || groups.iter().filter_map(|group| Some((group, group.policy(defaults)?)));
         followed().for_each(|(group, policy)| stages.declare(group.id(), policy.stage));
         for (group, policy) in followed() {
+            let held = group.holder.marks.pending.as_ref().and_then(|_| group.holder.marks.stored().record());
+            stages.blamed.extend(held.iter().flat_map(Record::halts).flat_map(|(_, halt)| halt.failed()));
             let is_ordered = stages.declared.contains_key(&group.id().namespace);
             let sources = group.usages().into_iter().flat_map(Usages::sources).chain(policy.named());
             for source in
@@ -63,14 +68,12 @@ impl Stages {
         stages
     }
 
-    pub fn follower(&self, id: &WorkloadId) -> Option<&Follower> {
-        self.followers.get(id)
-    }
-
-    /// `follower`, less its parts in changes that can have no stages.
-    pub fn narrow(&mut self, id: &WorkloadId, mut follower: Follower) -> Follower {
-        self.declare(id, follower.stage);
+    /// What the visit is to [`Self::enter`]. It has no part in a change that can have no stages.
+    pub fn follower(&mut self, visited: Visited) -> Follower {
+        let id = visited.group.id();
+        self.declare(id, visited.policy.stage);
         let is_ordered = self.declared.contains_key(&id.namespace);
+        let mut follower = visited.follower(self.followers.get(id), self.is_blamed(id));
         follower.parts.retain(|part| is_ordered || part.change.is_some() || matches!(part.place, Place::Halted(_)));
         follower
     }
@@ -110,19 +113,23 @@ impl Stages {
         self.replace(id, None);
     }
 
-    pub fn note_readiness(&mut self, id: &WorkloadId, readiness: Readiness, now: Timestamp) {
+    pub fn note_clearance(&mut self, id: &WorkloadId, clearance: Clearance, now: Timestamp) {
         let Some(follower) = self.followers.get_mut(id).filter(|it| it.waits_for().next().is_some()) else { return };
-        let readiness = match (follower.readiness, readiness) {
+        let clearance = match (follower.clearance, clearance) {
             // Trying again does not win it more time.
-            (Readiness::Going { until: earlier }, Readiness::Going { until }) if until <= after(now, PATIENCE) => {
-                Readiness::Going { until: until.min(earlier) }
+            (Clearance::Going { until: earlier }, Clearance::Going { until }) if until <= after(now, PATIENCE) => {
+                Clearance::Going { until: until.min(earlier) }
             }
-            _ => readiness,
+            _ => clearance,
         };
-        if follower.readiness == Readiness::Kept && readiness == Readiness::FREE && !self.is_outdated {
+        if follower.clearance == Clearance::Kept && clearance == Clearance::FREE && !self.is_outdated {
             self.pause = (now, self.pause.1.max(GATHERING));
         }
-        self.is_outdated |= std::mem::replace(&mut follower.readiness, readiness) != readiness;
+        self.is_outdated |= std::mem::replace(&mut follower.clearance, clearance) != clearance;
+    }
+
+    fn is_blamed(&self, id: &WorkloadId) -> bool {
+        !self.blamed.is_empty() && self.blamed.contains(&Halt::name_of(id))
     }
 
     fn declare(&mut self, id: &WorkloadId, stage: i32) {
@@ -174,8 +181,8 @@ impl Stages {
             let known = part.change.as_ref().and_then(|change| self.sizes.get(change)).copied().unwrap_or(0);
             known + self.calls.awaited(address(id, &part.source), now) < FEWEST
         };
-        let may_be_staged = self.declared.contains_key(&id.namespace) || follower.held_in.is_some();
-        follower.awaits_turn().all(|part| !may_be_staged && is_small(part))
+        let is_ordered = self.declared.contains_key(&id.namespace);
+        follower.awaits_turn().all(|part| !is_ordered && part.held_in.is_none() && is_small(part))
     }
 
     pub fn halt_orders(&self, id: &WorkloadId) -> &[HaltOrder] {
@@ -219,9 +226,15 @@ impl Stages {
         };
         self.woken.extend(review.answers.iter().filter(is_news).map(|(id, _)| id.clone()));
 
+        // Those that have yet to answer may have halts too.
+        if self.calls.unheard().next().is_none() {
+            self.blamed.clear();
+        }
+        self.blamed.extend(&review.blamed);
         let is_past =
             |part: &Part| part.is_past(now) && part.change.as_ref().is_none_or(|it| !review.unfinished.contains(it));
-        let past = self.followers.iter().filter(|(_, follower)| follower.parts.iter().all(is_past));
+        let past =
+            self.followers.iter().filter(|(id, follower)| follower.parts.iter().all(is_past) && !self.is_blamed(id));
         for id in past.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
             self.replace(&id, None);
             review.answers.remove(&id);

@@ -3,15 +3,13 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    part::{Part, Place},
+    part::Part,
     trial::{Tried, Verdict},
 };
 use crate::model::{
-    decide::{Decision, Observed, Reading},
     group::Group,
     policy::{Gate, OnFailure, Policy},
-    restart::Stage,
-    source::SourceRef,
+    source::{Checksum, SourceRef},
     time::after,
 };
 
@@ -20,7 +18,7 @@ const SOON: SignedDuration = SignedDuration::from_secs(5);
 
 /// What the holds other than the stages say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Readiness {
+pub enum Clearance {
     FreeAt(Timestamp),
     Kept,
     /// If it has tried the content before, it is still the one to try this, and others wait for it.
@@ -33,7 +31,7 @@ pub enum Readiness {
     },
 }
 
-impl Readiness {
+impl Clearance {
     pub const FREE: Self = Self::FreeAt(Timestamp::MIN);
 }
 
@@ -51,11 +49,11 @@ pub(super) struct Risk {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Follower {
     pub parts: Vec<Part>,
-    pub(super) readiness: Readiness,
+    pub(super) clearance: Clearance,
     /// The value of its `stage`.
     pub(super) stage: i32,
-    /// The default stage that its hold names.
-    pub(super) held_in: Option<Stage>,
+    /// Stands for its last restart.
+    pub(super) restart: Option<Checksum>,
     pub(super) held_since: Option<Timestamp>,
     pub(super) risk: Risk,
     pub(super) role: Role,
@@ -72,33 +70,6 @@ pub(super) enum Role {
 }
 
 impl Follower {
-    /// `earlier` is how the last visit found it.
-    pub fn of(
-        group: &Group,
-        policy: &Policy,
-        reading: &Reading,
-        decision: &Decision,
-        earlier: Option<&Self>,
-        now: Timestamp,
-    ) -> Self {
-        let due = if decision.is_behind() { decision.cause() } else { Vec::new() };
-        let part = |(source, observed @ Observed { found, followed, .. }): (&SourceRef, &Observed)| {
-            let earlier = earlier.and_then(|earlier| earlier.part(source));
-            let is_due = due.contains(source) && !decision.pinning.repinned.contains(source);
-            let place = place(group, policy, decision, source, is_due, earlier.is_some(), now)?;
-            let part = Part::new(source, found.as_deref(), &followed.keys, place);
-            let part = part.after(earlier, group.id(), observed, policy.staging);
-            (earlier.is_some() || !part.is_past(now)).then_some(part)
-        };
-        let parts = reading.0.iter().filter_map(part).collect();
-        let mut follower = Self::new(group, policy, parts, decision.goes_ahead(group, now));
-        follower.readiness = match earlier.filter(|earlier| earlier.waits_for().eq(follower.waits_for())) {
-            Some(earlier) => earlier.readiness,
-            None => Readiness::FREE,
-        };
-        follower
-    }
-
     pub(super) fn new(group: &Group, policy: &Policy, parts: Vec<Part>, goes_ahead: bool) -> Self {
         let (replicas, is_batch) = (group.count(|status| status.replicas), group.id().kind.is_batch());
         let held = group.record().and_then(|record| record.restarts.held());
@@ -116,9 +87,9 @@ impl Follower {
         };
         Self {
             parts,
-            readiness: Readiness::FREE,
+            clearance: Clearance::FREE,
             stage: policy.stage,
-            held_in: held.and_then(|held| held.stage).filter(|stage| matches!(stage, Stage::Default(_))),
+            restart: None,
             held_since: held.map(|held| held.since),
             risk,
             role,
@@ -146,23 +117,23 @@ impl Follower {
 
     /// Until when it has a place in a stage, though its restart has yet to begin.
     pub(super) fn is_going_until(&self, now: Timestamp) -> Option<Timestamp> {
-        match self.readiness {
-            Readiness::Going { until } => Some(until).filter(|until| now < *until),
+        match self.clearance {
+            Clearance::Going { until } => Some(until).filter(|until| now < *until),
             _ => (self.role == Role::GoesAhead && self.is_free(now)).then_some(Timestamp::MAX),
         }
     }
 
     /// A source that keeps coming back bad must not reach others while its first workloads are braked.
     pub(super) fn is_braked_until(&self, now: Timestamp) -> Option<Timestamp> {
-        let Readiness::Braked { until } = self.readiness else { return None };
+        let Clearance::Braked { until } = self.clearance else { return None };
         (self.is_exposed(now) && !self.is_free(now)).then_some(until)
     }
 
     pub(super) fn is_free(&self, now: Timestamp) -> bool {
-        match self.readiness {
-            Readiness::FreeAt(time) | Readiness::Braked { until: time } => time <= after(now, SOON),
-            Readiness::Kept => false,
-            Readiness::Going { .. } => true,
+        match self.clearance {
+            Clearance::FreeAt(time) | Clearance::Braked { until: time } => time <= after(now, SOON),
+            Clearance::Kept => false,
+            Clearance::Going { .. } => true,
         }
     }
 
@@ -187,29 +158,5 @@ impl Follower {
     pub fn pass_unseen(&mut self) {
         let trials = self.parts.iter_mut().filter_map(Part::tried_mut);
         trials.for_each(|tried| (tried.verdict, tried.has_ended) = (Verdict::Passed, true));
-    }
-}
-
-/// `None` if it has no part in any change to `source`. If it `had_one`, a later restart for another source goes on with it.
-fn place(
-    group: &Group,
-    policy: &Policy,
-    decision: &Decision,
-    source: &SourceRef,
-    is_due: bool,
-    had_one: bool,
-    now: Timestamp,
-) -> Option<Place> {
-    let (record, rejection) = (&decision.running, &decision.pinning.rejection);
-    let is_last = record.restarts.last().is_some_and(|last| last.sources().any(|it| it == source));
-    let tried = || Tried::of(group, policy, record, source, now);
-    match (rejection.sources.contains_key(source), rejection.halt_of(source)) {
-        (true, Some(halt)) => Some(Place::Halted(halt.clone())),
-        (true, None) => Some(Place::Reached(Tried::undone(record, now))),
-        _ if is_due && record.failed_on().contains(source) => Some(Place::Waiting(Some(Tried::undone(record, now)))),
-        _ if is_due => Some(Place::Waiting(tried().filter(|tried| is_last && tried.is_recent(now)))),
-        // Its pods have other data, and will until the source is whole again.
-        _ if decision.differs_on(source) => None,
-        _ => tried().filter(|_| is_last || had_one).map(Place::Reached),
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use jiff::Timestamp;
 
 use super::{
-    follower::{Follower, Readiness, Role},
+    follower::{Clearance, Follower, Role},
     part::{Change, Part, Place},
     review::{Declared, Review, Turn},
     roll_call::RollCalls,
@@ -67,6 +67,6 @@ impl Prospect<'_> {
             ..Part::new(source, found, &KeySet::ALL, Place::Waiting(None))
         };
         let follower = Follower::new(self.group, self.policy, self.changes.iter().map(part).collect(), self.goes_ahead);
-        Follower { readiness: if self.is_kept { Readiness::Kept } else { Readiness::FREE }, held_in: None, ..follower }
+        Follower { clearance: if self.is_kept { Clearance::Kept } else { Clearance::FREE }, ..follower }
     }
 }

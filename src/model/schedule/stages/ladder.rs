@@ -59,7 +59,7 @@ pub struct Ladder<'a> {
     votes: (usize, usize),
     passed: HashSet<u32>,
     canaries: usize,
-    failed: Vec<&'a WorkloadId>,
+    failed: Vec<u32>,
     /// The places that are taken, with no verdict so far.
     taken: usize,
     /// Those that have been told to wait.
@@ -78,7 +78,7 @@ impl<'a> Ladder<'a> {
     pub fn add(&mut self, id: &'a WorkloadId, follower: &Follower, part: &Part, now: Timestamp) {
         let counts = !follower.risk.is_unhealthy;
         self.healthy += usize::from(counts);
-        self.has_begun |= follower.held_in.is_some() && !part.is_reached();
+        self.has_begun |= part.held_in.is_some() && !part.is_reached();
         self.is_busy |= part.overtaken >= BUSY;
         let mut tally = self.namespaces.get(&*id.namespace).copied().unwrap_or_default();
         let before = tally.vote();
@@ -105,7 +105,7 @@ impl<'a> Ladder<'a> {
     }
 
     /// Returns until when it has a place.
-    fn add_trial(&mut self, id: &'a WorkloadId, tried: Tried, tally: &mut Tally, now: Timestamp) -> Option<Timestamp> {
+    fn add_trial(&mut self, id: &WorkloadId, tried: Tried, tally: &mut Tally, now: Timestamp) -> Option<Timestamp> {
         let awaited = tried.is_awaited_until(now);
         match tried.verdict {
             Verdict::Passed => {
@@ -114,7 +114,7 @@ impl<'a> Ladder<'a> {
             }
             Verdict::CanaryPassed => self.canaries += 1,
             Verdict::Failed => {
-                self.failed.push(id);
+                self.failed.push(Halt::name_of(id));
                 tally.failed += 1;
             }
             _ => tally.silent += usize::from(awaited.is_none()),
@@ -146,7 +146,12 @@ impl Ladder<'_> {
     pub fn halt(&self, namespace: &str, stage: Stage) -> Option<Halt> {
         let own = self.tally(namespace);
         let (failed, passed) = (self.votes.0 - own.vote().0 + own.failed, self.votes.1 - own.vote().1 + own.passed);
-        (self.is_staged() && failed >= FAILURES.max(passed)).then(|| Halt::after(self.failed.iter().copied(), stage))
+        (self.is_staged() && failed >= FAILURES.max(passed)).then(|| Halt::after(&self.failed, Some(stage)))
+    }
+
+    /// For a namespace that has had no part in it so far.
+    pub fn halts_a_newcomer(&self) -> bool {
+        self.halt("", Stage::LAST_DEFAULT).is_some()
     }
 
     pub fn has_passed(&self, name: u32) -> bool {

@@ -6,11 +6,10 @@ use jiff::Timestamp;
 
 use super::trial::{Tried, Verdict};
 use crate::model::{
-    decide::Observed,
     policy::Staging,
     record::Halt,
+    restart::Stage,
     source::{HashingKey, KeySet, Source, SourceDigest, SourceKind, SourceRef},
-    time::is_future,
     workload::WorkloadId,
 };
 
@@ -57,39 +56,16 @@ pub struct Part {
     /// It stays in this one until its own keys change, so that an edit to another key starts nothing anew.
     pub(super) change: Option<Change>,
     pub(super) place: Place,
-    /// How many further changes have come while it was waiting.
+    /// The default stage that its hold names.
+    pub(super) held_in: Option<Stage>,
+    /// How many further changes have come while nothing but the stages kept it.
     pub(super) overtaken: u32,
 }
 
 impl Part {
     pub(super) fn new(source: &SourceRef, found: Option<&Source>, keys: &KeySet, place: Place) -> Self {
         let (version, data) = (found.map_or(0, |found| found.version), digest(source, found, keys));
-        Self { source: source.clone(), version, data, change: None, place, overtaken: 0 }
-    }
-
-    /// In the same change as `earlier` if its data is the same, and otherwise in today's.
-    #[must_use]
-    pub(super) fn after(self, earlier: Option<&Self>, id: &WorkloadId, observed: &Observed, staging: Staging) -> Self {
-        let (found, same) = (observed.found.as_deref(), earlier.filter(|earlier| earlier.data == self.data));
-        let todays = || match &self.place {
-            // A restart from before the last write has not tried all that is in the source.
-            Place::Reached(tried) if found.is_some_and(|found| is_future(found.written, tried.at)) => None,
-            _ => Change::of(id, &self.source, found, staging),
-        };
-        let is_still_in_it = |earlier: &&Self| earlier.change.is_some() || !self.is_waiting();
-        let change = same.filter(is_still_in_it).map_or_else(todays, |earlier| earlier.change.clone());
-        let place = match (self.place.clone(), earlier.and_then(Self::tried)) {
-            (Place::Reached(tried), Some(before)) if before.at == tried.at || same.is_some_and(Self::is_reached) => {
-                Place::Reached(tried.recalling(before))
-            }
-            (Place::Waiting(Some(tried)), Some(before)) if before.at == tried.at => {
-                Place::Waiting(Some(tried.recalling(before)))
-            }
-            (place, _) => place,
-        };
-        let waited = earlier.filter(|earlier| earlier.is_waiting() && self.is_waiting());
-        let overtaken = waited.map_or(0, |earlier| earlier.overtaken.saturating_add(same.is_none().into()));
-        Self { change, place, overtaken, ..self }
+        Self { source: source.clone(), version, data, change: None, place, held_in: None, overtaken: 0 }
     }
 
     pub fn is_waiting(&self) -> bool {

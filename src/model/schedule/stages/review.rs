@@ -11,7 +11,7 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    follower::{Follower, Readiness},
+    follower::{Clearance, Follower},
     ladder::Ladder,
     order::Order,
     part::{Address, Change, Part, Place, address},
@@ -64,6 +64,8 @@ pub struct Review {
     pub halted: HashSet<Change>,
     /// The sources of which some follower has a halt.
     pub halted_at: HashSet<Address>,
+    /// The workloads that a halt waits to see pass.
+    pub blamed: HashSet<u32>,
     /// When time alone changes the answers.
     pub again: Option<Timestamp>,
 }
@@ -74,7 +76,7 @@ pub type Declared = HashMap<Arc<str>, HashMap<WorkloadId, i32>>;
 type Member<'a> = (&'a WorkloadId, &'a Follower);
 
 struct Field<'a> {
-    orders: HashMap<(&'a str, &'a SourceRef), Order<'a>>,
+    orders: HashMap<(&'a str, &'a SourceRef), Order>,
     ladders: HashMap<&'a Change, Ladder<'a>>,
     calls: &'a RollCalls,
     now: Timestamp,
@@ -96,7 +98,10 @@ impl Review {
             review.answers.insert(id.clone(), Answer { turn: turn.unwrap_or_default(), halts, is_awaited: false });
             for part in follower.parts.iter().filter(|part| !part.is_reached()) {
                 review.unfinished.extend(part.change.clone());
-                review.halted_at.extend((!part.is_waiting()).then(|| address(id, &part.source)));
+                if let Place::Halted(halt) = &part.place {
+                    review.halted_at.insert(address(id, &part.source));
+                    review.blamed.extend(halt.failed());
+                }
             }
         }
         for (id, follower) in field.best_first(line) {
@@ -104,10 +109,10 @@ impl Review {
             review.answers.entry(id.clone()).or_default().turn = turn;
             review.stages.insert(id.clone(), stage);
         }
-        for id in field.awaited(followers, &review.answers) {
+        for id in field.awaited(followers, &review) {
             review.answers.entry(id.clone()).or_default().is_awaited = true;
         }
-        let halted = field.ladders.iter().filter(|(_, ladder)| ladder.halt("", Stage::LAST_DEFAULT).is_some());
+        let halted = field.ladders.iter().filter(|(_, ladder)| ladder.halts_a_newcomer());
         review.halted = halted.map(|(change, _)| (*change).clone()).collect();
         review.again = field.ladders.values().filter(|it| it.is_staged()).filter_map(|it| it.next_lapse).min();
         review
@@ -140,7 +145,7 @@ impl<'a> Field<'a> {
         field
     }
 
-    fn order(&self, id: &'a WorkloadId, part: &'a Part) -> Option<&Order<'a>> {
+    fn order(&self, id: &'a WorkloadId, part: &'a Part) -> Option<&Order> {
         self.orders.get(&(&*id.namespace, &part.source))
     }
 
@@ -152,7 +157,7 @@ impl<'a> Field<'a> {
     fn halt_order(&self, (id, follower): Member<'a>, part: &'a Part) -> Option<HaltOrder> {
         let (order, ladder) = (self.order(id, part), self.ladder(part));
         let halt = || {
-            let by_default = || ladder?.halt(&id.namespace, follower.held_in.unwrap_or(Stage::LAST_DEFAULT));
+            let by_default = || ladder?.halt(&id.namespace, part.held_in.unwrap_or(Stage::LAST_DEFAULT));
             order.and_then(|order| order.halt(follower.stage)).or_else(by_default)
         };
         let is_over = |stored: &Halt| {
@@ -160,7 +165,7 @@ impl<'a> Field<'a> {
                 Some(Stage::Declared(_)) => order.is_some_and(|order| order.has_passed(*name)),
                 _ => ladder.is_some_and(|ladder| ladder.has_passed(*name)),
             };
-            !stored.is_by_hand() && stored.failed().iter().all(has_passed) && halt().is_none()
+            !stored.failed().is_empty() && stored.failed().iter().all(has_passed) && halt().is_none()
         };
         let halt = match &part.place {
             Place::Waiting(_) if follower.awaits_turn().next().is_some() => Some(halt()?),
@@ -173,12 +178,12 @@ impl<'a> Field<'a> {
     /// `None` if it takes a place in a default stage to go.
     fn turn_without_a_place(&self, (id, follower): Member<'a>) -> Option<Turn> {
         let is_calling = |part: &Part| self.calls.awaited(address(id, &part.source), self.now) > 0;
-        let is_kept = |part: &&'a Part| self.order(id, part).is_some_and(|order| order.keeps(follower.stage));
+        let has_a_lower_stage = |part: &&'a Part| self.order(id, part).is_some_and(|order| order.keeps(follower.stage));
         if follower.awaits_turn().next().is_none() || follower.is_going_until(self.now).is_some() {
             Some(Turn::Go)
         } else if follower.awaits_turn().any(is_calling) {
             Some(Turn::Undecided)
-        } else if let Some(part) = follower.awaits_turn().find(is_kept) {
+        } else if let Some(part) = follower.awaits_turn().find(has_a_lower_stage) {
             Some(Turn::Wait(part.source.clone(), Stage::Declared(follower.stage)))
         } else if follower.awaits_turn().all(|part| self.ladder(part).is_none()) {
             Some(Turn::Go)
@@ -192,7 +197,7 @@ impl<'a> Field<'a> {
         let rank = |member @ (id, follower): Member<'a>| {
             let (part, ladder) = follower.awaits_turn().find_map(|part| Some((part, self.ladder(part)?)))?;
             let (letdowns, chosen) = ladder.record_of(&id.namespace);
-            let has_let_its_turn_pass = matches!(follower.readiness, Readiness::Going { .. });
+            let has_let_its_turn_pass = matches!(follower.clearance, Clearance::Going { .. });
             let merit = (
                 // What it has tried may be bad, and this may be the fix.
                 !follower.is_exposed(self.now),
@@ -217,29 +222,27 @@ impl<'a> Field<'a> {
     /// With its latest stage in any of its changes.
     fn line_up(&mut self, follower: &Follower) -> Option<(Turn, Stage)> {
         // On a busy source, a trial would never end if each change began it anew.
-        let is_kept = |part: &&Part| {
+        let is_closed = |part: &&Part| {
             self.ladder(part).is_some_and(|it| !it.has_room() || (it.is_busy && part.is_exposed(self.now)))
         };
-        let kept = follower.awaits_turn().find(is_kept);
+        let closed = follower.awaits_turn().find(is_closed);
         let changes = follower.awaits_turn().filter_map(|part| part.change.as_ref());
-        let line_up = |change| Some(self.ladders.get_mut(change).filter(|it| it.is_staged())?.line_up(kept.is_none()));
+        let line_up =
+            |change| Some(self.ladders.get_mut(change).filter(|it| it.is_staged())?.line_up(closed.is_none()));
         let stage = changes.filter_map(line_up).max()?;
-        Some((kept.map_or(Turn::Go, |part| Turn::Wait(part.source.clone(), stage)), stage))
+        Some((closed.map_or(Turn::Go, |part| Turn::Wait(part.source.clone(), stage)), stage))
     }
 
     /// Those whose pods are worth a list: a pass of theirs would open a stage, or end a halt.
     fn awaited(
         &self,
         followers: &'a BTreeMap<WorkloadId, Follower>,
-        answers: &HashMap<WorkloadId, Answer>,
+        Review { answers, blamed, .. }: &Review,
     ) -> Vec<&'a WorkloadId> {
-        let (mut queued, mut blamed) = (HashSet::new(), HashSet::<u32>::new());
+        let mut queued = HashSet::new();
         for (id, _, part) in parts(followers) {
             let is_queued = answers.get(id).is_some_and(|it| matches!(it.turn, Turn::Wait(_, Stage::Default(_))));
             queued.extend(part.change.as_ref().filter(|_| is_queued && part.is_waiting()));
-            if let Place::Halted(halt) = &part.place {
-                blamed.extend(halt.failed());
-            }
         }
         let is_awaited = |(id, _, part): &(&WorkloadId, &Follower, &Part)| {
             let speaks_for_it = part.is_reached() || self.ladder(part).is_some_and(|ladder| ladder.is_busy);

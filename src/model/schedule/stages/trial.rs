@@ -31,6 +31,7 @@ pub enum Verdict {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tried {
+    /// When the workload first got this content.
     pub at: Timestamp,
     pub verdict: Verdict,
     /// Whether it has reached every pod.
@@ -43,17 +44,21 @@ impl Tried {
         let (last, active) = (record.restarts.last()?, progress::active(group, now));
         let has_gone_wrong = last.has_failing_pods() || (last.outcome.is_some() && last.step != Step::Ended);
         let has_no_pods = group.id().kind.is_batch() || group.count(|status| status.replicas) == 0;
+        // Past its deadline, a rollout whose pods never start may count as over. That must let nobody go.
+        let is_baking_or_done = last.step == Step::Ended && (last.bakes_until.is_some() || !last.is_on_trial());
+        let has_ended = is_baking_or_done && group.is_healthy();
         let verdict = match active.as_ref().map(|active| progress::of(group, active)) {
             _ if has_no_pods || last.undo => Verdict::Inconclusive,
             _ if has_gone_wrong && is_to_blame(last, source) => Verdict::Failed,
             _ if has_gone_wrong => Verdict::Inconclusive,
-            None if !last.is_on_trial() && policy.bake >= policy.staging.pause => Verdict::Passed,
-            None | Some(Progress::AwaitingPromotion) => Verdict::Pausing,
+            _ if has_ended && !last.is_on_trial() && policy.bake >= policy.staging.pause => Verdict::Passed,
+            _ if has_ended => Verdict::Pausing,
+            Some(Progress::AwaitingPromotion) => Verdict::Pausing,
             Some(Progress::AwaitingDeletion) if !group.is_evicting() => Verdict::Inconclusive,
-            Some(_) if group.paused().is_some() => Verdict::Inconclusive,
-            Some(_) => Verdict::Rolling,
+            _ if group.paused().is_some() => Verdict::Inconclusive,
+            _ => Verdict::Rolling,
         };
-        Some(Self { at: last.at, verdict, has_ended: active.is_none() || has_no_pods })
+        Some(Self { at: last.at, verdict, has_ended: has_ended || has_no_pods })
     }
 
     /// For content that has been undone here, by whomever. If the good config fails too, that says nothing of it.

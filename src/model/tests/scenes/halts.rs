@@ -7,9 +7,12 @@ use crate::model::{
     decide::Writer,
     report::State,
     tests::{
-        objects::config::{BROKEN, CRASHING},
+        objects::{
+            config::{BROKEN, CRASHING},
+            manifest::Manifest,
+        },
         scene::Scene,
-        shared_source::{DB, GOOD, MINUTE, SHARED, SharedSource},
+        shared_source::{DB, GOOD, MINUTE, OTHER, SHARED, SharedSource},
     },
 };
 
@@ -201,6 +204,34 @@ fn what_an_earlier_release_held_as_stuck_rollouts_stays_held() {
         scene.world.is_frozen = false;
     });
     assert_eq!((scene.rollouts(), scene.label().as_str()), (0, "halted"));
+    scene.expect_pending("has failed in other workloads");
     scene.approve();
     scene.expect(1);
+}
+
+#[test]
+fn a_halt_ends_though_the_recovery_comes_late_and_under_a_new_leader() {
+    let databases = |n, it: Manifest| if n < 2 { it.set("stage", "-1") } else { it }.reads(DB);
+    for (mut shared, source) in [(plain(6, 1), SHARED), (SharedSource::of(followers(6, 1, databases)), DB)] {
+        shared.scenes[..2].iter_mut().for_each(|scene| scene.pods_get_ready = false);
+        shared.set(source, "new");
+        shared.wait(20 * MINUTE);
+        shared.scenes[0].pods_get_ready = true;
+        shared.wait(2 * MINUTE);
+        shared.fail_over();
+        shared.wait(MINUTE);
+        assert_eq!(shared.held_as("halted").len(), 4, "{}", shared.describe());
+        shared.scenes[1].pods_get_ready = true;
+        shared.wait_until(5 * MINUTE, |it| it.do_all_run(source, "new"));
+    }
+}
+
+#[test]
+fn a_halt_on_one_source_gives_a_small_change_to_another_no_stages() {
+    let mut shared = SharedSource::of(followers(6, 1, |n, it| if n > 1 { it.reads(OTHER) } else { it }.pinned()));
+    shared.set(SHARED, CRASHING);
+    shared.wait(4 * MINUTE);
+    shared.set(OTHER, "new");
+    shared.wait(MINUTE / 3);
+    assert_eq!(shared.those(|scene| scene.rollouts() == 1), [2, 3, 4, 5], "{}", shared.describe());
 }

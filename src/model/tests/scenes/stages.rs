@@ -367,3 +367,66 @@ fn an_invalid_stage_holds_that_restart() {
     scene.annotate("stage", " +1 ");
     scene.expect(1);
 }
+
+#[test]
+fn clients_wait_for_a_database_whose_pod_never_starts() {
+    let database = stateful_set("db").replicas(1).reads(DB).set("stage", "-1");
+    let mut shared = SharedSource::of([database, deployment("web").reads(DB)].map(|it| ("shop".to_owned(), it)));
+    shared.scenes[0].new_pods_wait_with = Some("ImagePullBackOff");
+    shared.set(DB, "new");
+    for _ in 0..3 {
+        shared.wait(8 * MINUTE);
+        shared.fail_over();
+    }
+    assert_eq!(shared.held_as("earlier-stage"), [1], "{}", shared.describe());
+}
+
+#[test]
+fn pods_that_come_by_a_change_with_no_restart_are_no_pass() {
+    let mut shared = plain(8, 1);
+    shared.set(SHARED, "earlier");
+    shared.wait(10 * MINUTE);
+    shared.set(SHARED, BROKEN);
+    shared.wait(MINUTE / 2);
+    let waiting = shared.held_as("earlier-stage");
+    waiting[..3].iter().for_each(|n| shared.drain(*n));
+    shared.wait(3 * MINUTE);
+    assert_eq!(shared.hit_by(SHARED, BROKEN).len(), 5, "{}", shared.describe());
+}
+
+#[test]
+fn a_change_that_comes_with_a_pin_is_staged_too() {
+    let mut shared = plain(6, 1);
+    shared.set(SHARED, "new");
+    (0..6).for_each(|n| drop(shared.edit(n, Manifest::pinned)));
+    shared.wait(MINUTE / 2);
+    assert_eq!(shared.hit_by(SHARED, "new").len(), 2, "{}", shared.describe());
+}
+
+#[test]
+fn a_workload_that_waits_for_its_owner_makes_no_source_busy() {
+    let mut shared = SharedSource::of(followers(21, 1, |n, it| if n == 0 { it.set("trigger", "manual") } else { it }));
+    shared
+        .scenes
+        .iter_mut()
+        .for_each(|scene| (scene.world.defaults.storm_brake, scene.world.defaults.bake) = (false, MINUTE));
+    for value in ["1", "2", "3", "4"] {
+        shared.set(SHARED, value);
+        shared.wait(MINUTE / 2);
+        assert_eq!(shared.hit_by(SHARED, value).len(), 2, "{}", shared.describe());
+        shared.wait(4 * MINUTE);
+    }
+}
+
+#[test]
+fn restarts_for_another_source_win_a_first_workload_no_more_time() {
+    let mut shared = SharedSource::of(followers(5, 1, |n, it| if n == 0 { it.reads(DB) } else { it }));
+    shared.scenes[0].new_pods_wait_with = Some("ImagePullBackOff");
+    shared.scenes[0].world.defaults.storm_brake = false;
+    shared.set(SHARED, "new");
+    for round in 0..4 {
+        shared.wait(5 * MINUTE);
+        shared.set(DB, &round.to_string());
+    }
+    assert_eq!(shared.running(SHARED, "new"), [1, 2, 3, 4], "{}", shared.describe());
+}

@@ -45,6 +45,7 @@ pub fn failed(source: &str, detail: &str) -> Notice {
 pub fn held(source: &str) -> Notice {
     Notice::Held(HeldRestart {
         stage: None,
+        stage_of: None,
         method: None,
         hash: HashingKey([0; 32]).hash([]),
         hold: HoldKind::Window,
