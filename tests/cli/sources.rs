@@ -84,6 +84,13 @@ fn pinned(name: &str, source: &str) -> Manifest {
     deployment(name).replicas(1).pinned().reads(source)
 }
 
+/// Under a name of its own, or other tests' copies would share its stages and halt it.
+fn with_a_source() -> (Lab, String) {
+    let (lab, shared) = (pinned::lab(), format!("configmap/{}", unique("shared")));
+    lab.set(&shared, "good");
+    (lab, shared)
+}
+
 fn deploy_all<const N: usize>(lab: &Lab, manifests: [Manifest; N]) -> [String; N] {
     manifests.iter().for_each(|manifest| drop(lab.create(manifest)));
     let workloads = manifests.map(|manifest| manifest.id());
@@ -97,8 +104,7 @@ fn await_rolled_out(lab: &Lab, workload: &str, source: &str, value: &str) {
 }
 
 fn an_undo_of_a_source_halts_takes_back_and_lists_the_rest() {
-    let (first, second, shared) = (pinned::lab(), pinned::lab(), format!("configmap/{}", unique("shared")));
-    first.set(&shared, "good");
+    let ((first, shared), second) = (with_a_source(), pinned::lab());
     second.set(&shared, "good");
     let manual = pinned("held", &shared).set("trigger", "manual");
     let [got, held, moved_on] =
@@ -110,10 +116,10 @@ fn an_undo_of_a_source_halts_takes_back_and_lists_the_rest() {
     second.set(&shared, "worse");
     await_rolled_out(&first, &got, &shared, "bad");
     await_rolled_out(&first, &moved_on, &shared, "bad");
-    first.set(APP, "better");
+    first.set(APP, &shared);
     others.iter().for_each(|workload| await_rolled_out(&second, workload, &shared, "worse"));
     second.patch("deployment/paused", &json!({"spec": {"paused": true}}));
-    await_rolled_out(&first, &moved_on, APP, "better");
+    await_rolled_out(&first, &moved_on, APP, &shared);
     first.await_mark(&held, "pending", "awaiting-approval");
 
     let written =
@@ -129,8 +135,8 @@ fn an_undo_of_a_source_halts_takes_back_and_lists_the_rest() {
         output.fails_with(&refusals.each_ref().map(String::as_str));
         said
     };
-    let (before, plan) = (written(), undo(&["--dry-run"]));
-    assert!(plan.matches("would go back").count() == 2 && plan.matches("would halt").count() == 1, "{plan}");
+    let (before, shown) = (written(), undo(&["--dry-run"]));
+    assert!(shown.matches("would go back").count() == 2 && shown.matches("would halt").count() == 1, "{shown}");
     assert_eq!(written(), before);
 
     let said = undo(&["--wait", "--timeout=90s"]);
@@ -139,7 +145,7 @@ fn an_undo_of_a_source_halts_takes_back_and_lists_the_rest() {
         [first.values(&got, &shared), second.values(&got, &shared), first.values(&held, &shared)],
         [["good"]; 3]
     );
-    assert_eq!([first.values(&moved_on, &shared), first.values(&moved_on, APP)], [["bad"], ["better"]]);
+    assert_eq!([first.values(&moved_on, &shared), first.values(&moved_on, APP)], [["bad"], [shared.as_str()]]);
     assert_eq!(first.get(&held)["metadata"]["labels"]["restamp.dev/state"], "halted");
 
     let (before, said) = (written(), undo(&["--wait", "--timeout=90s"]));
@@ -150,46 +156,46 @@ fn an_undo_of_a_source_halts_takes_back_and_lists_the_rest() {
 }
 
 fn a_follower_that_restarts_just_before_its_halt_is_taken_back() {
-    let lab = pinned::lab();
-    let web = lab.deploy(&pinned("web", APP).set("trigger", "manual"));
-    lab.set(APP, "bad");
+    let (lab, shared) = with_a_source();
+    let web = lab.deploy(&pinned("web", &shared).set("trigger", "manual"));
+    lab.set(&shared, "bad");
     lab.await_mark(&web, "pending", "awaiting-approval");
     let proxy = Proxy::start(&lab.plane, Fault::None);
     thread::scope(|scope| {
         let mut undo = None;
-        let start = || undo = Some(scope.spawn(|| lab.restamp_as(&proxy.kubeconfig, &["undo", APP])));
+        let start = || undo = Some(scope.spawn(|| lab.restamp_as(&proxy.kubeconfig, &["undo", &shared])));
         proxy.catch("deployments/web?", start);
         lab.restamp(&["approve", &web]).ok();
-        lab.await_values(&web, APP, &["bad"]);
+        lab.await_values(&web, &shared, &["bad"]);
         proxy.release();
         undo.unwrap().join().unwrap().ok();
     });
-    lab.await_values(&web, APP, &["good"]);
+    lab.await_values(&web, &shared, &["good"]);
 }
 
 fn an_undo_of_many_workloads_goes_on_past_a_refusal() {
-    let lab = pinned::lab();
+    let (lab, shared) = with_a_source();
     lab.set("configmap/calm", "1");
     let of_team = |manifest: Manifest| manifest.merged(&json!({"metadata": {"labels": {"team": "pay"}}}));
     let plain = deployment("plain").replicas(1).auto().reads("configmap/calm");
     let [a, b, c, plain, _] = deploy_all(
         &lab,
         [
-            pinned("a", APP),
-            of_team(pinned("b", APP)),
-            pinned("c", APP),
+            pinned("a", &shared),
+            of_team(pinned("b", &shared)),
+            pinned("c", &shared),
             of_team(plain),
             pinned("calm", "configmap/calm"),
         ],
     );
-    lab.set(APP, "bad");
-    let values = || [&a, &b, &c].map(|workload| lab.values(workload, APP).join(" "));
+    lab.set(&shared, "bad");
+    let values = || [&a, &b, &c].map(|workload| lab.values(workload, &shared).join(" "));
     for workload in [&a, &b, &c] {
-        await_rolled_out(&lab, workload, APP, "bad");
+        await_rolled_out(&lab, workload, &shared, "bad");
     }
     lab.restamp(&["undo", &a, &b, "--to-revision=1"]).fails_with(&["--to-revision needs exactly one"]);
     let reader = lab.reader("confined", &["*"]);
-    lab.restamp_as(&reader, &["undo", APP])
+    lab.restamp_as(&reader, &["undo", &shared])
         .fails_with(&["cannot help Deployment/a, Deployment/b, Deployment/c: you may not patch deployments.apps"]);
 
     lab.restamp(&["undo", &plain, &a, "--wait"]).fails_with(&["cannot help Deployment/plain: it has no pinned config"]);
