@@ -13,7 +13,7 @@ use crate::harness::{
     items,
     lab::Lab,
     process::project,
-    restamp::Restamp,
+    restamp::{APART, Restamp},
     rollouts,
 };
 
@@ -27,8 +27,7 @@ pub struct Shared {
 
 pub static SHARED: LazyLock<Shared> = LazyLock::new(|| {
     let plane = cluster();
-    // Many tests have a ConfigMap of the same name and content, and must not wait for each other.
-    let flags = ["--leader-elect=true", "--log-level=trace", "--stage-copies=false"];
+    let flags = ["--leader-elect=true", "--log-level=trace", APART];
     Shared { restamp: Restamp::start(&plane, &flags), plane }
 });
 

@@ -36,6 +36,7 @@ use crate::{
 const LINGERING: Duration = Duration::from_secs(2);
 /// restamp tries a refused write again at least this often.
 const LONGEST_RETRY: Duration = Duration::from_secs(35);
+const NOT_FOLLOWED: &str = "not followed";
 const PINNING: Duration = Duration::from_secs(20);
 
 #[derive(Debug, clap::Args)]
@@ -135,8 +136,11 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         return report_success(&survey);
     }
     survey.warnings.iter().for_each(|warning| eprintln!("{warning}"));
-    let reasons = laggards.iter().map(|it| (it.name.clone(), format!("{}: {}", it.state, it.reason)));
+    // Whoever has to restart those by hand needs every name.
+    let (unfollowed, others): (Vec<_>, Vec<_>) = laggards.iter().partition(|it| it.state == NOT_FOLLOWED);
+    let reasons = others.iter().map(|it| (it.name.clone(), format!("{}: {}", it.state, it.reason)));
     alike(reasons).iter().for_each(|line| eprintln!("{line}"));
+    unfollowed.iter().for_each(|it| eprintln!("{}: {}: {}", it.name, it.state, it.reason));
     let old_pods = laggards.iter().flat_map(|it| it.old_pods.iter().map(|pod| it.name.sibling(pod).to_string()));
     let old_pods: Vec<_> = old_pods.collect();
     let remaining = if old_pods.is_empty() {
@@ -228,7 +232,7 @@ fn laggards(survey: &Survey, &Arguments { changed_since, baked, .. }: &Arguments
                     let reason = format!(
                         "its template gives new pods {snapshot}, an old snapshot of {source}; name the source in there, and remove {PINS}"
                     );
-                    Laggard::waiting(name, "not followed", reason, old_pods)
+                    Laggard::waiting(name, NOT_FOLLOWED, reason, old_pods)
                 }
                 (None, Some((_, followed))) => Laggard::of(name, followed, old_pods, Some(source), survey),
                 (None, None) if old_pods.is_empty() => {
@@ -240,7 +244,7 @@ fn laggards(survey: &Survey, &Arguments { changed_since, baked, .. }: &Arguments
                         "{} started before the last write to {source}, or on an old snapshot, and restamp will not restart it for that; do so by hand",
                         text::pods(&old_pods)
                     );
-                    Laggard::waiting(name, "not followed", reason, old_pods)
+                    Laggard::waiting(name, NOT_FOLLOWED, reason, old_pods)
                 }
             });
         }

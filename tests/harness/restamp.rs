@@ -24,6 +24,9 @@ use super::{
 /// Short, to keep tests quick. A test about settling sets its own.
 const SETTLE: &str = "300ms";
 
+/// For a cluster that tests share. Many have a ConfigMap of the same name and content, and must not wait for each other.
+pub const APART: &str = "--stage-copies=false";
+
 pub fn binary() -> PathBuf {
     let beside_examples = || std::env::current_exe().unwrap().parent().unwrap().with_file_name("restamp");
     let built = || option_env!("CARGO_BIN_EXE_restamp").map_or_else(beside_examples, PathBuf::from);

@@ -46,8 +46,8 @@ pub const WEB: &str = "deployment/web";
 static CLUSTER: LazyLock<(Arc<ControlPlane>, Restamp)> = LazyLock::new(|| {
     let plane = Arc::new(ControlPlane::start());
     rollouts::start_stand_in(&plane);
-    let rendered =
-        chart::render(&json!({"pin": {"secrets": true, "snapshotGrace": "3s"}, "restarts": {"stormBrake": false}}));
+    let restarts = json!({"stormBrake": false, "stageCopies": false});
+    let rendered = chart::render(&json!({"pin": {"secrets": true, "snapshotGrace": "3s"}, "restarts": restarts}));
     plane.api.apply("", chart::find(&rendered, "ClusterRole"), "harness").ok();
     let restamp = Restamp::start(&plane, &chart::flags(&rendered));
     give_admissions_time(&plane);

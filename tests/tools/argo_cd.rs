@@ -17,7 +17,7 @@ use crate::harness::{
     lab::Lab,
     manifest::{Manifest, deployment, referrer, rollout, source},
     process::{Process, project, scratch},
-    restamp::{Restamp, await_webhook},
+    restamp::{APART, Restamp, await_webhook},
     rollouts, text, wait_for, wait_until,
 };
 
@@ -43,7 +43,7 @@ static CLUSTER: LazyLock<(Arc<ControlPlane>, Restamp, [Process; 3])> = LazyLock:
     let plane = Arc::new(ControlPlane::start());
     rollouts::start_stand_in(&plane);
     // These tests restart each workload more often than the brake allows.
-    let (restamp, argo_cd) = (Restamp::start(&plane, &["--storm-brake=false"]), argo_cd::start(&plane));
+    let (restamp, argo_cd) = (Restamp::start(&plane, &["--storm-brake=false", APART]), argo_cd::start(&plane));
     let file = scratch("health").join("health.yaml");
     fs::write(&file, Lab::new(&plane).restamp(&["gitops", "argocd", "--health"]).ok()).unwrap();
     let patch =

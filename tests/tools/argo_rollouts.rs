@@ -14,7 +14,7 @@ use crate::harness::{
     lab::Lab,
     manifest::{Manifest, deployment, referrer, rollout},
     process::Process,
-    restamp::{Restamp, give_admissions_time},
+    restamp::{APART, Restamp, give_admissions_time},
     rollouts::{self, REAL},
     wait_until,
 };
@@ -33,7 +33,7 @@ const WEB: &str = "rollout/web";
 
 pub static CLUSTER: LazyLock<(Arc<ControlPlane>, Process, Restamp)> = LazyLock::new(|| {
     let plane = Arc::new(ControlPlane::start());
-    let (controller, restamp) = (rollouts::start_real(&plane), Restamp::start(&plane, &[]));
+    let (controller, restamp) = (rollouts::start_real(&plane), Restamp::start(&plane, &[APART]));
     give_admissions_time(&plane);
     (plane, controller, restamp)
 });

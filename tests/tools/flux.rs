@@ -20,7 +20,7 @@ use crate::{
         lab::Lab,
         manifest::{Manifest, deployment, referrer, rollout, source},
         process::{Output, Process, free_port, given, run, scratch, tool, unique},
-        restamp::Restamp,
+        restamp::{APART, Restamp},
         rollouts, wait_for,
     },
     stage::lab,
@@ -236,7 +236,7 @@ static CONTROLLERS: LazyLock<(Arc<ControlPlane>, Restamp, [Process; 3])> = LazyL
         format!("--storage-path={}", scratch("artifacts").display()),
     ];
     let controllers = [controller("source", &storage), controller("kustomize", &[]), controller("helm", &[])];
-    let restamp = Restamp::start(&plane, &[]);
+    let restamp = Restamp::start(&plane, &[APART]);
     (plane, restamp, controllers)
 });
 

@@ -23,7 +23,7 @@ use crate::harness::{
     lab::Lab,
     manifest::{Manifest, deployment, job, referrer, rollout, source},
     process::{Process, project},
-    restamp::Restamp,
+    restamp::{APART, Restamp},
     rollouts, text, wait_until,
 };
 
@@ -56,7 +56,7 @@ static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
 
 fn start_restamp(plane: &ControlPlane, chat: &Chat) -> Restamp {
     let url = format!("--notify-url={}", chat.url);
-    Restamp::start(plane, &["--leader-elect=true", "--storm-brake=false", "--shutdown-delay=0s", &url])
+    Restamp::start(plane, &["--leader-elect=true", "--storm-brake=false", "--shutdown-delay=0s", APART, &url])
 }
 
 /// A four-replica canary in Git. Its password is not.
