@@ -23,6 +23,7 @@ use crate::{
     model::{
         annotation::APPROVED,
         policy::value,
+        record::Record,
         report::{Finding, Standing, State},
         restart::HoldKind,
         schedule::Settling,
@@ -160,8 +161,9 @@ async fn approve(
         return skip(format!("an approval cannot help {name}: {}", held.reason));
     }
     // A halt is on the source, so whoever names that means all that it holds.
-    let is_meant = held.hold == HoldKind::Halted && !arguments.selection.sources().is_empty();
-    if let Some(risk) = risk_of_approval(group).filter(|_| !is_meant) {
+    let (sources, mut halts) = (arguments.selection.sources(), group.record().into_iter().flat_map(Record::halts));
+    let names_the_halt = held.hold == HoldKind::Halted && halts.all(|(halted, _)| sources.contains(&halted.at_home()));
+    if let Some(risk) = risk_of_approval(group).filter(|_| !names_the_halt) {
         if !is_named && !arguments.yes {
             return skip(format!("approving {name} {risk}; name it, or pass --yes"));
         }

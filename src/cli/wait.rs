@@ -117,9 +117,12 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         } else {
             list(laggards.iter().map(Laggard::in_brief))
         };
-        match &*Way::unfinished(&survey) {
-            [] => poll.line.show(&format!("waiting for {awaited}")),
-            ways => poll.line.draw(ways.iter().flat_map(Way::bars).collect()),
+        let (ways, awaited) = (Way::unfinished(&survey), format!("waiting for {awaited}"));
+        if ways.is_empty() {
+            poll.line.show(&awaited);
+        } else {
+            let awaited = (!ways.iter().any(Way::names_whom_it_waits_for)).then_some(awaited);
+            poll.line.draw(ways.iter().flat_map(Way::bars).chain(awaited).collect());
         }
         match timeout_at(deadline, poll.once(surveyor.take())).await {
             Ok(Ok(taken)) => (survey, error) = (taken, None),

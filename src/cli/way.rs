@@ -52,7 +52,8 @@ struct Traveller<'a> {
 }
 
 impl Way {
-    /// One for each change to a named source that has stages, or is halted. Copies with other content are other changes.
+    /// One for each change to a named source that has stages, or is halted. Copies of a ConfigMap with other content
+    /// are other changes.
     pub fn all(survey: &Survey) -> Vec<Self> {
         let (mut changes, mut indices) = (Vec::<(SourceRef, Vec<_>, Vec<_>)>::new(), HashMap::new());
         for (instance, subject @ Subject { group, pods, .. }, followed) in survey.followers() {
@@ -112,6 +113,10 @@ impl Way {
             is_over: travellers.iter().all(|it| matches!(it.lot, Lot::Passed | Lot::Inconclusive)),
             followers: travellers.iter().map(|it| it.subject.group.id().clone()).collect(),
         }
+    }
+
+    pub fn names_whom_it_waits_for(&self) -> bool {
+        !self.waiting_for.is_empty()
     }
 
     pub fn concerns(&self, id: &WorkloadId) -> bool {

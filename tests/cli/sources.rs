@@ -127,7 +127,7 @@ fn an_undo_of_a_source_halts_takes_back_and_lists_the_rest() {
     let refusals = [
         format!("cannot help Deployment/a in {0}, Deployment/b in {0}: {shared} is not pinned there", second.namespace),
         format!("cannot help Deployment/paused in {}: it is paused", second.namespace),
-        "3 workloads need more than an undo".to_owned(),
+        "3 workloads could not be undone".to_owned(),
     ];
     let undo = |flags: &[&str]| {
         let output = first.restamp(&[&["undo", &shared, "-A"], flags].concat());

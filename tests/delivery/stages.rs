@@ -43,7 +43,7 @@ impl<'a> Followers<'a> {
         let followers = Self(labs.iter().cycle().take(count).enumerate().map(create).collect());
         followers.0.iter().for_each(|(lab, what)| lab.await_running(what));
         // restamp has seen that they are ready.
-        labs.iter().for_each(|lab| lab.barrier());
+        labs[0].barrier();
         followers
     }
 
@@ -87,7 +87,7 @@ fn a_bad_value_hits_two_of_thirty_and_all_end_on_the_good_config() {
 
     labs.iter().for_each(|lab| lab.set(APP, "good"));
     wait_until("the halts to end", || count_with_label(&labs, "halted") == 0);
-    labs.iter().for_each(|lab| lab.barrier());
+    first.barrier();
     let untouched = followers.0.iter().filter(|(lab, what)| lab.rollouts(what) == 0).count();
     assert!(untouched >= 26, "only {untouched} were never restarted");
     assert_eq!(chat.bodies().iter().filter(|body| body.contains("halted")).count(), 2, "{:#?}", chat.bodies());
@@ -179,6 +179,8 @@ fn an_unpinned_workload_keeps_a_rotation_behind_a_halt() {
     lab.set(DB, "2");
     assert!(lab.await_event(&what, "secret/db waits too").starts_with("Warning Held"));
     lab.restamp(&["wait", DB]).fails_with(&["waiting cannot help", "secret/db waits too"]);
+    lab.restamp(&["approve", DB]).ok();
+    lab.barrier();
     assert_eq!((lab.values(&what, DB), followers.hit_by(CRASHING).len()), (vec!["1".to_owned()], 2));
 
     lab.set(APP, "good");

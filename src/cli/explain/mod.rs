@@ -18,6 +18,7 @@ use crate::{
         way::Way,
     },
     model::{
+        report::Finding,
         restart::{HoldKind, Stage},
         source::SourceRef,
     },
@@ -51,7 +52,10 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     }
     let Some(subject) = survey.subjects.first() else { return Ok(()) };
     let mut story = workload::Story::of(subject, subject.addressee(&selection), &survey, not_seen);
-    story.changes = ways_ahead_of(subject, finder, &arguments.system.name).await?;
+    match ways_ahead_of(subject, finder, &arguments.system.name).await {
+        Ok(ways) => story.changes = ways,
+        Err(error) => story.not_seen.push(format!("the workloads that it waits for: {error:#}")),
+    }
     tell(story, workload::Story::lines, arguments.output)
 }
 
@@ -60,15 +64,19 @@ async fn ways_ahead_of(subject: &Subject, finder: &Finder, system: &str) -> anyh
     let held =
         subject.group.holder.marks.held().filter(|it| matches!(it.hold, HoldKind::EarlierStage | HoldKind::Halted));
     let Some((held, followed)) = held.zip(subject.followed.as_ref()) else { return Ok(Vec::new()) };
-    let argument = |source: &SourceRef| Named { kind: source.kind.as_str().to_owned(), name: source.name().to_owned() };
-    let names = followed.standing.findings.iter().map(|(_, source)| argument(source)).collect();
-    let selection = Selection { names, ..Selection::default() };
+    let changed =
+        followed.standing.findings.iter().filter(|(it, _)| matches!(it, Finding::Changed | Finding::Rewritten));
+    let sources: Vec<_> = changed.map(|(_, source)| source).collect();
+    let argument =
+        |source: &&SourceRef| Named { kind: source.kind.as_str().to_owned(), name: source.name().to_owned() };
+    let selection = Selection { names: sources.iter().map(argument).collect(), ..Selection::default() };
     if selection.names.is_empty() {
         return Ok(Vec::new());
     }
     let look = async |namespace| Surveyor::new(finder, namespace, system, &selection).take().await;
     let has_copies = followed.policy.staging.copies && matches!(held.stage, Some(Stage::Default(_)));
-    let everywhere = if has_copies { look(None).await.ok() } else { None };
+    let is_from_afar = sources.iter().any(|source| source.namespace().is_some());
+    let everywhere = if has_copies || is_from_afar { look(None).await.ok() } else { None };
     let survey = match everywhere {
         Some(survey) => survey,
         None => look(Some(&subject.group.id().namespace)).await?,

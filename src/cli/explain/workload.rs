@@ -53,7 +53,7 @@ pub struct Story {
     next: String,
     problems: Vec<String>,
     warnings: Vec<String>,
-    not_seen: Vec<String>,
+    pub not_seen: Vec<String>,
 }
 
 #[derive(Serialize)]

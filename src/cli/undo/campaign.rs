@@ -125,6 +125,13 @@ impl<'a> Campaign<'a> {
                 self.tally
                     .warn(name.clone(), format!("{source} is not pinned there, so a new pod reads the change even so"));
             }
+            let on_trial = subject.group.last_restart().filter(|last| last.is_on_trial() && !last.undo);
+            if let Some((source, _)) = due.iter().find(|(it, _)| on_trial.is_some_and(|last| last.cause.contains(it))) {
+                let warning = format!(
+                    "it has only just got an earlier change to {source}; if that is bad too, name the workload"
+                );
+                self.tally.warn(name.clone(), warning);
+            }
             self.halting.insert(id.clone(), name);
         }
         !due.is_empty()
@@ -153,7 +160,12 @@ impl<'a> Campaign<'a> {
             say(format!("{name}{}", if was_halting { ": halted" } else { " is kept from the change already" }));
         } else {
             let sources = list(follower.exposures.iter().map(|(source, _)| source));
-            self.tally.skip(name, format!("it has no change to {sources} to take back"));
+            self.tally.skip(
+                name,
+                format!(
+                    "its last config change is not the latest one to {sources}; to take that back, name the workload"
+                ),
+            );
         }
     }
 

@@ -1,6 +1,8 @@
 //! The followers of the named sources, and what the undo is to do with each.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use jiff::SignedDuration;
 
 use super::refusal::Refusal;
 use crate::{
@@ -8,13 +10,23 @@ use crate::{
     model::{
         report::{Exposure, Reach},
         source::SourceRef,
+        time::after,
         workload::WorkloadId,
     },
 };
 
+/// Copies that were written this close together have had the same change.
+const TOGETHER: SignedDuration = SignedDuration::from_hours(1);
+
 /// The resource version of each source at the first look, by the namespace of its followers. That is the content which
 /// the caller means. A later one may be the fix, and must be neither halted nor undone.
-pub struct Meant(HashMap<(String, SourceRef), u64>);
+pub struct Meant {
+    versions: HashMap<Key, u64>,
+    /// The copies that the change has not been written to. Their followers run whatever came before it.
+    untouched: HashSet<Key>,
+}
+
+type Key = (String, SourceRef);
 
 pub struct Follower<'a> {
     pub subject: &'a Subject,
@@ -27,7 +39,24 @@ pub struct Follower<'a> {
 
 impl Meant {
     pub fn of(survey: &Survey) -> Self {
-        Self(survey.instances.iter().map(|instance| (key(instance), version(instance))).collect())
+        let written = |instance: &Instance| instance.source.as_ref().map(|source| source.written);
+        let mut latest = HashMap::new();
+        for instance in &survey.instances {
+            let time = latest.entry(instance.name.at_home()).or_default();
+            *time = written(instance).max(*time);
+        }
+        let is_old = |instance: &&Instance| {
+            let latest = latest.get(&instance.name.at_home()).copied().flatten();
+            written(instance).is_some_and(|written| Some(after(written, TOGETHER)) < latest)
+        };
+        let mut untouched: HashSet<_> = survey.instances.iter().filter(is_old).map(key).collect();
+        for (instance, subject, followed) in survey.followers() {
+            let has_failed = subject.group.record().is_some_and(|record| record.failed_on().contains(&instance.name));
+            if has_failed || followed.standing.findings.iter().any(|(_, source)| *source == instance.name) {
+                untouched.remove(&key(instance));
+            }
+        }
+        Self { versions: survey.instances.iter().map(|it| (key(it), version(it))).collect(), untouched }
     }
 
     pub fn followers<'a>(&self, survey: &'a Survey) -> BTreeMap<&'a WorkloadId, Follower<'a>> {
@@ -35,7 +64,9 @@ impl Meant {
         for (instance, subject, followed) in survey.followers() {
             let new = || Follower { subject, due: Vec::new(), exposures: Vec::new(), moved: None };
             let (follower, source) = (followers.entry(subject.group.id()).or_insert_with(new), &instance.name);
-            if self.0.get(&key(instance)) == Some(&version(instance)) {
+            if self.untouched.contains(&key(instance)) {
+                follower.exposures.push((source, Exposure::Unconcerned));
+            } else if self.versions.get(&key(instance)) == Some(&version(instance)) {
                 let written = instance.source.as_ref().map(|it| it.written);
                 let Reach { is_due, exposure } = Reach::of(&subject.group, &followed.standing, source, written);
                 follower.due.extend(is_due.then(|| (source, version(instance))));
@@ -64,7 +95,7 @@ impl Follower<'_> {
     }
 }
 
-fn key(instance: &Instance) -> (String, SourceRef) {
+fn key(instance: &Instance) -> Key {
     (instance.namespace.clone(), instance.name.clone())
 }
 

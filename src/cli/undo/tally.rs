@@ -50,8 +50,8 @@ impl Tally {
         }
         match by_reason.values().flatten().collect::<BTreeSet<_>>().len() {
             0 => Ok(()),
-            1 => bail!("1 workload needs more than an undo; see above"),
-            count => bail!("{count} workloads need more than an undo; see above"),
+            1 => bail!("1 workload could not be undone; see above"),
+            count => bail!("{count} workloads could not be undone; see above"),
         }
     }
 }

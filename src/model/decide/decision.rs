@@ -202,7 +202,7 @@ impl Decision {
     pub fn agrees_on(&self, source: &SourceRef) -> bool {
         let [recorded, today] = [&self.recorded.sources, &self.today]
             .map(|entries| entries.get(source).map(|entry| (entry.digest, &entry.keys, entry.reported)));
-        recorded == today && !self.recorded.rolled_back.as_ref().is_some_and(|it| it.rejected.contains_key(source))
+        recorded == today && !self.recorded.rejects(source)
     }
 
     /// The sources that differ from some other record of this workload. None do if it is under another key.

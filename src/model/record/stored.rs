@@ -137,6 +137,10 @@ impl Record {
         self.rolled_back.as_ref()?.failure.as_deref()
     }
 
+    pub fn rejects(&self, source: &SourceRef) -> bool {
+        self.rolled_back.as_ref().is_some_and(|it| it.rejected.contains_key(source))
+    }
+
     pub fn has_an_undo(&self) -> bool {
         self.rolled_back.as_ref().is_some_and(RolledBack::has_an_undo)
     }

@@ -3,7 +3,12 @@
 use jiff::Timestamp;
 
 use super::standing::Standing;
-use crate::model::{group::Group, record::Record, restart::Restart, source::SourceRef};
+use crate::model::{
+    group::Group,
+    record::Record,
+    restart::Restart,
+    source::{Pins, SourceRef},
+};
 
 /// Both may apply: a follower can have failed on one change, and be waiting for the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,11 +43,20 @@ impl Reach {
                 Restarted { group, record, last, source }.exposure(differs, written)
             }
             _ if differs => Exposure::Spared,
+            Some((record, last)) if has_taken_over(record, last, source) => Exposure::Pinned,
             None if written.is_some_and(|written| group.created() >= written) => Exposure::FromTheStart,
             _ => Exposure::Unconcerned,
         };
-        Self { is_due: differs && !standing.undone.contains(source), exposure }
+        // A reader with the key obeys a request for a halt before restamp has stored that.
+        let is_stored = group.record().is_some_and(|record| record.rejects(source));
+        Self { is_due: differs && !(is_stored && standing.undone.contains(source)), exposure }
     }
+}
+
+/// Whether a restart for another source has come while a change to this one was on trial, and an undo goes past both.
+fn has_taken_over(record: &Record, last: &Restart, source: &SourceRef) -> bool {
+    let is_another = |pins: &Pins| pins.get(source).is_some_and(|pin| record.pins().get(source) != Some(pin));
+    last.before.as_ref().is_some_and(|before| before.at.is_some() && !last.undo) && record.good_pins().all(is_another)
 }
 
 /// A follower whose last restart was for the source, among others or alone.

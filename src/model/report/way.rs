@@ -31,7 +31,7 @@ pub enum Lot {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Position {
-    /// Among default stages, which take a pause.
+    /// As the default stages see it, in which a pass takes the pause.
     lot: Lot,
     /// `None` if it has yet to get the change.
     tried: Option<Tried>,
@@ -56,7 +56,7 @@ impl Position {
     pub fn of(sighting: Sighting, source: &SourceRef, written: Option<Timestamp>) -> Option<Self> {
         let Sighting { group, policy, standing, pods, now } = sighting;
         let (record, reach) = (group.record()?, Reach::of(group, standing, source, written));
-        let is_kept_out = standing.undone.contains(source);
+        let is_kept_out = standing.undone.contains(source) && !reach.is_due;
         let (lot, tried) = match reach.exposure {
             _ if is_kept_out && record.halts().any(|(halted, _)| halted == source) => (Lot::Halted, None),
             _ if is_kept_out => (Lot::Failed, Some(Tried::undone(record, now))),
@@ -108,6 +108,9 @@ pub fn place(positions: &[Position]) -> Vec<(Option<Stage>, Lot)> {
     let all = positions.iter().filter(|it| it.counts).count();
     let has_default_stages = all >= FEWEST || positions.iter().any(|it| matches!(it.held_in, Some(Stage::Default(_))));
     let is_ordered = positions.iter().any(|it| Some(it.declared) != positions.first().map(|first| first.declared));
+    // Where both apply, it shows those that somebody waits in.
+    let is_ordered = is_ordered
+        && (!has_default_stages || positions.iter().any(|it| matches!(it.held_in, Some(Stage::Declared(_)))));
     if is_ordered || !has_default_stages {
         let placed = |it: &Position| (is_ordered.then_some(Stage::Declared(it.declared)), it.lot_without_a_pause());
         return positions.iter().map(placed).collect();

@@ -140,10 +140,12 @@ impl<'a> Case<'a> {
         if decision.arrived.contains(source) {
             return stays("the pods are waiting for it, and can then start");
         }
-        if !change.touches(&followed.keys) {
+        // Hiding a source takes its pin off, and that takes a rollout whatever the data.
+        let is_repinned = decision.pinning.repinned.contains(source);
+        if !change.touches(&followed.keys) && !is_repinned {
             return Fate::Stays(format!("no followed key changes ({})", followed.keys));
         }
-        if !decision.differs_on(source) {
+        if !decision.differs_on(source) && !is_repinned {
             let is_recorded = decision.recorded.sources.contains_key(source);
             return stays(match followed.need {
                 Need::Incidental if change.live.is_none() => "a new match of a pattern is followed from then on",
