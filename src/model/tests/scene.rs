@@ -74,7 +74,7 @@ pub struct Scene {
     /// No new pod gets a container, for this reason of the kubelet's.
     pub new_pods_wait_with: Option<&'static str>,
     pub owner_is_up: bool,
-    restamp_is_up: bool,
+    pub restamp_is_up: bool,
 }
 
 /// What a user does.

@@ -132,6 +132,13 @@ impl SharedSource {
         }
     }
 
+    /// The same, while the leader does not get round to `these`.
+    pub fn wait_without_visiting(&mut self, these: &[usize], time: SignedDuration) {
+        these.iter().for_each(|index| self.scenes[*index].restamp_is_up = false);
+        self.wait(time);
+        these.iter().for_each(|index| self.scenes[*index].restamp_is_up = true);
+    }
+
     /// Returns how long that took.
     #[track_caller]
     pub fn wait_until(&mut self, longest: SignedDuration, is_done: impl Fn(&Self) -> bool) -> SignedDuration {

@@ -188,7 +188,7 @@ fn a_new_leader_or_a_new_key_carries_on() {
         shared.set(SHARED, "new");
         shared.wait(MINUTE / 2);
         fault(&mut shared);
-        shared.wait(MINUTE / 3);
+        shared.wait_without_visiting(&[0, 2, 4], MINUTE / 3);
         assert_eq!(shared.hit_by(SHARED, "new").len(), 2, "{}", shared.describe());
         shared.wait_until(2 * MINUTE, |it| it.do_all_run(SHARED, "new"));
         assert_eq!(shared.those(|scene| scene.rollouts() == 1).len(), 6, "{}", shared.describe());
@@ -383,15 +383,18 @@ fn clients_wait_for_a_database_whose_pod_never_starts() {
 
 #[test]
 fn pods_that_come_by_a_change_with_no_restart_are_no_pass() {
-    let mut shared = plain(8, 1);
+    let (mut shared, drained) = (plain(8, 1), [5, 6, 7]);
     shared.set(SHARED, "earlier");
     shared.wait(10 * MINUTE);
-    shared.set(SHARED, BROKEN);
+    drained.iter().for_each(|n| drop(shared.edit(*n, |it| it.set("trigger", "manual"))));
+    shared.scenes[..5].iter_mut().for_each(|scene| scene.pods_get_ready = false);
+    shared.set(SHARED, "new");
     shared.wait(MINUTE / 2);
-    let waiting = shared.held_as("earlier-stage");
-    waiting[..3].iter().for_each(|n| shared.drain(*n));
+    drained.iter().for_each(|n| shared.drain(*n));
+    shared.wait_without_visiting(&drained, MINUTE / 3);
     shared.wait(3 * MINUTE);
-    assert_eq!(shared.hit_by(SHARED, BROKEN).len(), 5, "{}", shared.describe());
+    assert_eq!(shared.those(|scene| scene.count_events("RestartNotNeeded") == 1), drained);
+    assert_eq!(shared.held_as("earlier-stage").len(), 3, "{}", shared.describe());
 }
 
 #[test]
