@@ -93,7 +93,7 @@ fn a_bad_value_hits_two_of_thirty_and_all_end_on_the_good_config() {
     assert_eq!(chat.bodies().iter().filter(|body| body.contains("halted")).count(), 2, "{:#?}", chat.bodies());
 }
 
-/// `TEST_FOLLOWERS` sets how many there are.
+/// `TEST_FOLLOWERS` sets how many there are. A thousand need more than the harness's patience on two cores.
 fn a_good_change_reaches_each_once_and_one_that_waits_costs_one_write() {
     let count = std::env::var("TEST_FOLLOWERS").map_or(12, |count| count.parse().unwrap());
     let (lab, tenth) = (private(), usize::div_ceil(count, 10));
@@ -128,7 +128,11 @@ fn a_good_change_reaches_each_once_and_one_that_waits_costs_one_write() {
     let waited = lab.restamp(&["wait", APP]).ok();
     assert!(waited.contains("has the latest value"), "{waited}");
     eprintln!("{count} workloads took {:?}", began.elapsed());
-    lab.expect_all(&followers.0.iter().map(|(_, what)| (what.as_str(), 1)).collect::<Vec<_>>());
+    lab.barrier();
+    for (_, what) in &followers.0 {
+        let started: Vec<_> = lab.history(what).iter().map(|pod| pod.config[APP]["value"].clone()).collect();
+        assert_eq!(started, ["good", "new"], "{what}");
+    }
 
     let time = |value: &Value| text(value).parse::<Timestamp>().unwrap();
     let times = |pod: &Value| {
