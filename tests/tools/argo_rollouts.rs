@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{
     control_plane::ControlPlane,
-    kubelet::{BROKEN, READY_AFTER},
+    kubelet::{BROKEN, CRASHING, READY_AFTER},
     lab::Lab,
     manifest::{Manifest, deployment, referrer, rollout},
     process::Process,
@@ -26,6 +26,7 @@ scenarios![needs REAL => [
     reverting_the_config_is_a_fast_rollback,
     an_aborted_release_stays_aborted_unless_it_was_config_alone,
     orphaned_pods_are_taken_over_as_they_run,
+    two_canaries_that_crash_halt_a_shared_change,
 ]];
 
 const REPLICAS: u32 = 4;
@@ -233,4 +234,29 @@ fn orphaned_pods_are_taken_over_as_they_run() {
     assert_eq!(lab.pod_uids(WEB), pods);
     lab.set("secret/db", "2");
     lab.expect(WEB, 1);
+}
+
+fn two_canaries_that_crash_halt_a_shared_change() {
+    const SHARED: &str = "configmap/shared";
+    let lab = Lab::new(&CLUSTER.0);
+    lab.set(SHARED, "good");
+    let canary = json!({"strategy": {"canary": {"steps": [{"setWeight": 50}, {"pause": {}}]}}});
+    let deploy = |n: usize| {
+        let name = format!("app-{n}");
+        let target = deployment(&name).replicas(0).pinned().reads(SHARED);
+        let by_reference = n.is_multiple_of(2).then(|| lab.create(&target));
+        let manifest = by_reference.map_or_else(|| rollout(&name).pinned().reads(SHARED), |_| referrer(&name, &target));
+        lab.deploy(&manifest.replicas(2).spec(&canary))
+    };
+    let workloads: Vec<_> = (0..5).map(deploy).collect();
+    for what in &workloads {
+        wait_until("its status", || lab.get(what)["status"]["phase"] == "Healthy");
+    }
+    lab.barrier();
+
+    lab.set(SHARED, CRASHING);
+    wait_until("a halt", || lab.list("rollout?labelSelector=restamp.dev/state=halted").len() == 3);
+    workloads.iter().for_each(|what| lab.await_values(what, SHARED, &["good"; 2]));
+    let was_hit = |what: &&String| lab.history(what).iter().any(|pod| pod.config[SHARED]["value"] == CRASHING);
+    assert_eq!(workloads.iter().filter(was_hit).count(), 2);
 }
