@@ -20,6 +20,8 @@ scenarios![
         exactly_the_predicted_workloads_restart,
         copies_are_one_change_in_the_stages_that_it_then_takes,
         what_was_undone_or_halted_is_known_without_the_key,
+        hiding_or_showing_a_pinned_source_restarts_with_no_key_changed,
+        flags_say_which_files_count_and_who_applies_them,
         a_mistake_is_placed_and_repeats_no_value,
     ],
     needs &["helm3", "helm4"] => [the_keys_are_those_that_each_way_of_applying_leaves],
@@ -245,6 +247,43 @@ fn what_was_undone_or_halted_is_known_without_the_key() {
     lab.await_mark(&waiting[2], "pending", "halted");
     let rotation = file(&[&source("secret/db", &[("value", "2")])]);
     assert_eq!(fates(&preview(&lab, &reader, &rotation), "secret/db")[&waiting[2]], "halted");
+}
+
+fn hiding_or_showing_a_pinned_source_restarts_with_no_key_changed() {
+    let (lab, app) = (lab(), "configmap/app");
+    lab.set(app, "1");
+    let one = |name| deployment(name).replicas(1).reads(app);
+    let [pinned, plain] = [one("pinned").pinned(), one("plain").auto()].map(|it| lab.deploy(&it));
+    let ignored = json!({"metadata": {"annotations": {"restamp.dev/ignore": "true"}}});
+    let shown = source(app, &[("value", "1")]);
+    for (manifest, rollouts) in [(shown.clone().merged(&ignored), 1), (shown, 2)] {
+        let predicted = report(&lab.restamp(&["diff", "-f", &file(&[&manifest]), "-o", "json"]));
+        lab.apply(&manifest);
+        lab.expect_all(&[(&pinned, rollouts), (&plain, 0)]);
+        let fates = fates(&predicted, app);
+        assert_eq!([&*fates[&pinned], &*fates[&plain]], ["restart", "none"], "{predicted}");
+    }
+}
+
+fn flags_say_which_files_count_and_who_applies_them() {
+    let (lab, app) = (lab(), "configmap/app");
+    let whole = source(app, &[("a", "1"), ("b", "1")]);
+    lab.plane.api.apply(&lab.namespace, &whole.0, "tool").ok();
+    let top = scratch("preview");
+    fs::create_dir(top.join("deeper")).unwrap();
+    fs::write(top.join("same.json"), whole.0.to_string()).unwrap();
+    fs::write(top.join("deeper/new.json"), source("configmap/new", &[("a", "1")]).0.to_string()).unwrap();
+    let top = top.to_str().unwrap();
+    assert_eq!(lab.restamp(&["diff", "-f", top]).ok(), "");
+    assert_eq!(report(&lab.restamp(&["diff", "-f", top, "-R", "-o", "json"]))["sources"][0]["source"], "configmap/new");
+
+    let fewer = file(&[&source(app, &[("a", "1")])]);
+    for (manager, removes) in [("--field-manager=other", false), ("--field-manager=tool", true)] {
+        let shown = lab.restamp(&["diff", "-f", &fewer, manager]);
+        assert_eq!(shown.stdout.contains("removes key b"), removes, "{shown:?}");
+        lab.kubectl(&["apply", "--server-side", manager, "-f", &fewer]).ok();
+        assert_eq!(lab.get(app)["data"]["b"].is_null(), removes);
+    }
 }
 
 fn a_mistake_is_placed_and_repeats_no_value() {

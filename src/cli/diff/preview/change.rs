@@ -74,7 +74,11 @@ impl Change {
 
     /// Whether there is one, in anything that restamp goes by.
     pub fn is_real(&self) -> bool {
-        self.touches(&KeySet::ALL) || self.live.as_ref().is_none_or(|live| live.visibility != self.applied.visibility)
+        self.live.is_none() || self.touches(&KeySet::ALL) || self.alters_visibility()
+    }
+
+    pub fn alters_visibility(&self) -> bool {
+        self.live.as_ref().is_some_and(|live| live.visibility != self.applied.visibility)
     }
 
     pub fn touches(&self, keys: &KeySet) -> bool {

@@ -11,9 +11,9 @@ use crate::{
         decide::{Decision, Missing, Reading},
         freshness::Census,
         group::Group,
-        policy::{Need, Policy},
+        policy::{Need, Pinnable, Policy},
         schedule::{Hold, Obstacles, Prospect, RolloutCap, Schedule, Timing, Turn},
-        source::{HashingKey, Source, SourceRef},
+        source::{HashingKey, Source, SourceKind, SourceRef},
         time::{SECOND, after},
     },
 };
@@ -76,6 +76,11 @@ impl<'a> Case<'a> {
         let (mut group, mut policy) = (self.subject.group.clone(), followed.policy.clone());
         // It is on unless a flag of `restamp run` turns it off, which the command line cannot see.
         policy.storm_brake = true;
+        // Hiding a source or showing it again moves its pin, which the model foresees only if it knows what can be pinned.
+        if self.concerns.iter().any(|concern| concern.change.alters_visibility()) {
+            let secrets = policy.pins.sources().any(|source| source.kind == SourceKind::Secret);
+            policy.pinnable = Pinnable::Known { config_maps: true, secrets };
+        }
         let reading = self.reading(followed, |change| Some(change.written_at(self.now)));
         let namespace = &*self.subject.group.id().namespace;
         let key = key.filter(|key| key.id(namespace) == record.key).unwrap_or_else(|| {
@@ -140,7 +145,7 @@ impl<'a> Case<'a> {
         if decision.arrived.contains(source) {
             return stays("the pods are waiting for it, and can then start");
         }
-        // Hiding a source takes its pin off, and that takes a rollout whatever the data.
+        // Putting a pin on or taking it off takes a rollout, whatever the data.
         let is_repinned = decision.pinning.repinned.contains(source);
         if !change.touches(&followed.keys) && !is_repinned {
             return Fate::Stays(format!("no followed key changes ({})", followed.keys));
