@@ -24,6 +24,7 @@ scenarios![[
     a_good_change_reaches_each_once_and_one_that_waits_costs_one_write,
     a_database_takes_a_password_before_its_clients,
     an_unpinned_workload_keeps_a_rotation_behind_a_halt,
+    followers_of_a_source_in_another_namespace_share_its_stages,
     a_dry_run_reports_every_stage,
 ]];
 
@@ -190,6 +191,35 @@ fn an_unpinned_workload_keeps_a_rotation_behind_a_halt() {
     lab.set(APP, "good");
     lab.expect(&what, 1);
     assert_eq!(lab.started_on(&what, 0), ["good"]);
+}
+
+fn followers_of_a_source_in_another_namespace_share_its_stages() {
+    let home = private();
+    let labs = [(); 2].map(|()| Lab::new(&home.plane));
+    let _restamp = home.start(&["--cross-namespace-sources", "--stage-copies=false", "--stage-pause=1h"]);
+    home.set(APP, "good");
+    let follow = |it: Manifest| {
+        it.with("wave.pusher.com/update-on-config-change", "true")
+            .with("wave.pusher.com/extra-configmaps", &format!("{}/app", home.namespace))
+    };
+    let labs = labs.each_ref();
+    let followers = Followers::deploy(&labs, 6, follow);
+
+    home.set(APP, "new");
+    wait_until("all but two to be held", || count_with_label(&labs, "held") == 4);
+    let (held, first): (Vec<_>, Vec<_>) = followers.0.iter().partition(|(lab, it)| lab.mark(it, "pending").is_some());
+    first.iter().for_each(|(lab, what)| lab.expect_only(what, 1));
+    assert!(held.iter().all(|(lab, what)| lab.rollouts(what) == 0));
+
+    let (lab, what) = held[0];
+    let pending = lab.mark(what, "pending").unwrap();
+    let advised: Vec<_> = pending.split('`').nth(1).unwrap().split(' ').skip(1).collect();
+    for command in [&advised[..], &["explain", what, "--cross-namespace-sources"]] {
+        let story = lab.restamp(command).ok();
+        let names_the_first =
+            |line: &str| first.iter().all(|(_, what)| line.contains(what.trim_start_matches("deployment/")));
+        assert!(story.lines().filter(|line| line.contains("waiting for")).any(names_the_first), "{story}");
+    }
 }
 
 fn a_dry_run_reports_every_stage() {

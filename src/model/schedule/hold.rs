@@ -222,7 +222,8 @@ impl fmt::Display for Hold {
             Self::Unobserved(rollout) => write!(f, "the Argo Rollouts controller has yet to observe {rollout}"),
             Self::AtCap { limit } => write!(f, "the limit of {limit} at a time is reached"),
             Self::EarlierStage(source, stage) => {
-                write!(f, "it is in {stage}, and the change goes to others first; `restamp explain {source}` names them")
+                let (source, flags) = (source.at_home(), source.namespace().map_or("", |_| " -A --cross-namespace-sources"));
+                write!(f, "it is in {stage}, and the change goes to others first; `restamp explain {source}{flags}` names them")
             }
             Self::Halted { source, halt, behind } => {
                 let why = if halt.is_by_hand() { "was stopped by `restamp undo`" } else { "has failed in other workloads" };
