@@ -3,6 +3,7 @@
 
 use std::thread;
 
+use jiff::{Timestamp, ToSpan as _};
 use serde_json::{Value, json};
 
 use crate::{
@@ -12,7 +13,7 @@ use crate::{
         manifest::{Manifest, deployment},
         process::unique,
         proxy::{Fault, Proxy},
-        text,
+        text, wait_until,
     },
     pinning::pinned::{self, APP},
     stage::lab,
@@ -23,6 +24,9 @@ scenarios![
     needs &["helm4"] => [
         an_undo_of_a_source_halts_takes_back_and_lists_the_rest,
         a_follower_that_restarts_just_before_its_halt_is_taken_back,
+        a_fix_that_is_written_during_an_undo_goes_out,
+        a_copy_that_the_change_has_not_reached_is_not_undone,
+        an_undo_of_a_source_goes_past_a_restart_that_took_over_from_its_change,
         an_undo_of_many_workloads_goes_on_past_a_refusal,
     ],
 ];
@@ -173,17 +177,78 @@ fn a_follower_that_restarts_just_before_its_halt_is_taken_back() {
     lab.await_values(&web, &shared, &["good"]);
 }
 
+fn a_fix_that_is_written_during_an_undo_goes_out() {
+    let (lab, shared) = with_a_source();
+    let [got, held] = deploy_all(&lab, [pinned("got", &shared), pinned("held", &shared).set("trigger", "manual")]);
+    lab.set(&shared, "bad");
+    await_rolled_out(&lab, &got, &shared, "bad");
+    lab.await_mark(&held, "pending", "awaiting-approval");
+    let proxy = Proxy::start(&lab.plane, Fault::None);
+    thread::scope(|scope| {
+        let mut undo = None;
+        let start = || undo = Some(scope.spawn(|| lab.restamp_as(&proxy.kubeconfig, &["undo", &shared])));
+        proxy.catch("deployments/held?", start);
+        lab.set(&shared, "fixed");
+        await_rolled_out(&lab, &got, &shared, "fixed");
+        proxy.release();
+        undo.unwrap().join().unwrap().fails_with(&["cannot help Deployment/got, Deployment/held"]);
+    });
+    lab.expect_only(&got, 2);
+    assert_eq!(lab.values(&got, &shared), ["fixed"]);
+    lab.await_mark(&held, "pending", "awaiting-approval");
+}
+
+fn a_copy_that_the_change_has_not_reached_is_not_undone() {
+    let ((changed, shared), at_rest) = (with_a_source(), pinned::lab());
+    at_rest.set(&shared, "old");
+    let web = "deployment/web";
+    for (lab, value) in [(&at_rest, "good"), (&changed, "bad")] {
+        lab.deploy(&pinned("web", &shared));
+        lab.set(&shared, value);
+        await_rolled_out(lab, web, &shared, value);
+    }
+    // No write can be dated before its object's creation, so the later one is moved instead.
+    let mut writes = changed.get(&shared)["metadata"]["managedFields"].take();
+    for write in writes.as_array_mut().unwrap() {
+        write["time"] = json!(format!("{:.0}", Timestamp::now() + 2.hours()));
+    }
+    // The API server drops a write that changes those times alone.
+    changed.patch(&shared, &json!({"metadata": {"managedFields": writes, "labels": {"moved": "true"}}}));
+
+    let undo = changed.restamp(&["undo", &shared, "-A", "--wait"]);
+    assert!(undo.stderr.contains(&format!("skipped Deployment/web in {}", at_rest.namespace)), "{undo:?}");
+    undo.ok();
+    at_rest.expect(web, 1);
+    assert_eq!([changed.values(web, &shared), at_rest.values(web, &shared)], [["good"]; 2]);
+}
+
+fn an_undo_of_a_source_goes_past_a_restart_that_took_over_from_its_change() {
+    let (lab, shared) = with_a_source();
+    let web = lab.deploy(&pinned("web", &shared).reads(APP));
+    lab.barrier();
+    let some_pod_has = |source, value: &str| lab.values(&web, source).iter().any(|it| it == value);
+    lab.while_no_pod_gets_ready(|| {
+        lab.set(&shared, "bad");
+        wait_until("a pod on the change", || some_pod_has(&shared, "bad"));
+        lab.set(APP, &shared);
+        wait_until("a pod on the next change", || some_pod_has(APP, &shared));
+        assert!(lab.restamp(&["undo", &shared]).ok().contains("going back"));
+    });
+    lab.await_values(&web, &shared, &["good"]);
+}
+
 fn an_undo_of_many_workloads_goes_on_past_a_refusal() {
     let (lab, shared) = with_a_source();
     lab.set("configmap/calm", "1");
     let of_team = |manifest: Manifest| manifest.merged(&json!({"metadata": {"labels": {"team": "pay"}}}));
     let plain = deployment("plain").replicas(1).auto().reads("configmap/calm");
+    let released = json!({"metadata": {"annotations": {"meta.helm.sh/release-name": "shop"}}});
     let [a, b, c, plain, _] = deploy_all(
         &lab,
         [
             pinned("a", &shared),
             of_team(pinned("b", &shared)),
-            pinned("c", &shared),
+            pinned("c", &shared).merged(&released),
             of_team(plain),
             pinned("calm", "configmap/calm"),
         ],
@@ -200,6 +265,8 @@ fn an_undo_of_many_workloads_goes_on_past_a_refusal() {
 
     lab.restamp(&["undo", &plain, &a, "--wait"]).fails_with(&["cannot help Deployment/plain: it has no pinned config"]);
     assert_eq!(values(), ["good", "bad", "bad"]);
+    let by_release = lab.restamp(&["undo", "--helm-release=shop", "--dry-run"]).ok();
+    assert!(by_release.starts_with("Deployment/c") && by_release.lines().count() == 1, "{by_release}");
     let by_label = lab.restamp(&["undo", "-l", "team=pay", "--wait"]);
     assert!(by_label.stderr.contains("skipped Deployment/plain: it has no pinned config"), "{by_label:?}");
     by_label.ok();
