@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use crate::{
     harness::{
-        items,
+        await_next_second, items,
+        kubelet::CRASHING,
         lab::Lab,
         manifest::{Manifest, deployment},
         process::unique,
@@ -26,7 +27,9 @@ scenarios![
         a_follower_that_restarts_just_before_its_halt_is_taken_back,
         a_fix_that_is_written_during_an_undo_goes_out,
         a_copy_that_the_change_has_not_reached_is_not_undone,
-        an_undo_of_a_source_goes_past_a_restart_that_took_over_from_its_change,
+        an_undo_of_a_source_finds_the_change_whatever_has_brought_it,
+        an_undo_of_a_source_goes_past_other_config_that_came_during_its_failure,
+        a_change_that_was_reverted_before_it_went_out_leaves_nothing_to_undo,
         an_undo_of_many_workloads_goes_on_past_a_refusal,
     ],
 ];
@@ -131,7 +134,8 @@ fn an_undo_of_a_source_halts_takes_back_and_lists_the_rest() {
     let refusals = [
         format!("cannot help Deployment/a in {0}, Deployment/b in {0}: {shared} is not pinned there", second.namespace),
         format!("cannot help Deployment/paused in {}: it is paused", second.namespace),
-        "3 workloads could not be undone".to_owned(),
+        format!("cannot help Deployment/moved-on in {}: it has got other config since", first.namespace),
+        "4 workloads could not be undone".to_owned(),
     ];
     let undo = |flags: &[&str]| {
         let output = first.restamp(&[&["undo", &shared, "-A"], flags].concat());
@@ -222,19 +226,62 @@ fn a_copy_that_the_change_has_not_reached_is_not_undone() {
     assert_eq!([changed.values(web, &shared), at_rest.values(web, &shared)], [["good"]; 2]);
 }
 
-fn an_undo_of_a_source_goes_past_a_restart_that_took_over_from_its_change() {
+fn an_undo_of_a_source_finds_the_change_whatever_has_brought_it() {
     let (lab, shared) = with_a_source();
-    let web = lab.deploy(&pinned("web", &shared).reads(APP));
+    lab.put(&shared, &[("value", "good"), ("other", "1")]);
+    let [released, mid_rollout, bystander] = deploy_all(
+        &lab,
+        [
+            pinned("released", &shared).set("trigger", "manual"),
+            pinned("mid-rollout", &shared).reads(APP),
+            deployment("bystander").replicas(1).pinned().reads_key(&shared, "other").reads(APP),
+        ],
+    );
     lab.barrier();
-    let some_pod_has = |source, value: &str| lab.values(&web, source).iter().any(|it| it == value);
+    let some_pod_has = |workload, source, value: &str| lab.values(workload, source).iter().any(|it| it == value);
     lab.while_no_pod_gets_ready(|| {
-        lab.set(&shared, "bad");
-        wait_until("a pod on the change", || some_pod_has(&shared, "bad"));
+        lab.put(&shared, &[("value", "bad"), ("other", "1")]);
+        lab.await_mark(&released, "pending", "awaiting-approval");
+        lab.kubectl(&["set", "image", &released, "*=app:2"]).ok();
+        for workload in [&released, &mid_rollout] {
+            wait_until("a pod on the change", || some_pod_has(workload, &shared, "bad"));
+        }
         lab.set(APP, &shared);
-        wait_until("a pod on the next change", || some_pod_has(APP, &shared));
-        assert!(lab.restamp(&["undo", &shared]).ok().contains("going back"));
+        for workload in [&mid_rollout, &bystander] {
+            wait_until("a pod on the next change", || some_pod_has(workload, APP, &shared));
+        }
+        let undo = lab.restamp(&["undo", &shared]);
+        assert!(undo.stderr.contains("skipped Deployment/bystander"), "{undo:?}");
+        assert_eq!(undo.ok().matches("going back").count(), 2);
     });
+    [&released, &mid_rollout].iter().for_each(|workload| lab.await_values(workload, &shared, &["good"]));
+    lab.await_values(&bystander, APP, &[&shared]);
+}
+
+fn an_undo_of_a_source_goes_past_other_config_that_came_during_its_failure() {
+    let (lab, shared) = with_a_source();
+    let web = lab.deploy(&pinned("web", &shared).reads(APP).set("on-failure", "continue"));
+    lab.barrier();
+    lab.set(&shared, CRASHING);
+    lab.await_state(&web, "failed");
+    lab.set(APP, &shared);
+    wait_until("a pod on the next change", || lab.values(&web, APP).contains(&shared));
+    lab.restamp(&["undo", &shared]).ok();
     lab.await_values(&web, &shared, &["good"]);
+}
+
+fn a_change_that_was_reverted_before_it_went_out_leaves_nothing_to_undo() {
+    let (lab, shared) = with_a_source();
+    let manifests = [pinned("pinned", &shared), deployment("plain").replicas(1).auto().reads(&shared)];
+    let workloads = deploy_all(&lab, manifests.map(|it| it.set("trigger", "manual")));
+    lab.set(&shared, "bad");
+    workloads.iter().for_each(|it| drop(lab.await_mark(it, "pending", "awaiting-approval")));
+    await_next_second();
+    lab.set(&shared, "good");
+    workloads.iter().for_each(|it| lab.await_no_mark(it, "pending"));
+    let undo = lab.restamp(&["undo", &shared]);
+    assert!(undo.stderr.contains("skipped Deployment/pinned, Deployment/plain"), "{undo:?}");
+    undo.ok();
 }
 
 fn an_undo_of_many_workloads_goes_on_past_a_refusal() {

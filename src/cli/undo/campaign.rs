@@ -160,12 +160,7 @@ impl<'a> Campaign<'a> {
             say(format!("{name}{}", if was_halting { ": halted" } else { " is kept from the change already" }));
         } else {
             let sources = list(follower.exposures.iter().map(|(source, _)| source));
-            self.tally.skip(
-                name,
-                format!(
-                    "its last config change is not the latest one to {sources}; to take that back, name the workload"
-                ),
-            );
+            self.tally.skip(name, format!("the latest change to {sources} has brought it nothing to take back"));
         }
     }
 

@@ -88,6 +88,7 @@ impl Follower<'_> {
     pub fn beyond_help(&self) -> Option<Refusal> {
         let exposed = self.exposures.iter().find_map(|&(source, exposure)| match exposure {
             Exposure::Unpinned => Some(Refusal::Unpinned(source.clone())),
+            Exposure::Overtaken => Some(Refusal::Overtaken(source.clone())),
             Exposure::FromTheStart => Some(Refusal::FromTheStart(source.clone())),
             _ => None,
         });

@@ -19,6 +19,11 @@ pub enum Refusal {
         "{0} is not pinned there, so an undo would not bring the old config back; revert the source, and see {PIN}"
     )]
     Unpinned(SourceRef),
+    #[error(
+        "it has got other config since the change to {0}; revert the source, or find a revision with `restamp history` \
+         and undo with --to-revision"
+    )]
+    Overtaken(SourceRef),
     #[error("it has never had other content of {0}; revert the source")]
     FromTheStart(SourceRef),
     #[error(transparent)]

@@ -3,12 +3,7 @@
 use jiff::Timestamp;
 
 use super::standing::Standing;
-use crate::model::{
-    group::Group,
-    record::Record,
-    restart::Restart,
-    source::{Pins, SourceRef},
-};
+use crate::model::{group::Group, record::Record, restart::Restart, source::SourceRef};
 
 /// Both may apply: a follower can have failed on one change, and be waiting for the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,11 +18,13 @@ pub struct Reach {
 pub enum Exposure {
     /// They run the content from before it.
     Spared,
-    /// Its last config change was another, or a return to its last good config.
+    /// It has changed none of their keys, or was a return to the last good config.
     Unconcerned,
     Undone,
     /// They have got it in a snapshot, which an undo replaces.
     Pinned,
+    /// They have got it in a snapshot, and other config since. An undo would take back only that.
+    Overtaken,
     Unpinned,
     /// The workload was created after it.
     FromTheStart,
@@ -43,9 +40,7 @@ impl Reach {
                 Restarted { group, record, last, source }.exposure(differs, written)
             }
             _ if differs => Exposure::Spared,
-            Some((record, last)) if has_taken_over(record, last, source) => Exposure::Pinned,
-            None if written.is_some_and(|written| group.created() >= written) => Exposure::FromTheStart,
-            _ => Exposure::Unconcerned,
+            _ => written.map_or(Exposure::Unconcerned, |written| exposure_by_history(group, source, written)),
         };
         // A reader with the key obeys a request for a halt before restamp has stored that.
         let is_stored = group.record().is_some_and(|record| record.rejects(source));
@@ -53,10 +48,20 @@ impl Reach {
     }
 }
 
-/// Whether a restart for another source has come while a change to this one was on trial, and an undo goes past both.
-fn has_taken_over(record: &Record, last: &Restart, source: &SourceRef) -> bool {
-    let is_another = |pins: &Pins| pins.get(source).is_some_and(|pin| record.pins().get(source) != Some(pin));
-    last.before.as_ref().is_some_and(|before| before.at.is_some() && !last.undo) && record.good_pins().all(is_another)
+/// For a follower that is up to date with the source, and whose last restart was not for it.
+fn exposure_by_history(group: &Group, source: &SourceRef, written: Timestamp) -> Exposure {
+    let has_got_the_change = |record: &&Record| {
+        let history = record.sources.get(source).map(|entry| &entry.history);
+        history.is_some_and(|it| it.latest().and_then(|latest| latest.since) >= Some(written) && !it.has_returned())
+    };
+    let good = group.good().and_then(|good| good.pins.get(source));
+    match group.record().filter(has_got_the_change) {
+        None if group.created() >= written => Exposure::FromTheStart,
+        None => Exposure::Unconcerned,
+        Some(record) if !record.is_pinned(source) => Exposure::Unpinned,
+        Some(record) if good.is_some_and(|good| record.pins().get(source) != Some(good)) => Exposure::Pinned,
+        Some(_) => Exposure::Overtaken,
+    }
 }
 
 /// A follower whose last restart was for the source, among others or alone.

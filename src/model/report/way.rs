@@ -62,7 +62,9 @@ impl Position {
             _ if is_kept_out => (Lot::Failed, Some(Tried::undone(record, now))),
             _ if reach.is_due => (Lot::Waiting, None),
             Exposure::Pinned | Exposure::Unpinned => {
-                let (tried, last) = (Tried::of(group, policy, record, source, now)?, record.restarts.last()?);
+                // The verdict on a restart for another source says nothing about this change.
+                let last = record.restarts.last().filter(|last| last.sources().any(|it| it == source))?;
+                let tried = Tried::of(group, policy, record, source, now)?;
                 let lot = match (
                     tried.verdict,
                     steadiness(&Trial::at_a_glance(group, last, pods, now), policy.staging.pause),
