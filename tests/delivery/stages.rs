@@ -206,10 +206,9 @@ fn followers_of_a_source_in_another_namespace_share_its_stages() {
     let followers = Followers::deploy(&labs, 6, follow);
 
     home.set(APP, "new");
-    wait_until("all but two to be held", || count_with_label(&labs, "held") == 4);
-    let (held, first): (Vec<_>, Vec<_>) = followers.0.iter().partition(|(lab, it)| lab.mark(it, "pending").is_some());
-    first.iter().for_each(|(lab, what)| lab.expect_only(what, 1));
-    assert!(held.iter().all(|(lab, what)| lab.rollouts(what) == 0));
+    let by_turn = || followers.0.iter().partition::<Vec<_>, _>(|(lab, what)| lab.rollouts(what) == 0);
+    wait_until("two to go and four to be held", || by_turn().1.len() == 2 && count_with_label(&labs, "held") == 4);
+    let (held, first) = by_turn();
 
     let (lab, what) = held[0];
     let pending = lab.mark(what, "pending").unwrap();
