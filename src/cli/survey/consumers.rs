@@ -197,7 +197,7 @@ impl Named<'_> {
         let record = group.record().filter(|it| it.sources.contains_key(name) || it.departed.contains_key(name))?;
         let how = &reading.0.get(name)?.followed;
         let is_due = standing.findings.iter().any(|(_, source)| source == name)
-            || progress::active(group, self.now).is_some_and(|last| last.sources().any(|it| it == name))
+            || progress::active(group, self.now).is_some_and(|last| last.delivers(name))
             || (subject.pods.is_none() && !group.id().kind.is_batch());
         // With no pod to show it, the stable revision may pin anything.
         let may_wake_on_stable =

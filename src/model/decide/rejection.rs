@@ -145,7 +145,7 @@ impl Case<'_> {
         let rollout = progress::active(group, now).filter(|last| last.method == Some(Method::Rollout));
         source.kind == SourceKind::ConfigMap
             && recorded.stamp_for(recorded.hash(key)) != group.holder.marks.stamp
-            && rollout.is_some_and(|last| last.sources().any(|it| it == source))
+            && rollout.is_some_and(|last| last.delivers(source))
             && comparison.running.get(source).is_some_and(is_new)
     }
 

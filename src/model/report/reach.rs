@@ -36,7 +36,7 @@ impl Reach {
         let differs = standing.findings.iter().any(|(_, it)| it == source);
         let last = group.record().and_then(|record| Some((record, record.restarts.last()?)));
         let exposure = match last {
-            Some((record, last)) if last.sources().any(|it| it == source) => {
+            Some((record, last)) if last.delivers(source) => {
                 Restarted { group, record, last, source }.exposure(differs, written)
             }
             _ if differs => Exposure::Spared,

@@ -63,7 +63,7 @@ impl Position {
             _ if reach.is_due => (Lot::Waiting, None),
             Exposure::Pinned | Exposure::Unpinned => {
                 // The verdict on a restart for another source says nothing about this change.
-                let last = record.restarts.last().filter(|last| last.sources().any(|it| it == source))?;
+                let last = record.restarts.last().filter(|last| last.delivers(source))?;
                 let tried = Tried::of(group, policy, record, source, now)?;
                 let lot = match (
                     tried.verdict,

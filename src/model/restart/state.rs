@@ -325,6 +325,10 @@ impl Restart {
         self.cause.iter().chain(&self.carries)
     }
 
+    pub fn delivers(&self, source: &SourceRef) -> bool {
+        self.sources().any(|it| it == source)
+    }
+
     /// Those of its sources that any pod would read as they are today, whatever its revision.
     pub fn unpinned(&self) -> impl Iterator<Item = &SourceRef> {
         self.sources().filter(|source| !self.pinned.contains(source))

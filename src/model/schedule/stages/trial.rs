@@ -99,5 +99,5 @@ impl Tried {
 /// A restart that takes over during a trial answers for the earlier change too.
 fn is_to_blame(last: &Restart, source: &SourceRef) -> bool {
     let has_taken_over = last.before.as_ref().is_some_and(|before| before.at.is_some());
-    (has_taken_over || last.sources().any(|it| it == source)) && last.trouble.as_ref().is_none_or(Trouble::counts)
+    (has_taken_over || last.delivers(source)) && last.trouble.as_ref().is_none_or(Trouble::counts)
 }

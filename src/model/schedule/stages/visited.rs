@@ -54,7 +54,7 @@ impl Visited<'_> {
     fn place(self, source: &SourceRef, is_known: bool) -> Option<Place> {
         let Self { group, policy, decision, now, .. } = self;
         let (record, rejection) = (&decision.running, &decision.pinning.rejection);
-        let is_last = record.restarts.last().is_some_and(|last| last.sources().any(|it| it == source));
+        let is_last = record.restarts.last().is_some_and(|last| last.delivers(source));
         let tried = || Tried::of(group, policy, record, source, now);
         if rejection.sources.contains_key(source) {
             let undone = || Place::Reached(Tried::undone(record, now));
