@@ -12,7 +12,7 @@ use crate::{
         kubelet::CRASHING,
         lab::Lab,
         manifest::{Manifest, deployment},
-        process::unique,
+        process::{Output, unique},
         proxy::{Fault, Proxy},
         text, wait_until,
     },
@@ -163,21 +163,29 @@ fn an_undo_of_a_source_halts_takes_back_and_lists_the_rest() {
     assert_eq!(first.values(&held, &shared), ["bad"]);
 }
 
+/// Runs `restamp undo SOURCE`, and keeps its request with `part` in the URI waiting until `meanwhile` is done.
+fn undo_interrupted(lab: &Lab, source: &str, part: &str, meanwhile: impl FnOnce()) -> Output {
+    let proxy = Proxy::start(&lab.plane, Fault::None);
+    thread::scope(|scope| {
+        let mut undo = None;
+        let start = || undo = Some(scope.spawn(|| lab.restamp_as(&proxy.kubeconfig, &["undo", source])));
+        proxy.catch(part, start);
+        meanwhile();
+        proxy.release();
+        undo.unwrap().join().unwrap()
+    })
+}
+
 fn a_follower_that_restarts_just_before_its_halt_is_taken_back() {
     let (lab, shared) = with_a_source();
     let web = lab.deploy(&pinned("web", &shared).set("trigger", "manual"));
     lab.set(&shared, "bad");
     lab.await_mark(&web, "pending", "awaiting-approval");
-    let proxy = Proxy::start(&lab.plane, Fault::None);
-    thread::scope(|scope| {
-        let mut undo = None;
-        let start = || undo = Some(scope.spawn(|| lab.restamp_as(&proxy.kubeconfig, &["undo", &shared])));
-        proxy.catch("deployments/web?", start);
+    let undo = undo_interrupted(&lab, &shared, "deployments/web?", || {
         lab.restamp(&["approve", &web]).ok();
         lab.await_values(&web, &shared, &["bad"]);
-        proxy.release();
-        undo.unwrap().join().unwrap().ok();
     });
+    undo.ok();
     lab.await_values(&web, &shared, &["good"]);
 }
 
@@ -187,16 +195,11 @@ fn a_fix_that_is_written_during_an_undo_goes_out() {
     lab.set(&shared, "bad");
     await_rolled_out(&lab, &got, &shared, "bad");
     lab.await_mark(&held, "pending", "awaiting-approval");
-    let proxy = Proxy::start(&lab.plane, Fault::None);
-    thread::scope(|scope| {
-        let mut undo = None;
-        let start = || undo = Some(scope.spawn(|| lab.restamp_as(&proxy.kubeconfig, &["undo", &shared])));
-        proxy.catch("deployments/held?", start);
+    let undo = undo_interrupted(&lab, &shared, "deployments/held?", || {
         lab.set(&shared, "fixed");
         await_rolled_out(&lab, &got, &shared, "fixed");
-        proxy.release();
-        undo.unwrap().join().unwrap().fails_with(&["cannot help Deployment/got, Deployment/held"]);
     });
+    undo.fails_with(&["cannot help Deployment/got, Deployment/held"]);
     lab.expect_only(&got, 2);
     assert_eq!(lab.values(&got, &shared), ["fixed"]);
     lab.await_mark(&held, "pending", "awaiting-approval");
