@@ -1,18 +1,18 @@
-//! Filling a cluster. No controller and no kubelet runs, so revisions and pods are made here.
+//! Filling a cluster.
 
 use base64::prelude::*;
-use serde_json::{Value, json};
 
 use crate::{
+    controllers,
     harness::{
         api::{JSON, path},
         manifest::source,
-        text, wait_until,
+        wait_until,
     },
-    rig::{Rig, each, finish_rollout, opted_in, pod_of},
+    rig::{Rig, each, opted_in},
 };
 
-const PER_NAMESPACE: usize = 100;
+pub const PER_NAMESPACE: usize = 100;
 pub const PODS_EACH: usize = 4;
 /// In the large cluster, of half a MiB each. Any more are small: the API server needs ten times what it stores.
 const UNFOLLOWED: usize = 2048;
@@ -75,21 +75,8 @@ impl Cluster {
         }
     }
 
-    /// As their controllers would: a ReplicaSet for each workload's present template, its pods, and the status.
     pub fn roll_out(self, rig: &Rig, pods: usize) {
-        for home in self.namespaces() {
-            let workloads = rig.plane.api.list(&path(&home, "deployment"));
-            each(0..PER_NAMESPACE, |n| {
-                let web = &workloads[n];
-                let revision = rig.plane.api.create(&home, &revision_of(web)).ok().body;
-                for replica in 0..pods {
-                    let mut pod = pod_of(web, &format!("{}-{replica}", text(&revision["metadata"]["name"])));
-                    pod["metadata"]["ownerReferences"] = owned_by(&revision);
-                    rig.plane.api.create(&home, &pod).ok();
-                }
-                finish_rollout(rig, web);
-            });
-        }
+        self.namespaces().for_each(|home| controllers::roll_out(rig, &home, pods));
     }
 
     fn namespaces(self) -> impl Iterator<Item = String> {
@@ -107,22 +94,6 @@ impl Cluster {
     }
 }
 
-fn home(n: usize) -> String {
+pub fn home(n: usize) -> String {
     format!("team-{}", n / PER_NAMESPACE)
-}
-
-fn revision_of(web: &Value) -> Value {
-    let (metadata, template) = (&web["metadata"], &web["spec"]["template"]);
-    let metadata = json!({
-        "name": format!("{}-{}", text(&metadata["name"]), metadata["generation"]), "ownerReferences": owned_by(web),
-        "annotations": metadata["annotations"], "labels": template["metadata"]["labels"],
-    });
-    let spec = json!({"replicas": 0, "selector": web["spec"]["selector"], "template": template});
-    json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": metadata, "spec": spec})
-}
-
-/// An item of a list has no kind.
-fn owned_by(owner: &Value) -> Value {
-    let (kind, metadata) = (owner["kind"].as_str().unwrap_or("Deployment"), &owner["metadata"]);
-    json!([{"apiVersion": "apps/v1", "kind": kind, "name": metadata["name"], "uid": metadata["uid"], "controller": true}])
 }

@@ -18,6 +18,7 @@ use serde_json::Value;
 use sha2::{Digest as _, Sha256};
 
 use crate::{
+    controllers::finish_rollout,
     harness::{
         RUNTIME,
         api::path,
@@ -25,7 +26,7 @@ use crate::{
         process::unique,
         wait_until,
     },
-    rig::{Rig, each, finish_rollout, opted_in},
+    rig::{Rig, each, opted_in},
 };
 
 pub const SECRET: &str = "secret/db";
@@ -54,7 +55,7 @@ impl<'a> Consumers<'a> {
         Self::with(rig, count, Manifest::pinned)
     }
 
-    fn with(rig: &'a Rig, count: usize, settings: fn(Manifest) -> Manifest) -> Self {
+    pub fn with(rig: &'a Rig, count: usize, settings: fn(Manifest) -> Manifest) -> Self {
         let (api, namespace) = (&rig.plane.api, unique("speed"));
         rig.namespace(&namespace);
         for name in [SECRET, CONFIG_MAP] {
@@ -84,17 +85,21 @@ impl<'a> Consumers<'a> {
         Self { rig, namespace, seen, watch }
     }
 
-    /// The same, once the running tool has been seen to restart a workload: Reloader gives no other sign.
+    /// The same, once the running tool is at work.
     pub fn ready(rig: &'a Rig, count: usize) -> Self {
-        let (consumers, canary) = (Self::create(rig, count), Self::create(rig, 1));
-        wait_until("a first restart", || canary.change(SECRET, Duration::from_secs(2)).is_some());
+        let consumers = Self::create(rig, count);
+        await_a_first_restart(rig);
         let is_untouched = consumers.seen.lock().unwrap().values().all(|(generation, _)| *generation == 1);
         assert!(is_untouched, "the tool wrote before any change");
         consumers
     }
 
     pub fn write(&self, name: &str) {
-        self.rig.plane.api.apply(&self.namespace, &source(name, &[("value", &unique("value"))]).0, "bench").ok();
+        self.set(name, &unique("value"));
+    }
+
+    pub fn set(&self, name: &str, value: &str) {
+        self.rig.plane.api.apply(&self.namespace, &source(name, &[("value", value)]).0, "bench").ok();
     }
 
     pub fn templates(&self) -> Vec<Value> {
@@ -147,6 +152,12 @@ impl<'a> Consumers<'a> {
         }
         written.into_values().max().unwrap() - started
     }
+}
+
+/// Reloader gives no other sign that it has started.
+pub fn await_a_first_restart(rig: &Rig) {
+    let canary = Consumers::create(rig, 1);
+    wait_until("a first restart", || canary.change(SECRET, Duration::from_secs(2)).is_some());
 }
 
 impl Drop for Consumers<'_> {

@@ -6,13 +6,14 @@ use serde_json::{Value, json};
 
 use crate::{
     consumers::{CONFIG_MAP, Consumers, FAN_OUT, LONGEST_WAIT, SECRET},
+    controllers::pod_of,
     harness::{
         api::{JSON, path},
         manifest::deployment,
         restamp::Restamp,
     },
     report::{Report, quantile, seconds},
-    rig::{Rig, Tool, each, pod_of},
+    rig::{Rig, Tool, each},
 };
 
 const ROUNDS: usize = 5;

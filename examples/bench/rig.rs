@@ -16,8 +16,8 @@ use crate::harness::{
     api::path,
     control_plane::{ControlPlane, SYSTEM},
     manifest::{Manifest, deployment},
-    process::{Process, given},
-    restamp::{Restamp, await_webhook},
+    process::{Process, given, run},
+    restamp::{self, Restamp, await_webhook},
     service::Service,
     text,
 };
@@ -29,6 +29,11 @@ pub const GUEST: &str = "confined";
 const ENDLESS_BAKE: &str = "RESTAMP_BAKE=24h";
 /// As a variable, which an earlier release ignores.
 const NO_STAGES: &str = "RESTAMP_STAGE_PAUSE=0";
+/// restamp delivers a change as soon as it sees it, as the peers do.
+const AT_ONCE: [&str; 4] = ["--settle=0s", "--storm-brake=false", NO_STAGES, ENDLESS_BAKE];
+pub const AFTER_SETTLING: [&str; 4] = ["--settle=5s", "--storm-brake=false", NO_STAGES, ENDLESS_BAKE];
+/// The harness would shorten the settle time.
+pub const DEFAULTS: [&str; 1] = ["--settle=5s"];
 const QUIET: Duration = Duration::from_millis(1500);
 const LONGEST_BUSY: Duration = Duration::from_mins(10);
 
@@ -67,6 +72,11 @@ impl Tool {
             Self::Reloader => Some("RELOADER_BIN"),
             Self::Wave | Self::UnlimitedWave => Some("WAVE_BIN"),
         }
+    }
+
+    /// It is some build of restamp, with one replica.
+    pub fn is_a_build(self) -> bool {
+        matches!(self, Self::Restamp | Self::Released)
     }
 
     /// It takes minutes for a fan-out.
@@ -113,17 +123,27 @@ impl Rig {
     pub fn start() -> Self {
         let mut plane = ControlPlane::with("ttl", &[]);
         plane.kubelet = Arc::default();
+        Self::on(plane)
+    }
+
+    /// With the workload controllers, and the stand-in kubelet, whose pods can crash.
+    pub fn with_pods() -> Self {
+        Self::on(ControlPlane::start())
+    }
+
+    fn on(plane: ControlPlane) -> Self {
         plane.grant(GUEST, None, "everything", &json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]));
         Self { audit: Mutex::new(File::open(plane.directory.join("audit.log")).unwrap()), plane }
     }
 
     pub fn run(&self, tool: Tool) -> Running {
-        self.run_with_settle(tool, "--settle=0s")
+        self.run_with(tool, &AT_ONCE)
     }
 
-    pub fn run_with_settle(&self, tool: Tool, settle: &str) -> Running {
+    /// A peer has its own defaults, whatever the flags.
+    pub fn run_with(&self, tool: Tool, flags: &[&str]) -> Running {
         self.uninstall();
-        let flags = ["--leader-elect", settle, "--storm-brake=false", NO_STAGES, ENDLESS_BAKE];
+        let flags = [&["--leader-elect"], flags].concat();
         match tool.variable() {
             None if tool == Tool::Restamp => Running::Restamp(Restamp::start(&self.plane, &flags)),
             None => {
@@ -199,6 +219,13 @@ impl Rig {
         whole.lines().filter(counts).map(str::to_owned).collect()
     }
 
+    /// The command line, as a user who may do anything.
+    pub fn command(&self, tool: Tool, arguments: &str) -> String {
+        let mut command = Command::new(tool.variable().map_or_else(restamp::binary, given));
+        self.plane.aim(&mut command).env("KUBECONFIG", self.plane.kubeconfig(GUEST));
+        run(command.args(arguments.split(' '))).ok()
+    }
+
     pub fn namespace(&self, name: &str) {
         let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
         self.plane.api.apply("", &namespace, "bench").ok();
@@ -211,17 +238,6 @@ fn parse(lines: Vec<String>) -> Vec<Value> {
 
 pub fn timestamp(field: &Value) -> Timestamp {
     text(field).parse().unwrap()
-}
-
-pub fn finish_rollout(rig: &Rig, workload: &Value) {
-    let status = json!({"status": {"observedGeneration": workload["metadata"]["generation"]}});
-    let (namespace, name) = (text(&workload["metadata"]["namespace"]), text(&workload["metadata"]["name"]));
-    rig.plane.api.merge(&path(namespace, &format!("deployment/{name}/status")), &status).ok();
-}
-
-pub fn pod_of(workload: &Value, name: &str) -> Value {
-    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}});
-    Manifest(workload["spec"]["template"].clone()).merged(&pod).0
 }
 
 /// For every tool at once.

@@ -1,18 +1,15 @@
 //! Memory, start-up time and the command line's requests, as the cluster grows.
 
-use std::{process::Command, thread::sleep, time::Duration};
+use std::{thread::sleep, time::Duration};
 
 use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
     cluster::{Cluster, LARGE, PODS_EACH},
-    harness::{
-        process::{run, unique},
-        restamp, text, wait_until,
-    },
+    harness::{process::unique, text, wait_until},
     report::{Report, seconds},
-    rig::{GUEST, Rig, Running, Tool, timestamp},
+    rig::{Rig, Running, Tool, timestamp},
 };
 
 pub const PEAK_LARGE: &str = "Peak memory, large cluster, MiB";
@@ -39,7 +36,7 @@ pub fn measure(tools: &[Tool], goes_on_to_huge: bool, report: &mut Report) {
     for cluster in LARGER_SOURCES {
         measure_memory(&rig, cluster, adopt(&rig, cluster), report);
     }
-    let releases: Vec<_> = tools.iter().copied().filter(|it| matches!(it, Tool::Restamp | Tool::Released)).collect();
+    let releases: Vec<_> = tools.iter().copied().filter(|it| it.is_a_build()).collect();
     measure_all(&rig, USUAL, adopt(&rig, USUAL), &[Tool::Restamp], report);
     measure_all(&rig, LARGE, adopt(&rig, LARGE), &releases, report);
     measure_peers(PEAK_LARGE, report);
@@ -83,9 +80,11 @@ fn peak_at_rest(rig: &Rig, restamp: Running) -> f64 {
 
 fn measure_all(rig: &Rig, cluster: Cluster, first_peak: f64, releases: &[Tool], report: &mut Report) {
     for _ in 0..STARTS {
-        releases.iter().for_each(|&release| measure_start(rig, cluster, release, report));
+        for &release in releases {
+            measure_start(rig, cluster, release, report);
+            measure_commands(rig, cluster, release, report);
+        }
     }
-    measure_commands(rig, cluster, report);
     measure_memory(rig, cluster, first_peak, report);
 }
 
@@ -104,22 +103,20 @@ fn measure_start(rig: &Rig, Cluster { name, workloads, .. }: Cluster, tool: Tool
     report.add(&format!("Writes meanwhile, {name}"), tool.name(), writes.len() as f64);
 }
 
-fn measure_commands(rig: &Rig, Cluster { name, workloads, .. }: Cluster, report: &mut Report) {
+fn measure_commands(rig: &Rig, Cluster { name, workloads, .. }: Cluster, tool: Tool, report: &mut Report) {
     let commands =
         [("status", "-A", "current", workloads), ("explain secret/web-0", "--namespace=team-0", "no pod", 1)];
     for (command, scope, verdict, rows) in commands {
-        let mut restamp = Command::new(restamp::binary());
-        rig.plane.aim(&mut restamp).env("KUBECONFIG", rig.plane.kubeconfig(GUEST));
-        restamp.args(command.split(' ')).arg(scope);
         let (mut time, mut printed) = (0.0, String::new());
-        let requests = rig.requests_for(|| time = seconds(|| printed = run(&mut restamp).ok()));
+        let requests =
+            rig.requests_for(|| time = seconds(|| printed = rig.command(tool, &format!("{command} {scope}"))));
         assert!(
             printed.matches(verdict).count() >= rows,
             "{}",
             printed.lines().take(20).collect::<Vec<_>>().join("\n")
         );
-        report.add(&format!("Requests for `{command} {scope}`, {name}"), "restamp", requests.len() as f64);
-        report.add(&format!("Time for `{command} {scope}`, {name}, s"), "restamp", time);
+        report.add(&format!("Requests for `{command} {scope}`, {name}"), tool.name(), requests.len() as f64);
+        report.add(&format!("Time for `{command} {scope}`, {name}, s"), tool.name(), time);
     }
 }
 
