@@ -122,17 +122,14 @@ fn auto_reload_all_follows_the_silent() {
 fn pause_period_gathers_changes_and_never_pauses() {
     let lab = lab();
     lab.set("secret/db", "1");
-    let web = lab.deploy(
-        &deployment("web")
-            .with(AUTO, "true")
-            .with("deployment.reloader.stakater.com/pause-period", "20s")
-            .reads("secret/db"),
-    );
+    let period = "deployment.reloader.stakater.com/pause-period";
+    let web = lab.deploy(&deployment("web").with(AUTO, "true").with(period, "1h").reads("secret/db"));
     lab.set("secret/db", "2");
     let first = lab.await_mark(&web, "pending", "pause-period");
     lab.set("secret/db", "3");
     wait_until("the second change", || lab.mark(&web, "pending").as_ref() != Some(&first));
     assert_eq!(lab.mark(&web, "pending").unwrap().rsplit('|').next(), first.rsplit('|').next(), "the deadline moved");
+    lab.patch(&web, &json!({"metadata": {"annotations": {period: "5s"}}}));
     lab.expect(&web, 1);
     assert!(!json!(lab.requests()).to_string().contains("paused"));
 }

@@ -118,7 +118,8 @@ fn exactly_the_predicted_workloads_restart() {
 
 fn copies_are_one_change_in_the_stages_that_it_then_takes() {
     let lab = private();
-    let _restamp = lab.start(&["--stage-pause=1h", "--settle=2s"]);
+    let start = || lab.start(&["--stage-pause=1h"]);
+    let restamp = start();
     let other = Lab::new(&lab.plane);
     let mut copies = Vec::new();
     for lab in [&*lab, &other] {
@@ -136,7 +137,10 @@ fn copies_are_one_change_in_the_stages_that_it_then_takes() {
     assert!(shown.contains("2 would restart: stage 1 of 3, not pinned"), "{shown}");
 
     let predicted = report(&lab.restamp(&["diff", "-f", &file, "-o", "json"]));
+    // So that it sees both copies change at once, however slow the apply is.
+    drop(restamp);
     lab.plane.kubectl(&["apply", "--server-side", "--field-manager=owner", "-f", &file]).ok();
+    let _restamp = start();
     for effect in items(&predicted["sources"]).iter().flat_map(|it| items(&it["workloads"])) {
         let home = if effect["namespace"] == *lab.namespace { &*lab } else { &other };
         let id = text(&effect["workload"]).to_lowercase();

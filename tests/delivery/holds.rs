@@ -82,12 +82,17 @@ fn window_in(wait: SignedDuration) -> (String, Timestamp) {
 fn a_window_opens_by_the_clock() {
     let lab = lab();
     let web = start(&lab, &web());
-    let (window, opens) = window_in(SignedDuration::from_secs(15));
+    let (window, opens) = window_in(SignedDuration::from_hours(5));
     lab.annotate(&web, "window", window.as_str());
+    lab.barrier();
     lab.set("secret/db", "2");
     assert_held(&lab, &web, "window");
     lab.await_mark(&web, "pending", &format!("next attempt {opens}"));
     lab.set("secret/db", "3");
+    lab.barrier();
+
+    let (window, opens) = window_in(SignedDuration::from_secs(2));
+    lab.annotate(&web, "window", window.as_str());
     lab.expect(&web, 1);
     assert!(restarted_at(&lab, &web) >= opens);
 }
@@ -213,7 +218,6 @@ fn the_brake_slows_a_flapping_source_and_spares_other_workloads() {
     };
     flap(&|| lab.mark(&web, "pending").is_some());
     let third = restarted_at(&lab, &web);
-    assert_held(&lab, &web, "brake");
     assert!(lab.await_event(&web, "Warning Held").contains("secret/db changed"));
     lab.set("configmap/calm", "2");
     flap(&|| lab.rollouts(&calm) == 1);
@@ -226,6 +230,7 @@ fn the_brake_slows_a_flapping_source_and_spares_other_workloads() {
     let fourth = restarted_at(&lab, &web);
     lab.set("secret/db", "approved");
     lab.await_mark(&web, "pending", &format!("next attempt {}", fourth + SignedDuration::from_secs(60)));
+    assert_held(&lab, &web, "brake");
     lab.restamp(&["approve", "--wait", &web]).ok();
     assert!(restarted_at(&lab, &web).duration_since(fourth).as_secs() < 60);
 }

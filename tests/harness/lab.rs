@@ -161,6 +161,15 @@ impl Lab {
         self.put(name, &[("value", value)]);
     }
 
+    /// As one change, however long the writes take.
+    #[track_caller]
+    pub fn set_together(&self, values: &[(&str, &str)]) {
+        self.freeze("true");
+        values.iter().for_each(|(name, value)| self.set(name, value));
+        self.barrier();
+        self.freeze(None);
+    }
+
     /// Has the API server refuse updates that break `rule`, for the objects whose `label` is this
     /// namespace's name. Returns once it refuses `probe`: an object, and a patch by restamp to it.
     pub fn refuse_updates(&self, label: &str, group: &str, resource: &str, rule: &str, probe: (&str, &Value)) {

@@ -261,12 +261,11 @@ fn an_undo_leaves_an_unfinished_rotation_to_restart_at() {
 fn it_does_so_for_a_restart_at_of_the_owner_too() {
     each_case(|case| {
         let lab = &case.lab;
-        case.deploy(&canary(&json!([{"setWeight": 50}, {"pause": {}}])), |it| it.set("settle", "2s"));
+        case.deploy(&canary(&json!([{"setWeight": 50}, {"pause": {}}])), |it| it);
         let first = case.template();
         case.block_evictions();
         await_next_second();
-        lab.set("secret/db", "2");
-        lab.set(APP, "bad");
+        lab.set_together(&[("secret/db", "2"), (APP, "bad")]);
         lab.await_pause(WEB, 1);
         let now = jiff::Timestamp::from_second(jiff::Timestamp::now().as_second()).unwrap();
         lab.patch(WEB, &json!({"spec": {"restartAt": now}}));
@@ -278,18 +277,17 @@ fn an_aborted_source_that_is_not_pinned_still_holds_a_rotation() {
     each_case(|case| {
         let lab = &case.lab;
         lab.set("configmap/other", "good");
-        let shape = |it: Manifest| it.reads("configmap/other").set("pin", APP).set("settle", "2s");
+        let shape = |it: Manifest| it.reads("configmap/other").set("pin", APP);
         case.deploy(&canary(&json!([{"setWeight": 50}, {"pause": {}}])), shape);
         let first = case.template();
-        [APP, "configmap/other"].iter().for_each(|source| lab.set(source, "bad"));
+        lab.set_together(&[(APP, "bad"), ("configmap/other", "bad")]);
         lab.await_pause(WEB, 1);
         lab.abort(WEB);
         lab.set("secret/db", "2");
         lab.await_mark(case.holder, "pending", "aborted: new pods would also get the value of");
 
         // With all of it reverted, the stable revision has what it takes, but for any stray.
-        lab.set("secret/db", "1");
-        [APP, "configmap/other"].iter().for_each(|source| lab.set(source, "good"));
+        lab.set_together(&[("secret/db", "1"), (APP, "good"), ("configmap/other", "good")]);
         lab.restamp(&["wait", WEB, "--timeout=90s"]).ok();
         assert_eq!((case.template(), lab.values(WEB, "configmap/other")), (first, vec!["good".to_owned(); 2]));
     });

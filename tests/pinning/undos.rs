@@ -113,7 +113,7 @@ fn an_undo_of_an_image_says_so_and_leaves_helm_4_no_conflict() {
     let (lab, chart) = (lab(), Repository::new());
     lab.delete(APP);
     let upgrade = |config: &str, image: &str| {
-        chart.commit(&[web().set("settle", "30s").image(image), source(APP, &[("value", config)])]);
+        chart.commit(&[web().slow_to_settle().image(image), source(APP, &[("value", config)])]);
         lab.helm(&["upgrade", "--install", "app", chart.0.to_str().unwrap()]).ok();
         lab.await_all_on(WEB, config);
     };
@@ -136,7 +136,7 @@ fn a_helm_rollback_past_a_hook_finds_its_revision() {
     let upgrade = |config: &str, image: &str| {
         let hook = source(APP, &[("value", config)]).with("helm.sh/hook", "pre-install,pre-upgrade");
         let shapes = [web(), deployment("plain").auto().reads(APP), stateful_set("db").pinned().reads(APP)];
-        chart.commit(&[&shapes.map(|it| it.set("settle", "30s").image(image))[..], &[hook]].concat());
+        chart.commit(&[&shapes.map(|it| it.slow_to_settle().image(image))[..], &[hook]].concat());
         lab.helm(&["upgrade", "--install", "app", chart.0.to_str().unwrap()]).ok();
     };
     upgrade("good", "app:1");

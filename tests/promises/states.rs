@@ -13,6 +13,7 @@ use crate::{
         kubelet::BROKEN,
         lab::Lab,
         manifest::{Manifest, cron_job, deployment, stateful_set},
+        process::unique,
         text, wait_until,
     },
     stage::{lab, private},
@@ -52,8 +53,11 @@ fn a_tenant_gets_current_where_the_evidence_allows_it() {
     lab.restamp_as(&tenant, &["wait", &web, "--timeout=80s"]).ok();
     assert_eq!((lab.values(&web, DB), told()), (vec!["2".to_owned(); 2], "current: ".to_owned()));
 
-    lab.put(DB, &[("value", "2"), ("unread", "2")]);
-    assert!(told().starts_with("unknown: secret/db has been written since"), "{}", told());
+    // restamp soon vouches for the write, so a look that comes too late needs another.
+    wait_until("a write that the tenant cannot judge", || {
+        lab.put(DB, &[("value", "2"), ("unread", &unique("value"))]);
+        told().starts_with("unknown: secret/db has been written since")
+    });
     assert_eq!(lab.status(&web)["state"], "current");
     lab.restamp_as(&tenant, &["wait", DB, "--timeout=80s"]).ok();
     lab.expect(&web, 1);

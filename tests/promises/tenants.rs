@@ -90,10 +90,11 @@ fn a_webhook_that_hangs_in_one_namespace_holds_up_no_other() {
         hung.list("event").iter().any(|event| event["reason"] == "Restarted")
     });
 
-    let began = Instant::now();
     lab.set("secret/db", "2");
     wait_until("the restart", || lab.stamp(&web) != stamp);
-    assert!(began.elapsed() < Duration::from_secs(15), "it took {:?}", began.elapsed());
+    // In one queue for all, it would have come after every one of those.
+    let still_waiting = hung.list("deployment").iter().filter(|it| it["metadata"]["generation"] == 1).count();
+    assert!(still_waiting >= 16, "it came after all but {still_waiting}");
     lab.expect(&web, 1);
 }
 

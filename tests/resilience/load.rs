@@ -71,25 +71,27 @@ fn a_flood_is_shed_within_the_charts_memory_limit() {
         }
         wait_until("a large review to be answered", || answered.load(Relaxed) > 0);
         // A connection that sends no head within 5 seconds is closed, so none is opened ahead of time.
-        let held = (0..60).map(|_| {
+        let hold = |_| {
             let mut stream = restamp.connect(&lab.plane);
             let _ = write!(stream, "POST {path} HTTP/1.1\r\nhost: restamp\r\ncontent-length: 7000000\r\n\r\n{{");
             stream
-        });
-        let mut held: Vec<_> = held.collect();
-        assert_a_replace_gets_its_stamp_back(&usual, path);
+        };
         let is_shed = |stream: &mut Tls| {
             let mut status = [0; 12];
             stream.read_exact(&mut status).is_ok() && status.ends_with(b"503")
         };
-        assert!(held.iter_mut().any(is_shed));
+        wait_until("a review to be shed", || {
+            let mut held: Vec<_> = (0..60).map(hold).collect();
+            assert_a_replace_gets_its_stamp_back(&usual, path);
+            held.iter_mut().any(is_shed)
+        });
     });
 
     let kept_open = |mut stream: Tls| {
         write!(stream, "GET {path} HTTP/1.1\r\nhost: restamp\r\n\r\n").ok()?;
         stream.read_exact(&mut [0]).ok().map(|()| stream)
     };
-    let idle: Vec<_> = (0..600).map_while(|_| kept_open(restamp.connect(&lab.plane))).collect();
+    let idle: Vec<_> = (0..600).filter_map(|_| kept_open(restamp.connect(&lab.plane))).collect();
     assert!((400..=513).contains(&idle.len()), "{} connections", idle.len());
     assert_eq!(restamp.http("/livez").unwrap().0, 200);
     drop(idle);

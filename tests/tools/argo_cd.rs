@@ -13,7 +13,7 @@ use crate::harness::{
     chart,
     control_plane::ControlPlane,
     documents, items,
-    kubelet::{CRASHING, READY_AFTER},
+    kubelet::CRASHING,
     lab::Lab,
     manifest::{Manifest, deployment, referrer, rollout, source},
     process::{Process, project, scratch},
@@ -69,12 +69,10 @@ impl App {
 }
 
 fn manifests(config: &str, image: &str, trigger: &str) -> Vec<Manifest> {
-    let shape = |manifest: Manifest| {
-        manifest.reads("configmap/app").reads("secret/db").image(image).on_template(READY_AFTER, "3")
-    };
+    let shape = |manifest: Manifest| manifest.reads("configmap/app").reads("secret/db").image(image);
     let target = shape(deployment("api").replicas(0));
     let followed = [shape(deployment("web")), referrer("api", &target)];
-    let followed = followed.map(|manifest| manifest.auto().set("trigger", trigger).set("settle", "5s"));
+    let followed = followed.map(|manifest| manifest.auto().set("trigger", trigger));
     [&followed[..], &[target, source("configmap/app", &[("value", config)])]].concat()
 }
 
@@ -87,9 +85,11 @@ fn sees_nothing(declared: &Value) {
     assert!(lab.restamp(&["gitops", "argocd"]).ok().starts_with("# Argo CD needs no declaration"));
 
     // A config commit, and Sync pressed while the new pods are not yet ready.
-    app.deliver(&manifests("2", "app:1", "rollout"));
-    wait_until("the rollouts to begin", || WORKLOADS.iter().all(|workload| lab.rollouts(workload) == 1));
-    app.press_sync();
+    lab.while_no_pod_gets_ready(|| {
+        app.deliver(&manifests("2", "app:1", "rollout"));
+        wait_until("the rollouts to begin", || WORKLOADS.iter().all(|workload| lab.rollouts(workload) == 1));
+        app.press_sync();
+    });
     app.assert_untouched(|| app.expect(1));
 
     // A Secret rotated outside Git: held at first, then rolled out.
@@ -107,7 +107,13 @@ fn sees_nothing(declared: &Value) {
         app.expect(2);
     });
 
-    app.deliver(&manifests("3", "app:2", "rollout"));
+    // Config and an image in one commit, and so within the settle time.
+    for (config, image) in [("2", "app:1"), ("3", "app:2")] {
+        let mut commit = manifests(config, image, "rollout");
+        commit[..WORKLOADS.len()].iter_mut().for_each(|it| *it = it.clone().slow_to_settle());
+        app.deliver(&commit);
+        lab.barrier();
+    }
     app.assert_untouched(|| app.expect(3));
     for pod in WORKLOADS.iter().flat_map(|workload| lab.history(workload)) {
         assert_eq!(pod.image == "app:2", pod.config["configmap/app"]["value"] == "3", "{pod:?}");
@@ -187,7 +193,7 @@ fn self_heal_of_a_checksum_leaves_rejected_config_out() {
     let lab = &app.lab;
     for config in ["good", "bad"] {
         let manifest = deployment("web").pinned().reads("configmap/app").on_template("checksum/config", config);
-        app.deliver(&[manifest.set("settle", "30s"), source("configmap/app", &[("value", config)])]);
+        app.deliver(&[manifest.slow_to_settle(), source("configmap/app", &[("value", config)])]);
         lab.await_all_on(web, config);
     }
     let before = lab.history(web).len();

@@ -41,7 +41,7 @@ fn manifests(config: &str, image: &str, trigger: &str) -> Vec<Manifest> {
     let shape = |manifest: Manifest| manifest.reads("configmap/app").reads("secret/db").image(image);
     let target = shape(deployment("api").replicas(0));
     let followed = [shape(deployment("web")), referrer("api", &target)];
-    let followed = followed.map(|manifest| manifest.auto().set("trigger", trigger).set("settle", "3s"));
+    let followed = followed.map(|manifest| manifest.auto().set("trigger", trigger).set("settle", "1s"));
     [&[source("configmap/app", &[("value", config)]), target], &followed[..]].concat()
 }
 
@@ -136,6 +136,8 @@ fn flux_diff_sees_nothing_under_rollout() {
     expect(lab, 1);
     flux.diff().ok();
 
+    flux.apply(&manifests("1", "app:1", "manual"));
+    lab.barrier();
     flux.apply(&manifests("2", "app:1", "manual"));
     await_holds(lab, "awaiting-approval");
     flux.diff().ok();
@@ -168,7 +170,7 @@ fn flux_diff_shows_the_hash_under_sync() {
         diff.stdout.contains("restamp.dev/config-hash") && diff.stdout.contains(pending[0].split(' ').next().unwrap()),
         "{diff:?}"
     );
-    lab.annotate("deployment/web", "settle", "3s");
+    lab.annotate("deployment/web", "settle", "1s");
     lab.expect_only("deployment/web", 0);
 
     for _ in 0..2 {

@@ -180,19 +180,20 @@ fn life_of_a_release(program: &str, forced: &[&str]) {
         };
         wait_for("Helm to meet no conflict", attempt).ok()
     };
-    let upgrade = |config: &str, image: &str, flags: &[&str]| {
+    let release = |config: &str, image: &str, settle: fn(Manifest) -> Manifest, flags: &[&str]| {
         let shape = |manifest: Manifest| manifest.reads("configmap/app").reads("secret/db").image(image);
         let target = shape(deployment("ref").replicas(0));
-        let followed = [shape(deployment("web")), shape(rollout("inline")), referrer("ref", &target)]
-            .map(|m| m.auto().set("settle", "5s"));
+        let followed =
+            [shape(deployment("web")), shape(rollout("inline")), referrer("ref", &target)].map(|m| settle(m.auto()));
         chart.commit(&[&followed[..], &[target, source("configmap/app", &[("value", config)])]].concat());
         helm(&[&["upgrade", "--install", "app", chart.0.to_str().unwrap()], flags].concat());
     };
+    let upgrade = |config, image, flags| release(config, image, Manifest::slow_to_settle, flags);
     let expect = |rollouts| {
         lab.expect_all(&[("deployment/web", rollouts), ("rollout/inline", rollouts), ("rollout/ref", rollouts)])
     };
     lab.set("secret/db", "1");
-    upgrade("1", "app:1", &[]);
+    release("1", "app:1", std::convert::identity, &[]);
     expect(0);
     lab.set("secret/db", "2");
     expect(1);

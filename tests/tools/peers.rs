@@ -6,12 +6,13 @@ use std::{
 };
 
 use base64::prelude::*;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     harness::{
         argo_cd::{self, App},
         control_plane::ControlPlane,
+        kubelet::CRASHING,
         lab::Lab,
         manifest::{Manifest, deployment, referrer, rollout, stateful_set},
         process::{Process, given, scratch, unique},
@@ -127,9 +128,13 @@ fn comparing(peer: &'static str) -> Vec<&'static str> {
     [&[peer], rollouts::REAL, argo_cd::PROGRAMS].concat()
 }
 
-/// One column of the README's comparison. Each number is a count of rollouts.
+const SHARING: usize = 10;
+
+/// One column of the README's comparison. A number is a count of rollouts, unless it says otherwise.
 #[derive(Clone, Debug, PartialEq)]
 struct Column {
+    /// Of the workloads that share a ConfigMap: how many a crashing value reaches, and how many stay on it.
+    bad_shared_change: [usize; 2],
     values_after_an_undo: Vec<String>,
     /// After a restart, by Argo CD's default sync, then with `Replace=true`, and by the latter with ignore rules.
     syncs: [i64; 3],
@@ -145,6 +150,7 @@ struct Column {
 
 fn the_readme_is_right_about_restamp() {
     let expected = Column {
+        bad_shared_change: [2, 0],
         values_after_an_undo: vec!["good".into(); 2],
         syncs: [0, 0, 0],
         unread_key: [0, 0],
@@ -158,6 +164,7 @@ fn the_readme_is_right_about_restamp() {
 /// Under both of its strategies, with and without the flags that make it catch up at its start.
 fn the_readme_is_right_about_reloader() {
     let usual = Column {
+        bad_shared_change: [SHARING; 2],
         values_after_an_undo: vec!["bad".into(); 2],
         syncs: [0, 1, 0],
         unread_key: [1, 1],
@@ -180,6 +187,7 @@ fn the_readme_is_right_about_reloader() {
 
 fn the_readme_is_right_about_wave() {
     let expected = Column {
+        bad_shared_change: [SHARING; 2],
         values_after_an_undo: vec!["bad".into(); 2],
         syncs: [0, 0, 0],
         unread_key: [0, 1],
@@ -202,6 +210,7 @@ fn column(plane: &Arc<ControlPlane>, opt_in: &str, start: &dyn Fn(&Lab) -> Proce
     let running = start(&tool.lab);
     tool.catch_up();
     Column {
+        bad_shared_change: tool.bad_shared_change(),
         values_after_an_undo: tool.values_after_an_undo(),
         syncs: tool.syncs(),
         unread_key: tool.unread_key(),
@@ -241,6 +250,29 @@ impl Tool<'_> {
     }
 
     /// The peers pay no heed to `restamp.dev/pin`.
+    fn bad_shared_change(&self) -> [usize; 2] {
+        let (lab, config) = (Lab::new(&self.lab.plane), "configmap/app");
+        lab.set(config, "good");
+        let shape = |n| self.annotated(deployment(&format!("app-{n}")).replicas(1).pinned().reads(config));
+        let workloads: Vec<_> = (0..SHARING).map(|n| lab.deploy(&shape(n))).collect();
+        self.catch_up();
+
+        lab.set(config, CRASHING);
+        let in_state = |state| lab.list(&format!("deployment?labelSelector=restamp.dev/state%20in%20({state})")).len();
+        let in_a_loop = || {
+            let restarts = |pod: &Value| pod["status"]["containerStatuses"][0]["restartCount"].as_i64();
+            lab.list("pod").iter().filter(|pod| restarts(pod) >= Some(2)).count()
+        };
+        let count = |values: &dyn Fn(&str) -> Vec<String>| {
+            workloads.iter().filter(|it| values(it).iter().any(|value| value == CRASHING)).count()
+        };
+        wait_until("all to crash, or the change to be stopped", || {
+            in_a_loop() == SHARING || (in_state("halted,rolled-back") == SHARING && in_a_loop() == 0)
+        });
+        self.catch_up();
+        [count(&|it| lab.started_on(it, 0)), count(&|it| lab.values(it, config))]
+    }
+
     fn values_after_an_undo(&self) -> Vec<String> {
         let (lab, config) = (&self.lab, "configmap/undone");
         lab.set(config, "good");

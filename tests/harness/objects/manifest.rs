@@ -132,6 +132,11 @@ impl Manifest {
         self.set("pin", "true")
     }
 
+    /// A change to its sources goes out only with a release, however long that takes to come.
+    pub fn slow_to_settle(self) -> Self {
+        self.set("settle", "1h")
+    }
+
     pub fn on_template(mut self, annotation: &str, value: &str) -> Self {
         self.template()["metadata"]["annotations"][annotation] = value.into();
         self
