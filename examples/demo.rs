@@ -1,5 +1,5 @@
-//! `make demo`: one Secret change, one rollout, and a replace that cannot undo it. Then bad config, and an undo that
-//! takes it back: once by hand, and once by restamp itself.
+//! `make demo`: a bad change to a shared ConfigMap hits two workloads, goes back, and never reaches the rest. Then one
+//! Secret change, one rollout, and a replace that cannot undo it. The README quotes the first part.
 
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
@@ -11,15 +11,17 @@ use std::sync::Arc;
 
 use harness::{
     control_plane::ControlPlane,
-    kubelet::{BROKEN, CRASH_AFTER, CRASHING},
+    kubelet::CRASHING,
     lab::Lab,
-    manifest::{deployment, referrer},
+    manifest::{Manifest, deployment, referrer},
     process,
     restamp::Restamp,
-    rollouts,
+    rollouts, wait_until,
 };
-use serde_json::json;
 
+const SHARED: &str = "configmap/shared";
+const FOLLOWERS: [&str; 12] =
+    ["api", "cart", "checkout", "feed", "ledger", "login", "mail", "orders", "search", "stock", "web", "worker"];
 const WORKLOADS: [&str; 2] = ["deployment/web", "rollout/api"];
 
 fn main() {
@@ -32,8 +34,80 @@ fn main() {
     println!("  stand-in:  the Argo Rollouts controller and its CRD. It makes ReplicaSets, and has no canary steps");
     rollouts::start_stand_in(&plane);
     let _restamp = Restamp::start(&plane, &["--settle=2s"]);
-    let lab = Lab::named(&plane, "demo");
 
+    bad_shared_change(&Lab::named(&plane, "shop"));
+    rotation(&Lab::named(&plane, "demo"));
+
+    if std::env::args().any(|argument| argument == "--keep") {
+        println!("\nThe cluster stays up until you press Ctrl-C. In another terminal:");
+        println!("  export KUBECONFIG={}", plane.kubeconfig("admin").display());
+        println!("  {} -n shop get pods", process::find("kubectl").unwrap().display());
+        loop {
+            std::thread::park();
+        }
+    }
+    println!("\n`make demo KEEP=1` leaves the cluster up and prints its kubeconfig.");
+    process::reap();
+}
+
+fn bad_shared_change(lab: &Lab) {
+    let followers = FOLLOWERS.map(|name| deployment(name).pinned().reads(SHARED));
+    let names = followers.each_ref().map(Manifest::id);
+    let pods = || names.each_ref().map(|name| lab.pod_uids(name));
+    let labelled = |state| lab.list(&format!("deployment?labelSelector=restamp.dev/state={state}")).len();
+
+    let title =
+        format!("Deploying {} Deployments that read {SHARED}, each with restamp.dev/pin: \"true\"", names.len());
+    let first_pods = step(&title, || {
+        lab.set(SHARED, "good");
+        for follower in &followers {
+            lab.create(follower);
+        }
+        for name in &names {
+            lab.await_running(name);
+        }
+        lab.barrier();
+        pods()
+    });
+
+    step("Changing it to a value on which pods get ready, and then crash", || {
+        patch(lab, CRASHING);
+        wait_until("a halt", || labelled("halted") == names.len() - 2 && labelled("rolled-back") == 2);
+        for name in &names {
+            lab.await_values(name, SHARED, &["good"; 2]);
+            lab.await_running(name);
+        }
+        lab.barrier();
+        println!("$ restamp status {SHARED}");
+        print!("{}", lab.restamp(&["status", SHARED]).ok());
+
+        let has_crashed = |name: &&String| lab.history(name).iter().any(|pod| pod.config[SHARED]["value"] == CRASHING);
+        let hit = names.iter().filter(has_crashed).count();
+        let untouched = pods().iter().zip(&first_pods).filter(|(now, then)| now == then).count();
+        assert_eq!((hit, untouched), (2, names.len() - 2));
+        println!(
+            "\n{hit} Deployments got the bad value, and are back on the good one. The other {untouched} never restarted."
+        );
+    });
+
+    step("Reverting it", || {
+        let before = pods();
+        patch(lab, "good");
+        println!("$ restamp wait {SHARED}");
+        wait_until("the holds to end", || labelled("halted") + labelled("rolled-back") == 0);
+        print!("{}", lab.restamp(&["wait", SHARED]).ok());
+        assert_eq!(pods(), before);
+        println!("\nEvery pod had that value already, so none restarted.");
+    });
+}
+
+fn patch(lab: &Lab, value: &str) {
+    let patch = format!(r#"{{"data": {{"value": "{value}"}}}}"#);
+    println!("$ kubectl patch {SHARED} -p '{patch}'");
+    print!("{}", lab.kubectl(&["patch", SHARED, "-p", &patch]).ok());
+}
+
+fn rotation(lab: &Lab) {
     let target = deployment("api").replicas(0).reads("secret/db");
     let manifests = [deployment("web").auto().reads("secret/db"), referrer("api", &target).auto(), target];
     step("Deploying a Deployment and a workloadRef Rollout, each with restamp.dev/auto: \"true\"", || {
@@ -41,12 +115,12 @@ fn main() {
         for manifest in &manifests {
             lab.create(manifest);
         }
-        show(&lab, 0);
+        show(lab, 0);
     });
 
     step("Changing the Secret that both read", || {
         lab.set("secret/db", "new-password");
-        show(&lab, 1);
+        show(lab, 1);
         for workload in WORKLOADS {
             println!("  Event on {workload}: {}", lab.await_event(workload, "Restarted"));
         }
@@ -57,63 +131,10 @@ fn main() {
         for manifest in &manifests {
             lab.replace(manifest);
         }
-        show(&lab, 1);
+        show(lab, 1);
         assert_eq!(WORKLOADS.map(|workload| lab.pod_uids(workload)), pods);
         println!("  The manifests lack restamp's annotation, so the webhook put it back. The same pods are running.");
     });
-
-    pinned_config(&lab);
-    automatic_undo(&lab);
-
-    if std::env::args().any(|argument| argument == "--keep") {
-        println!("\nThe cluster stays up until you press Ctrl-C. In another terminal:");
-        println!("  export KUBECONFIG={}", plane.kubeconfig("admin").display());
-        println!("  {} -n demo get pods", process::find("kubectl").unwrap().display());
-        loop {
-            std::thread::park();
-        }
-    }
-    println!("\n`make demo KEEP=1` leaves the cluster up and prints its kubeconfig.");
-    process::reap();
-}
-
-fn pinned_config(lab: &Lab) {
-    let (shop, config) = ("deployment/shop", "configmap/shop");
-    let after = |command, expected: &[&str]| show_values(lab, command, (shop, config), expected);
-    let kubectl = |arguments: &str| drop(lab.kubectl(&arguments.split(' ').collect::<Vec<_>>()).ok());
-    step("Bad config under restamp.dev/pin: \"true\"", || {
-        lab.set(config, "good");
-        let strategy = json!({"strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}});
-        lab.deploy(&deployment("shop").pinned().reads(config).spec(&strategy));
-        after("kubectl apply -f shop.yaml", &["good"; 2]);
-        lab.set(config, BROKEN);
-        after("kubectl edit configmap/shop", &[BROKEN, "good", "good"]);
-        kubectl("scale deploy/shop --replicas=3");
-        after("kubectl scale deploy/shop --replicas=3", &[BROKEN, "good", "good", "good"]);
-        kubectl("rollout undo deploy/shop");
-        after("kubectl rollout undo deploy/shop", &["good"; 3]);
-        println!("  Event on {shop}: {}", lab.await_event(shop, "rolled-back"));
-    });
-}
-
-fn automatic_undo(lab: &Lab) {
-    let (cart, config) = ("deployment/cart", "configmap/cart");
-    let after = |command, expected: &[&str]| show_values(lab, command, (cart, config), expected);
-    step("Pinned config that passes readiness, and crashes a little later", || {
-        lab.set(config, "good");
-        lab.deploy(&deployment("cart").pinned().reads(config).on_template(CRASH_AFTER, "2"));
-        after("kubectl apply -f cart.yaml", &["good"; 2]);
-        lab.set(config, CRASHING);
-        after("kubectl edit configmap/cart", &[CRASHING; 2]);
-        let event = lab.await_event(cart, "Warning RolledBack");
-        after("(nobody does anything)", &["good"; 2]);
-        println!("  Event on {cart}: {event}");
-    });
-}
-
-fn show_values(lab: &Lab, command: &str, (workload, source): (&str, &str), expected: &[&str]) {
-    lab.await_values(workload, source, expected);
-    println!("  {command:<41}pods have read: {}", expected.join(", "));
 }
 
 fn step<T>(title: &str, act: impl FnOnce() -> T) -> T {
