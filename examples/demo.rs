@@ -35,8 +35,10 @@ fn main() {
     rollouts::start_stand_in(&plane);
     let _restamp = Restamp::start(&plane, &["--settle=2s"]);
 
-    bad_shared_change(&Lab::named(&plane, "shop"));
-    rotation(&Lab::named(&plane, "demo"));
+    // A lab deletes its workloads when it is dropped, and `--keep` needs them.
+    let (shop, demo) = (Lab::named(&plane, "shop"), Lab::named(&plane, "demo"));
+    bad_shared_change(&shop);
+    rotation(&demo);
 
     if std::env::args().any(|argument| argument == "--keep") {
         println!("\nThe cluster stays up until you press Ctrl-C. In another terminal:");
@@ -78,8 +80,7 @@ fn bad_shared_change(lab: &Lab) {
             lab.await_running(name);
         }
         lab.barrier();
-        println!("$ restamp status {SHARED}");
-        print!("{}", lab.restamp(&["status", SHARED]).ok());
+        type_in(lab, "status");
 
         let has_crashed = |name: &&String| lab.history(name).iter().any(|pod| pod.config[SHARED]["value"] == CRASHING);
         let hit = names.iter().filter(has_crashed).count();
@@ -93,9 +94,8 @@ fn bad_shared_change(lab: &Lab) {
     step("Reverting it", || {
         let before = pods();
         patch(lab, "good");
-        println!("$ restamp wait {SHARED}");
         wait_until("the holds to end", || labelled("halted") + labelled("rolled-back") == 0);
-        print!("{}", lab.restamp(&["wait", SHARED]).ok());
+        type_in(lab, "wait");
         assert_eq!(pods(), before);
         println!("\nEvery pod had that value already, so none restarted.");
     });
@@ -105,6 +105,13 @@ fn patch(lab: &Lab, value: &str) {
     let patch = format!(r#"{{"data": {{"value": "{value}"}}}}"#);
     println!("$ kubectl patch {SHARED} -p '{patch}'");
     print!("{}", lab.kubectl(&["patch", SHARED, "-p", &patch]).ok());
+}
+
+fn type_in(lab: &Lab, command: &str) {
+    println!("$ restamp {command} {SHARED}");
+    let output = lab.restamp(&[command, SHARED]);
+    print!("{}{}", output.stdout, output.stderr);
+    assert_eq!(output.code, Some(0));
 }
 
 fn rotation(lab: &Lab) {
