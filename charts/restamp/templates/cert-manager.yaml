@@ -15,6 +15,7 @@ spec:
   commonName: restamp root
   secretName: restamp-root
   duration: 87600h
+  {{- /* cert-manager reissues no certificate when its CA is renewed, so a new key would break TLS until the next one. */}}
   privateKey: {algorithm: ECDSA, rotationPolicy: Never}
   issuerRef: {kind: Issuer, name: restamp-self-signed}
 ---
