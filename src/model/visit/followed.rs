@@ -235,6 +235,8 @@ impl FollowedGroup<'_> {
         let census = if is_in_line { Census::SomeStale } else { pods::census(group, decision, state)? };
         let obstacles =
             if decision.is_behind() || has_strays { defaults::obstacles(group, state)? } else { &unhindered };
+        // A pod that its rollout waits for is down already, so waiting for a further change would save no restart.
+        let settle = if strays.block_their_rollout { SignedDuration::ZERO } else { policy.settle };
         let memory = &*state.memory;
         let schedule = Schedule {
             group,
@@ -252,7 +254,7 @@ impl FollowedGroup<'_> {
             unwritten_since: memory.attempt.unwritten_since,
             webhook_answers: state.context.webhook != WebhookMode::Off && state.facts.webhook_answers != Some(false),
             stamp_is_dropped: memory.attempt.stamp_dropped.is_some_and(|at| is_within(at, stamp_retry(held, at), now)),
-            settled: settling.ends(policy.settle).max(if held.is_some() { memory.quiet_until(now) } else { now }),
+            settled: settling.ends(settle).max(if held.is_some() { memory.quiet_until(now) } else { now }),
             now,
         };
         let plan = Plan::new(&schedule, assessment, memory.versions.at_rest != Some(group.version()));
