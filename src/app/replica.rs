@@ -76,9 +76,9 @@ impl endpoints::Observed for Replica {
         if self.stopping.is_cancelled() {
             Err("stopping")
         } else if !self.cluster.all_watches().is_usable() {
-            Err("listing workloads and sources")
+            Err("listing workloads, ConfigMaps and Secrets")
         } else if self.key.get().is_none() {
-            Err("waiting for the leader to make the key")
+            Err("waiting for the leader to create the Secret restamp-key")
         } else {
             self.trust.as_ref().map_or(Ok(()), |trust| trust.readiness(Timestamp::now()))
         }

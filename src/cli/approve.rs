@@ -50,7 +50,7 @@ pub struct Arguments {
     namespaces: Namespaces,
     #[command(flatten)]
     system: SystemNamespace,
-    /// Only show what would be let through
+    /// Only show what would be approved
     #[arg(long, conflicts_with = "wait")]
     dry_run: bool,
     /// Approve even what would start an aborted release again, without asking
@@ -94,9 +94,9 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     } else if arguments.wait {
         let result = tokio::time::timeout_at(deadline, follow(&mut surveyor, &mut approved)).await;
         let late = list(approved.keys().map(|id| survey.name_in(&id.namespace, id)));
-        result
-            .ok()
-            .with_context(|| format!("gave up on {late} after {:#}; the approval stands", arguments.timeout))??;
+        result.ok().with_context(|| {
+            format!("gave up on {late} after {:#}; the approval stays in effect", arguments.timeout)
+        })??;
     }
     Ok(())
 }
@@ -168,7 +168,7 @@ async fn approve(
             return skip(format!("approving {name} {risk}; name it, or pass --yes"));
         }
         eprintln!("warning: approving {name} {risk}");
-        if !arguments.yes && !arguments.dry_run && !is_confirmed("Approve it all the same?")? {
+        if !arguments.yes && !arguments.dry_run && !is_confirmed("Approve it anyway?")? {
             bail!("{name} was not approved");
         }
     }

@@ -30,12 +30,13 @@ impl Forbidden {
     }
 
     pub fn note(&self) -> Option<String> {
-        (!self.0.is_empty()).then(|| format!("you may not read {}", Vec::from_iter(self.0.clone()).join(", ")))
+        (!self.0.is_empty())
+            .then(|| format!("you are not allowed to read {}", Vec::from_iter(self.0.clone()).join(", ")))
     }
 
     pub fn report(&self) {
         if let Some(note) = self.note() {
-            eprintln!("restamp: left some out: {note}");
+            eprintln!("restamp: output is incomplete: {note}");
         }
     }
 }

@@ -57,19 +57,19 @@ struct Cli {
 enum Command {
     /// Serve the webhook and run the controller
     Run(Box<RunFlags>),
-    /// Show where each followed workload stands
+    /// Show whether each opted-in workload runs its latest config
     Status(status::Arguments),
-    /// Show what a workload follows or who uses a source, what changed, and what happens next
+    /// Show what changed and what happens next, for a workload, a ConfigMap or a Secret
     Explain(explain::Arguments),
     /// Wait until every pod has the latest config
     Wait(wait::Arguments),
-    /// Show the restarts of a workload or for a source, and what became of each
+    /// Show the restarts of a workload, or for a ConfigMap or Secret, and how each ended
     History(history::Arguments),
-    /// Show how today's config differs from what the pods run, or what applying some files would restart
+    /// Show how the latest config differs from what the pods run, or what applying some files would restart
     Diff(diff::Arguments),
-    /// Take pinned workloads back to their last good config, and halt a source's change for the rest
+    /// Roll pinned workloads back to their last good config, and stop a change from reaching the rest
     Undo(undo::Arguments),
-    /// Let pending changes through
+    /// Start restarts that are held
     Approve(approve::Arguments),
     /// Print settings, health checks or a hook for Argo CD, Flux, Helm or Terraform
     Gitops(gitops::Arguments),

@@ -12,7 +12,7 @@ const INSTANCE: &str = "app.kubernetes.io/instance";
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Selection {
-    /// Workloads, such as deploy/web, or sources, such as secret/db
+    /// Workloads, such as deploy/web, or ConfigMaps and Secrets, such as secret/db
     #[arg(id = "names", value_name = "KIND/NAME")]
     pub names: Vec<Named>,
     /// The workloads with these labels, as in app=shop
@@ -48,7 +48,8 @@ impl Selection {
     pub fn check(&self, namespace: Option<&str>) -> anyhow::Result<()> {
         if let Some(Named { kind, name }) = self.workloads().next().filter(|_| namespace.is_none()) {
             bail!(
-                "{kind}/{name} cannot be looked up in all namespaces, as only a source can; give its namespace with -n"
+                "{kind}/{name} cannot be looked up in all namespaces (only a ConfigMap or Secret can); give its \
+                 namespace with -n"
             );
         }
         Ok(())

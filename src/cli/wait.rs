@@ -44,20 +44,20 @@ const PINNING: Duration = Duration::from_secs(20);
 pub struct Arguments {
     #[command(flatten)]
     selection: Selection,
-    /// Every workload that restamp follows
+    /// Every opted-in workload
     #[arg(long, conflicts_with = "names")]
     all: bool,
     #[command(flatten)]
     namespaces: Namespaces,
     #[command(flatten)]
     system: SystemNamespace,
-    /// First wait for the data of each named source to change, unless it has since this time, as in 2027-01-04T12:00:00Z
+    /// First wait until each named ConfigMap or Secret has changed since this time, as in 2027-01-04T12:00:00Z
     #[arg(long, value_name = "TIME")]
     changed_since: Option<Timestamp>,
-    /// Also wait until each restart has passed its bake
+    /// Also wait out the bake time, in which restamp watches the new pods for crashes
     #[arg(long)]
     baked: bool,
-    /// How long to wait. With 0 it looks once
+    /// How long to wait. With 0 it checks once
     #[arg(long, default_value = "15m", value_name = "DURATION", value_parser = value::duration)]
     timeout: SignedDuration,
 }
@@ -79,7 +79,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     let mut poll = Poll::sparing();
     ensure!(
         arguments.changed_since.is_none() || !selection.sources().is_empty(),
-        "--changed-since is about a source; name one, as in secret/db"
+        "--changed-since needs a ConfigMap or Secret; name one, as in secret/db"
     );
     let mut survey = poll.once(surveyor.take()).await?;
     let followed: BTreeSet<_> =
@@ -151,7 +151,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     } else {
         format!("; not on the latest config: {}", old_pods.join(", "))
     };
-    let error = error.map(|error| format!("; the last look failed: {error:#}")).unwrap_or_default();
+    let error = error.map(|error| format!("; the last check failed: {error:#}")).unwrap_or_default();
     Err(anyhow!("{why}{remaining}{error}"))
 }
 
@@ -197,12 +197,18 @@ fn check_question(
 /// Without these no answer could ever be yes.
 fn check_rights(survey: &Survey, surveyor: &Surveyor, has_searched: bool) -> anyhow::Result<()> {
     if let Some(kind) = surveyor.unlisted_kind().filter(|_| has_searched) {
-        bail!("you may not list {kind}, so some pods might go unchecked; ask for that, or name the workloads");
+        bail!(
+            "you are not allowed to list {kind}, so some pods might go unchecked; ask for that permission, or name \
+             the workloads"
+        );
     }
     let findings = survey.subjects.iter().filter(|it| it.is_selected).filter_map(|it| it.followed.as_ref());
     let is_hidden = findings.flat_map(|it| &it.standing.findings).any(|(finding, _)| *finding == Finding::Hidden);
     if let Some(note) = surveyor.forbidden.note().filter(|_| is_hidden || !survey.has_pods) {
-        bail!("{note}; to check what pods run takes `list` on pods, replicasets.apps and the followed sources");
+        bail!(
+            "{note}; checking pods needs `list` on pods, replicasets.apps, and the ConfigMaps and Secrets that they \
+             use"
+        );
     }
     Ok(())
 }
@@ -211,7 +217,7 @@ fn laggards(survey: &Survey, &Arguments { changed_since, baked, .. }: &Arguments
     let mut laggards = Vec::new();
     for (instance, changed) in survey.instances.iter().filter_map(|it| Some((it, it.last_change?))) {
         laggards.extend(changed_since.filter(|since| changed < whole_second(*since)).map(|since| {
-            let reason = format!("it has not changed since {since}; see whether what writes it has caught up");
+            let reason = format!("it has not changed since {since}; check whether the tool that writes it has synced");
             Laggard::waiting(survey.name_in(&instance.namespace, &instance.name), "unchanged", reason, Vec::new())
         }));
     }
@@ -233,7 +239,8 @@ fn laggards(survey: &Survey, &Arguments { changed_since, baked, .. }: &Arguments
             laggards.push(match (&consumer.old_snapshot, behind) {
                 (Some(snapshot), _) => {
                     let reason = format!(
-                        "its template gives new pods {snapshot}, an old snapshot of {source}; name the source in there, and remove {PINS}"
+                        "its template gives new pods {snapshot}, an old snapshot of {source}; refer to {source} in \
+                         the template instead, and remove {PINS}"
                     );
                     Laggard::waiting(name, NOT_FOLLOWED, reason, old_pods)
                 }
@@ -244,7 +251,8 @@ fn laggards(survey: &Survey, &Arguments { changed_since, baked, .. }: &Arguments
                 }
                 (None, None) => {
                     let reason = format!(
-                        "{} started before the last write to {source}, or on an old snapshot, and restamp will not restart it for that; do so by hand",
+                        "{} started before the last write to {source}, or on an old snapshot, and restamp will not \
+                         restart it for that; restart it by hand",
                         text::pods(&old_pods)
                     );
                     Laggard::waiting(name, NOT_FOLLOWED, reason, old_pods)
@@ -279,7 +287,7 @@ impl Laggard {
     fn if_baking(name: Name, Subject { group, followed, .. }: &Subject) -> Option<Self> {
         let last = group.last_restart().filter(|last| last.before.is_some() && followed.is_some())?;
         let until = last.bakes_until.map(|until| format!(" until {until}")).unwrap_or_default();
-        Some(Self::waiting(name, "baking", format!("a crash counts against the change{until}"), Vec::new()))
+        Some(Self::waiting(name, "baking", format!("restamp is watching the new pods for crashes{until}"), Vec::new()))
     }
 
     /// `source` is the one that is waited for, if it is not the whole workload.

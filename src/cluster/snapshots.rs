@@ -49,9 +49,9 @@ pub enum Mode {
 /// Why pods cannot be pointed at a snapshot.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Unavailable {
-    #[error("its snapshot is gone, and so is the source")]
+    #[error("its snapshot is gone, and so is the original")]
     NoSource,
-    #[error("its snapshot is gone, and the source has changed since")]
+    #[error("its snapshot is gone, and the original has changed since")]
     Changed,
     #[error("its snapshot is gone, and restamp {0}")]
     Refused(Error),
@@ -422,6 +422,6 @@ impl Snapshots {
 }
 
 fn awaits_readers(forged: &Forged) -> Error {
-    let why = "another object took that name, and pods that may have read it have yet to be replaced";
+    let why = "another object took that name, and pods that may have read it have not been replaced yet";
     Error::new("create", forged.forgery.name(), why)
 }

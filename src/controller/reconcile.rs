@@ -126,16 +126,19 @@ impl Reconciler {
                 Fact::Subscribers(source, subscribers)
             }
             Lookup::Obstacles(group) => Fact::Obstacles(self.obstacles(&group, lag).await?),
-            Lookup::Pods(group) => Fact::Pods(match pods::of(api, &group).await {
-                // An install may lack this right, and a restart must not wait for it.
-                Err(error) if error.is_forbidden() => {
-                    self.warned_of_pods.call_once(|| {
-                        warn!("{error}; until then, restamp cannot see crashes, evicts no pod, and restarts pods that are new already")
+            Lookup::Pods(group) => {
+                Fact::Pods(match pods::of(api, &group).await {
+                    // An install may lack this right, and a restart must not wait for it.
+                    Err(error) if error.is_forbidden() => {
+                        self.warned_of_pods.call_once(|| {
+                        warn!("{error}; until then, restamp cannot see crashes, evicts no pod, and restarts even pods \
+                             that already have the new config")
                     });
-                    None
-                }
-                pods => pods?.map(Arc::from),
-            }),
+                        None
+                    }
+                    pods => pods?.map(Arc::from),
+                })
+            }
             Lookup::MayEvict(namespace) => Fact::MayEvict(self.executor.may_evict(namespace).await?),
             // Only a warning depends on it.
             Lookup::Revisions(group) => {

@@ -36,7 +36,7 @@ impl Webhook {
             }
         };
         for (source, why) in &unavailable {
-            warn!(namespace, "a new pod reads {source} as it is today: {why}");
+            warn!(namespace, "a new pod reads {source} directly instead of its snapshot: {why}");
         }
         let reply = pod.reply(&unavailable);
         let outcome = match (&*reply.warnings, &*reply.patch) {

@@ -47,7 +47,7 @@ impl Webhook {
             let pin = (|| self.pin_target(rollout)).retry(retry::backoff(LONGEST_RETRY).with_max_times(CONFLICTS));
             Box::pin(pin.when(is_outdated))
                 .await
-                .map_err(|why| anyhow!("its first revision may go without pins: {why}"))?;
+                .map_err(|why| anyhow!("its first revision may start without pinned config: {why}"))?;
         }
         Ok(())
     }

@@ -45,7 +45,7 @@ impl Webhook {
         let scope = &self.cluster.scope;
         let Some(kind) = request.kind(&scope.kinds) else {
             return (
-                Reply::warning(format!("left {} alone: not a kind that restamp looks after", request.kind_name())),
+                Reply::warning(format!("left {} alone: not a kind that restamp manages", request.kind_name())),
                 Outcome::Unreadable,
             );
         };
@@ -73,7 +73,7 @@ impl Webhook {
             }
         };
         if let Err(why) = &stamped {
-            warn!(namespace = request.namespace, workload = %admission.id(), "left the stamp as it is: {why}");
+            warn!(namespace = request.namespace, workload = %admission.id(), "left the config hash as it is: {why}");
             admission.warn(format!("{}: {why}", admission.advice_on_failure()));
         }
         match admission.aftermath().filter(|_| request.mode() == Mode::Create) {
@@ -138,8 +138,9 @@ impl Webhook {
         }
         let Some(template) = admission.template_to_confirm() else { return Ok(is_stamped) };
         let dry_run = self.cluster.api.dry_run_patch(Path::of(admission.id()), vec![template]);
-        let stored =
-            unless(&mut give_up, dry_run).await.map_err(|why| anyhow!("cannot tell if the pods roll: {why}"))?;
+        let stored = unless(&mut give_up, dry_run)
+            .await
+            .map_err(|why| anyhow!("cannot tell whether this write restarts the pods: {why}"))?;
         if admission.confirm(&stored) { Ok(is_stamped) } else { self.read_and_stamp(admission, mode, give_up).await }
     }
 
@@ -198,7 +199,10 @@ impl Webhook {
         let namespace = admission.id().namespace.clone();
         let source_watches = self.cluster.source_watches().within(&namespace);
         source_watches.wait_until(|source_watches| source_watches.is_done() || source_watches.is_refused()).await;
-        ensure!(source_watches.is_done(), "restamp may not list this namespace's sources; grant that in RBAC");
+        ensure!(
+            source_watches.is_done(),
+            "restamp is not allowed to list this namespace's ConfigMaps or Secrets; grant that in RBAC"
+        );
         if !self.cluster.namespaces.in_scope(&namespace) {
             return Ok(None);
         }

@@ -161,13 +161,13 @@ fn it_says_what_is_pinned_and_what_cannot_be() {
 fn each_mistake_has_its_position() {
     let output = check(sample("bad"), &[]);
     let expected = [
-        "6:5: warning: restamp.dev/auto must be a string for Kubernetes to take it; write \"true\"",
+        "6:5: warning: restamp.dev/auto must be a string for Kubernetes to accept it; write \"true\"",
         "30:40: warning: restamp.dev/auto does nothing on the kind \"apps/v1 deployment\"",
         "7:5: error: \"restamp.dev/setle\" is not an annotation that restamp reads; the nearest is restamp.dev/settle",
         "8:5: error: restamp.dev/window: cannot read \"weekends\"",
         "9:5: error: reloader.stakater.com/search: \"True\" reads as off",
         "10:5: error: \"reloader.stakatar.com/auto\" is not an annotation that restamp reads; the nearest is reloader.stakater.com/auto",
-        "15:9: error: restamp.dev/config-hash is restamp's to write",
+        "15:9: error: restamp.dev/config-hash is written by restamp",
         "22:3: error: the workloadRef of Rollout/api names Deployment/gone",
         "26:38: error: restamp.dev/freeze: cannot read \"ture\"",
     ];
@@ -524,13 +524,13 @@ fn each_line_says_what_a_change_does() {
         (job("load").set("rerun", "true"), "Job/load, each change starts a copy of the Job, follows"),
         (on_delete(), "StatefulSet/db, each change reaches only the pods that you delete"),
         (on_delete().set("in-place", "true"), "StatefulSet/db, each change replaces its pods in place"),
-        (strategy(json!({"rollingUpdate": {"partition": 1}})), "rolls only the pods that its partition lets go"),
+        (strategy(json!({"rollingUpdate": {"partition": 1}})), "rolls only the pods that its partition allows"),
         (config.spec(&json!({"triggers": []})), "each change waits for a rollout that you start"),
         (in_place().set("trigger", "sync"), "trigger sync, each approved change replaces its pods in place"),
         (in_place().reads("configmap/app").pinned(), "Deployment/web, trigger rollout, follows"),
         (in_place().set("in-place", "secret/db"), "by restamp.dev/auto, in place\n"),
         (deployment("web").auto().spec(&json!({"paused": true})), "is held until Deployment/web is resumed"),
-        (deployment("web").auto().set("window", "soon"), "is held until the annotations are mended"),
+        (deployment("web").auto().set("window", "soon"), "is held until the annotations are fixed"),
         (rollout("api").auto().set("trigger", "restart-at"), "Rollout/api, trigger restart-at, follows"),
     ] {
         let report = check(stream(&[&manifest.reads("secret/db")]), &[]).stdout;
@@ -631,7 +631,7 @@ fn a_patch_that_may_add_a_probe_silences_that_note() {
 
 fn the_state_label_is_a_mark_like_the_others() {
     let output = check(stream(&[&labelled(deployment("web").auto(), "restamp.dev/state")]), &["--strict"]);
-    assert!(output.stdout.contains("error: restamp.dev/state is restamp's to write"), "{output:?}");
+    assert!(output.stdout.contains("error: restamp.dev/state is written by restamp"), "{output:?}");
     assert!(output.code == Some(1) && output.stdout.ends_with("errors: 1, warnings: 0\n"), "{output:?}");
 }
 

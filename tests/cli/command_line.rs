@@ -102,8 +102,8 @@ fn explain_tells_the_story() {
         "secret/later all keys by restamp.dev/sources absent",
         "Last restart: none so far",
         "Change: secret/db changed (key password)",
-        "Next: restamp acts once the change has settled",
-        "Problem: \"restamp.dev/triger\" is not an annotation of restamp's; the nearest is restamp.dev/trigger",
+        "Next: restamp waits briefly for further changes, then acts",
+        "Problem: \"restamp.dev/triger\" is not a restamp annotation; the nearest is restamp.dev/trigger",
     ];
     for line in expected {
         assert!(story.iter().any(|told| told.starts_with(line)), "no {line:?} in {story:#?}");
@@ -154,11 +154,11 @@ fn a_tenant_sees_their_own_namespace_and_is_told_of_the_rest() {
     wait_until("the rights", || tenant(&["status"]).code == Some(0));
 
     let status = tenant(&["status"]);
-    let (_, unread) = status.stderr.split_once("you may not read").unwrap_or_default();
+    let (_, unread) = status.stderr.split_once("you are not allowed to read").unwrap_or_default();
     assert!(status.stdout.contains("awaiting-approval") && unread.contains("rollouts.argoproj.io"), "{status:?}");
     let story = tenant(&["explain", &web]).ok();
     for part in
-        ["secret/db   all keys   by restamp.dev/auto", "Held:         awaiting-approval", "restamp's key", "secrets"]
+        ["secret/db   all keys   by restamp.dev/auto", "Held:         awaiting-approval", "restamp-key", "secrets"]
     {
         assert!(story.contains(part), "{story}");
     }

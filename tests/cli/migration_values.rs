@@ -148,7 +148,7 @@ fn layers_of_values_win_as_they_do_in_each_tool() {
     let (ours, notes) = converted(&[application(&helm)]);
     let pool = json!({"example.com/pool": "007"});
     assert_eq!(ours, json!({"log": {"level": "trace"}, "tolerations": [{"key": "infra"}], "nodeSelector": pool}));
-    for note in ["helm.values was left out", "\"prod.yaml\" were not read", "it is no valid path"] {
+    for note in ["helm.values was left out", "\"prod.yaml\" were not read", "it is not a valid path"] {
         assert!(notes.contains(note), "{notes}");
     }
 
@@ -366,7 +366,7 @@ fn settings_that_undo_each_other_are_resolved_and_named() {
             json!({"scope": {"secrets": false}}),
             "nothing would be left to follow",
         ),
-        (json!({"ignoreSecrets": "false"}), json!({}), "Reloader's chart may take it for true"),
+        (json!({"ignoreSecrets": "false"}), json!({}), "Reloader's chart may treat it as true"),
         (json!({"podDisruptionBudget": {"minAvailable": 1}}), json!({}), "that budget is off"),
         (
             json!({"podDisruptionBudget": {"enabled": true, "minAvailable": 2}}),

@@ -93,7 +93,7 @@ fn exactly_the_predicted_workloads_restart() {
     for part in ["changes key a; adds key new; removes key old", "-1\n+2", "4 workloads would restart, and 2 would"] {
         assert!(shown.stdout.contains(part), "no {part:?} in {}", shown.stdout);
     }
-    assert!(shown.stderr.contains("passed over 1 object"), "{shown:?}");
+    assert!(shown.stderr.contains("skipped 1 object"), "{shown:?}");
     let all = format!("{shown:?}{predicted}");
     assert!(!all.contains("hunter") && !all.contains("aHVudGVy"), "{all}");
 

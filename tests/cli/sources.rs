@@ -132,9 +132,9 @@ fn an_undo_of_a_source_halts_takes_back_and_lists_the_rest() {
     let written =
         || [&got, &held, &moved_on].map(|it| (first.pins(it), first.mark(it, "requested"), first.rollouts(it)));
     let refusals = [
-        format!("cannot help Deployment/a in {0}, Deployment/b in {0}: {shared} is not pinned there", second.namespace),
-        format!("cannot help Deployment/paused in {}: it is paused", second.namespace),
-        format!("cannot help Deployment/moved-on in {}: it has got other config since", first.namespace),
+        format!("cannot undo Deployment/a in {0}, Deployment/b in {0}: {shared} is not pinned there", second.namespace),
+        format!("cannot undo Deployment/paused in {}: it is paused", second.namespace),
+        format!("cannot undo Deployment/moved-on in {}: its config has changed again since", first.namespace),
         "4 workloads could not be undone".to_owned(),
     ];
     let undo = |flags: &[&str]| {
@@ -199,7 +199,7 @@ fn a_fix_that_is_written_during_an_undo_goes_out() {
         lab.set(&shared, "fixed");
         await_rolled_out(&lab, &got, &shared, "fixed");
     });
-    undo.fails_with(&["cannot help Deployment/got, Deployment/held"]);
+    undo.fails_with(&["cannot undo Deployment/got, Deployment/held"]);
     lab.expect_only(&got, 2);
     assert_eq!(lab.values(&got, &shared), ["fixed"]);
     lab.await_mark(&held, "pending", "awaiting-approval");
@@ -310,10 +310,11 @@ fn an_undo_of_many_workloads_goes_on_past_a_refusal() {
     }
     lab.restamp(&["undo", &a, &b, "--to-revision=1"]).fails_with(&["--to-revision needs exactly one"]);
     let reader = lab.reader("confined", &["*"]);
-    lab.restamp_as(&reader, &["undo", &shared])
-        .fails_with(&["cannot help Deployment/a, Deployment/b, Deployment/c: you may not patch deployments.apps"]);
+    lab.restamp_as(&reader, &["undo", &shared]).fails_with(&[
+        "cannot undo Deployment/a, Deployment/b, Deployment/c: you are not allowed to patch deployments.apps",
+    ]);
 
-    lab.restamp(&["undo", &plain, &a, "--wait"]).fails_with(&["cannot help Deployment/plain: it has no pinned config"]);
+    lab.restamp(&["undo", &plain, &a, "--wait"]).fails_with(&["cannot undo Deployment/plain: it has no pinned config"]);
     assert_eq!(values(), ["good", "bad", "bad"]);
     let by_release = lab.restamp(&["undo", "--helm-release=shop", "--dry-run"]).ok();
     assert!(by_release.starts_with("Deployment/c") && by_release.lines().count() == 1, "{by_release}");

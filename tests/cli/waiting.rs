@@ -226,10 +226,10 @@ fn a_mistake_or_a_missing_right_gets_one_line() {
     assert_eq!(lab.restamp(&["wait"]).code, Some(2));
 
     let tenant = lab.reader("tenant", &["deployments", "replicasets", "rollouts", "secrets", "configmaps"]);
-    one_line(lab.restamp_as(&tenant, &["wait", "deploy/web"]), "you may not read pods");
+    one_line(lab.restamp_as(&tenant, &["wait", "deploy/web"]), "you are not allowed to read pods");
     lab.reader("tenant", &["deployments", "replicasets", "rollouts", "pods"]);
-    one_line(lab.restamp_as(&tenant, &["wait", DB]), "you may not read secret/db");
-    one_line(lab.restamp_as(&tenant, &["wait", "--all"]), "you may not list statefulsets");
+    one_line(lab.restamp_as(&tenant, &["wait", DB]), "you are not allowed to read secret/db");
+    one_line(lab.restamp_as(&tenant, &["wait", "--all"]), "you are not allowed to list statefulsets");
 }
 
 fn a_terminal_gets_progress() {

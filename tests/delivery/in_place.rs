@@ -51,7 +51,7 @@ fn an_on_delete_stateful_set_goes_one_by_one_across_a_kill() {
     assert_eq!((fewest, lab.history(&db).len()), (3, 8));
     assert_eq!(lab.evicted(), ["db-3", "db-2", "db-1", "db-0"]);
     assert_eq!((&lab.get(&db)["spec"], lab.stamp(&db)), (&spec, None));
-    assert_eq!(lab.count_events(&db, "Restarted: secret/db changed (key value); evicting the pods in turn"), 1);
+    assert_eq!(lab.count_events(&db, "Restarted: secret/db changed (key value); evicting the pods a few at a time"), 1);
 }
 
 fn each_kind_keeps_its_template() {
@@ -136,7 +136,10 @@ fn a_freeze_stops_it_halfway_and_a_revert_ends_it() {
 
 fn with_no_right_to_evict_it_says_what_to_do() {
     let lab = private();
-    let cases = [(&["pods/eviction"][..], "may not evict pods"), (&["pods", "pods/eviction"], "cannot list its pods")];
+    let cases = [
+        (&["pods/eviction"][..], "is not allowed to evict pods"),
+        (&["pods", "pods/eviction"], "cannot list its pods"),
+    ];
     for (index, (withheld, reason)) in cases.into_iter().enumerate() {
         lab.without_rights(withheld, || {
             let _restamp = lab.start(&[]);

@@ -77,7 +77,7 @@ fn a_bad_value_hits_two_of_thirty_and_all_end_on_the_good_config() {
         wait_until("a halt", || count_with_label(&labs, "halted") + followers.hit_by(value).len() == 30);
         assert!(followers.hit_by(value).len() <= 4, "{} are hit", followers.hit_by(value).len());
         followers.0.iter().for_each(|(lab, what)| lab.await_all_on(what, "good"));
-        wait_until("the chat to hear", || chat.bodies().concat().matches("Held the followers").count() > 2 * round);
+        wait_until("the chat to hear", || chat.bodies().concat().matches("Held the workloads").count() > 2 * round);
 
         let status = first.restamp(&["status", APP, "-A"]).ok();
         assert!(status.contains("configmap/app: halted"), "{status}");

@@ -508,7 +508,7 @@ fn cleanup_waits_for_the_uninstall_and_restarts_nothing() {
     assert!(lab.restamp(&["cleanup"]).stderr.contains("restamp is running as"));
     // An uninstall takes the Role first, so the Lease is not released.
     restamp.process.kill();
-    assert!(Lab::new(&lab.plane).restamp(&["cleanup"]).stderr.contains("nothing has restamp's marks"));
+    assert!(Lab::new(&lab.plane).restamp(&["cleanup"]).stderr.contains("nothing has restamp's annotations"));
     lab.plane.api.delete(&path(SYSTEM, "lease/restamp")).ok();
     for flags in [&[][..], &["--webhook=false"]] {
         let _restamp = lab.start(flags);

@@ -139,7 +139,7 @@ fn a_write_in_a_namespace_that_refuses_is_told_why() {
         let created = refusing.create(&deployment(&unique("web")).replicas(0).auto().reads("secret/db"));
         if created.warnings.is_empty() { Err("no warning".to_owned()) } else { Ok(created) }
     });
-    created.warns("may not list this namespace's sources");
+    created.warns("is not allowed to list this namespace's");
 }
 
 fn without_secrets_and_other_kinds_none_is_asked_for() {

@@ -156,7 +156,7 @@ fn a_namespace_can_keep_the_undo_off() {
     lab.barrier();
     lab.set(APP, CRASHING);
     lab.await_undo(&own);
-    assert!(lab.await_event(WEB, "Warning RestartFailed").contains("as restamp.dev/on-failure asks"));
+    assert!(lab.await_event(WEB, "Warning RestartFailed").contains("because of restamp.dev/on-failure"));
     lab.expect_only(WEB, 1);
 }
 

@@ -85,7 +85,7 @@ fn cleanup_leaves_the_way_back_while_restamp_pins() {
     restamp.process.kill();
     assert!(cleanup().stderr.contains("restamp still pins configmaps, so"));
     lab.plane.api.delete(&path(SYSTEM, "lease/restamp")).ok();
-    assert!(cleanup().stderr.contains("no Lease says whether"));
+    assert!(cleanup().stderr.contains("Lease does not say whether"));
     assert_eq!(lab.snapshots().len(), 2);
 
     let _restamp = lead(&["--pin=false"]);

@@ -266,7 +266,10 @@ fn rejected_config_comes_in_only_by_a_new_approval() {
 
     lab.apply(&manifest.clone().image("app:2")).warns("the pods keep the earlier configmap/app");
     lab.await_all_on(WEB, "good");
-    lab.await_event(WEB, "Warning RejectedConfigDeployed: the content of configmap/app that was undone goes out again");
+    lab.await_event(
+        WEB,
+        "Warning RejectedConfigDeployed: the change to configmap/app that was undone is being rolled out again",
+    );
 
     // An undo of an image alone lets no held change in.
     lab.apply(&manifest.image("app:3"));
@@ -284,14 +287,16 @@ fn turning_pin_on_or_off_is_one_rollout_under_the_usual_holds() {
     lab.deploy(&deployment("web").reads(APP));
     lab.freeze("true");
     lab.annotate(WEB, "pin", "true");
-    lab.await_mark(WEB, "pending", "configmap/app is to be pinned | freeze");
+    lab.await_mark(WEB, "pending", "configmap/app is being pinned | freeze");
     assert_eq!((lab.rollouts(WEB), lab.snapshots().len()), (0, 0));
     lab.freeze(None);
     lab.expect(WEB, 1);
     assert!(lab.pods(WEB).iter().all(|pod| kubelet::snapshots(pod).len() == 1));
 
     lab.restamp(&["undo", WEB]).fails_with(&["revision 1 is from before pinning"]);
-    assert!(lab.kubectl(&["rollout", "undo", WEB, "--dry-run=server"]).stderr.contains("config does not go back"));
+    assert!(
+        lab.kubectl(&["rollout", "undo", WEB, "--dry-run=server"]).stderr.contains("the config is not rolled back")
+    );
 
     // That was its only opt-in, and its pods must not stay on a snapshot that nothing follows.
     lab.annotate(WEB, "pin", None);
@@ -428,8 +433,8 @@ fn an_undo_names_the_source_that_its_revision_did_not_pin() {
     lab.freeze("true");
 
     let undo = lab.kubectl(&["rollout", "undo", WEB]);
-    assert!(undo.stderr.contains("configmap/more does not go back"), "{undo:?}");
-    lab.await_mark(WEB, "pending", "configmap/more is to be pinned | freeze");
+    assert!(undo.stderr.contains("configmap/more is not rolled back"), "{undo:?}");
+    lab.await_mark(WEB, "pending", "configmap/more is being pinned | freeze");
     assert_eq!((lab.rollouts(WEB), lab.pins(WEB).len()), (2, 1));
 }
 
@@ -501,7 +506,7 @@ fn a_missing_source_blocks_no_pod_and_an_absent_one_stays_absent() {
     lab.expect(WEB, 1);
 
     lab.delete(APP);
-    lab.await_mark(WEB, "pending", "pods keep their snapshot while configmap/app does not exist");
+    lab.await_mark(WEB, "pending", "pods keep using their pinned snapshot while configmap/app does not exist");
     lab.set("secret/db", "2");
     lab.await_values(WEB, "secret/db", &["2"; 3]);
     lab.await_all_on(WEB, "good");
@@ -546,7 +551,7 @@ fn what_cannot_be_pinned_gets_a_warning() {
     let reply = lab.create(&manifest);
     for warning in [
         "configmap/app is not pinned: it or one of its keys is ignored",
-        "secret/token is not pinned: an old copy of it would stop working",
+        "secret/token is not pinned: Kubernetes or a driver keeps it up to date",
         "secret/pull is not pinned: no variable or volume reads it",
     ] {
         reply.warns(warning);
@@ -626,7 +631,7 @@ fn the_command_line_shows_and_takes_back_pinned_config() {
     assert!(lab.restamp(&["explain", WEB]).ok().contains(&format!("pinned to {name}")));
     assert!(lab.restamp(&["diff", WEB]).stderr.contains("no followed data differs"));
     lab.restamp(&["undo", WEB]).fails_with(&["cannot undo Deployment/web: it has no earlier revision"]);
-    lab.restamp(&["undo", &unpinned]).fails_with(&["has no pinned config", "revert the source"]);
+    lab.restamp(&["undo", &unpinned]).fails_with(&["has no pinned config", "revert the ConfigMap or Secret"]);
 
     lab.put(APP, &[("value", "good"), ("app.ini", "a=1\nb=3\n")]);
     lab.set("secret/db", "2");

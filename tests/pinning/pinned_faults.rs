@@ -183,7 +183,7 @@ fn pins_that_are_edited_or_copied_stop_nothing() {
         // The API server's note of who set a field is what shows an edit, and that has whole seconds.
         await_next_second();
         let edit = json!({"spec": {"template": {"metadata": {"annotations": {PINS: pins}}}}});
-        lab.patch(WEB, &edit).warns("restamp.dev/pins is restamp's to set");
+        lab.patch(WEB, &edit).warns("restamp.dev/pins is managed by restamp");
         let created = lab.create(&pod(pins));
         assert_eq!(created.body["spec"]["containers"][0]["envFrom"][0]["configMapRef"]["name"], "app");
         created.warns("the pod reads");
@@ -194,7 +194,7 @@ fn pins_that_are_edited_or_copied_stop_nothing() {
 
     let elsewhere = self::lab();
     elsewhere.set(APP, "theirs");
-    elsewhere.create(&exported(&live)).warns("names no snapshot of this namespace");
+    elsewhere.create(&exported(&live)).warns("names snapshots that are not in this namespace");
     // A pod from a backup names its snapshot already.
     let running = lab.get(&format!("pod/{}", lab.pods_on(WEB, APP, "good")[0]));
     let restored = exported(&running).merged(&json!({"metadata": {"ownerReferences": null, "labels": {"app": null}}}));
@@ -457,7 +457,7 @@ fn without_the_webhook_or_the_rights_restarts_go_on_unpinned() {
 
     let _restamp = lab.start(&[]);
     let secret = deployment("secret").replicas(0).set("pin", "secret/db").reads("secret/db");
-    lab.create(&secret).warns("secret/db is not pinned: that takes --pin-secrets");
+    lab.create(&secret).warns("secret/db is not pinned: restamp runs without --pin-secrets");
     // The webhook is not registered for this namespace.
     let system = Lab::named(&lab.plane, "kube-system");
     system.set(APP, "good");
@@ -487,7 +487,7 @@ fn after_an_uninstall_new_pods_read_the_sources() {
     lab.restamp(&["cleanup", "--snapshots-only=secrets"]).ok();
     assert_eq!(lab.snapshots().len(), 3);
     let cleanup = lab.restamp(&["cleanup"]);
-    assert!(cleanup.stderr.contains("get what was rolled back"), "{cleanup:?}");
+    assert!(cleanup.stderr.contains("will get the change that was rolled back"), "{cleanup:?}");
     assert!(cleanup.ok().contains(&format!("left {good} in {}: a pod needs it", lab.namespace)));
     assert_eq!((lab.snapshots(), lab.pod_uids(WEB)), (vec![good.clone()], pods));
 

@@ -84,12 +84,12 @@ fn a_name_that_was_taken_beforehand_gives_no_pod_false_data() {
     lab.create(&lookalike(&pins[0], "false"));
     lab.deploy(&manifest);
     assert_eq!((lab.values(WEB, APP), lab.pins(WEB)), (vec!["good".to_owned(); 2], pins));
-    lab.await_event(WEB, "Warning SnapshotForged: somebody has put another object under the name");
+    lab.await_event(WEB, "Warning SnapshotForged: the snapshot");
 
     // The name that stands for an absent source must stay free.
     lab.scale(WEB, 0);
     lab.set("configmap/restamp-optional-absent", "false");
-    lab.await_event(WEB, "configmap/restamp-optional-absent; new pods read the source until you delete it");
+    lab.await_event(WEB, "configmap/restamp-optional-absent was replaced by an object that restamp did not create; new pods read the original directly until you delete that object");
     assert_eq!(lab.read_by(&lab.create(&bare_pod(&lab.get(WEB)["spec"]["template"])).body, optional), None);
 }
 
@@ -127,7 +127,7 @@ fn a_pod_that_waits_for_a_key_is_evicted_once() {
     let restamp = start();
     lab.await_event(WEB, "Warning SnapshotLacksKey: evicted pod");
     lab.await_all_on(WEB, "new");
-    restamp.await_log("it replaces one that had the same trouble");
+    restamp.await_log("the pod before it had the same problem");
     assert_eq!(lab.evicted().len(), 1);
     assert!((1..=2).contains(&system.evicted().len()), "{:?}", system.evicted());
     [APP, &snapshot].iter().for_each(|what| system.delete(what));
@@ -153,7 +153,7 @@ fn pods_that_may_have_read_a_forgery_are_named_and_replaced() {
     let mut readers = lab.pods_on(WEB, APP, "false");
     readers.sort();
     let keyless = lab.restamp_as(&reader, &["status", WEB, "-o", "json"]).stdout;
-    assert!(keyless.contains("may have read false data") && !keyless.contains(r#""current""#), "{keyless}");
+    assert!(keyless.contains("may have read forged data") && !keyless.contains(r#""current""#), "{keyless}");
     let row = lab.status(WEB);
     assert_eq!((text(&row["state"]), &row["oldPods"]), ("may-be-stale", &json!(readers)));
 
@@ -163,11 +163,17 @@ fn pods_that_may_have_read_a_forgery_are_named_and_replaced() {
         lab.await_values(WEB, APP, &["false", "good", "good"]);
         // Only its revision's copy of the record tells what the old snapshot held.
         assert_eq!(lab.read_by(&lab.create(&bare_pod(&old_template)).body, APP).unwrap(), "good");
-        lab.await_event(WEB, &format!("{old}; restamp has deleted it"));
+        lab.await_event(
+            WEB,
+            &format!("{old} was replaced by an object that restamp did not create; restamp has deleted that object"),
+        );
         assert_eq!((lab.evicted().len(), restamp.metric(MAY_BE_STALE)), (1, 1.0), "one pod at a time");
         restamp
     });
-    lab.await_event(WEB, &format!("{snapshot}; restamp has put the true one back"));
+    lab.await_event(
+        WEB,
+        &format!("{snapshot} was replaced by an object that restamp did not create; restamp has restored"),
+    );
     lab.await_all_on(WEB, "good");
     assert_eq!((lab.evicted(), &lab.get(&snapshot)["data"]["value"]), (readers, &json!("good")));
     lab.await_state(WEB, "current");
@@ -205,7 +211,7 @@ impl Lab {
     fn assert_the_reader_is_named(&self) {
         let row = self.status(WEB);
         assert_eq!((text(&row["state"]), &row["oldPods"]), ("may-be-stale", &json!(self.pods_on(WEB, APP, "false"))));
-        self.restamp(&["wait", APP, "--timeout=0"]).fails_with(&["may have read false data"]);
+        self.restamp(&["wait", APP, "--timeout=0"]).fails_with(&["may have read forged data"]);
     }
 
     /// The reader's kubelet would give its copy of the forgery to any new pod.

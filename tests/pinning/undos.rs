@@ -72,11 +72,11 @@ fn restamp_undo_goes_to_the_last_good_config_and_only_once() {
     assert!(undo.ok().contains("going back to the last good configmap/app"));
     assert_eq!([lab.values(WEB, APP), lab.values(WEB, DB)], [["good"; 2], ["2"; 2]]);
     lab.await_mark(WEB, "pending", "revert or fix keys fix, value of configmap/app");
-    lab.await_event(WEB, "every pod is back from the change to configmap/app");
+    lab.await_event(WEB, "the undo of configmap/app has reached every pod");
 
     let pods = lab.pod_uids(WEB);
     assert!(lab.restamp(&["undo", WEB, "--wait"]).ok().contains("is back on its last good config already"));
-    assert!(lab.kubectl(&["rollout", "undo", WEB, "--dry-run=server"]).stderr.contains("content which was undone"));
+    assert!(lab.kubectl(&["rollout", "undo", WEB, "--dry-run=server"]).stderr.contains("content that was undone"));
     assert_eq!(lab.pod_uids(WEB), pods);
 
     lab.roll(WEB, "better");
@@ -266,7 +266,7 @@ fn pods_that_start_in_an_outage_do_not_keep_rejected_config() {
     lab.set(APP, "good");
     let _restamp = lab.start(&["--storm-brake=false"]);
     lab.await_values(WEB, APP, &["good"; 3]);
-    lab.await_event(WEB, &format!("Warning StrayPods: pod {} got no snapshot of configmap/app", stray[0]));
+    lab.await_event(WEB, &format!("Warning StrayPods: pod {} read configmap/app directly", stray[0]));
     lab.await_state(WEB, "current");
     lab.expect(WEB, 2);
     assert_eq!(lab.evicted(), stray);

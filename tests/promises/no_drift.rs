@@ -108,8 +108,8 @@ fn a_stamp_or_a_trigger_from_git_moves_nothing() {
 
     lab.set("secret/db", "2");
     lab.apply(&manifest.clone().set("requested", "now"));
-    lab.apply(&manifest.clone().on_template(STAMP, "0123")).warns("config-hash is restamp's to set");
-    lab.apply(&manifest.set("applied", "{}")).warns("applied is restamp's to set");
+    lab.apply(&manifest.clone().on_template(STAMP, "0123")).warns("config-hash is managed by restamp");
+    lab.apply(&manifest.set("applied", "{}")).warns("applied is managed by restamp");
     lab.expect_only(&web, 0);
     assert_eq!(marks(), before);
 }

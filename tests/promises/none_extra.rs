@@ -159,7 +159,7 @@ fn config_and_then_the_image_is_one_rollout() {
     for pod in workloads.iter().flat_map(|workload| lab.history(workload)) {
         assert_eq!(pod.image, format!("app:{}", pod.config["secret/db"]["value"]));
     }
-    lab.await_event(&workloads[0], "secret/db changed (key value); a release or a sync has taken that along");
+    lab.await_event(&workloads[0], "secret/db changed (key value); the release or sync now rolling out includes it");
 }
 
 fn reverting_the_config_finds_the_old_replica_set() {
@@ -309,7 +309,7 @@ fn a_key_lost_for_good_restarts_only_what_was_held() {
     drop(restamp);
     lab.plane.api.delete(&path(SYSTEM, "secret/restamp-key")).ok();
     let _restamp = lab.start(&[]);
-    lab.await_event(&workloads[0], "Warning Rebased: restamp.dev/applied was written under another key");
+    lab.await_event(&workloads[0], "Warning Rebased: restamp.dev/applied was written with another restamp-key");
     expect_each(&lab, &workloads, 0);
     lab.expect_only(&held, 0);
 

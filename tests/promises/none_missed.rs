@@ -205,7 +205,7 @@ fn a_record_of_a_newer_version_is_left_alone_and_reported() {
     let record = r#"{"v":2,"novel":true}"#;
     let web = lab.deploy(&deployment("web").auto().set("applied", record).reads("secret/db"));
     lab.set("secret/db", "2");
-    lab.await_event(&web, "the record has version 2");
+    lab.await_event(&web, "restamp.dev/applied has version 2");
     lab.expect_only(&web, 0);
 
     lab.replace(&deployment("web").auto().reads("secret/db").image("app:2")).warns("upgrade restamp");
@@ -269,7 +269,7 @@ fn sync_in_kube_system_promises_no_sync() {
     let dns = lab.deploy(&deployment("dns").auto().set("trigger", "sync").reads("configmap/dns"));
     lab.await_mark(&dns, "applied", "");
     lab.set("configmap/dns", "2");
-    assert!(lab.await_mark(&dns, "pending", "").contains("misconfigured: the trigger sync needs the webhook"));
+    assert!(lab.await_mark(&dns, "pending", "").contains("misconfigured: the sync trigger needs restamp's webhook"));
     lab.restamp(&["approve", &dns]).ok();
     lab.expect(&dns, 1);
     lab.delete("configmap/dns");

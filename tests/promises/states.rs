@@ -65,7 +65,7 @@ fn a_tenant_gets_current_where_the_evidence_allows_it() {
     lab.await_state(&web, "current");
 
     lab.reader("tenant", &["deployments", "replicasets", "pods", "configmaps"]);
-    assert!(told().starts_with("unknown: you may not read secret/db"), "{}", told());
+    assert!(told().starts_with("unknown: you are not allowed to read secret/db"), "{}", told());
 }
 
 fn a_tenant_is_not_told_current_while_pods_lack_what_they_require() {

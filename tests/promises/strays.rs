@@ -120,7 +120,10 @@ fn a_wedged_stateful_set_recovers_when_the_config_is_mended() {
         lab.await_values(&db, APP, &[BROKEN, "good"]);
         lab.set(APP, mended);
         let warning = lab.await_event(&db, "Warning StrayPods");
-        assert!(warning.contains(&format!("pod {name}-1 ")) && warning.contains("would wait for good"), "{warning}");
+        assert!(
+            warning.contains(&format!("pod {name}-1 ")) && warning.contains("the rollout is stuck waiting for it"),
+            "{warning}"
+        );
         lab.expect(&db, 2);
         lab.await_state(&db, "current");
         lab.delete(&db);
@@ -134,7 +137,8 @@ fn those_of_an_on_delete_workload_await_approval() {
     assert_eq!(scale_up_during_a_hold(&lab, &db), ["db-2"]);
     lab.set(APP, "good");
     lab.freeze(None);
-    let pending = lab.await_mark(&db, "pending", "the update strategy is OnDelete, so restamp evicts no pod unasked");
+    let pending =
+        lab.await_mark(&db, "pending", "the update strategy is OnDelete, so restamp evicts no pod without approval");
     assert!(pending.contains("pod db-2") && lab.evicted().is_empty(), "{pending}");
     lab.restamp(&["approve", &db, "--wait"]).ok();
     lab.expect(&db, 0);

@@ -165,7 +165,10 @@ fn pods_that_are_older_than_the_newest_revision_are_in_doubt() {
     let [stale, fine] = ids.each_ref().map(|id| lab.status(id));
     assert_eq!([&stale["state"], &fine["state"]], ["may-be-stale", "current"]);
     assert_eq!(items(&stale["oldPods"]).len(), 2);
-    lab.await_event(&ids[0], "MayBeStale: restamp.dev/applied is missing, and secret/stale was written after pods");
+    lab.await_event(
+        &ids[0],
+        "MayBeStale: restamp.dev/applied is missing, and secret/stale was written after some of the running pods",
+    );
 
     await_next_second();
     lab.kubectl(&["delete", "pod", "stale-0", "stale-1"]).ok();

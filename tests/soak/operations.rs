@@ -239,9 +239,9 @@ impl Soak {
         let is_retained = || lab.revisions(&member.runner()).iter().any(|retained| name(retained) == name(revision));
         if pins(template(&reply.body)) == pins(&sent) {
             self.tally.count(Heading::Checks, "undo-brings-pins-back");
-        } else if reply.warnings.iter().any(|warning| warning.contains("config has not gone back")) {
+        } else if reply.warnings.iter().any(|warning| warning.contains("the config was not rolled back")) {
             self.tally.excuse(Excuse::UndoWarnedOfFailedReads);
-        } else if reply.warnings.iter().any(|warning| warning.contains("has content which was undone")) {
+        } else if reply.warnings.iter().any(|warning| warning.contains("has content that was undone")) {
             self.tally.excuse(Excuse::UndoToRejectedConfig);
         } else if self.strike.as_ref().is_some_and(Strike::alters_templates) || !is_retained() {
             self.tally.excuse(Excuse::UndoToNoRetainedTemplate);

@@ -218,7 +218,7 @@ fn an_aborted_release_stays_aborted_unless_it_was_config_alone() {
         case.lab.await_pause(WEB, 3);
         abort(3);
         lab.set("secret/db", "3");
-        lab.await_mark(case.holder(), "pending", "aborted: a new stamp would revive");
+        lab.await_mark(case.holder(), "pending", "aborted: a restart would start the aborted release");
         lab.expect_only(WEB, 3);
         assert_eq!(case.status()["abort"], true);
     });

@@ -325,7 +325,7 @@ fn what_was_aborted_stays_aborted() {
         lab.await_pause(WEB, 3);
         shop.abort();
         lab.set(DB, "newer");
-        lab.await_mark(shop.holder(), "pending", "aborted: a new stamp would revive");
+        lab.await_mark(shop.holder(), "pending", "aborted: a restart would start the aborted release");
         let warning = "would start the aborted release of Rollout/web again";
         assert!(lab.restamp(&["explain", WEB]).ok().contains(warning));
         for arguments in [&["approve", "--all"][..], &["approve", DB], &["approve", WEB, "--dry-run"]] {

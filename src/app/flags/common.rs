@@ -10,15 +10,15 @@ use crate::model::{
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Kinds and annotations")]
 pub struct KindFlags {
-    /// A further kind that embeds a pod template: GROUP/VERSION:KIND:PLURAL[:PATH], as in
+    /// An extra kind that embeds a pod template: GROUP/VERSION:KIND:PLURAL[:PATH], as in
     /// apps.kruise.io/v1alpha1:CloneSet:clonesets:spec.template
     #[arg(long, global = true, env = "RESTAMP_WORKLOAD_KIND", value_name = "KIND", value_delimiter = ',', value_parser = Kind::declare)]
     workload_kind: Vec<&'static Kind>,
-    /// Follow what every workload references, unless its annotations say otherwise
+    /// Restart every workload when a ConfigMap or Secret that it references changes, unless it opts out
     #[arg(long, global = true, env = "RESTAMP_AUTO_RELOAD_ALL", value_name = "BOOL", value_parser = value::boolean)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     auto_reload_all: Option<bool>,
-    /// Let Wave's lists name sources in other namespaces
+    /// Let Wave's lists name ConfigMaps and Secrets in other namespaces
     #[arg(long, global = true, env = "RESTAMP_CROSS_NAMESPACE_SOURCES", value_name = "BOOL", value_parser = value::boolean)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     cross_namespace_sources: Option<bool>,

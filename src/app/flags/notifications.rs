@@ -13,16 +13,16 @@ pub struct NotificationFlags {
     /// Where to send restarts and holds by default. It is a credential, so prefer the variable
     #[arg(long, env = "RESTAMP_NOTIFY_URL", value_name = "URL", hide_env_values = true)]
     notify_url: Option<String>,
-    /// What is there
+    /// The kind of service at that URL
     #[arg(long, env = "RESTAMP_NOTIFY_FORMAT", default_value = "json", value_name = "FORMAT", ignore_case = true)]
     notify_format: Format,
-    /// Goes before each text, to tell clusters apart
+    /// A prefix for each message, to tell clusters apart
     #[arg(long, env = "RESTAMP_NOTIFY_PREFIX", value_name = "TEXT")]
     notify_prefix: Option<String>,
     // Not parsed by clap, whose errors would repeat a URL that is given here by mistake.
     #[arg(long, env = "RESTAMP_NOTIFY_DESTINATIONS", value_name = "NAME=FORMAT", value_delimiter = ',')]
     #[arg(hide_env_values = true)]
-    #[arg(help = "What a Namespace may choose with restamp.dev/notify, as in team-a=slack. \
+    #[arg(help = "The destinations that a Namespace may choose with restamp.dev/notify, as in team-a=slack. \
                   Its URL is in RESTAMP_NOTIFY_URL_TEAM_A, or else in the file team-a in --notify-dir")]
     notify_destinations: Vec<String>,
     /// A directory with each destination's URL in a file of its name, such as a mounted Secret

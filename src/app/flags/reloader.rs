@@ -94,7 +94,7 @@ impl ReloaderFlags {
             (
                 self.reload_strategy.is_some(),
                 "--reload-strategy",
-                "the stamp is an annotation that GitOps tools do not see",
+                "restamp restarts pods by an annotation that GitOps tools do not see",
             ),
             (
                 self.sync_after_restart.is_some(),

@@ -30,7 +30,7 @@ pub struct RunFlags {
     /// Where to serve /metrics, /livez and /readyz
     #[arg(long, env = "RESTAMP_METRICS_LISTEN", default_value = ":9090", value_name = "ADDRESS", value_parser = address)]
     pub metrics_listen: SocketAddr,
-    /// Name the workloads that are not current in the metrics, for anyone who reaches that port to read
+    /// Export a metric for each workload that is not current. Anyone who can reach the port can read their names
     #[arg(long, env = "RESTAMP_PER_WORKLOAD_METRICS", default_value = "false", value_name = "BOOL", action = ArgAction::Set)]
     #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = value::boolean)]
     pub per_workload_metrics: bool,
@@ -82,10 +82,10 @@ pub struct WebhookFlags {
     /// Out of cluster: the base URL under which restamp registers itself
     #[arg(long, env = "RESTAMP_ADMISSION_URL", value_name = "URL", value_parser = url)]
     pub admission_url: Option<Uri>,
-    /// Further names for restamp's own certificate, where the registration has a URL
+    /// Extra names for restamp's own certificate, where the registration has a URL
     #[arg(long, env = "RESTAMP_TLS_NAME", value_name = "HOSTS", value_delimiter = ',')]
     pub tls_name: Vec<String>,
-    /// Serve tls.crt and tls.key from this directory, in place of restamp's own CA
+    /// Serve tls.crt and tls.key from this directory, instead of using restamp's own CA
     #[arg(long, env = "RESTAMP_TLS_DIR", value_name = "DIR")]
     pub tls_dir: Option<PathBuf>,
     /// Accept only callers with a client certificate from this CA
@@ -106,16 +106,16 @@ pub struct WebhookFlags {
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Restarts")]
 pub struct RestartFlags {
-    /// The quiet time that merges nearby changes
+    /// How long to wait for further changes before a restart, so that they share one
     #[arg(long, env = "RESTAMP_SETTLE", default_value = "5s", value_name = "DURATION", value_parser = value::duration)]
     pub settle: SignedDuration,
-    /// rollout, restart-at, sync or manual
+    /// When and how workloads restart: rollout, restart-at, sync or manual
     #[arg(long, env = "RESTAMP_DEFAULT_TRIGGER", default_value = "rollout", value_name = "TRIGGER")]
     pub default_trigger: Trigger,
     /// The least time between two restarts of a workload
     #[arg(long, env = "RESTAMP_MIN_INTERVAL", default_value = "0s", value_name = "DURATION", value_parser = value::duration)]
     pub min_interval: SignedDuration,
-    /// Restart only inside it, as in "Mon-Fri 02:00-04:00 Europe/Berlin"
+    /// Restart only inside this time window, as in "Mon-Fri 02:00-04:00 Europe/Berlin"
     #[arg(long, env = "RESTAMP_WINDOW", value_name = "WINDOW")]
     pub window: Option<Window>,
     /// While an earlier rollout is unfinished: supersede or wait
@@ -146,7 +146,7 @@ pub struct RestartFlags {
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Pinned config")]
 pub struct PinFlags {
-    /// Obey restamp.dev/pin. That takes the webhook
+    /// Obey restamp.dev/pin. That needs the webhook
     #[arg(long, env = "RESTAMP_PIN", default_value = "true", value_name = "BOOL", action = ArgAction::Set)]
     #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = value::boolean)]
     pub pin: bool,
@@ -157,7 +157,7 @@ pub struct PinFlags {
     /// How long to keep a snapshot that no template, revision or pod names
     #[arg(long, env = "RESTAMP_SNAPSHOT_GRACE", default_value = "10m", value_name = "DURATION", value_parser = grace)]
     pub snapshot_grace: SignedDuration,
-    /// The keys of the labels to copy from a source to its snapshots [default: none]
+    /// The keys of the labels to copy from a ConfigMap or Secret to its snapshots [default: none]
     #[arg(long, env = "RESTAMP_SNAPSHOT_LABELS", value_name = "KEYS", value_delimiter = ',', value_parser = label_to_copy)]
     pub snapshot_labels: Vec<String>,
 }
@@ -165,26 +165,26 @@ pub struct PinFlags {
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Scope")]
 pub struct ScopeFlags {
-    /// Look after these namespaces alone, with no cluster-wide request [default: all]
+    /// Manage only these namespaces, with no cluster-wide request [default: all]
     #[arg(long, env = "RESTAMP_NAMESPACES", value_name = "NAMES", value_delimiter = ',', value_parser = object_name)]
     pub namespaces: Vec<String>,
     /// Leave these namespaces alone
     #[arg(long, env = "RESTAMP_NAMESPACES_TO_IGNORE", value_name = "NAMES", value_delimiter = ',', value_parser = object_name)]
     pub namespaces_to_ignore: Vec<String>,
-    /// Look after only the namespaces with these labels
+    /// Manage only the namespaces with these labels
     #[arg(long, env = "RESTAMP_NAMESPACE_SELECTOR", value_name = "SELECTOR")]
     pub namespace_selector: Vec<LabelSelector>,
-    /// Follow only the sources with these labels
+    /// Restart only for the ConfigMaps and Secrets with these labels
     #[arg(long, env = "RESTAMP_RESOURCE_LABEL_SELECTOR", value_name = "SELECTOR")]
     pub resource_label_selector: Vec<LabelSelector>,
     /// Never read configmaps, or never read secrets
     #[arg(long, env = "RESTAMP_RESOURCES_TO_IGNORE", value_name = "KIND")]
     pub resources_to_ignore: Option<SourceKind>,
-    /// Follow the rotations that the Secrets Store CSI driver reports
+    /// Restart for the rotations that the Secrets Store CSI driver reports
     #[arg(long, env = "RESTAMP_ENABLE_CSI_INTEGRATION", default_value = "false", value_name = "BOOL", action = ArgAction::Set)]
     #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = value::boolean)]
     pub enable_csi_integration: bool,
-    /// Kinds to leave alone and never ask for, such as daemonsets
+    /// Kinds to ignore and never list, such as daemonsets
     #[arg(long, env = "RESTAMP_IGNORED_WORKLOAD_TYPES", value_name = "KINDS", value_delimiter = ',', value_parser = |text: &str| Kind::typed(&kind::ALL, text))]
     pub ignored_workload_types: Vec<&'static Kind>,
 }

@@ -39,7 +39,7 @@ pub fn mistakes(object: &Object, dialect: &Dialect) -> Vec<Mistake> {
 }
 
 fn committed_mark(key: &str) -> String {
-    format!("{key} is restamp's to write; committed, it shows as a diff for good")
+    format!("{key} is written by restamp; remove it from the manifest, or it always shows as a diff")
 }
 
 pub fn misspelling(key: &str, dialect: &Dialect) -> Option<String> {
@@ -95,7 +95,7 @@ pub fn quote_values(object: &mut Object, dialect: &Dialect) -> Vec<Mistake> {
         for (key, value) in map.and_then(Value::as_object_mut).into_iter().flatten() {
             if (key.starts_with(PREFIX) || known.contains(&key.as_str())) && !value.is_string() && !value.is_null() {
                 *value = value.to_string().into();
-                let message = format!("{key} must be a string for Kubernetes to take it; write {value}");
+                let message = format!("{key} must be a string for Kubernetes to accept it; write {value}");
                 quoted.push((place.clone(), key.clone(), message));
             }
         }

@@ -9,7 +9,7 @@ use crate::model::{
 /// `None` where it does just what the trigger says.
 pub fn of(group: &Group, policy: &Policy, has_pins: bool) -> Option<String> {
     if policy.fault.is_some() {
-        return Some("each change is held until the annotations are mended".to_owned());
+        return Some("each change is held until the annotations are fixed".to_owned());
     }
     // A pinned source always takes a new revision.
     let is_in_place = policy.is_all_in_place() && !has_pins;
@@ -31,7 +31,7 @@ fn action(group: &Group, method: Method, is_in_place: bool) -> Option<&'static s
         Method::RestartAt | Method::Evict => None,
         Method::Rollout => group.holder.status().spared.map(|spared| match spared {
             Spared::OnDelete => "reaches only the pods that you delete",
-            Spared::BelowPartition(_) | Spared::Partition(_) => "rolls only the pods that its partition lets go",
+            Spared::BelowPartition(_) | Spared::Partition(_) => "rolls only the pods that its partition allows",
             Spared::NoConfigChangeTrigger => "waits for a rollout that you start",
         }),
     }

@@ -27,14 +27,14 @@ pub struct Arguments {
     /// Only list what would be cleaned
     #[arg(long)]
     dry_run: bool,
-    /// Only the snapshots of configmaps or of secrets, for a restamp that runs on and no longer pins those. While it
-    /// does pin them, the snapshots of retained revisions stay
+    /// Only delete the snapshots of configmaps or of secrets, for a restamp that is still running and no longer pins
+    /// those. While it does pin them, the snapshots of retained revisions stay
     #[arg(long, value_name = "KIND")]
     snapshots_only: Option<SourceKind>,
 }
 
 pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
-    const ADVICE: &str = "and would adopt everything again; uninstall it first";
+    const ADVICE: &str = "and would put its annotations back; uninstall it first";
     let (namespace, mut forbidden) = (arguments.namespaces.resolve(&finder.api), Forbidden::default());
     let (area, place) = (Area::without_defaults(namespace), namespace.unwrap_or("any namespace"));
     let sweep =
@@ -65,7 +65,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         let (id, verb) = (workload.id(), if arguments.dry_run { "would discard" } else { "discarding" });
         if let Some(held) = workload.marks.held().filter(|held| held.hold.is_rejection()) {
             eprintln!(
-                "warning: new pods of {id} in {} get what was rolled back or halted ({}); revert that",
+                "warning: new pods of {id} in {} will get the change that was rolled back or halted ({}); revert that",
                 id.namespace, held.change
             );
         } else if let Some(change) = undelivered(workload) {
@@ -80,7 +80,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         if index == 0 && !arguments.dry_run {
             tokio::time::sleep(READOPTION).await;
             if finder.workload(id, &area).await?.as_deref().is_some_and(is_marked) {
-                bail!("restamp is running, since the marks of {id} came back, {ADVICE}");
+                bail!("restamp is running (its annotations on {id} came back), {ADVICE}");
             }
         }
         print(format!("{} {id} in {}", if arguments.dry_run { "would clean" } else { "cleaned" }, id.namespace))?;
@@ -89,7 +89,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     forbidden.report();
     if marked.is_empty() && snapshots == 0 {
         Area::read(&finder.api, namespace).await?.check_exists()?;
-        eprintln!("nothing has restamp's marks in {place}");
+        eprintln!("nothing has restamp's annotations in {place}");
     }
     Ok(())
 }

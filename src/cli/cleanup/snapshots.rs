@@ -50,7 +50,9 @@ pub async fn clean(
             .allow("all that may use a snapshot", snapshot_users::look(api, namespace, &finder.kinds).await)?;
         for snapshot in snapshots {
             let outcome = match &named {
-                None => format!("left {snapshot} in {namespace}: there is no telling what needs it"),
+                None => {
+                    format!("left {snapshot} in {namespace}: you are not allowed to list everything that may use it")
+                }
                 Some(named) if named.by_pods.contains(snapshot) => {
                     format!("left {snapshot} in {namespace}: a pod needs it")
                 }
@@ -81,8 +83,8 @@ fn advice(kind: SourceKind, pinnable: Pinnable) -> String {
     let (kinds, flag) = (Resource::source(kind), if kind == SourceKind::Secret { "--pin-secrets" } else { "--pin" });
     let why = if pinnable == Pinnable::Unknown {
         format!(
-            "no Lease says whether restamp still pins {kinds}, so the snapshots of retained revisions stay; check \
-             --system-namespace, or delete them with kubectl if it runs with {flag}=false"
+            "restamp's Lease does not say whether it still pins {kinds}, so the snapshots of retained revisions stay; \
+             check --system-namespace, or delete them with kubectl if it runs with {flag}=false"
         )
     } else {
         format!(

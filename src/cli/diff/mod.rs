@@ -22,7 +22,7 @@ use crate::{
 #[derive(Debug, clap::Args)]
 #[command(after_help = "With -f it exits as `kubectl diff` does: 0 for no difference, 1 for some, and 2 for an error.")]
 pub struct Arguments {
-    /// A workload, such as deploy/web, or a source, such as configmap/shared
+    /// A workload, such as deploy/web, or a ConfigMap or Secret, such as configmap/shared
     #[arg(value_name = "KIND/NAME", required_unless_present = "filename")]
     #[arg(conflicts_with_all = ["filename", "recursive", "field_manager", "output"])]
     named: Option<Named>,

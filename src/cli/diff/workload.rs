@@ -81,7 +81,7 @@ async fn against_revision(
     anyhow::ensure!(!pins.is_empty(), "revision {number} has no snapshots, so there is nothing to compare; see {PIN}");
     for (source, pin) in pins.iter() {
         if followed.hidden.contains(source) {
-            diff.remarks.push(format!("you may not read {source}, so that is left out"));
+            diff.remarks.push(format!("you are not allowed to read {source}, so that is left out"));
         } else {
             let keys = followed.reading.0.get(source).map_or(KeySet::ALL, |it| it.followed.keys.clone());
             diff.add(source, &keys, pin, &format!("in revision {number}")).await?;
@@ -107,7 +107,9 @@ async fn against_pods(diff: &mut Diff<'_>, subject: &Subject, followed: &Followe
     }
     let Diff { lines, remarks, .. } = diff;
     let Followed { hidden, standing, .. } = followed;
-    remarks.extend((!hidden.is_empty()).then(|| format!("you may not read {}, so that is left out", list(hidden))));
+    remarks.extend(
+        (!hidden.is_empty()).then(|| format!("you are not allowed to read {}, so that is left out", list(hidden))),
+    );
     if !standing.unpinned_pods.is_empty() {
         remarks.push(format!("{} got no snapshot, so that is left out", text::pods(&standing.unpinned_pods)));
     }
@@ -119,7 +121,7 @@ async fn against_pods(diff: &mut Diff<'_>, subject: &Subject, followed: &Followe
         remarks.push(match &*standing.old_pods {
             [] => format!("{}: no followed data differs from today's", subject.name()),
             old => format!(
-                "no snapshot shows the older data in {}; that takes {PIN}",
+                "no snapshot shows the older data in {}; that needs {PIN}",
                 text::pods(old.iter().map(|pod| &pod.name))
             ),
         });

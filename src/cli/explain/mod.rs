@@ -26,7 +26,7 @@ use crate::{
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
-    /// A workload, such as deploy/web, or a source, such as secret/db
+    /// A workload, such as deploy/web, or a ConfigMap or Secret, such as secret/db
     #[arg(value_name = "KIND/NAME")]
     subject: Named,
     #[command(flatten)]
@@ -42,8 +42,10 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     let (namespace, selection) = (arguments.namespaces.resolve(&finder.api), Selection::one(&arguments.subject));
     let mut surveyor = Surveyor::new(finder, namespace, &arguments.system.name, &selection);
     let survey = surveyor.take().await?;
-    let key =
-        (!survey.has_key).then(|| "restamp's key is not at hand, so a source counts by when it was written".to_owned());
+    let key = (!survey.has_key).then(|| {
+        "the Secret restamp-key cannot be read, so changes are judged by when each ConfigMap or Secret was written"
+            .to_owned()
+    });
     let not_seen = surveyor.forbidden.note().into_iter().chain(key).collect();
 
     if let Some(source) = arguments.subject.source() {

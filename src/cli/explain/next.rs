@@ -21,28 +21,32 @@ pub fn of(group: &Group, Followed { standing, .. }: &Followed) -> String {
     let Some(held) = held else {
         return match standing.state {
             Current if group.last_restart().is_some_and(|last| last.before.is_some()) => {
-                "restamp watches the new pods for crashes until the bake has ended".to_owned()
+                "restamp watches the new pods for crashes until the bake time has ended".to_owned()
             }
-            Current => "nothing, until followed data changes".to_owned(),
-            Settling => "restamp acts once the change has settled".to_owned(),
+            Current => "nothing, until its config changes".to_owned(),
+            Settling => "restamp waits briefly for further changes, then acts".to_owned(),
             _ => standing.reason.clone(),
         };
     };
     let approval = match risk_of_approval(group) {
-        Some(risk) => format!("beware that `restamp approve` {risk}"),
+        Some(risk) => format!("note that `restamp approve` {risk}"),
         None => "`restamp approve` restarts it now".to_owned(),
     };
     match (held.hold, held.next_attempt) {
-        (HoldKind::Blocked, _) => "nothing until that is mended; then it restarts if its data has changed".to_owned(),
-        (HoldKind::Misconfigured, _) => "it restarts once that is mended".to_owned(),
+        (HoldKind::Blocked, _) => "nothing until that is fixed; then it restarts if its data has changed".to_owned(),
+        (HoldKind::Misconfigured, _) => "it restarts once that is fixed".to_owned(),
         (HoldKind::Paused, _) => "it restarts once it is resumed".to_owned(),
         (HoldKind::AwaitingApproval, _) => "it restarts once it is approved".to_owned(),
         (HoldKind::AwaitingSync, _) => {
             format!("the next GitOps sync restarts it, if the tool is set up as `restamp gitops` prints; {approval}")
         }
-        (HoldKind::Aborted, _) => format!("it restarts once what was aborted is reverted or mended; {approval}"),
-        (HoldKind::RolledBack, _) => format!("the pods stay on their snapshot until the source changes; {approval}"),
-        (HoldKind::Halted, _) => format!("the pods keep their config until the source changes; {approval}"),
+        (HoldKind::Aborted, _) => format!("it restarts once what was aborted is reverted or fixed; {approval}"),
+        (HoldKind::RolledBack, _) => {
+            format!("the pods keep their config until the ConfigMap or Secret changes; {approval}")
+        }
+        (HoldKind::Halted, _) => {
+            format!("the pods keep their config until the ConfigMap or Secret changes; {approval}")
+        }
         (HoldKind::EarlierStage, _) => format!("it restarts once the earlier stages have passed; {approval}"),
         (_, Some(time)) => format!("restamp tries again at {time} ({}); {approval}", relative(time)),
         (_, None) => format!("it restarts when the hold lifts; {approval}"),

@@ -91,7 +91,7 @@ impl Story {
             } else if group.holder.workload.is_flaggers_primary() {
                 "nothing: Flagger restarts it when it promotes a canary, so opt the Canary's target in".to_owned()
             } else if group.id().kind.is_batch() {
-                format!("nothing: each run reads the config afresh. With {RERUN} and an opt-in, a change starts a Job")
+                format!("nothing: each run reads the latest config. With {RERUN} and an opt-in, a change starts a Job")
             } else {
                 format!("nothing: opt in with {AUTO}: \"true\", or with {SOURCES}")
             };
@@ -171,7 +171,7 @@ fn follows(group: &Group, Followed { policy, reading, hidden, standing, .. }: &F
         let finding = standing.findings.iter().find(|(_, it)| it == source).map(|(finding, _)| *finding);
         let condition = match (&observed.found, finding) {
             (None, _) if observed.followed.need == Need::Incidental => return None,
-            _ if !is_recorded(source) => Some("not in the record: just added, or outside restamp's scope"),
+            _ if !is_recorded(source) => Some("not tracked yet: just added, or outside restamp's scope"),
             (None, _) => Some("absent"),
             (_, Some(Finding::Changed)) => Some("changed"),
             (_, Some(_)) => Some("written since"),

@@ -43,7 +43,7 @@ pub struct Arguments {
     /// For argocd: print health checks for argocd-cm, which show a failure or an undo as Degraded
     #[arg(long, conflicts_with = "workload")]
     health: bool,
-    /// For helm: the hook also waits until each restart has passed its bake
+    /// For helm: the hook also waits out the bake time, in which restamp watches the new pods for crashes
     #[arg(long)]
     baked: bool,
     /// For helm: the hook's image [default: the one that restamp runs in the cluster]

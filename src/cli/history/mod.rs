@@ -21,12 +21,12 @@ use super::{
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
-    /// A workload, such as deploy/web, or a source, such as secret/db
+    /// A workload, such as deploy/web, or a ConfigMap or Secret, such as secret/db
     #[arg(value_name = "KIND/NAME")]
     subject: Named,
     #[command(flatten)]
     namespaces: Namespaces,
-    /// Print json or yaml in place of the table
+    /// Print json or yaml instead of the table
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
 }

@@ -103,7 +103,7 @@ fn refusal(error: &serde_saphyr::Error, piece: &str, origin: &Position, quoting:
     };
     let advice = match (likely_cause(piece, line), quoting) {
         ("", Quoting::Never) => {
-            "; see to the indentation here, and put a value in quotes if it has punctuation (the parser's own words \
+            "; check the indentation here, and put a value in quotes if it has punctuation (the parser's own words \
              are left out, since they may repeat a Secret's value)"
         }
         (advice, _) => advice,

@@ -132,7 +132,7 @@ fn differences(member: &Member, object: &Value, tools: &[Tool], dialect: &Dialec
         .map(|s| format!("unless named, only the keys that it reads count in {s}"));
     let optional = used(|usage| usage.required.is_none() && usage.mounted)
         .filter(|_| reloader)
-        .map(|s| format!("it restarts when {s} comes or goes"));
+        .map(|s| format!("it restarts when {s} is created or deleted"));
     let fixed = fixed.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_owned());
     fixed.chain(by_key).chain(optional).chain(member.problems().map(|problem| problem.message)).collect()
 }

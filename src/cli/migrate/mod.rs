@@ -26,7 +26,7 @@ use crate::{
 pub struct Arguments {
     #[command(flatten)]
     namespaces: Namespaces,
-    /// Release what those tools left stuck. Remove them first
+    /// Fix what Reloader or Wave left stuck. Uninstall those tools first
     #[arg(long)]
     apply: bool,
     /// Print restamp's Helm values for Reloader's, from a values file, a HelmRelease, an Argo CD Application, a

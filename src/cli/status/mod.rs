@@ -44,7 +44,7 @@ pub struct Arguments {
     /// Only those that have changed or restarted within this time, as in 1h
     #[arg(long, value_name = "DURATION", value_parser = value::duration)]
     since: Option<SignedDuration>,
-    /// Print json or yaml in place of the table
+    /// Print json or yaml instead of the table
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
     /// Keep running, and print each workload again when it changes

@@ -77,8 +77,8 @@ pub fn heed(forgeries: &[Forgery], pods: &[Pod], mut standing: Standing) -> Stan
         if standing.state == State::Current && !readers.is_empty() {
             standing.state = State::MayBeStale;
             standing.reason = format!(
-                "{} may have read false data, since another object took the name of the snapshot {}; restamp sees to \
-                 that if it is running",
+                "{} may have read forged data, because another object took the name of the snapshot {}; restamp \
+                 replaces such pods if it is running",
                 text::pods(readers),
                 forgery.name()
             );

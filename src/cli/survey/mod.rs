@@ -186,7 +186,7 @@ impl<'a> Surveyor<'a> {
         for ((namespace, name), subjects) in places {
             let Ok(found) = self.sources.get_or_outline(&sources::address(namespace, name)) else {
                 let resource = Resource::source(name.kind);
-                bail!("you may not read {name} in {namespace}; ask for `get` and `list` on {resource}");
+                bail!("you are not allowed to read {name} in {namespace}; ask for `get` and `list` on {resource}");
             };
             let users = users.get(&(namespace.to_owned(), name.clone())).map_or(&[][..], Vec::as_slice);
             let source = found.as_deref();

@@ -37,7 +37,8 @@ const CONCURRENT_WRITES: usize = 16;
 /// For a workload that changes between the look and the write.
 const ATTEMPTS: u8 = 3;
 const ABOUT_IMAGES: &str = "Helm, Argo CD or Flux deploys the newer image again with its next upgrade, sync or self-heal, on the good \
-    config. Any other new image gets today's config, so revert both at their source.";
+     config. Any other new image gets the latest config, so revert both the image and the config in Git or your \
+     chart.";
 
 pub struct Campaign<'a> {
     api: &'a Api,
@@ -117,18 +118,19 @@ impl<'a> Campaign<'a> {
             let verb = if *dry_run { "would halt" } else { "halting" };
             say(format!("{name}: {verb} the change to {}", list(due.iter().map(|(source, _)| source))));
             if !survey.has_key && !wait && due.iter().any(|(source, _)| source.kind == SourceKind::Secret) {
-                let warning = "without restamp's key, it is not certain that it lacks the Secret's value; \
-                    --wait finds out, and takes it back if it has";
+                let warning = "without read access to the Secret restamp-key, this command cannot tell whether it \
+                               already has the new value; --wait finds out, and undoes the change if so";
                 self.tally.warn(name.clone(), warning.to_owned());
             }
             if let Some((source, _)) = due.iter().find(|(it, _)| !subject.group.holder.marks.pins.read().has(it)) {
                 self.tally
-                    .warn(name.clone(), format!("{source} is not pinned there, so a new pod reads the change even so"));
+                    .warn(name.clone(), format!("{source} is not pinned there, so any new pod still reads the change"));
             }
             let on_trial = subject.group.last_restart().filter(|last| last.is_on_trial() && !last.undo);
             if let Some((source, _)) = due.iter().find(|(it, _)| on_trial.is_some_and(|last| last.cause.contains(it))) {
                 let warning = format!(
-                    "it has only just got an earlier change to {source}; if that is bad too, name the workload"
+                    "it recently restarted for an earlier change to {source}; if that is bad too, run `restamp undo` \
+                     on the workload"
                 );
                 self.tally.warn(name.clone(), warning);
             }
@@ -157,10 +159,11 @@ impl<'a> Campaign<'a> {
             say(format!("{name} is back already"));
             self.follow(id, name, group.holder.marks.pins.read());
         } else if follower.has(Exposure::Spared) {
-            say(format!("{name}{}", if was_halting { ": halted" } else { " is kept from the change already" }));
+            say(format!("{name}{}", if was_halting { ": halted" } else { " is already halted" }));
         } else {
             let sources = list(follower.exposures.iter().map(|(source, _)| source));
-            self.tally.skip(name, format!("the latest change to {sources} has brought it nothing to take back"));
+            self.tally
+                .skip(name, format!("the latest change to {sources} did not affect it, so there is nothing to undo"));
         }
     }
 
@@ -195,7 +198,7 @@ impl<'a> Campaign<'a> {
                         say(format!("{whose}{change}"));
                     }
                     if !unpinned.is_empty() {
-                        let warning = "has changed too, and is not pinned; if that is what is bad, revert it";
+                        let warning = "has changed too, and is not pinned; if that is the problem, revert it";
                         self.tally.warn(name.clone(), format!("{} {warning}", list(unpinned)));
                     }
                     self.follow(&id, name, pins);

@@ -27,10 +27,10 @@ pub struct Arguments {
     /// Only show what would be halted, and what would go back
     #[arg(long, conflicts_with = "wait")]
     pub(super) dry_run: bool,
-    /// Do not ask before an undo with --all, or with -A and no source
+    /// Do not ask before an undo with --all, or with -A and no ConfigMap or Secret named
     #[arg(short, long)]
     yes: bool,
-    /// Return once every pod is back, and restamp has stored each halt
+    /// Return once every pod runs the earlier config, and each halt is in effect
     #[arg(long)]
     pub(super) wait: bool,
     /// How long to wait

@@ -57,7 +57,9 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     // A script must not take those that it could not see for undone.
     let has_searched = selection.names.is_empty() || !selection.sources().is_empty();
     match surveyor.unlisted_kind().filter(|_| has_searched) {
-        Some(kind) => anyhow::bail!("you may not list {kind}, so none of those was halted or undone; ask for that"),
+        Some(kind) => anyhow::bail!(
+            "you are not allowed to list {kind}, so none of those was halted or undone; ask for that permission"
+        ),
         None => Ok(()),
     }
 }
@@ -94,8 +96,8 @@ async fn see_through(
         poll.line.show(&format!("waiting for {awaited}"));
         let looked = timeout_at(deadline, poll.patiently(async || surveyor.take().await)).await;
         poll.line.show("");
-        survey = looked
-            .ok()
-            .with_context(|| format!("gave up on {awaited} after {:#}; the undo stands", arguments.timeout))??;
+        survey = looked.ok().with_context(|| {
+            format!("gave up on {awaited} after {:#}; the undo stays in effect", arguments.timeout)
+        })??;
     }
 }

@@ -12,31 +12,36 @@ pub enum Refusal {
     #[error("it is paused, so no pod would go back; resume it first")]
     Paused(WorkloadId),
     #[error(
-        "it has no pinned config, so an undo would not bring the old config back; revert the source, and see {PIN}"
+        "it has no pinned config, so an undo would not bring the old config back; revert the ConfigMap or Secret, and \
+         set {PIN} to make an undo possible next time"
     )]
     NothingPinned,
     #[error(
-        "{0} is not pinned there, so an undo would not bring the old config back; revert the source, and see {PIN}"
+        "{0} is not pinned there, so an undo would not bring the old config back; revert the ConfigMap or Secret, and \
+         set {PIN} to make an undo possible next time"
     )]
     Unpinned(SourceRef),
     #[error(
-        "it has got other config since the change to {0}; revert the source, or find a revision with `restamp history` \
-         and undo with --to-revision"
+        "its config has changed again since the change to {0}; revert that change, or find a revision with `restamp \
+         history` and undo with --to-revision"
     )]
     Overtaken(SourceRef),
-    #[error("it has never had other content of {0}; revert the source")]
+    #[error("it was created after the change to {0}, so it has no earlier version to go back to; revert that change")]
     FromTheStart(SourceRef),
     #[error(transparent)]
     NoWayBack(#[from] NoWayBack),
-    #[error("restamp's webhook does not answer for it, so new pods would read today's config; revert the source")]
+    #[error(
+        "restamp's webhook does not answer for it, so new pods would read the latest config; revert the ConfigMap or \
+         Secret"
+    )]
     NoWebhook,
     /// With the target, in words.
     #[error(
-        "restamp would not bring back {0}: one of its snapshots may be gone (`restamp history` shows that), or it is \
-         the config that was undone (`restamp approve` lets that in), or pinning is off; revert the source"
+        "restamp would not bring back {0}: one of its snapshots may be gone (see `restamp history`), or that config \
+         was undone before (`restamp approve` rolls it out again), or pinning is off; revert the ConfigMap or Secret"
     )]
     NotHonoured(String),
-    #[error("Flagger promotes what the sources hold, so restamp cannot halt it; revert the source")]
+    #[error("Flagger promotes the latest config itself, so restamp cannot halt it; revert the ConfigMap or Secret")]
     Flagger,
     #[error("{0} was written while the undo ran; if it is still bad, undo again")]
     SourceMoved(SourceRef),
@@ -44,19 +49,22 @@ pub enum Refusal {
     Outdated,
     #[error("it is gone")]
     Gone,
-    #[error("you may not {0} {1}; ask for that right")]
+    #[error("you are not allowed to {0} {1}; ask for that permission")]
     Forbidden(&'static str, Resource),
     #[error(transparent)]
     Api(client::Error),
-    #[error("the undo stands, but the next server-side apply may meet a conflict: {0}")]
+    #[error("the undo was written, but the next server-side apply may meet a conflict: {0}")]
     StillOwned(client::Error),
     #[error("the undo has failed; see `restamp explain`")]
     Failed,
     #[error("it has moved on to other config; see `restamp explain`")]
     MovedOn,
-    #[error("{} got no snapshot, and may read today's config; use `kubectl delete pod`", text::pods(.0))]
+    #[error(
+        "{} did not get the pinned snapshot, and may read the latest config; use `kubectl delete pod`",
+        text::pods(.0)
+    )]
     UnpinnedPods(Vec<String>),
-    #[error("the undo stands, but its pods could not be listed; that takes `list` on pods and replicasets.apps")]
+    #[error("the undo was written, but its pods could not be listed; that needs `list` on pods and replicasets.apps")]
     PodsUnseen,
 }
 

@@ -46,7 +46,7 @@ impl Tally {
         // Somebody has to see to each of these, so no list is cut short.
         for (reason, names) in &by_reason {
             let names: Vec<_> = names.iter().map(ToString::to_string).collect();
-            eprintln!("cannot help {}: {reason}", names.join(", "));
+            eprintln!("cannot undo {}: {reason}", names.join(", "));
         }
         match by_reason.values().flatten().collect::<BTreeSet<_>>().len() {
             0 => Ok(()),

@@ -52,7 +52,9 @@ impl<T: Content> OwnSecret<T> {
             let metadata = secret.as_ref().map(|secret| secret.metadata.clone());
             match secret.map(decode::<T>) {
                 Some(Ok(now)) => drop(set_content.send_if_modified(|known| known.replace(now.clone()) != Some(now))),
-                Some(Err(why)) => error!("cannot read Secret {}: {why:#}; delete it to have it made again", T::SECRET),
+                Some(Err(why)) => {
+                    error!("cannot read Secret {}: {why:#}; delete it, and restamp creates a new one", T::SECRET)
+                }
                 None => {}
             }
             set_metadata.send_replace(metadata);

@@ -31,7 +31,7 @@ use crate::{
 
 /// How long a snapshot must have troubled no pod for the next trouble to count as new.
 const QUIET: Duration = Duration::from_mins(1);
-const CAME_BACK: &str = "it replaces one that had the same trouble, so see that restamp's webhook is called for pods";
+const CAME_BACK: &str = "the pod before it had the same problem, so check that restamp's webhook is called for pods";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Eviction {

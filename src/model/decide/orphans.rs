@@ -56,7 +56,7 @@ impl Orphan {
             return None;
         }
         if marks.pins.are_there() && !self.pins.are_there() {
-            return Some("the orphaned pods will be replaced, since they are to be pinned".to_owned());
+            return Some("the orphaned pods will be replaced, because their config is not pinned yet".to_owned());
         }
         // The controller compares their snapshots with the sources, so those need no guess. It also finds out whether
         // today's content has been undone, so their pins stay until it has.

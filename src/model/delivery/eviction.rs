@@ -96,7 +96,7 @@ fn count(pods: &[&Pod]) -> i64 {
 /// For a pod that should have gone by now.
 pub fn still_terminating(pod: &Pod) -> String {
     let node = pod.node.as_ref().map_or_else(|| "its node".to_owned(), |node| format!("node {node}"));
-    format!("pod {} is still terminating; see whether {node} is lost, or the pod has a finalizer", pod.name)
+    format!("pod {} is still terminating; check whether {node} is lost, or the pod has a finalizer", pod.name)
 }
 
 impl fmt::Display for Wait {
@@ -104,7 +104,9 @@ impl fmt::Display for Wait {
         match self {
             Self::Unobserved => f.write_str("it waits for the workload's controller to catch up"),
             Self::Terminating(why) => f.write_str(why),
-            Self::Unavailable(pods) => write!(f, "it waits for {} to be ready, or to go", text::pods(pods)),
+            Self::Unavailable(pods) => {
+                write!(f, "it waits for {} to become ready or finish terminating", text::pods(pods))
+            }
             Self::Missing(pods) => write!(f, "it waits for {pods} more of the pods to be created"),
         }
     }

@@ -98,7 +98,8 @@ impl Member {
         let stranded = is_stranded.then(|| Problem {
             annotation: ENABLED.to_owned(),
             message: format!(
-                "it has {ENABLED}: false, so its pods stay on their snapshots; run `kubectl rollout restart` to unpin them"
+                "it has {ENABLED}: false, so its pods stay on their pinned snapshots; run `kubectl rollout restart` \
+                 to unpin them"
             ),
         });
         self.declared.problems.iter().cloned().chain(unusable).chain(stranded)

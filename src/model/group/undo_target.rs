@@ -17,15 +17,16 @@ use crate::model::{
 pub enum NoWayBack {
     #[error("it has no revision {0}; it has {retained}", retained = list(.1))]
     NoSuchRevision(i64, Vec<i64>),
-    #[error("revision {0} is from before pinning, so its config would not come back; revert the source")]
+    #[error("revision {0} is from before pinning, so its config would not come back; revert the ConfigMap or Secret")]
     BeforePinning(i64),
-    #[error("what changed last is {}, which is not pinned, so no undo brings it back; revert it, or name earlier config with --to-revision", list(.0))]
+    #[error("what changed last is {}, which is not pinned, so an undo cannot bring its old content back; revert it, or \
+         choose an earlier revision with --to-revision", list(.0))]
     NotPinned(Vec<SourceRef>),
     #[error("it has no earlier revision")]
     NoEarlierRevision,
     #[error("its config has not changed; to take a release back, name a revision with --to-revision")]
     NoConfigChange,
-    #[error("the revision with its last good config is gone; revert the source")]
+    #[error("the revision with its last good config is gone; revert the ConfigMap or Secret")]
     RevisionIsGone,
 }
 
@@ -105,7 +106,8 @@ impl UndoTarget {
     /// Each image that it changes in the template `from`.
     pub fn image_changes(&self, from: &Value) -> Vec<String> {
         let (then, now) = (Images::by_container(&self.template), Images::by_container(from));
-        let added = now.keys().filter(|name| !then.contains_key(*name)).map(|name| format!("container {name} goes"));
+        let added =
+            now.keys().filter(|name| !then.contains_key(*name)).map(|name| format!("container {name} is removed"));
         let changed = then.iter().filter(|(name, image)| now.get(*name) != Some(image)).map(|(name, image)| match now
             .get(name)
         {

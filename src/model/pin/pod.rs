@@ -58,10 +58,12 @@ impl PodPins {
     /// already, on a second call or from a backup, so for those it is pointed back at the source.
     pub fn reply(&self, unavailable: &[(SourceRef, String)]) -> Reply {
         let mut reply = Reply::default();
-        reply.warnings.extend(
-            (!self.is_readable)
-                .then(|| format!("cannot read all of {PINS}, so the pod reads some sources as they are")),
-        );
+        reply.warnings.extend((!self.is_readable).then(|| {
+            format!(
+                "cannot read all of {PINS}, so the pod reads some ConfigMaps or Secrets directly instead of their \
+                     snapshots"
+            )
+        }));
         for (source, pin) in self.pins.iter() {
             let snapshot = pin.target(source);
             let is_required =
@@ -70,7 +72,9 @@ impl PodPins {
                 _ if pin == Pin::Absent && is_required => Some("it did not exist when the revision was made"),
                 unavailable => unavailable.map(|(_, why)| why.as_str()),
             };
-            reply.warnings.extend(why.map(|why| format!("the pod reads {source} as it is today: {why}")));
+            reply
+                .warnings
+                .extend(why.map(|why| format!("the pod reads {source} directly instead of its snapshot: {why}")));
             let (from, to) = if why.is_some() { (&snapshot, source) } else { (source, &snapshot) };
             reply.patch.extend(self.rename(from, to));
         }

@@ -144,7 +144,7 @@ fn misplaced(namespace: &Value) -> impl Iterator<Item = Problem> {
             PIN => format!("{PIN} is a label on a Namespace, and does nothing as an annotation"),
             APPROVED | RERUN | STAGE => format!("{key} belongs on a workload, and does nothing here"),
             _ if is_known(key) => return None,
-            _ => format!("{} is not an annotation of restamp's; the nearest is {nearest}", quote(key)),
+            _ => format!("{} is not a restamp annotation; the nearest is {nearest}", quote(key)),
         };
         Some(Problem { annotation: key.to_owned(), message })
     });

@@ -54,7 +54,7 @@ pub fn read(kind: &Kind, object: &Value) -> Declared {
             reader.declared.interest.rules.push(Rule { by: PIN, selection: Selection::Pinned(pin.into()) })
         }
         Some(_) => {
-            reader.declared.report(PIN, format!("{PIN} does nothing on a {kind}: each pod reads the config afresh"))
+            reader.declared.report(PIN, format!("{PIN} does nothing on a {kind}: each new pod reads the latest config"))
         }
         None => {}
     }
@@ -131,7 +131,7 @@ impl<'a> Reader<'a> {
                     _ if [FREEZE, NOTIFY].contains(&key) => {
                         format!("{key} belongs on a Namespace, and does nothing here")
                     }
-                    Some(known) => format!("{} is not an annotation of restamp's; the nearest is {known}", quote(key)),
+                    Some(known) => format!("{} is not a restamp annotation; the nearest is {known}", quote(key)),
                     None => continue,
                 },
             );

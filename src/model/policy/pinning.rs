@@ -58,10 +58,17 @@ impl fmt::Display for Unpinned {
         write!(f, "{} is not pinned: ", self.source)?;
         match &self.why {
             Why::Off => write!(f, "restamp runs with --pin=false or with no webhook; change that, or remove {PIN}"),
-            Why::SecretsAreOff => write!(f, "that takes --pin-secrets; have that set, or take it out of {PIN}"),
+            Why::SecretsAreOff => {
+                write!(f, "restamp runs without --pin-secrets; turn that on, or take it out of {PIN}")
+            }
             Why::NotConsumed => write!(f, "no variable or volume reads it; take it out of {PIN}"),
-            Why::Ignored => write!(f, "it or one of its keys is ignored, and would never change; see {IGNORE}"),
-            Why::Managed => write!(f, "an old copy of it would stop working; take it out of {PIN}"),
+            Why::Ignored => {
+                write!(f, "it or one of its keys is ignored, so a snapshot of it would never be updated; see {IGNORE}")
+            }
+            Why::Managed => write!(
+                f,
+                "Kubernetes or a driver keeps it up to date, so an old copy would stop working; take it out of {PIN}"
+            ),
             Why::FlaggersTarget => {
                 write!(f, "Flagger's canary has to read what Flagger will promote; set {PIN} to false")
             }

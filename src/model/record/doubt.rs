@@ -41,10 +41,12 @@ pub enum Doubt {
 impl Doubt {
     /// What has happened to these sources, and what to do.
     pub fn explain<'a>(&self, sources: impl IntoIterator<Item = &'a SourceRef>) -> String {
-        const UNSEEN: &str = "so a change made meanwhile cannot be seen";
+        const UNSEEN: &str = "so restamp cannot tell whether the config has changed";
         let sources = list(sources);
         let what = match self {
-            Self::ForeignRecord => format!("{RECORD} was written under another key or in another namespace, {UNSEEN}"),
+            Self::ForeignRecord => {
+                format!("{RECORD} was written with another restamp-key or in another namespace, {UNSEEN}")
+            }
             Self::UnreadableRecord => format!("{RECORD} could not be read, {UNSEEN}"),
             Self::StampMoved => {
                 format!(
@@ -58,32 +60,39 @@ impl Doubt {
                 format!("{RECORD} is missing, and {sources} was written after the workload was created or last ran")
             }
             Self::WrittenAfterPods => {
-                format!("{RECORD} is missing, and {sources} was written after pods that are still running")
+                format!("{RECORD} is missing, and {sources} was written after some of the running pods started")
             }
             Self::WrittenBeforeFollowed => format!("{sources} was written before restamp began to follow it"),
             Self::EditedUnseen => format!("{sources} was created and then edited before restamp saw it"),
             Self::StartedBefore => {
-                format!("the pods were running before restamp saw {sources}, maybe on an earlier one")
+                format!(
+                    "the pods were running before restamp saw {sources}, so they may have read an earlier version of \
+                     it"
+                )
             }
             Self::WasImmutable => format!(
-                "{sources} was immutable and has been replaced, and a kubelet goes on serving its old copy, to new \
-                 pods too, while any pod on its node uses that name"
+                "{sources} was immutable and has been replaced, but a kubelet keeps giving its cached old copy even \
+                 to new pods while any pod on its node uses that name"
             ),
-            Self::JobNotFound(job) => format!("restamp stopped while starting {job}, which is not there"),
+            Self::JobNotFound(job) => {
+                format!("restamp stopped while it was creating {job}, and that Job does not exist")
+            }
             Self::PodsUnchecked => format!(
                 "{sources} changed and changed back, and restamp cannot list pods to find any that started in between"
             ),
             Self::MissedPins => format!(
-                "pods got no snapshot of {sources}, and may have read other data; their replacements might get none either"
+                "some pods read {sources} directly instead of its pinned snapshot, and new pods might do the same"
             ),
             Self::Other(text) => return text.clone(),
         };
         match self {
-            Self::WasImmutable => format!("{what}; list it in {PIN}, so that each value gets a name of its own"),
-            Self::MissedPins => format!("{what}; `restamp status` names them, for you to delete once they would"),
+            Self::WasImmutable => format!("{what}; list it in {PIN}, so that each version gets its own name"),
+            Self::MissedPins => {
+                format!("{what}; check restamp's webhook, then delete the pods that `restamp status` lists")
+            }
             Self::JobNotFound(_) => format!("{what}; if it never ran, start it by hand"),
-            Self::PodsUnchecked => format!("{what}; `restamp status` names them, for you to delete"),
-            _ => format!("{what}; if the pods need it, restart them by hand"),
+            Self::PodsUnchecked => format!("{what}; delete the pods that `restamp status` lists"),
+            _ => format!("{what}; if the pods need the latest config, restart them by hand"),
         }
     }
 }

@@ -10,7 +10,10 @@ use crate::model::source::{Pins, SourceRef};
 
 /// Written by a later restamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the record has version {0}, which this restamp cannot read, so it is left alone; upgrade restamp")]
+#[error(
+    "restamp.dev/applied has version {0}, which this restamp cannot read, so the workload is left alone; upgrade \
+     restamp"
+)]
 pub struct NewerRecord(pub u64);
 
 /// What the record's annotation turned out to hold.

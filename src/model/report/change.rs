@@ -29,9 +29,7 @@ pub fn held_for(decision: &Decision, now: &Reading, before: &[Fetched]) -> HeldF
 pub fn found_by(decision: &Decision, now: &Reading, before: &[Fetched]) -> String {
     let Pinning { next, repinned, rejection, spared, .. } = &decision.pinning;
     if decision.changed.is_empty() && !repinned.is_empty() {
-        let turn = |source| {
-            format!("{source} is {}", if next.has(source) { "to be pinned" } else { "no longer to be pinned" })
-        };
+        let turn = |source| format!("{source} is {}", if next.has(source) { "being pinned" } else { "being unpinned" });
         list(repinned.iter().map(turn))
     } else if held_for(decision, now, before) == HeldFor::MissingSource {
         list(if decision.missing.is_empty() { spared } else { &decision.missing })
@@ -66,8 +64,10 @@ pub fn on_trial(last: &Restart, pins: &Pins, reading: &Reading, remembered: Opti
 /// Says what an undo does about the sources that it takes back.
 pub fn of_undo(pinned: &[SourceRef], unpinned: &[SourceRef]) -> String {
     let back = format!("the pods go back to an earlier snapshot of {}", list(pinned));
-    let stay =
-        format!("the rollout of {} is undone, but it is not pinned, so any new pod reads it as it is", list(unpinned));
+    let stay = format!(
+        "the rollout of {} is undone, but it is not pinned, so any new pod still reads its latest content",
+        list(unpinned)
+    );
     match (pinned, unpinned) {
         (_, []) => back,
         ([], _) => stay,
@@ -87,7 +87,7 @@ pub fn of_strays<'a>(strays: impl IntoIterator<Item = &'a Pod>, cause: &str) -> 
 pub fn of_missed_pins(pods: &[Pod]) -> String {
     let sources: BTreeSet<_> = pods.iter().flat_map(|pod| pod.missed_pins.sources()).collect();
     let pods = text::pods(pods.iter().map(|pod| &pod.name));
-    format!("{pods} got no snapshot of {}, and may have read other data", list(sources))
+    format!("{pods} read {} directly instead of its pinned snapshot, and may have other config", list(sources))
 }
 
 /// Says which pods `last` has yet to reach.

@@ -189,26 +189,28 @@ impl fmt::Display for Notice {
             Self::Restarted { change, via, .. } => match via {
                 Via::Rollout | Via::Fallback => write!(f, "{change}; rolling the pods"),
                 Via::RestartAt => write!(f, "{change}; replacing the pods in place"),
-                Via::Eviction => write!(f, "{change}; evicting the pods in turn"),
+                Via::Eviction => write!(f, "{change}; evicting the pods a few at a time"),
                 Via::Rerun { job } => write!(f, "{change}; started {job}"),
                 Via::Write => {
-                    write!(f, "{change}; a release or a sync has taken that along, so the pods roll once for both")
+                    write!(f, "{change}; the release or sync now rolling out includes it, so the pods restart once")
                 }
             },
             Self::Strays { change, wedged: true, .. } => {
-                write!(f, "{change}, and its controller would wait for good for it to get ready; evicting it")
+                write!(f, "{change}, and the rollout is stuck waiting for it to become ready; evicting it")
             }
-            Self::Strays { change, .. } => write!(f, "{change}; evicting no other pod"),
+            Self::Strays { change, .. } => write!(f, "{change}; evicting only those pods"),
             Self::RolledBack { pinned, unpinned } => f.write_str(&change::of_undo(pinned, unpinned)),
             Self::Readmitted(source, why) => f.write_str(&why.explain(source)),
-            Self::UndoCompleted(sources) => write!(f, "every pod is back from the change to {}", list(sources)),
+            Self::UndoCompleted(sources) => write!(f, "the undo of {} has reached every pod", list(sources)),
             Self::SnapshotLost { pod, refusal: Some(refusal) } => {
-                write!(f, "pod {pod} waits for a snapshot that is gone, so delete the pod: {refusal}")
+                write!(f, "pod {pod} cannot start because its config snapshot is gone, and restamp did not evict it \
+                     ({refusal}); delete the pod")
             }
             Self::SnapshotLost { pod, refusal: None } => {
                 write!(
                     f,
-                    "evicted pod {pod}, which waited for a snapshot that is gone; its replacement reads the source"
+                    "evicted pod {pod}, which could not start because its config snapshot is gone; its replacement \
+                     reads the ConfigMap or Secret directly"
                 )
             }
             Self::Snapshot(trouble) => trouble.fmt(f),
@@ -216,8 +218,8 @@ impl fmt::Display for Notice {
             Self::WouldRestart { change } => write!(f, "{change}; this is a dry run, so nothing was restarted"),
             Self::NotNeeded { change } => write!(f, "{change}; every pod has that data already, so none is restarted"),
             Self::Contested => f.write_str(
-                "another writer keeps removing restamp's annotations, so a change may not restart it; \
-                 have that writer keep them, or register the webhook for this namespace",
+                "another writer keeps removing restamp's annotations, so a config change might not restart this \
+                 workload; configure that writer to keep them, or register the webhook for this namespace",
             ),
             Self::OwnerFights => write!(
                 f,
@@ -227,8 +229,9 @@ impl fmt::Display for Notice {
             ),
             Self::Unwritable(pending) => {
                 f.write_str(
-                    "restamp has not written its annotations, since another admission webhook would change the pod \
-                     template and restart the pods; apply the workload again when it may restart",
+                    "restamp has not written its annotations, because another admission webhook would then change the \
+                     pod template and restart the pods; apply the workload again at a time when a restart is \
+                     acceptable",
                 )?;
                 pending.as_ref().map_or(Ok(()), |pending| write!(f, ". It is held: {pending}"))
             }
@@ -240,7 +243,7 @@ impl fmt::Display for Notice {
             }
             Self::PodsStay(spared) => f.write_str(&trouble::of_spared(*spared, "its pods")),
             Self::SingleReplica => {
-                f.write_str("restart-at has no surge, so the single replica is down until its successor is ready")
+                f.write_str("restart-at starts no extra pod, so the single replica is down until its replacement is ready")
             }
             Self::Held(HeldRestart {
                 hold: hold @ (HoldKind::AwaitingApproval | HoldKind::RolledBack),
@@ -258,7 +261,8 @@ impl fmt::Display for Notice {
             Self::Halted { reason, .. } => write!(f, "held ({}): {reason}", HoldKind::Halted),
             Self::CreatedDuringHalt(source) => write!(
                 f,
-                "the change to {source} is halted, but this workload is new, and so has got it; revert or fix it"
+                "the change to {source} is halted, but this workload is new, so it started with that change; revert \
+                 or fix it"
             ),
             Self::HoldEnded(hold) => write!(f, "no restart is due any more; it was held as {hold}"),
             Self::CannotStart(message)

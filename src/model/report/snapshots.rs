@@ -41,25 +41,35 @@ impl fmt::Display for SnapshotTrouble {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Forged { snapshot, remedy } => {
-                write!(f, "somebody has put another object under the name of the snapshot {snapshot}; {remedy}")
+                write!(f, "the snapshot {snapshot} was replaced by an object that restamp did not create; {remedy}")
             }
             Self::ReadForgery { pod, snapshot, refusal: None } => {
-                write!(f, "evicted pod {pod}, which may have read false data from {snapshot}")
+                write!(f, "evicted pod {pod}, which may have read forged data from {snapshot}")
             }
             Self::ReadForgery { pod, snapshot, refusal: Some(refusal) } => {
-                write!(f, "pod {pod} may have read false data from {snapshot}, so delete the pod: {refusal}")
+                write!(
+                    f,
+                    "pod {pod} may have read forged data from {snapshot}, and restamp did not evict it ({refusal}); \
+                     delete the pod"
+                )
             }
             Self::LacksKey { pod, source, refusal: None } => write!(
                 f,
-                "evicted pod {pod}, which waited for a key that its snapshot lacks; its replacement reads {source}"
+                "evicted pod {pod}, which could not start because its snapshot lacks a key; its replacement reads \
+                 {source}"
             ),
             Self::LacksKey { pod, source, refusal: Some(refusal) } => {
-                write!(f, "pod {pod} waits for a key that its snapshot of {source} lacks, so delete the pod: {refusal}")
+                write!(
+                    f,
+                    "pod {pod} cannot start because its snapshot of {source} lacks a key, and restamp did not evict \
+                     it ({refusal}); delete the pod"
+                )
             }
             Self::OutOfScope { by } => write!(
                 f,
-                "its {by} is out of restamp's scope, so pods that have a snapshot keep it, and get no change; new pods \
-                 read the sources, so revert any that you have undone, and run `kubectl rollout restart`"
+                "its {by} is out of restamp's scope, so running pods stay on their pinned snapshots and new pods read \
+                 the ConfigMaps and Secrets directly; revert any change that was undone, then run `kubectl rollout \
+                 restart`"
             ),
         }
     }
@@ -69,11 +79,14 @@ impl fmt::Display for Remedy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::AwaitsPods => f.write_str(
-                "new pods read the source, and restamp deletes it once no pod is left that may have read it",
+                "new pods read the original directly, and restamp deletes that object once the pods that may have \
+                 read it are gone",
             ),
-            Self::Restored => f.write_str("restamp has put the true one back"),
-            Self::Lost(why) => write!(f, "restamp has deleted it, and new pods read the source: {why}"),
-            Self::Stays(why) => write!(f, "new pods read the source until you delete it: {why}"),
+            Self::Restored => f.write_str("restamp has restored the real snapshot"),
+            Self::Lost(why) => {
+                write!(f, "restamp has deleted that object, and new pods read the original directly: {why}")
+            }
+            Self::Stays(why) => write!(f, "new pods read the original directly until you delete that object: {why}"),
         }
     }
 }

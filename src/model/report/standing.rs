@@ -61,7 +61,7 @@ impl Standing {
         let Some(stored) = group.record() else {
             let (state, reason) = match group.stored().newer() {
                 Some(newer) => (State::Unknown, newer.to_string()),
-                None => (State::Unrecorded, format!("restamp has yet to adopt it; {IS_IT_RUNNING}")),
+                None => (State::Unrecorded, format!("restamp has not processed it yet; {IS_IT_RUNNING}")),
             };
             let (failure, may_be_recovering, undone, old_pods, findings) = Default::default();
             return Self { state, reason, failure, may_be_recovering, undone, old_pods, unpinned_pods, findings };
@@ -126,7 +126,7 @@ impl<'a> Judged<'a> {
     }
 }
 
-const IS_IT_RUNNING: &str = "if that lasts, see whether restamp is running and has this namespace in scope";
+const IS_IT_RUNNING: &str = "if that lasts, check that restamp is running and has this namespace in scope";
 
 struct Case<'a> {
     evidence: &'a Evidence<'a>,
@@ -205,11 +205,11 @@ impl Case<'_> {
             .max(reading.written());
         let patience = after(after(since, Settling::longest(self.policy.settle)), SHORTEST_PATIENCE);
         if restamp_is_down {
-            (State::Stale, format!("{change}, and restamp is not running; it catches up once it is"))
+            (State::Stale, format!("{change}, and restamp is not running; it catches up when it starts"))
         } else if now > patience {
             (State::Stale, format!("{change}, and restamp has not acted since {since}; {IS_IT_RUNNING}"))
         } else {
-            (State::Settling, format!("{change}; restamp acts once that has settled"))
+            (State::Settling, format!("{change}; restamp waits briefly for further changes, then acts"))
         }
     }
 
@@ -217,14 +217,15 @@ impl Case<'_> {
         let (finding, _) = self.findings.iter().max()?;
         let sources = list(self.findings.iter().filter(|(it, _)| it == finding).map(|(_, source)| source));
         Some(match finding {
-            Finding::Hidden => format!("you may not read {sources}, so a change to it cannot be ruled out"),
+            Finding::Hidden => format!("you are not allowed to read {sources}, so a change to it cannot be ruled out"),
             Finding::Unexplained => format!(
-                "restamp follows {sources}, and no annotation says so; give this command the flags that `restamp run` \
-                 has, and the right to `get` the Namespace"
+                "restamp follows {sources}, but this command sees no annotation for that; run it with the same flags \
+                 as `restamp run`, and with permission to `get` the Namespace"
             ),
             _ => format!(
-                "{sources} has been written since restamp recorded it, and it takes restamp's key to tell whether \
-                 followed data has changed; if it has, restamp acts on it shortly"
+                "{sources} has been written since restamp recorded it, and without read access to the Secret \
+                 restamp-key this command cannot tell whether its data has changed; if it has, restamp acts on it \
+                 shortly"
             ),
         })
     }
@@ -247,24 +248,27 @@ impl Case<'_> {
             },
             _ if evidence.pods.is_none() => (
                 State::Unknown,
-                "its pods could not be listed; that takes `list` on pods and replicasets.apps".to_owned(),
+                "its pods could not be listed; that needs `list` on pods and replicasets.apps".to_owned(),
             ),
             _ if old.is_empty() => (State::Current, String::new()),
             _ if old.iter().all(|it| it.has_only_missed_its_pins() && !may_go_by_themselves(it)) => (
                 State::MayBeStale,
-                format!("{named} got no snapshot, and may have read an earlier value; use `kubectl delete pod`"),
+                format!(
+                    "{named} did not get the pinned snapshot, and may have read an earlier value; use `kubectl delete \
+                     pod`"
+                ),
             ),
             (Some(doubt), _) if !is_being_replaced => (
                 State::MayBeStale,
                 format!("{named} may have missed a change: {}", doubt.explain(record.sources_with(doubt))),
             ),
             _ if old.iter().all(|it| it.worst == Judgement::Unknown(Unknown::FutureDated)) => {
-                (State::MayBeStale, format!("{named} started in the future, so see to the cluster's clocks"))
+                (State::MayBeStale, format!("{named} started in the future; check the cluster's clocks"))
             }
             _ if next == Some(Due::Check) => {
                 let change = change::of_strays(old.iter().map(|it| it.pod), &self.cause());
-                let advice =
-                    "restamp sees to that if it is running and may list pods; if not, use `kubectl delete pod`";
+                let advice = "restamp replaces such pods if it is running and can list pods; otherwise use \
+                              `kubectl delete pod`";
                 (self.awaiting_restamp(&change).0, format!("{change}; {advice}"))
             }
             // A rollout gives every new pod a new stamp. So if a stale pod has the template's, somebody has put an old stamp
@@ -278,9 +282,9 @@ impl Case<'_> {
             }
             (_, Some(stuck)) => (State::Rolling, eviction::still_terminating(stuck.pod)),
             _ if next.is_some() || old.iter().all(may_go_by_themselves) => {
-                (State::Rolling, format!("{named} from before the change will go shortly"))
+                (State::Rolling, format!("{named} from before the change will be gone shortly"))
             }
-            _ => (State::Stale, format!("the restart has ended, and left {named} as before; delete what is left")),
+            _ => (State::Stale, format!("the restart has ended without replacing {named}; use `kubectl delete pod`")),
         }
     }
 
@@ -332,7 +336,7 @@ impl Case<'_> {
                 if old_pods.is_empty() && pods.is_some() {
                     format!("restamp has evicted the old pods{wait}")
                 } else {
-                    format!("restamp is evicting {named} in turn{wait}")
+                    format!("restamp is evicting {named}{wait}")
                 }
             }
             _ if old_pods.is_empty() && pods.is_some() => format!("no old pod is left{}", waits.unwrap_or_default()),

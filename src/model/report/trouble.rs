@@ -36,7 +36,7 @@ pub fn of(outcome: Outcome, last: &Restart, group: &Group, pods: &[Pod], now: Ti
         (Outcome::Failed, _) => format!("{restart} has failed{said}; {}{undo}", of_stall(last, group, pods, now)),
         (Outcome::Stuck | Outcome::Superseded, _) => {
             format!(
-                "{restart} has got no further for {:#}; {}{undo}",
+                "{restart} has made no progress for {:#}; {}{undo}",
                 group.deadline(),
                 of_stall(last, group, pods, now)
             )
@@ -53,37 +53,42 @@ fn verdict(Trouble { excuse, not_undone, .. }: &Trouble, sources: &str, undo: &s
         }
         (Some(Excuse::FailingBefore), _) => ("it was failing before the change", logs.to_owned()),
         (Some(Excuse::OldPodsFail), _) => ("its old pods fail too", logs.to_owned()),
-        (Some(Excuse::MissingSource), _) => ("a source or a key that they require is missing", "create it".to_owned()),
-        (Some(Excuse::Unwatched | Excuse::Stalled | Excuse::Unseen), _) => ("it has not seen the failure begin", mend),
+        (Some(Excuse::MissingSource), _) => {
+            ("a ConfigMap, Secret or key that the pods require is missing", "create it".to_owned())
+        }
+        (Some(Excuse::Unwatched | Excuse::Stalled | Excuse::Unseen), _) => ("it did not see the failure begin", mend),
         (None, Some(NotUndone::NotPinned) | None) => {
-            ("it has no snapshot to go back to", format!("{mend}, and see {PIN}"))
+            ("it has no snapshot to go back to", format!("{mend}, and set {PIN} to have this undone next time"))
         }
         (None, Some(NotUndone::Secret)) => ("a Secret has changed, and its old value may be revoked", mend),
-        (None, Some(NotUndone::NewImage)) => ("an image has changed too", format!("go back on the image, or {mend}")),
+        (None, Some(NotUndone::NewImage)) => ("an image has changed too", format!("roll back the image, or {mend}")),
         (None, Some(NotUndone::Approved)) => ("this content was approved after an undo", mend),
         (None, Some(NotUndone::OnFailure)) => {
-            return format!("restamp has undone nothing, as {ON_FAILURE} asks; {mend}");
+            return format!("restamp has undone nothing, because of {ON_FAILURE}; {mend}");
         }
         (None, Some(NotUndone::InvalidSetting)) => {
-            return format!("restamp has undone nothing, since {BAKE} or {ON_FAILURE} is invalid; {mend}");
+            return format!("restamp has undone nothing, because {BAKE} or {ON_FAILURE} is invalid; {mend}");
         }
         (None, Some(NotUndone::Freeze)) => {
-            ("there is a freeze", format!("it goes back once that is lifted, or {mend}"))
+            ("there is a freeze", format!("restamp undoes the change when the freeze ends, or {mend}"))
         }
-        (None, Some(NotUndone::Paused)) => ("the workload is paused", "resume it, and it goes back".to_owned()),
+        (None, Some(NotUndone::Paused)) => {
+            ("the workload is paused", "resume it, and restamp undoes the change".to_owned())
+        }
         (None, Some(NotUndone::NoSnapshot)) => {
             ("the good snapshot is gone, or lacks a key that the pods require", format!("revert or fix {sources}"))
         }
-        (None, Some(NotUndone::NoWebhook)) => {
-            ("its webhook does not answer", format!("it goes back once that does, or revert or fix {sources}"))
-        }
+        (None, Some(NotUndone::NoWebhook)) => (
+            "its webhook does not answer",
+            format!("restamp undoes the change when the webhook is back, or revert or fix {sources}"),
+        ),
     };
-    format!("restamp has undone nothing, since {why}; {advice}")
+    format!("restamp has undone nothing, because {why}; {advice}")
 }
 
 /// What to look at, for a rollout that has stopped.
 fn of_stall(last: &Restart, group: &Group, pods: &[Pod], now: Timestamp) -> String {
-    let (id, mend) = (group.id(), format!("mend or revert {}", change::sources(last.sources())));
+    let (id, mend) = (group.id(), format!("fix or revert {}", change::sources(last.sources())));
     let unready: Vec<_> =
         pods.iter().filter(|pod| !pod.is_ready() && !pod.is_terminating()).map(|pod| &pod.name).collect();
     let obstacle = group.record().and_then(|record| record.restarts.eviction()?.obstacle.clone());
@@ -95,7 +100,7 @@ fn of_stall(last: &Restart, group: &Group, pods: &[Pod], now: Timestamp) -> Stri
         }
         (None, Some(Trouble { what, .. })) if !what.is_empty() => {
             format!(
-                "{what}; that may not be the config's doing, so restamp has undone nothing; see `kubectl describe pod`"
+                "{what}; the config may not be the cause, so restamp has undone nothing; see `kubectl describe pod`"
             )
         }
         _ if unready.is_empty() => format!("see `kubectl describe {id}`, or {mend}"),
@@ -106,7 +111,7 @@ fn of_stall(last: &Restart, group: &Group, pods: &[Pod], now: Timestamp) -> Stri
 /// For the `failure` that restamp has taken these sources back for.
 pub fn of_undo<'a>(failure: &str, sources: impl IntoIterator<Item = &'a SourceRef>) -> String {
     format!(
-        "{failure}; restamp has gone back to the last good {}, and keeps this content out; \
+        "{failure}; restamp has gone back to the last good {}, and will not roll this change out again by itself; \
          revert or fix it, or run `restamp approve` to roll it out anyway",
         list(sources)
     )
@@ -116,7 +121,7 @@ pub fn of_undo<'a>(failure: &str, sources: impl IntoIterator<Item = &'a SourceRe
 pub fn of_waiting_undo(last: &Restart, progress: Progress) -> String {
     let advice = match progress {
         Progress::AwaitingPromotion => "awaits a promotion; run `kubectl argo rollouts promote --full`",
-        _ => "leaves pods as they are, by its update strategy; delete those that fail",
+        _ => "replaces no pod, because of the workload's update strategy; delete the failing pods",
     };
     format!("the undo of {} {advice}", list(&last.cause))
 }

@@ -87,17 +87,18 @@ impl Readmission {
     pub fn explain(self, source: &SourceRef) -> String {
         let why = match self {
             Self::Approved => "it has been approved",
-            Self::NewImage => "an image was undone with it, and this image is new",
-            Self::SecondTry => "this image is new, and it may have been written for that",
-            Self::RequiredKey => "the pods require a key that the good snapshot lacks",
-            Self::NoSnapshot => "no snapshot keeps it from new pods",
+            Self::NewImage => "it was undone together with an image, and the image has changed again",
+            Self::SecondTry => "the image has changed, and the config may need the new image",
+            Self::RequiredKey => "the pods require a key that the last good version lacks",
+            Self::NoSnapshot => "there is no snapshot of the earlier version to give new pods",
             Self::PastAHalt => {
                 return format!(
-                    "the change to {source} is halted, but nothing can keep it from these new pods; revert or fix it"
+                    "the change to {source} is halted, but these new pods get it anyway, because no earlier snapshot \
+                     works for them; revert or fix it"
                 );
             }
         };
-        format!("the content of {source} that was undone goes out again, since {why}")
+        format!("the change to {source} that was undone is being rolled out again, because {why}")
     }
 }
 

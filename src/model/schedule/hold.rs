@@ -167,7 +167,7 @@ impl fmt::Display for Hold {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Blocked(missing) => write!(f, "new pods cannot start while {}", list(missing)),
-            Self::OnSnapshots(missing) => write!(f, "pods keep their snapshot while {}", list(missing)),
+            Self::OnSnapshots(missing) => write!(f, "pods keep using their pinned snapshot while {}", list(missing)),
             Self::RolledBack(rejected) => {
                 let name = |(source, keys): (&SourceRef, &KeySet)| match keys {
                     KeySet::Only(_) => format!("{keys} of {source}"),
@@ -178,12 +178,12 @@ impl fmt::Display for Hold {
             }
             Self::Misconfigured(reason) => f.write_str(reason),
             Self::Frozen { namespace } => write!(f, "Namespace {namespace} has {FREEZE}"),
-            Self::PausePeriod { .. } => f.write_str("further changes are being gathered"),
-            Self::RunningJob => f.write_str("a Job of its is running, and it allows one at a time"),
+            Self::PausePeriod { .. } => f.write_str("its pause-period has not ended yet"),
+            Self::RunningJob => f.write_str("one of its Jobs is running, and its concurrencyPolicy allows only one"),
             Self::Paused(workload) if workload.kind.is_batch() => write!(f, "{workload} is suspended"),
             Self::Paused(workload) => write!(f, "{workload} is paused"),
             Self::Aborted(rollout) => {
-                write!(f, "a new stamp would revive the aborted release of {rollout}; roll it back or retry it")
+                write!(f, "a restart would start the aborted release of {rollout} again; roll it back or retry it")
             }
             Self::AbortedConfig(rollout, sources) => write!(
                 f,
@@ -196,30 +196,33 @@ impl fmt::Display for Hold {
                 list(sources)
             ),
             Self::MayNotEvict => f.write_str(
-                "restamp may not evict pods; delete them yourself, or grant it `create` on pods/eviction (rbac.evict in the chart)",
+                "restamp is not allowed to evict pods; delete them yourself, or grant it `create` on pods/eviction \
+                 (rbac.evict in the chart)",
             ),
             Self::CannotListPods => f.write_str(
                 "restamp cannot list its pods, and so cannot evict them; grant it `list` on pods, or remove restamp.dev/in-place",
             ),
             Self::AwaitingConsent(why) => {
-                write!(f, "{why}, so restamp evicts no pod unasked; run `restamp approve`, or delete the pods yourself")
+                write!(f, "{why}, so restamp evicts no pod without approval; run `restamp approve`, or delete the pods \
+                     yourself")
             }
             Self::DuringRollout { .. } => f.write_str("an earlier rollout is unfinished"),
-            Self::BeingReplaced { .. } => f.write_str("somebody else is replacing the pods already"),
+            Self::BeingReplaced { .. } => f.write_str("another rollout or restart is already replacing the pods"),
             Self::StampDropped => write!(
                 f,
-                "another admission webhook drops {STAMP} from the pod template, so nothing restarts; have it keep that annotation"
+                "another admission webhook drops {STAMP} from the pod template, so nothing restarts; configure it to \
+                 keep that annotation"
             ),
             Self::NoWebhook => {
-                f.write_str("the trigger sync needs the webhook, which does not answer for this workload")
+                f.write_str("the sync trigger needs restamp's webhook, which does not answer for this workload")
             }
             Self::PodsWouldBeUnpinned => {
-                f.write_str("restamp's webhook does not answer, so new pods would get no snapshots")
+                f.write_str("restamp's webhook does not answer, so new pods would not get their pinned config")
             }
             Self::MinInterval { interval, .. } => write!(f, "the last restart was less than {interval:#} ago"),
-            Self::Brake { .. } => f.write_str("it is restarting too often; look for what keeps rewriting the source"),
+            Self::Brake { .. } => f.write_str("it is restarting too often; look for what keeps rewriting its config"),
             Self::Window { window, .. } => write!(f, "it is outside {window}"),
-            Self::Unobserved(rollout) => write!(f, "the Argo Rollouts controller has yet to observe {rollout}"),
+            Self::Unobserved(rollout) => write!(f, "the Argo Rollouts controller has not observed {rollout} yet"),
             Self::AtCap { limit } => write!(f, "the limit of {limit} at a time is reached"),
             Self::EarlierStage(source, stage) => {
                 let (source, flags) = (source.at_home(), source.namespace().map_or("", |_| " -A --cross-namespace-sources"));

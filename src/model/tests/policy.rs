@@ -419,7 +419,7 @@ fn a_namespace_starts_no_job_and_names_what_it_cannot_use() {
         defaults.problems().iter().map(|it| it.message.replace("restamp.dev/", "")).collect::<Vec<_>>(),
         [
             "Namespace shop: rerun belongs on a workload, and does nothing here",
-            "Namespace shop: \"triger\" is not an annotation of restamp's; the nearest is trigger",
+            "Namespace shop: \"triger\" is not a restamp annotation; the nearest is trigger",
             "Namespace shop: trigger is an annotation, and does nothing as a label",
         ]
     );

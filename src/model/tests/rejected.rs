@@ -143,7 +143,7 @@ impl Story {
     fn release(&mut self) {
         self.image = self.fresh();
         let warnings = self.scene.edit_as(Writer::GitOps, |it| it.image(&self.image));
-        let is_let_in = warnings.iter().any(|warning| warning.contains("this image is new"));
+        let is_let_in = warnings.iter().any(|warning| warning.contains("the image has changed"));
         if self.rejected.is_some() {
             assert!(self.image_was_undone.is_none_or(|it| it == is_let_in), "{warnings:?}");
         }
@@ -164,8 +164,9 @@ impl Story {
             Step::SelfHeal => {
                 let warnings = self.scene.edit_as(Writer::GitOps, |it| it.image(&self.image));
                 // Git may be further on than the image that was undone, and then its image is new to that config.
-                self.rejected
-                    .take_if(|_| self.image_was_undone.is_none() && warnings.concat().contains("image is new"));
+                self.rejected.take_if(|_| {
+                    self.image_was_undone.is_none() && warnings.concat().contains("the image has changed")
+                });
             }
             Step::Rotate => {
                 self.password = self.fresh();

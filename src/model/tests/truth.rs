@@ -412,7 +412,7 @@ impl<'a> History<'a> {
             if state == State::AwaitingDeletion {
                 self.owner.pods.clear();
             } else if self.spec.strategy == owner::Strategy::OnDelete && self.spec.in_place != "true" {
-                self.owner.pods.retain(|pod| pod.is_ready || !reason.contains("to be ready, or to go"));
+                self.owner.pods.retain(|pod| pod.is_ready || !reason.contains("to become ready or finish terminating"));
             }
         }
         self.come_to_rest();

@@ -126,8 +126,8 @@ fn track(group: &Group, last: &Restart, remaining: usize, delay: Option<&Delay>,
     if !std::mem::replace(&mut tracking.has_said_it_waits, true) {
         let sources = change::sources(last.sources());
         let message = match remaining {
-            0 => format!("the eviction for {sources} has taken every old pod; {why}"),
-            _ => format!("the eviction for {sources} has {remaining} to go; {why}"),
+            0 => format!("the eviction for {sources} has removed every old pod; {why}"),
+            _ => format!("the eviction for {sources} has {remaining} of the old pods left; {why}"),
         };
         state.reports.push(Report::on_group(group, Notice::Waiting(message)));
     }

@@ -23,7 +23,8 @@ use crate::model::{
 
 const RETRY: SignedDuration = SignedDuration::from_secs(30);
 const MAX_REPORTS: usize = 16;
-const NO_WEBHOOK: &str = "restamp's webhook does not answer for this workload; see that it is up, and registered here";
+const NO_WEBHOOK: &str =
+    "restamp's webhook does not answer for this workload; check that it is running, and registered for this namespace";
 
 /// The assessment, less the new pins that cannot be had.
 pub(super) fn assess(group: &Group, policy: &Policy, state: &mut VisitState) -> Result<Box<Assessment>, Next> {

@@ -63,7 +63,7 @@ fn dangling(rollout: &Member, id: &WorkloadId, target: &TargetLookup) -> Option<
     let why = match target {
         TargetLookup::Found(_) => return None,
         TargetLookup::Missing => "does not exist, or is a ReplicaSet that a controller owns",
-        TargetLookup::OutOfScope => "is of a kind that restamp is set to leave alone",
+        TargetLookup::OutOfScope => "is of a kind that restamp is configured to ignore",
     };
     rollout
         .opts_in()

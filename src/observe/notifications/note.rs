@@ -28,7 +28,7 @@ impl Note {
     /// How it reads by itself, with `message` for its own, which may be too long.
     pub fn line(&self, message: &str) -> String {
         match self.source.as_ref().filter(|_| self.is_for_all) {
-            Some(source) => format!("{} the followers of {source}: {message}", self.reason),
+            Some(source) => format!("{} the workloads that use {source}: {message}", self.reason),
             None => format!("{} {} in {}: {message}", self.reason, self.about, self.about.namespace),
         }
     }

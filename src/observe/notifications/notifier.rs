@@ -139,7 +139,7 @@ fn connect(destinations: Vec<Destination>) -> anyhow::Result<Vec<Outlet<Http>>> 
         let url = match (address.read().with_context(|| format!("cannot use the destination {name}")), &address) {
             // One team's Secret must not keep restamp from starting.
             (Err(error), Address::File(_)) => {
-                warn!("{error:#}; its notifications fail until that is mended");
+                warn!("{error:#}; its notifications fail until that is fixed");
                 None
             }
             (url, _) => Some(url?),

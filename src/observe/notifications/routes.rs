@@ -55,13 +55,13 @@ impl Routes {
             "takes names of destinations, and never a URL".to_owned()
         };
         let effect = if self.names.contains(DEFAULT) {
-            "the default destination stands in"
+            "the default destination is used instead"
         } else {
-            "there is no default to stand in, so see the Events"
+            "there is no default destination, so see the Events"
         };
         let cure =
             if self.names.is_empty() { String::new() } else { format!("choose among {}, or ", list(&self.names)) };
-        format!("{NOTIFY} on Namespace {namespace} {fault}; {effect}; {cure}have one added to --notify-destinations")
+        format!("{NOTIFY} on Namespace {namespace} {fault}; {effect}; {cure}add one to --notify-destinations")
     }
 
     fn is_news(&mut self, namespace: &Arc<str>, problem: &str, now: Instant) -> bool {

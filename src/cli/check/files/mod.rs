@@ -80,7 +80,7 @@ fn no_manifest(file: &Path) -> Mistake {
 }
 
 fn nothing_in(path: &Path) -> Mistake {
-    let advice = if is_pipe(path) { "see whether the command before it failed" } else { "name rendered manifests" };
+    let advice = if is_pipe(path) { "check whether the command before it failed" } else { "name rendered manifests" };
     Mistake {
         position: Position::start_of(Input::name_of(path)),
         message: format!("it holds no Kubernetes object, so nothing in it was checked; {advice}"),

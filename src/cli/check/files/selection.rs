@@ -77,7 +77,7 @@ fn files_of(Listed { purpose, entry, path, position }: Listed, report: &mut Repo
             report.notes.push(Mistake { position, message: message.to_owned() });
         }
         Purpose::Resource => {
-            let message = format!("the resource {} is not there, so it was not checked; mend the path", quote(&entry));
+            let message = format!("the resource {} is not there, so it was not checked; fix the path", quote(&entry));
             report.warnings.push(Mistake { position, message });
         }
         Purpose::Patch | Purpose::Plugin | Purpose::HelmValues => {}

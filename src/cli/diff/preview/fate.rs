@@ -153,9 +153,11 @@ impl<'a> Case<'a> {
         if !decision.differs_on(source) && !is_repinned {
             let is_recorded = decision.recorded.sources.contains_key(source);
             return stays(match followed.need {
-                Need::Incidental if change.live.is_none() => "a new match of a pattern is followed from then on",
+                Need::Incidental if change.live.is_none() => {
+                    "it is new and only matches a pattern, so just later changes restart the pods"
+                }
                 _ if is_recorded => "the pods run this content already",
-                _ => "restamp has no record of what the pods run of it, and follows it from then on",
+                _ => "restamp does not know which version the pods run, so just later changes restart them",
             });
         }
         match withholding(decision, source) {
@@ -169,7 +171,7 @@ impl<'a> Case<'a> {
     }
 }
 
-pub const NOT_FOLLOWED: &str = "the source is used, and not followed";
+pub const NOT_FOLLOWED: &str = "it uses this, but has not opted in to restarts for it";
 
 /// What keeps this one source from the pods, whatever becomes of the others.
 fn withholding(decision: &Decision, source: &SourceRef) -> Option<Hold> {

@@ -34,7 +34,10 @@ impl Files {
             }
             // An empty file among others is common. An empty pipe means that the command before it has failed.
             if objects == 0 && is_pipe(path) {
-                bail!("{} holds no Kubernetes object; see whether the command before it failed", Input::name_of(path));
+                bail!(
+                    "{} holds no Kubernetes object; check whether the command before it failed",
+                    Input::name_of(path)
+                );
             }
         }
         let has_more = !is_recursive && paths.iter().any(|path| path.is_dir());
@@ -71,8 +74,8 @@ impl Files {
         };
         match self.others.values().sum() {
             0_usize => None,
-            1 => Some(format!("passed over 1 object that is no ConfigMap or Secret ({kinds}){advice}")),
-            count => Some(format!("passed over {count} objects that are no ConfigMaps or Secrets ({kinds}){advice}")),
+            1 => Some(format!("skipped 1 object that is not a ConfigMap or Secret ({kinds}){advice}")),
+            count => Some(format!("skipped {count} objects that are not ConfigMaps or Secrets ({kinds}){advice}")),
         }
     }
 }

@@ -122,8 +122,10 @@ impl Impact {
         let sources = SourceKind::CORE.map(Resource::source);
         for resource in [Resource::NAMESPACES, Resource::workload(&DEPLOYMENT)].into_iter().chain(sources) {
             if !may_list(&finder.api, resource, None).await? {
-                let note =
-                    format!("you may not list {resource} in all namespaces, so followers in others are left out");
+                let note = format!(
+                    "you are not allowed to list {resource} in all namespaces, so workloads in other namespaces \
+                         are left out"
+                );
                 self.not_seen.extend(finder.dialect.cross_namespace.then_some(note));
                 return Ok(each);
             }

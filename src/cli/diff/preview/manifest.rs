@@ -107,7 +107,7 @@ fn at(document: &Document, path: &str, message: String) -> Mistake {
 /// A near miss is an error, since passing over it would pass for no difference.
 fn kind_of(document: &Document) -> Result<Option<SourceKind>, Mistake> {
     let Some(written) = document.value.text("kind") else {
-        let message = "it has no kind, so it is no Kubernetes object; name rendered manifests only".to_owned();
+        let message = "it has no kind, so it is not a Kubernetes object; name rendered manifests only".to_owned();
         return Err(Mistake { position: document.start(), message });
     };
     if !written.trim().chars().all(|c| c.is_ascii_alphanumeric()) {
@@ -139,7 +139,7 @@ fn check_members(document: &Document, source: &SourceRef) -> Result<(), Mistake>
     let message = if document.value.get("sops").is_some() {
         format!("{source} is encrypted with SOPS; pipe `sops decrypt` into `restamp diff -f -`")
     } else {
-        format!("{source} cannot have this field, only {}; see to its spelling and its indentation", list(known()))
+        format!("{source} cannot have this field, only {}; check its spelling and its indentation", list(known()))
     };
     Err(Mistake { position: document.position([unknown.as_str()]), message })
 }

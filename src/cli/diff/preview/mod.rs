@@ -111,7 +111,9 @@ async fn changes(
         let live = match api.get::<Value>(Resource::source(source.kind).object(namespace, source.name())).await {
             Err(error) if error.is_forbidden() => {
                 let resource = Resource::source(source.kind);
-                return Ok(Err(refuse(&format!("is left out, as you may not read it; ask for `get` on {resource}"))));
+                return Ok(Err(refuse(&format!(
+                    "is left out, because you are not allowed to read it; ask for `get` on {resource}"
+                ))));
             }
             live => live?,
         };

@@ -34,7 +34,7 @@ pub fn remarks(Report { sources, unchanged, errors, warnings, not_seen }: &Repor
     let is_all_same = sources.is_empty() && *unchanged > 0;
     let same = is_all_same.then(|| format!("nothing would change in {}", count(*unchanged, "source")));
     let warnings = warnings.iter().map(|warning| format!("warning: {warning}"));
-    let not_seen = not_seen.iter().map(|note| format!("left some out: {note}"));
+    let not_seen = not_seen.iter().map(|note| format!("output is incomplete: {note}"));
     same.into_iter().chain(warnings).chain(not_seen).chain(errors.iter().cloned()).collect()
 }
 

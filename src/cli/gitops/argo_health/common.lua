@@ -16,14 +16,14 @@ local function short_of(wanted, field, what)
   end
 end
 
-local unobserved = verdict("Progressing", "Kubernetes has yet to act on the latest change")
+local unobserved = verdict("Progressing", "Kubernetes has not acted on the latest change yet")
 local healthy = verdict("Healthy")
 
 local troubles = {
   ["failed"] = "The restart for a config change has failed. Fix or revert the change",
   ["stuck"] = "The restart for a config change is past its deadline",
   ["rolled-back"] = "A config change was undone, and the pods run the earlier config. Fix or revert the change",
-  ["halted"] = "A config change is kept from these pods, since it failed elsewhere. Fix or revert the change",
+  ["halted"] = "A config change is held back from these pods, because it failed elsewhere. Fix or revert the change",
 }
 local trouble = troubles[(obj.metadata.labels or {})["restamp.dev/state"] or ""]
 if trouble then

@@ -10,6 +10,6 @@ for _, condition in ipairs(status.conditions or {}) do
   end
 end
 return short_of(spec.replicas or 0, "updatedReplicas", "updated")
-  or short_of(count("replicas"), "updatedReplicas", "updated, and the others have yet to stop")
+  or short_of(count("replicas"), "updatedReplicas", "updated, and the others have not stopped yet")
   or short_of(count("updatedReplicas"), "availableReplicas", "available")
   or healthy

@@ -76,7 +76,8 @@ fn namespaces(values: &mut Conversion, home: &str) {
     }
     if !listed.iter().any(|name| name == home) {
         listed.push(home.to_owned());
-        values.note(format!("took {home} for Reloader's own namespace, which it also watches; -n names another"));
+        values
+            .note(format!("assumed that {home} is Reloader's own namespace, which it also watches; -n names another"));
     }
     values.set("scope.namespaces", listed);
     for path in ["reloader.namespaceSelector", "reloader.ignoreNamespaces"] {

@@ -38,7 +38,7 @@ impl Conversion {
 
     pub fn switch(&mut self, path: &str) -> Option<bool> {
         if self.left.text(path).is_some() && shape::boolean(self.left.at(path)) == Ok(false) {
-            self.note(format!("{path} was read as false; it is in quotes, so Reloader's chart may take it for true"));
+            self.note(format!("{path} was read as false; it is in quotes, so Reloader's chart may treat it as true"));
         }
         self.take(path, shape::boolean).or_else(|| self.is_nulled(path).then_some(false))
     }

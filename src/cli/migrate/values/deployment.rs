@@ -135,7 +135,9 @@ fn namespaces(flags: &mut Conversion, container: &Value, home: &str) {
 fn watched(flags: &mut Conversion, container: &Value, home: &str) -> Option<Vec<String>> {
     let variable = container.items("env").iter().rfind(|variable| variable.text("name") == Some(WATCHED))?;
     if variable.text("valueFrom.fieldRef.fieldPath") == Some("metadata.namespace") {
-        flags.note(format!("took {home} for Reloader's own namespace, which is all that it watches; -n names another"));
+        flags.note(format!(
+            "assumed that {home} is Reloader's own namespace, which is all that it watches; -n names another"
+        ));
         return Some(vec![home.to_owned()]);
     }
     let names = shape::namespaces(variable.at("value"));

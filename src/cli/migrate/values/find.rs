@@ -159,7 +159,7 @@ fn rooted(release: &Release, path: &[&str]) -> Release {
             overlay(&mut values, &json!({"global": global}));
         }
         name = Some(name.map_or_else(|| (*alias).to_owned(), |name| format!("{name}-{alias}")));
-        notes.push(format!("took the values under {} for Reloader's, and left the rest alone", path.join(".")));
+        notes.push(format!("assumed that the values under {} are Reloader's, and left the rest alone", path.join(".")));
     }
     Release { name, values, notes, ..release.clone() }
 }

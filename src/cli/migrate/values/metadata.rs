@@ -73,7 +73,7 @@ fn monitor(values: &mut Conversion) -> Map<String, Value> {
     let [of_service, of_pods] = ["service", "pod"].map(|of| values.switch(&format!("reloader.{of}Monitor.enabled")));
     values.set("metrics.serviceMonitor", of_service.max(of_pods));
     if of_pods == Some(true) {
-        values.note("reloader.podMonitor became a ServiceMonitor; see that your Prometheus selects those".to_owned());
+        values.note("reloader.podMonitor became a ServiceMonitor; check that your Prometheus selects those".to_owned());
     }
     let monitor = if of_pods == Some(true) && of_service != of_pods { "podMonitor" } else { "serviceMonitor" };
     values.carry(&format!("reloader.{monitor}.interval"), "metrics.interval", shape::interval);

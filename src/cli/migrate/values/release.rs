@@ -61,7 +61,9 @@ impl Release {
     pub fn set(&mut self, path: &str, value: Value) {
         match parameter::slot(&mut self.values, path) {
             Some(slot) => *slot = value,
-            None => self.notes.push(format!("the parameter {} was not carried over: it is no valid path", quote(path))),
+            None => {
+                self.notes.push(format!("the parameter {} was not carried over: it is not a valid path", quote(path)))
+            }
         }
     }
 

@@ -35,7 +35,7 @@ pub fn check(program: &Path, locate: fn(&str) -> Option<PathBuf>) -> anyhow::Res
     // kubectl only warns of a default kuberc that it cannot read, and then runs any plugin.
     let allowed = read(&file)
         .and_then(Preference::allowed_commands)
-        .with_context(|| format!("cannot tell whether {plugin} may run; mend {shown}, or set KUBERC=off"))?;
+        .with_context(|| format!("cannot tell whether {plugin} may run; fix {shown}, or set KUBERC=off"))?;
     ensure!(
         allowed.is_none_or(|commands| commands.iter().any(|command| locate(command).as_deref() == Some(program))),
         "credentialPluginPolicy in {shown} forbids the kubeconfig's plugin {plugin}; allow it there if you trust it"

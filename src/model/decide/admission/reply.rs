@@ -39,7 +39,11 @@ impl Admission<'_> {
         // Marks that overflow the annotations would have the whole write refused.
         let (record_fits, stamp_fits) = (marks.fit_on(object), marks.stamp_fits_on(object.at(kind.template)));
         if !(record_fits && stamp_fits) {
-            self.warnings.push("the annotations are too near their 256 KiB limit to take restamp's".to_owned());
+            self.warnings.push(
+                "restamp cannot add its annotations, because this object's annotations are too close to the 256 KiB \
+                 limit"
+                    .to_owned(),
+            );
             marks = if stamp_fits { marks.opted_out() } else { restore::unstamped(&marks) };
         }
         self.warnings.extend(self.overruled(&marks));
@@ -58,16 +62,20 @@ impl Admission<'_> {
         let has_other_stamp = is_overruled(|marks| marks.stamp.clone(), kind.template, STAMP);
         let has_other_record = is_overruled(|marks| Some(marks.record_id()?.to_string()), "", RECORD);
         if undo::is_to_before_pinning(self.write, &old, &self.sent) {
-            Some("config does not go back, since that revision is from before pinning; revert the source".to_owned())
+            Some(
+                "the config is not rolled back, because that revision is from before pinning; revert the ConfigMap or \
+                 Secret"
+                    .to_owned(),
+            )
         } else if is_overruled(|marks| marks.pins.map.clone(), kind.template, PINS) {
-            Some(format!("{PINS} is restamp's to set; to go back to old config, run `restamp undo`"))
+            Some(format!("{PINS} is managed by restamp; to go back to old config, run `restamp undo`"))
         } else if self.write.writer == Writer::Kubectl && !old.pins.are_there() && (has_other_stamp || has_other_record)
         {
             Some(format!("an undo does not bring the old config back without {PIN}; revert the ConfigMap or Secret"))
         } else if has_other_stamp {
-            Some(format!("{STAMP} is restamp's to set; to go back to old config, revert the ConfigMap or Secret"))
+            Some(format!("{STAMP} is managed by restamp; to go back to old config, revert the ConfigMap or Secret"))
         } else {
-            has_other_record.then(|| format!("{RECORD} is restamp's to set; leave it out of manifests"))
+            has_other_record.then(|| format!("{RECORD} is managed by restamp; leave it out of manifests"))
         }
     }
 
@@ -77,13 +85,14 @@ impl Admission<'_> {
         let (pinned, unpinned): (Vec<_>, Vec<_>) = kept_out.into_iter().partition(|it| decision.running.is_pinned(it));
         let warning = match self.reason {
             Some(StampReason::NewPods) if !pinned.is_empty() => Some(format!(
-                "the pods keep the earlier {}, since today's content {}; revert or fix it",
+                "the pods keep the earlier {}, because its latest change {}; revert or fix it",
                 list(&pinned),
                 if decision.running.has_an_undo() { "was undone or aborted" } else { "is halted" }
             )),
-            Some(StampReason::Undo(_)) if !unpinned.is_empty() => {
-                Some(format!("{} is not pinned, so any new pod reads it as it is; revert it", list(unpinned)))
-            }
+            Some(StampReason::Undo(_)) if !unpinned.is_empty() => Some(format!(
+                "{} is not pinned, so any new pod still reads its latest content; revert it",
+                list(unpinned)
+            )),
             _ => None,
         };
         readmitted.iter().map(|(source, why)| why.explain(source)).chain(warning).collect()

@@ -236,7 +236,8 @@ impl<'a> Admission<'a> {
     pub fn start_afresh(&mut self, lost: &[SourceRef]) {
         if self.write.old.is_none() && (!self.sent.pins.are_intact() || !lost.is_empty()) {
             self.warn(format!(
-                "{PINS} names no snapshot of this namespace, so today's config is pinned; leave it out of manifests"
+                "{PINS} names snapshots that are not in this namespace, so the latest config is pinned instead; leave \
+                 it out of manifests"
             ));
             self.set_marks(Marks {
                 rollouts: self.member.marks.rollouts.clone(),
@@ -325,7 +326,9 @@ impl<'a> Admission<'a> {
         let is_stamped = marks.is_some();
         if let Some(marks) = marks {
             self.warnings.extend(decision.missing.iter().map(|missing| format!("pods cannot start while {missing}")));
-            self.warnings.extend(decision.pinning.spared.iter().map(|it| format!("{it}, so pods keep its snapshot")));
+            self.warnings.extend(
+                decision.pinning.spared.iter().map(|it| format!("{it}, so pods keep using the pinned snapshot")),
+            );
             let unpinned = decision.pinning.unpinned(group, policy, &reading);
             let pins = marks.pins.read();
             self.warnings.extend(unpinned.iter().filter(|it| !pins.has(&it.source)).map(ToString::to_string));

@@ -36,7 +36,7 @@ impl<'a> Admission<'a> {
             matches!(&self.undoing, Undoing::Claimed(Claim::Marks) | Undoing::Found(Undo { claim: Claim::Marks, .. }));
         let is_undo = is_claimed && self.sent.pins != self.member.marks.pins;
         if is_undo {
-            "config has not gone back; undo again, with --to-revision"
+            "the config was not rolled back; undo again, with --to-revision"
         } else {
             "could not check the config for this write, and will catch up"
         }
@@ -56,13 +56,13 @@ impl<'a> Admission<'a> {
         let Undoing::Found(undo) = std::mem::replace(&mut self.undoing, Undoing::Refused) else { return };
         if !lost.is_empty() {
             return self.warn(format!(
-                "config does not go back: that revision's snapshot of {} is gone; revert the source",
+                "the config is not rolled back: that revision's snapshot of {} is gone; revert the ConfigMap or Secret",
                 list(lost)
             ));
         }
         let unpinned = undo.unpinned(&self.member);
         if !unpinned.is_empty() {
-            self.warn(format!("{} does not go back, since that revision has no snapshot of it", list(unpinned)));
+            self.warn(format!("{} is not rolled back, because that revision has no snapshot of it", list(unpinned)));
         }
         let reason = self.reason.replace(StampReason::Undo(undo.back));
         let otherwise = Course { member: self.member.clone(), reason, if_unchanged: self.if_unchanged.take() };
@@ -79,12 +79,14 @@ impl<'a> Admission<'a> {
         let warning = match claim {
             Claim::Template if !revived.is_empty() || decision.is_a_release_after_all(group, reading) => None,
             Claim::Marks if !revived.is_empty() => Some(format!(
-                "{} stays as it is, since that revision has content which was undone or reverted; see `restamp history`",
+                "{} is not rolled back, because that revision has content that was undone or reverted before; see \
+                 `restamp history`",
                 list(revived)
             )),
-            Claim::Marks if self.reason == Some(StampReason::Undo(Back::ToGood)) && !unfit.is_empty() => {
-                Some(format!("config does not go back: the pods require a key that the old {} lacks", list(unfit)))
-            }
+            Claim::Marks if self.reason == Some(StampReason::Undo(Back::ToGood)) && !unfit.is_empty() => Some(format!(
+                "the config is not rolled back: the pods require a key that the old {} lacks",
+                list(unfit)
+            )),
             _ => return false,
         };
         if let Undoing::Honoured(_, otherwise) = std::mem::replace(&mut self.undoing, Undoing::Refused) {

@@ -191,7 +191,7 @@ fn a_new_image_tries_the_content_once_more_and_stays() {
     expect_back(&scene, 1);
     scene.edit_as(Writer::GitOps, |it| it.image("app:2"));
     assert_eq!(scene.values(APP), [CRASHING; 2]);
-    scene.expect_event("this image is new, and it may have been written for that");
+    scene.expect_event("the image has changed, and the config may need the new image");
     scene.wait(MINUTE);
     expect_back(&scene, 2);
     assert_eq!(scene.world.object().items("spec.template.spec.containers")[0].text("image"), Some("app:2"));
@@ -203,7 +203,7 @@ fn an_approval_is_not_overruled() {
     scene.approve();
     scene.wait(MINUTE);
     assert_eq!((scene.values(APP), &*scene.label()), (vec![CRASHING; 2], "failed"));
-    scene.expect_event("since this content was approved");
+    scene.expect_event("because this content was approved");
 }
 
 #[test]

@@ -88,8 +88,8 @@ fn a_rollout_that_has_only_stalled_lets_no_other_source_jump_the_queue() {
 fn each_reason_not_to_undo_is_named() {
     let cases: [(fn(&mut Scene), _); 7] = [
         (|scene| scene.set(DB, CRASHING), "a Secret has changed"),
-        (|scene| scene.annotate("on-failure", "halt"), "as restamp.dev/on-failure asks"),
-        (|scene| scene.annotate("on-failure", "continue"), "as restamp.dev/on-failure asks"),
+        (|scene| scene.annotate("on-failure", "halt"), "because of restamp.dev/on-failure"),
+        (|scene| scene.annotate("on-failure", "continue"), "because of restamp.dev/on-failure"),
         (|scene| scene.annotate("on-failure", "hault"), "is invalid"),
         (|scene| scene.annotate("bake", "5"), "is invalid"),
         (|scene| drop(scene.edit(|it| it.image("app:2"))), "an image has changed too"),
@@ -196,7 +196,7 @@ fn time_that_no_leader_watched_is_judged_from_the_restart_counts_unless_it_is_lo
         scene.set(APP, CRASHING);
         scene.restart_restamp(|scene| scene.wait(minutes * MINUTE));
         assert_eq!(scene.count_events(UNDONE), undos, "{:#?}", scene.events());
-        assert_eq!(scene.count_events("it has not seen the failure begin"), 1 - undos);
+        assert_eq!(scene.count_events("it did not see the failure begin"), 1 - undos);
     }
 }
 
@@ -212,7 +212,7 @@ fn a_failure_that_an_earlier_release_began_is_reported_and_left() {
         scene.wait(11 * MINUTE);
     });
     scene.wait(MINUTE);
-    expect_only_told(&scene, "it has not seen the failure begin");
+    expect_only_told(&scene, "it did not see the failure begin");
 }
 
 #[test]

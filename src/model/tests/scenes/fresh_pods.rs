@@ -45,7 +45,7 @@ fn a_rollout_that_somebody_else_began_is_waited_for() {
     scene.pods_get_ready = false;
     scene.edit(|it| it.image("app:2"));
     scene.annotate("settle", None);
-    scene.expect_pending("during-rollout: somebody else is replacing the pods");
+    scene.expect_pending("during-rollout: another rollout or restart is already replacing the pods");
     scene.pods_get_ready = true;
     scene.come_to_rest();
     assert_eq!(scene.world.marks().pending, None);

@@ -106,7 +106,10 @@ fn a_halt_ends_when_those_that_failed_pass_on_that_content() {
 fn a_release_and_a_rotation_keep_the_snapshot_of_a_halted_workload() {
     let mut shared = halted(true);
     let warnings = shared.edit(2, |it| it.image("app:2"));
-    assert!(warnings[0].contains("keep the earlier configmap/shared, since today's content is halted"), "{warnings:?}");
+    assert!(
+        warnings[0].contains("keep the earlier configmap/shared, because its latest change is halted"),
+        "{warnings:?}"
+    );
     shared.set(DB, "rotated");
     shared.wait(MINUTE);
     assert!(shared.do_all_run(DB, "rotated") && shared.do_all_run(SHARED, GOOD), "{}", shared.describe());
@@ -127,7 +130,7 @@ fn with_no_snapshot_a_rotation_waits_unless_no_pod_is_ready_and_a_release_gets_t
     assert_eq!(shared.scenes[2].values(DB), [GOOD; 2]);
 
     let warnings = shared.edit(4, |it| it.image("app:2"));
-    assert!(warnings[0].contains("is halted, but nothing can keep it from these new pods"), "{warnings:?}");
+    assert!(warnings[0].contains("is halted, but these new pods get it anyway"), "{warnings:?}");
     shared.set(SHARED, GOOD);
     shared.wait_until(MINUTE, |it| [2, 5].iter().all(|n| it.running(DB, "rotated").contains(n)));
 }

@@ -69,7 +69,7 @@ fn it_stays_in_doubt_while_its_replacement_would_miss_them_too() {
     assert_eq!((scene.values(APP), scene.evicted.len()), (vec!["bad", "good", "good"], 1), "it is replaced once");
     scene.set(APP, "good");
     assert_eq!(State::of(&scene.world.group(), scene.world.now).0, State::MayBeStale);
-    assert_eq!(scene.count_events("MayBeStale: pods got no snapshot of configmap/app"), 1);
+    assert_eq!(scene.count_events("MayBeStale: some pods read configmap/app directly"), 1);
 
     scene.world.pods_reach_webhook = true;
     scene.delete_pod(&scene.pods_on(APP, "bad")[0]);
@@ -87,5 +87,5 @@ fn a_stable_pod_stays_if_the_snapshot_of_its_own_revision_is_lost() {
         scene.delete_pod(&scene.pods_on(APP, "good")[0]);
     });
     assert_eq!(scene.evicted, [""; 0]);
-    assert_eq!(scene.count_events("MayBeStale: pods got no snapshot of configmap/app"), 1);
+    assert_eq!(scene.count_events("MayBeStale: some pods read configmap/app directly"), 1);
 }

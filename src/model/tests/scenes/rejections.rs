@@ -15,7 +15,8 @@ use crate::model::{
 
 const APP: &str = "configmap/app";
 const DB: &str = "secret/db";
-const GOES_OUT: &str = "Warning RejectedConfigDeployed: the content of configmap/app that was undone goes out again";
+const GOES_OUT: &str =
+    "Warning RejectedConfigDeployed: the change to configmap/app that was undone is being rolled out again";
 
 fn good(manifest: Manifest) -> Scene {
     Scene::of(&manifest.pinned().auto().reads(APP).reads(DB), &[APP, DB], "good")
@@ -163,7 +164,12 @@ fn an_abort_rejects_only_what_the_stable_revision_lacks() {
 fn a_release_after_an_abort_says_so_if_the_good_snapshot_is_gone() {
     let mut scene = aborted();
     scene.world.sources.retain(|name, data| !name.name().starts_with("restamp-") || data["value"] == "bad");
-    assert!(scene.edit(|it| it.image("app:2")).concat().contains("no snapshot keeps it from new pods"));
+    assert!(
+        scene
+            .edit(|it| it.image("app:2"))
+            .concat()
+            .contains("there is no snapshot of the earlier version to give new pods")
+    );
     scene.expect_event(GOES_OUT);
 }
 
@@ -197,7 +203,7 @@ fn after_an_image_was_undone_with_it_the_next_new_image_gets_it() {
     scene.edit_as(Writer::GitOps, |it| it.image("app:2"));
     expect_kept_out(&scene);
 
-    assert!(scene.edit_as(Writer::GitOps, |it| it.image("app:3"))[0].contains("this image is new"));
+    assert!(scene.edit_as(Writer::GitOps, |it| it.image("app:3"))[0].contains("the image has changed"));
     assert_eq!((scene.values(APP), scene.count_events(GOES_OUT)), (vec!["bad"; 2], 1));
 }
 
@@ -205,7 +211,7 @@ fn after_an_image_was_undone_with_it_the_next_new_image_gets_it() {
 fn a_template_that_requires_a_new_key_gets_it() {
     let mut scene = undone(deployment("web"));
     scene.put(APP, &[("value", "bad"), ("level", "1")]);
-    assert!(scene.edit(|it| it.reads_key(APP, "level"))[0].contains("require a key that the good snapshot lacks"));
+    assert!(scene.edit(|it| it.reads_key(APP, "level"))[0].contains("require a key that the last good version lacks"));
     assert_eq!((scene.values(APP), scene.count_events(GOES_OUT)), (vec!["bad"; 2], 1));
 }
 
@@ -241,7 +247,7 @@ fn an_upgrade_does_not_roll_a_workload_that_was_switched_off_with_its_pins_on() 
     scene.lose_record();
     scene.world.object_mut()["metadata"]["annotations"]["restamp.dev/enabled"] = "false".into();
     scene.set(APP, "new");
-    scene.expect_event("its pods stay on their snapshots");
+    scene.expect_event("its pods stay on their pinned snapshots");
     assert_eq!(scene.rollouts(), 0);
 }
 

@@ -50,9 +50,9 @@ fn a_repeat_changes_nothing() {
     assert!(scene.undo_to_last_good());
     let pods = scene.pod_names();
     assert!(!scene.undo_to_last_good());
-    assert!(scene.undo(1)[0].contains("that revision has content which was undone"));
+    assert!(scene.undo(1)[0].contains("that revision has content that was undone"));
     assert_eq!((scene.values(APP), scene.pod_names()), (vec!["good"; 2], pods));
-    scene.expect_event("RestartCompleted: every pod is back from the change to configmap/app");
+    scene.expect_event("RestartCompleted: the undo of configmap/app has reached every pod");
     assert_eq!(scene.count_events("has reached every pod"), 1, "only the bad change has");
 }
 
@@ -165,7 +165,7 @@ fn an_approval_delivers_unpinned_config_that_was_undone_halfway() {
     let mut scene = good(deployment("web"));
     scene.pods_get_ready = false;
     scene.set(APP, "doubtful");
-    assert!(scene.undo(1)[0].contains("is not pinned, so any new pod reads it"));
+    assert!(scene.undo(1)[0].contains("is not pinned, so any new pod still reads"));
     scene.pods_get_ready = true;
     scene.come_to_rest();
     assert_eq!(scene.values(APP), ["good"; 2]);

@@ -57,7 +57,7 @@ async fn a_halt_is_one_message_for_each_destination() {
         pass(90.0).await;
         assert_eq!([DEFAULT, "team"].map(|name| world.chat(name).messages().len()), [halts; 2]);
     }
-    assert!(world.chat(DEFAULT).messages()[0].text.starts_with("Held the followers of configmap/shared: "));
+    assert!(world.chat(DEFAULT).messages()[0].text.starts_with("Held the workloads that use configmap/shared: "));
 }
 
 #[tokio::test(start_paused = true)]
