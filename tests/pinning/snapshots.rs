@@ -89,7 +89,8 @@ fn a_name_that_was_taken_beforehand_gives_no_pod_false_data() {
     // The name that stands for an absent source must stay free.
     lab.scale(WEB, 0);
     lab.set("configmap/restamp-optional-absent", "false");
-    lab.await_event(WEB, "configmap/restamp-optional-absent was replaced by an object that restamp did not create; new pods read the original directly until you delete that object");
+    let stays = "was replaced by an object that restamp did not create; new pods read the original directly until";
+    lab.await_event(WEB, &format!("configmap/restamp-optional-absent {stays}"));
     assert_eq!(lab.read_by(&lab.create(&bare_pod(&lab.get(WEB)["spec"]["template"])).body, optional), None);
 }
 

@@ -243,7 +243,7 @@ impl fmt::Display for Notice {
             }
             Self::PodsStay(spared) => f.write_str(&trouble::of_spared(*spared, "its pods")),
             Self::SingleReplica => {
-                f.write_str("restart-at starts no extra pod, so the single replica is down until its replacement is ready")
+                f.write_str("restart-at starts no extra pod, so the single replica is down until the new one is ready")
             }
             Self::Held(HeldRestart {
                 hold: hold @ (HoldKind::AwaitingApproval | HoldKind::RolledBack),
