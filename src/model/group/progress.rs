@@ -27,6 +27,7 @@ pub fn active(group: &Group, now: Timestamp) -> Option<Restart> {
         (_, Progress::Rolling) => {
             is_within(last.at, group.holder.status().deadline, now)
                 || has_pods_from_before(group, &last)
+                || may_never_have_finished(group, &last)
                 || last.outcome.is_some()
         }
         (_, Progress::AwaitingDeletion | Progress::AwaitingPromotion | Progress::Failed) => true,
@@ -89,4 +90,11 @@ fn is_beside_a_release(group: &Group, last: &Restart) -> bool {
 fn has_pods_from_before(group: &Group, last: &Restart) -> bool {
     let is_its_own = |restart_at| restart_at < after(last.at, OWN_RESTART_AT);
     group.members().any(|member| member.status().has_old_pods || member.status().restarting.is_some_and(is_its_own))
+}
+
+/// Every pod is new, and the last of them may never have started. Only a StatefulSet's status says whether it has.
+fn may_never_have_finished(group: &Group, last: &Restart) -> bool {
+    // Without `before` an earlier release began it, which may have left its end unwritten long ago.
+    let is_all_down = last.before.is_some() && group.has_no_ready_pod() && group.unavailable() > 0;
+    group.holder.status().is_unproven || is_all_down
 }

@@ -264,6 +264,9 @@ impl Owner {
             false if [updated, ready, self.pods.len()] == [replicas; 3] => "Healthy",
             false => "Progressing",
         };
+        if self.strategy == Strategy::Ordered && phase == "Healthy" {
+            self.stable.clone_from(&self.template);
+        }
         let arrived = self.pods.iter().filter(|pod| pod.template == self.template && pod.is_ready).count();
         self.progress = self
             .progress
@@ -282,6 +285,7 @@ impl Owner {
             "conditions": [{"type": "Progressing", "reason": reason}],
             "phase": phase, "abort": self.is_aborted, "abortedAt": self.aborted_at, "restartedAt": self.restarted_at,
             "stableRS": hash(&self.stable), "currentPodHash": hash(&self.template),
+            "currentRevision": hash(&self.stable), "updateRevision": hash(&self.template),
         });
         if object["status"] != status {
             object["metadata"]["resourceVersion"] = (object.version() + 1).into();

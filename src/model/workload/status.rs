@@ -56,6 +56,8 @@ pub struct Status {
     pub max_unavailable: i64,
     /// Whether any is of an earlier one.
     pub has_old_pods: bool,
+    /// Of a StatefulSet: its pods have never all been ready on the newest revision.
+    pub is_unproven: bool,
     /// Of a Rollout: the `restartAt` that it has yet to finish.
     pub restarting: Option<Timestamp>,
     /// Of a Rollout: so many pods are unavailable that a `restartAt` would evict none, not even those.
@@ -149,7 +151,9 @@ fn failure(progress: Progress, message: Option<&str>) -> Option<Box<str>> {
 
 pub fn of_stateful_set(object: &Value) -> Status {
     let spared = on_delete(object).or(below_partition(object));
-    pod_by_pod(object, Status { spared, ..common(object) })
+    // Its controller moves `currentRevision` only at the end of a rolling update.
+    let is_unproven = spared.is_none() && object.at("status.currentRevision") != object.at("status.updateRevision");
+    pod_by_pod(object, Status { spared, is_unproven, ..common(object) })
 }
 
 pub fn of_daemon_set(object: &Value) -> Status {

@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::automatic_undos::{APP, DB, MINUTE, UNDONE, pinned};
 use crate::model::{
+    json::Lenient,
     report::State,
     tests::{
         objects::{
@@ -356,4 +357,33 @@ fn a_failure_that_is_known_is_not_polled() {
     let lists = scene.world.pod_lists;
     scene.wait(60 * MINUTE);
     assert_eq!((scene.world.pod_lists, scene.world.visit().look_again), (lists, None));
+}
+
+#[test]
+fn a_last_pod_that_never_starts_is_not_taken_for_the_end_after_a_failover_past_the_deadline() {
+    // The only pod, the last of three, and the only pod of a return to a revision that had finished.
+    for (replicas, is_revert) in [(1, false), (3, false), (1, true)] {
+        let mut scene = unpinned(stateful_set("web").replicas(replicas));
+        if is_revert {
+            scene.set(APP, BROKEN);
+        }
+        let version = scene.world.object().version() + 1000;
+        scene.put_at(APP, &[("value", if is_revert { "good" } else { "innocent" })], version);
+        let first = scene.pods().iter().find(|pod| pod.name() == "web-0").unwrap().uid.clone();
+        while scene.pods().iter().any(|pod| pod.uid == first) {
+            scene.tick_and_compare();
+        }
+        scene.new_pods_wait_with = Some("ImagePullBackOff");
+        scene.restart_restamp(|scene| {
+            scene.wait(12 * MINUTE);
+            scene.expect_state(State::Rolling);
+        });
+        scene.wait(12 * MINUTE);
+        assert_eq!(scene.label(), "stuck", "{:#?}", scene.events());
+        scene.expect_event("could not pull an image");
+
+        scene.new_pods_wait_with = None;
+        scene.wait(MINUTE);
+        assert_eq!((scene.count_events("RestartCompleted"), &*scene.label()), (1, ""), "{:#?}", scene.events());
+    }
 }
