@@ -273,8 +273,7 @@ impl Laggard {
     fn if_on_trial(consumer: &Consumer, instance: &Instance, baked: bool, survey: &Survey) -> Option<Self> {
         let (subject, followed) = survey.follower(consumer)?;
         let (last, name, source) = (subject.group.last_restart()?, survey.name_of(subject), &instance.name);
-        let has_taken_over = last.before.as_ref().is_some_and(|before| before.at.is_some());
-        if !has_taken_over && !last.delivers(source) {
+        if !last.answers_for(source) {
             None
         } else if last.has_failing_pods() {
             Some(Self::of(name, followed, Vec::new(), Some(source), survey))

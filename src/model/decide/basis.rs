@@ -37,7 +37,7 @@ impl Baseline {
     /// A change that was held stays due, though no digest shows it any more.
     pub fn of(group: &Group, reading: &Reading, key: &HashingKey, now: Timestamp) -> Result<Self, NewerRecord> {
         let holder = &*group.holder;
-        let (namespace, due) = (&holder.id().namespace, Event::BecameDue(Due::Restart));
+        let namespace = &holder.id().namespace;
         let mut blank = Record::empty(key.id(namespace));
         let (basis, record, foreign) = match group.stored().clone() {
             Stored::Newer(newer) => return Err(newer),
@@ -50,14 +50,14 @@ impl Baseline {
                     .as_deref()
                     .and_then(migrate::hold_in)
                     .filter(|it| it.hold != HoldKind::Blocked && !it.hold.is_rejection());
-                let events = held.into_iter().flat_map(|held| [Event::Held(held), due.clone()]);
+                let events = held.into_iter().flat_map(|held| [Event::Held(held), Event::BecameDue(Due::Restart)]);
                 (Basis::Garbage, blank.advanced(events, now), Histories::new())
             }
             Stored::Record(record) if record.key == blank.key => (Basis::Record, *record, Histories::new()),
             Stored::Record(record) => {
                 let is_due = keeps_a_change(&record) && !never_started(holder, &record, reading);
-                let changed = record.unpinned().filter(|(_, entry)| is_due && entry.has_pending_change());
-                let restarts = record.restarts.clone().also_due_for(changed.map(|(source, _)| source.clone()));
+                let changed = record.unpinned().filter(|(_, entry)| entry.has_pending_change());
+                let due = Event::DigestsLost(changed.map(|(source, _)| source.clone()).collect());
                 let are_of_use = record.has_pending_change() || !(is_due || record.restarts.is_restart_due());
                 // There is no telling whether a source has changed since the undo, so what it has now stays out.
                 let rejected = |(source, was): (SourceRef, Rejected)| {
@@ -66,7 +66,7 @@ impl Baseline {
                 };
                 blank.rolled_back = (record.rolled_back)
                     .map(|it| RolledBack { rejected: it.rejected.into_iter().map(rejected).collect(), ..it });
-                (blank.restarts, blank.in_place, blank.good) = (restarts, record.in_place, record.good);
+                (blank.restarts, blank.in_place, blank.good) = (record.restarts, record.in_place, record.good);
                 blank.forgeries = record.forgeries;
                 let foreign = record
                     .sources

@@ -330,6 +330,12 @@ impl Restart {
         self.sources().any(|it| it == source)
     }
 
+    /// Whether its health speaks for a change to `source`. One that takes over during a trial answers for the earlier
+    /// change too.
+    pub fn answers_for(&self, source: &SourceRef) -> bool {
+        self.delivers(source) || self.before.as_ref().is_some_and(|before| before.at.is_some())
+    }
+
     /// Those of its sources that any pod would read as they are today, whatever its revision.
     pub fn unpinned(&self) -> impl Iterator<Item = &SourceRef> {
         self.sources().filter(|source| !self.pinned.contains(source))

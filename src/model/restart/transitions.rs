@@ -36,6 +36,8 @@ pub enum Event {
     /// A source that is not pinned has other data than restamp last saw.
     SourceChanged,
     BecameDue(Due),
+    /// A restart is due for these sources, and the record is losing the digests that show it.
+    DigestsLost(BTreeSet<SourceRef>),
     /// The release that a check was waiting for has finished.
     ReleaseFinished,
     /// No stray is left that an eviction does not have.
@@ -72,7 +74,7 @@ impl Restarts {
     #[must_use]
     pub fn advance(self, event: Event, now: Timestamp) -> Self {
         use Step::{Ended, Evicting, Rolling};
-        let Self { next, due_for, held, last } = self;
+        let Self { next, mut due_for, held, last } = self;
         let step = last.as_ref().map_or(Ended, |last| last.step.clone());
         let restart = || last.clone().unwrap_or_default();
         let with = |changed: Restart| last.is_some().then_some(changed);
@@ -82,6 +84,10 @@ impl Restarts {
 
         let (next, held, last) = match (event, step) {
             (Event::BecameDue(due), _) => (next.max(Some(due)), held, last),
+            (Event::DigestsLost(sources), _) => {
+                due_for.extend(sources);
+                (Some(Due::Restart), held, last)
+            }
             (Event::ReleaseFinished, _) if next == Some(Due::CheckAfterRelease) => (Some(Due::Check), held, last),
             (Event::Checked, _) if next != Some(Due::Restart) => (None, held, last),
             (Event::Held(hold), _) => (next, Some(hold), last),
@@ -136,13 +142,6 @@ impl Restarts {
             _ => (next, held, last),
         };
         Self { next, due_for: if next == Some(Due::Restart) { due_for } else { BTreeSet::new() }, held, last }
-    }
-
-    /// For a record that is about to lose its digests.
-    #[must_use]
-    pub fn also_due_for(mut self, sources: impl IntoIterator<Item = SourceRef>) -> Self {
-        self.due_for.extend(sources);
-        self
     }
 
     pub fn due_for(&self) -> &BTreeSet<SourceRef> {

@@ -6,7 +6,7 @@ use crate::model::{
     group::{Group, progress},
     policy::Policy,
     record::Record,
-    restart::{Restart, Step, Trouble},
+    restart::{Step, Trouble},
     source::SourceRef,
     time::{after, is_within},
     workload::Progress,
@@ -43,13 +43,14 @@ impl Tried {
     pub fn of(group: &Group, policy: &Policy, record: &Record, source: &SourceRef, now: Timestamp) -> Option<Self> {
         let (last, active) = (record.restarts.last()?, progress::active(group, now));
         let has_gone_wrong = last.has_failing_pods() || (last.outcome.is_some() && last.step != Step::Ended);
+        let is_to_blame = last.answers_for(source) && last.trouble.as_ref().is_none_or(Trouble::counts);
         let has_no_pods = group.id().kind.is_batch() || group.count(|status| status.replicas) == 0;
         // Past its deadline, a rollout whose pods never start may count as over. That must let nobody go.
         let is_baking_or_done = last.step == Step::Ended && (last.bakes_until.is_some() || !last.is_on_trial());
         let has_ended = is_baking_or_done && group.is_healthy();
         let verdict = match active.as_ref().map(|active| progress::of(group, active)) {
             _ if has_no_pods || last.undo => Verdict::Inconclusive,
-            _ if has_gone_wrong && is_to_blame(last, source) => Verdict::Failed,
+            _ if has_gone_wrong && is_to_blame => Verdict::Failed,
             _ if has_gone_wrong => Verdict::Inconclusive,
             _ if has_ended && !last.is_on_trial() && policy.bake >= policy.staging.pause => Verdict::Passed,
             _ if has_ended => Verdict::Pausing,
@@ -94,10 +95,4 @@ impl Tried {
     pub(super) fn is_awaited_until(self, now: Timestamp) -> Option<Timestamp> {
         (self.is_undecided() && self.is_recent(now)).then(|| after(self.at, PATIENCE))
     }
-}
-
-/// A restart that takes over during a trial answers for the earlier change too.
-fn is_to_blame(last: &Restart, source: &SourceRef) -> bool {
-    let has_taken_over = last.before.as_ref().is_some_and(|before| before.at.is_some());
-    (has_taken_over || last.delivers(source)) && last.trouble.as_ref().is_none_or(Trouble::counts)
 }
