@@ -58,7 +58,7 @@ impl Way {
         let (mut changes, mut indices) = (Vec::<(SourceRef, Vec<_>, Vec<_>)>::new(), HashMap::new());
         for (instance, subject @ Subject { group, pods, .. }, followed) in survey.followers() {
             let Followed { policy, standing, reading, .. } = followed;
-            let (source, found) = (&instance.name, reading.found(&instance.name).map(|found| &**found));
+            let (source, found) = (&instance.name, reading.found(&instance.name));
             let sighting = Sighting { group, policy, standing, pods: pods.as_deref(), now: survey.now };
             let Some(position) = Position::of(sighting, source, found.map(|found| found.written)) else { continue };
             let change = (source.at_home(), Change::of(group.id(), source, found, policy.staging));

@@ -28,3 +28,8 @@ pub fn whole_second(time: Timestamp) -> Timestamp {
 pub fn next_whole_second(time: Timestamp) -> Timestamp {
     after(whole_second(time), SECOND)
 }
+
+/// The present by the API server's clock, which is known only to the second. So `now` stands if the two agree.
+pub fn by_server_clock(server: Option<Timestamp>, now: Timestamp) -> Timestamp {
+    server.filter(|server| is_future(now, *server) || whole_second(now) < *server).unwrap_or(now)
+}

@@ -63,7 +63,7 @@ impl Object {
     }
 
     /// That of an annotation or, without it, of what stands for the object.
-    pub fn position_of(&self, key: &str) -> Position {
+    fn position_of(&self, key: &str) -> Position {
         match self.places().iter().find(|place| self.value().at(place).get(key).is_some()) {
             Some(place) => self.position_in(place, key),
             None if self.value().at("spec.workloadRef").is_null() => self.document.start(),

@@ -77,7 +77,7 @@ impl Story {
             workload: named.id().to_string(),
             target: (!group.referrers.is_empty()).then(|| group.id().to_string()),
             rollouts: group.referrers.iter().map(|referrer| referrer.id().to_string()).collect(),
-            problems: problems.chain(group.holder.marks.stored().newer().map(|newer| newer.to_string())).collect(),
+            problems: problems.chain(group.stored().newer().map(|newer| newer.to_string())).collect(),
             settings: settings::of(group),
             warnings: survey.warnings.clone(),
             not_seen,
@@ -98,7 +98,7 @@ impl Story {
             return Self { next, ..story };
         };
         let pending = Pending::of(group);
-        let due = decision.as_ref().filter(|it| it.is_behind() || !it.missing.is_empty());
+        let due = decision.as_ref().filter(|it| !it.is_settled());
         let due = due.filter(|due| pending.as_ref().is_none_or(|pending| pending.hash != due.hash));
         let change = due.map(|due| (change::found_by(due, reading, &[]), due.hash));
         let change = change.or_else(|| pending.as_ref().map(|pending| (pending.change.clone(), pending.hash)));

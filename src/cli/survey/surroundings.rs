@@ -11,13 +11,7 @@ use crate::{
         client::{Api, Query, Resource},
         own::{lease, secret},
     },
-    model::{
-        annotation::FREEZE,
-        json::Lenient,
-        source::HashingKey,
-        text::list,
-        time::{is_future, whole_second},
-    },
+    model::{annotation::FREEZE, json::Lenient, source::HashingKey, text::list, time::by_server_clock},
 };
 
 /// A caller with rights in one namespace sees little of it, and is told nothing of the rest.
@@ -34,8 +28,7 @@ pub struct Surroundings {
 impl Surroundings {
     pub async fn read(api: &Api, area: &Area<'_>, system: &str) -> anyhow::Result<Self> {
         let local = Timestamp::now();
-        let now =
-            api.server_time().await?.filter(|it| is_future(local, *it) || whole_second(local) < *it).unwrap_or(local);
+        let now = by_server_clock(api.server_time().await?, local);
         let key = Forbidden::ignore(secret::read::<HashingKey>(api, system).await)?;
         let restamp_is_down = Forbidden::ignore(lease::has_run_out(api, system, now).await)? == Some(true);
 

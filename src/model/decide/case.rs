@@ -30,7 +30,7 @@ impl Case<'_> {
     }
 
     pub fn is_today(self, source: &SourceRef, rejected: &Rejected) -> bool {
-        self.is(source, self.reading.found(source).map(|found| &**found), rejected)
+        self.is(source, self.reading.found(source), rejected)
     }
 
     pub fn is(self, source: &SourceRef, content: Content, rejected: &Rejected) -> bool {

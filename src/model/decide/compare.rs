@@ -12,7 +12,7 @@ use super::{
 use crate::model::{
     policy::Need,
     record::{Entry, History, Record},
-    source::{HashingKey, KeySet, Pin, Source, SourceDigest, SourceRef, Witness},
+    source::{ConfigHash, HashingKey, KeySet, Pin, Source, SourceDigest, SourceRef, Witness},
     text,
 };
 
@@ -107,6 +107,11 @@ impl Comparison {
         departed.sort_by_key(|(source, _)| record.sources.contains_key(source));
         comparison.departed = departed.into_iter().rev().take(MAX_DEPARTED).collect();
         comparison
+    }
+
+    /// That of the config for pods that start now.
+    pub fn hash(&self, key: &HashingKey) -> ConfigHash {
+        key.hash(self.today.values().filter_map(|entry| entry.digest))
     }
 
     pub fn is_missing(&self, source: &SourceRef) -> bool {

@@ -84,6 +84,7 @@ impl Decision {
             histories::date(compared, &baseline, group, reading, key, watched, now);
         let (pinning, comparison) =
             Pinning::of(Case { group, policy, reading, recorded: &baseline.record, key, now }, comparison);
+        let hash = comparison.hash(key);
         let Comparison { changed, missing, arrived, today, running, departed, .. } = comparison;
         let Baseline { basis, record: recorded, .. } = baseline;
 
@@ -93,7 +94,6 @@ impl Decision {
         running.good = last_good(group, policy, &running);
         let running = running.with_stamp(holder.marks.stamp.as_deref(), key);
 
-        let hash = key.hash(today.values().filter_map(|entry| entry.digest));
         let held_as = pinning.held_as(hash, &changed, &policy.pins, key);
         let is_named = |source: &&SourceRef| today.get(source).is_some_and(|it| policy.is_in_place(source, &it.keys));
         let changed_in_place: Vec<_> = changed.iter().filter(is_named).cloned().collect();
@@ -156,6 +156,11 @@ impl Decision {
     /// Whether they do, and new pods could start.
     pub fn can_restart(&self) -> bool {
         self.is_behind() && self.missing.is_empty()
+    }
+
+    /// Whether the pods have all that is due, and nothing that they require is missing.
+    pub fn is_settled(&self) -> bool {
+        !self.is_behind() && self.missing.is_empty()
     }
 
     /// Whether a restart is due for new content of `source`, and not only for its pin or for strays.

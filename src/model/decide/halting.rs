@@ -30,8 +30,11 @@ impl Case<'_> {
             requested_halts(&group.holder.marks).map(|(source, version)| order(source, version, Halt::by_hand(stage)));
 
         // A hold that says so stands, though nothing else in the record does.
-        let hash = || key.hash(comparison.today.values().filter_map(|entry| entry.digest));
-        let is_held = recorded.restarts.held().is_some_and(|held| held.hold == HoldKind::Halted && held.hash == hash());
+
+        let is_held = recorded
+            .restarts
+            .held()
+            .is_some_and(|held| held.hold == HoldKind::Halted && held.hash == comparison.hash(key));
         let held = comparison.changed.iter().filter(|_| is_held && recorded.rolled_back.is_none());
         let held = held.map(|source| order(source.clone(), self.reading.version(source), Halt::after(&[], stage)));
         group.halt_orders().iter().cloned().chain(requested).chain(held).collect()

@@ -81,7 +81,7 @@ pub(super) fn date(
             history.compact();
         }
         if is_new {
-            look.enter(&mut history, data, today, reading.found(source).map(|found| &**found));
+            look.enter(&mut history, data, today, reading.found(source));
             just_changed.push(source.clone());
             if running.snapshot.is_none() && data != Data::Missing && history.has_changed() {
                 let is_served_by_kubelets = group.usages().is_some_and(|usages| usages.get(source).is_some());

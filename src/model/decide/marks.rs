@@ -396,7 +396,7 @@ impl Decision {
             cuts_short: progress::outcome_if_cut_short(group, now),
             has_old_pods: group.has_old_pods(),
             is_aborted: group.aborted().is_some(),
-            aborted_at: group.rollouts().find_map(|rollout| rollout.status().aborted_at),
+            aborted_at: group.aborted_at(),
         }
     }
 

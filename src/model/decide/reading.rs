@@ -159,8 +159,8 @@ impl Reading {
         Self(sources.into_iter().filter_map(observe).collect())
     }
 
-    pub fn found(&self, source: &SourceRef) -> Option<&Arc<Source>> {
-        self.0.get(source)?.found.as_ref()
+    pub fn found(&self, source: &SourceRef) -> Option<&Source> {
+        self.0.get(source)?.found.as_deref()
     }
 
     /// 0 for a source that does not exist.

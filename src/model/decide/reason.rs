@@ -65,7 +65,6 @@ impl StampReason {
 
     /// The holder's new marks, or `None` if the decision leaves them as they are.
     pub fn marks(self, group: &Group, policy: &Policy, decision: &Decision, now: Timestamp) -> Option<Marks> {
-        let is_open = || policy.windows.iter().all(|window| window.opens(now) == now);
         match self {
             // The controller must see this record first: it warns, and keeps a held change due.
             _ if decision.basis == Basis::UnknownKey => None,
@@ -82,14 +81,14 @@ impl StampReason {
                 // If an approval let the bump through, the sources must still have the approved hash.
                 let was_approved = seen.is_some_and(|hash| policy.approved.contains(&hash));
                 // The controller's watch may have yet to bring the pause or the window.
-                let is_held = group.paused().is_some() || !is_open();
+                let is_held = group.paused().is_some() || !policy.are_windows_open(now);
                 let rests_on_approval = policy.gate == Gate::Approval || was_approved || is_held;
                 (!rests_on_approval || decision.is_approved).then(|| decision.marks_for_rollout(group, now))
             }
             Self::Sync(awaited) => {
                 // The window may have closed since the controller last looked.
                 let is_awaited = policy.gate == Gate::Sync && decision.held_as == awaited;
-                (is_awaited && is_open()).then(|| decision.marks_for_rollout(group, now))
+                (is_awaited && policy.are_windows_open(now)).then(|| decision.marks_for_rollout(group, now))
             }
         }
     }

@@ -69,8 +69,7 @@ impl Rejection {
         let is_there = |(source, rejected): &(&SourceRef, &Rejected)| case.is_today(source, rejected);
         let standing: Vec<_> = rolled_back.rejected.iter().filter(is_there).collect();
 
-        let hash = case.key.hash(comparison.today.values().filter_map(|entry| entry.digest));
-        let approval = case.key.approval_after_undo(hash, rolled_back.undo);
+        let approval = case.key.approval_after_undo(comparison.hash(case.key), rolled_back.undo);
         let is_approved = !standing.is_empty() && policy.approved.contains(&approval);
         for (source, rejected) in standing {
             // It was never out here, so it gets a trial like any change.

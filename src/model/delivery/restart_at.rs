@@ -13,7 +13,7 @@ use crate::model::{
     group::Group,
     policy::Method,
     record::{Marks, Receipt},
-    time::{is_future, next_whole_second, whole_second},
+    time::{by_server_clock, next_whole_second},
 };
 
 /// `server_time` is the API server's clock, cut off at the second.
@@ -23,7 +23,7 @@ pub fn effects(group: &Group, decision: &Decision, server_time: Option<Timestamp
     let replacing = Some(receipt.to_string());
     // The API server's clock dates the pods. If ours is ahead of it the restart waits, and if ours is
     // behind, the newest pods are spared.
-    let present = server_time.filter(|server| is_future(now, *server) || whole_second(now) < *server).unwrap_or(now);
+    let present = by_server_clock(server_time, now);
     // Argo Rollouts spares the pods that were created in the second of `restartAt`.
     let restart_at = Some(next_whole_second(present).to_string());
 

@@ -56,10 +56,7 @@ impl Census {
 /// A `restartAt` that is only scheduled is no reason to wait.
 fn is_restarting_in_place(group: &Group, record: &Record, now: Timestamp) -> bool {
     let covers_all = |restart_at| Some(restart_at) > record.data_since() && !is_future(restart_at, now);
-    let mut rollouts = group.rollouts().peekable();
-    rollouts.peek().is_some()
-        && rollouts.all(|rollout| rollout.status().restarting.is_some_and(covers_all))
-        && (group.referrers.is_empty() || group.holder.status().replicas == 0)
+    group.members_with_pods().all(|member| member.status().restarting.is_some_and(covers_all))
 }
 
 /// Whether all the pods of the newest revision are current. A status does not say which those are, so it counts

@@ -33,7 +33,7 @@ impl Group {
         match self.stable(pins).filter(|_| left.is_empty()) {
             Some(stable) => {
                 let back = pins.moved_to(&stable.pins);
-                let at = self.rollouts().find_map(|rollout| rollout.status().aborted_at);
+                let at = self.aborted_at();
                 Departure { left: pins.clone().filter(|source| pins.get(source) != back.get(source)), back, at }
             }
             None => Departure { left, back: pins.clone(), at: self.holder.workload.pins_written },

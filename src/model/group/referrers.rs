@@ -123,6 +123,12 @@ impl Group {
         std::iter::once(&self.holder).chain(&self.referrers)
     }
 
+    /// Less the target of a `workloadRef`, unless that has pods of its own.
+    pub fn members_with_pods(&self) -> impl Iterator<Item = &Arc<Member>> {
+        let holder = Some(&self.holder).filter(|holder| self.referrers.is_empty() || holder.status().replicas > 0);
+        holder.into_iter().chain(&self.referrers)
+    }
+
     /// The members that have a `spec.restartAt`.
     pub fn rollouts(&self) -> impl Iterator<Item = &Arc<Member>> {
         self.members().filter(|member| *member.id().kind == ROLLOUT)
@@ -144,8 +150,9 @@ impl Group {
         let would_roll = |it: &Member| it.id() != newcomer && it.status().replicas > 0 && !it.status().paused;
         let has_pods = self.members().any(|member| would_roll(member));
         let is_new = is_within(self.holder.workload.created.min(now), ONE_INSTALL, now);
-        let is_open = policy.windows.iter().all(|window| window.opens(now) == now);
-        let is_free = policy.gate == Gate::AtOnce && is_open && !is_frozen && policy.fault.is_none();
+
+        let is_free =
+            policy.gate == Gate::AtOnce && policy.are_windows_open(now) && !is_frozen && policy.fault.is_none();
         let is_asked = |source| policy.should_pin(source, self.usages()) == Some(Ok(()));
         !self.holder.marks.pins.are_there()
             && self.usages().is_some_and(|usages| usages.sources().any(is_asked))
@@ -223,11 +230,6 @@ impl Group {
         self.progress() == Progress::Complete && !self.holder.status().undated && !self.has_old_pods()
     }
 
-    /// Of each Rollout.
-    pub fn restart_ats(&self) -> impl Iterator<Item = Option<Timestamp>> {
-        self.rollouts().map(|rollout| rollout.marks.restart_at.as_ref()?.parse().ok())
-    }
-
     /// When the first of its members was.
     pub fn created(&self) -> Timestamp {
         self.members().map(|member| member.workload.created).min().unwrap_or_default()
@@ -264,8 +266,7 @@ impl Group {
 
     /// The target of a `workloadRef` is often paused. That does not count unless it has pods of its own.
     pub fn paused(&self) -> Option<&WorkloadId> {
-        let counts = |it: &Member| it.id() != self.id() || self.referrers.is_empty() || it.status().replicas > 0;
-        self.members().find(|member| member.status().paused && counts(member)).map(|member| member.id())
+        self.members_with_pods().find(|member| member.status().paused).map(|member| member.id())
     }
 
     pub fn aborted(&self) -> Option<&WorkloadId> {
@@ -273,6 +274,10 @@ impl Group {
         let is_over = |at| self.last_restart().is_some_and(|it| it.ends_abort == Some(at));
         let is_aborted = |status: &Status| status.is_aborted && !status.aborted_at.is_some_and(is_over);
         self.rollouts().find(|rollout| is_aborted(rollout.status())).map(|rollout| rollout.id())
+    }
+
+    pub fn aborted_at(&self) -> Option<Timestamp> {
+        self.rollouts().find_map(|rollout| rollout.status().aborted_at)
     }
 
     /// Unlike [`Self::progress`], it does not take a status that is merely behind, or an unready pod, for a rollout.
@@ -307,9 +312,7 @@ impl Group {
 
     /// The longest that any member's rollout may go without progress.
     pub fn deadline(&self) -> SignedDuration {
-        let with_pods =
-            self.members().filter(|it| it.id() != self.id() || self.referrers.is_empty() || it.status().replicas > 0);
-        with_pods.map(|member| member.status().deadline).max().unwrap_or_default()
+        self.members_with_pods().map(|member| member.status().deadline).max().unwrap_or_default()
     }
 
     /// That of its slowest member.

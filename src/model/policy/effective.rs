@@ -166,6 +166,10 @@ impl Policy {
         Trigger::join(self.gate, self.method)
     }
 
+    pub fn are_windows_open(&self, now: Timestamp) -> bool {
+        self.windows.iter().all(|window| window.opens(now) == now)
+    }
+
     /// Whether any source's changes go in place.
     pub fn has_in_place(&self) -> bool {
         !self.in_place.is_empty()

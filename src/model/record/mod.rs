@@ -35,5 +35,5 @@ pub use self::{
     patch::Layout,
     receipt::Receipt,
     rolled_back::{Rejected, Rejecter, RolledBack},
-    stored::{Alias, Record},
+    stored::Record,
 };

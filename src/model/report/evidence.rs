@@ -54,7 +54,7 @@ impl Evidence<'_> {
         }
         let (mut record, look) = (stored.clone(), Look { now, watched_since: None, sources: stored.sources.len() });
         for (source, entry) in record.sources.iter_mut().filter(|(source, _)| reading.0.contains_key(source)) {
-            let (found, mut history) = (reading.found(source).map(|found| &**found), entry.full_history());
+            let (found, mut history) = (reading.found(source), entry.full_history());
             if self.likeness(source, entry) == Likeness::SameData {
                 look.enter(&mut history, entry.data(), entry, found);
             } else {

@@ -81,7 +81,7 @@ impl Revisions {
         let Some(newest) = self.newest else { return Vec::new() };
         let kept = self.kept.as_ref().and_then(|(_, record)| record.as_ref());
         let changed = kept.map(|kept| decision.changed_since(kept, reading, &group.id().namespace)).unwrap_or_default();
-        let is_newer = |found: &Arc<Source>| {
+        let is_newer = |found: &Source| {
             let is_later_version = self.newest_version.is_some_and(|version| found.version > version);
             // An ordinary release writes its config a moment before its template, so a tie is no cause for doubt,
             // unless a record has been lost.

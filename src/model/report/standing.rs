@@ -142,7 +142,7 @@ impl Case<'_> {
     fn state(&self) -> (State, String) {
         let Evidence { group, reading, decision, now, .. } = *self.evidence;
         let ((stored, _), held) = (State::of(group, now), self.record.restarts.held());
-        let due = decision.filter(|decision| decision.is_behind() || !decision.missing.is_empty());
+        let due = decision.filter(|decision| !decision.is_settled());
         let has_work = due.is_some() || !self.findings.is_empty() || self.record.restarts.next().is_some();
         if let Some(failure) = self.failure().filter(|(at, _)| has_work || self.has_not_evicted_since(*at)) {
             return (State::Failing, failure.1.clone());

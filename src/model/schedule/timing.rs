@@ -69,7 +69,7 @@ impl Schedule<'_> {
     pub fn timing(&self) -> Timing {
         let Self { decision, .. } = *self;
         let (pinning, is_approved) = (&decision.pinning, decision.is_approved);
-        let is_due = decision.is_behind() || self.has_strays || !decision.missing.is_empty();
+        let is_due = !decision.is_settled() || self.has_strays;
         if self.census == Census::AllCurrent {
             return Timing::NotNeeded;
         }
@@ -139,9 +139,7 @@ impl Schedule<'_> {
 
     /// Going back to the stable revision then replaces no pod, so no hold applies.
     fn has_stable_pods_alone(&self) -> bool {
-        let group = self.group;
-        group.rollouts().all(|rollout| rollout.status().is_aborted)
-            && (group.referrers.is_empty() || group.holder.status().replicas == 0)
+        self.group.members_with_pods().all(|member| member.status().is_aborted)
     }
 
     fn being_replaced(&self) -> Option<Hold> {

@@ -12,7 +12,7 @@ use super::{
     tracking::Tracking,
 };
 use crate::model::{
-    decide::{Freshness, Reading, Wanted},
+    decide::{Reading, Wanted},
     group::{Group, progress},
     health::{self, Health, Trial, health},
     policy::{Method, Policy},
@@ -122,9 +122,8 @@ impl Patient<'_> {
         // The snapshots show which keys have changed. This comes first, since the pods are listed anew after a reading.
         let before = self.last.before.iter().flat_map(|before| before.pins.snapshots());
         let sources: Vec<_> = before.chain(self.policy.pins.snapshots()).chain(self.wanted.sources.clone()).collect();
-        if let Some(sources) = state.facts.not_live(&sources, |_| !self.policy.pins.is_empty()) {
-            let namespace = self.group.id().namespace.clone();
-            return Err(Next::LookUp(Lookup::Sources { namespace, sources, freshness: Freshness::Live }));
+        if !self.policy.pins.is_empty() {
+            state.facts.require_live(self.group, &sources)?;
         }
         let unready = trial.new_pods().filter(|pod| pod.unready.is_some() || pod.crashes.is_some());
         let nodes: BTreeSet<_> = unready.filter_map(|pod| pod.node.clone()).collect();

@@ -5,11 +5,11 @@ use jiff::SignedDuration;
 use super::{
     context::{RECHECK, Update, VisitState},
     defaults, pods,
-    step::{Lookup, Next},
+    step::Next,
     tracking::EvictionLook,
 };
 use crate::model::{
-    decide::{Decision, Freshness, Wanted},
+    decide::{Decision, Wanted},
     delivery::{
         Effect,
         eviction::{self, Refusal, Turn},
@@ -59,10 +59,7 @@ pub(super) fn take_turn(
         return Ok(Update::later(after(at, pause)));
     }
     // A replacement reads what is there now, which the watch may not have brought yet.
-    if let Some(sources) = state.facts.not_live(&wanted.sources, |_| true) {
-        let (namespace, freshness) = (group.id().namespace.clone(), Freshness::Live);
-        return Err(Next::LookUp(Lookup::Sources { namespace, sources, freshness }));
-    }
+    state.facts.require_live(group, &wanted.sources)?;
     let listed = pods::listed(group, state)?;
     let pods = listed.as_deref().unwrap_or_default();
     let delay = match eviction::next(eviction, group, record, pods, now) {

@@ -34,7 +34,6 @@ use crate::model::{
     report::{Notice, Report},
     restart::{HeldRestart, HoldKind},
     schedule::{Hold, Obstacles, Schedule, Settling, Turn},
-    source::SourceRef,
     time::{after, is_within},
 };
 
@@ -106,7 +105,7 @@ impl FollowedGroup<'_> {
         reports::overflow(group, self.wanted.left_out, state);
         // With no record there is certainly one to write, and that takes a live reading.
         let freshness = if holder.marks.record.is_some() { Freshness::Watched } else { Freshness::Live };
-        Err(self.read(self.wanted.sources.clone(), freshness))
+        Err(Next::read(group, self.wanted.sources.clone(), freshness))
     }
 
     fn plan(&self, state: &mut VisitState) -> Result<(Phase, Next), Next> {
@@ -180,9 +179,9 @@ impl FollowedGroup<'_> {
         let (group, decision) = (self.group, &assessment.decision);
         let settling = Settling::observe(state.memory.settling, decision.hash, state.now);
         let plan = self.make_plan(assessment, settling, state)?;
-        if let Some(unread) = state.facts.not_live(&self.wanted.sources, |it| plan.needs_live(it, group, assessment)) {
-            return Err(self.read(unread, Freshness::Live));
-        }
+        state
+            .facts
+            .require_live(group, self.wanted.sources.iter().filter(|it| plan.needs_live(it, group, assessment)))?;
         if plan.action == Action::Restart(Method::Evict) {
             pods::ask_for_eviction(group, state)?;
         }
@@ -219,9 +218,7 @@ impl FollowedGroup<'_> {
 
     /// Brings the record into line with pins that have gone back past the webhook, or to a Rollout's stable revision.
     fn follow_undo(&self, decision: &Decision, state: &mut VisitState) -> Result<(Phase, Next), Next> {
-        if let Some(unread) = state.facts.not_live(&self.wanted.sources, |_| true) {
-            return Err(self.read(unread, Freshness::Live));
-        }
+        state.facts.require_live(self.group, &self.wanted.sources)?;
         let marks = decision.marks_for_undo(self.group, None, state.now);
         Ok((Phase::Mended, Next::Apply(annotate::effect(&self.group.holder, &marks, state)?.into_iter().collect())))
     }
@@ -273,10 +270,6 @@ impl FollowedGroup<'_> {
             return Err(Next::LookUp(Lookup::DryRun { member: holder.clone(), marks: marks.into() }));
         };
         Ok(*state.facts.webhook_answers.insert(bumped.marks.record != holder.marks.record))
-    }
-
-    pub(super) fn read(&self, sources: Vec<SourceRef>, freshness: Freshness) -> Next {
-        Next::LookUp(Lookup::Sources { namespace: self.group.id().namespace.clone(), sources, freshness })
     }
 
     fn after_marking(&self, assessment: Assessment, plan: &Plan, state: &mut VisitState) -> (Phase, Next) {

@@ -43,7 +43,7 @@ pub(super) fn find(
     state: &mut VisitState,
 ) -> Result<Found, Next> {
     let (record, now) = (&decision.running, state.now);
-    let is_settled = !decision.is_behind() && decision.missing.is_empty() && record.restarts.eviction().is_none();
+    let is_settled = decision.is_settled() && record.restarts.eviction().is_none();
     if policy.pins.is_empty() || !is_settled || state.context.is_dry_run() {
         return Ok(Found::default());
     }
@@ -56,7 +56,7 @@ pub(super) fn find(
         return Ok(Found::default());
     }
     let listed = pods::listed(group, state)?.unwrap_or_default();
-    let found = with_other_data_than_their_pins(&listed, group, record, |it| reading.found(it).map(|it| &**it), now);
+    let found = with_other_data_than_their_pins(&listed, group, record, |it| reading.found(it), now);
     if found.is_empty() {
         state.memory.missed_pins = Some(MissedPins { harmless: Some(seen), ..*watch }.into());
         return Ok(Found::default());

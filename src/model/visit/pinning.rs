@@ -12,7 +12,7 @@ use super::{
     step::{Lookup, Next},
 };
 use crate::model::{
-    decide::{Decision, Freshness, PROBE, Wanted},
+    decide::{Decision, PROBE, Wanted},
     group::Group,
     policy::{Policy, Unpinned, Why},
     record::Marks,
@@ -68,14 +68,8 @@ pub(super) fn recall(group: &Group, policy: &Policy, state: &VisitState) -> Resu
     }
     let trail = state.facts.trail.as_ref().ok_or_else(|| Next::LookUp(Lookup::Trail(group.clone())))?;
     let group = group.recalling(&policy.pins, trail);
-    match state.facts.not_live(&Wanted::snapshots_to_compare(&group, policy), |_| true) {
-        Some(sources) => Err(Next::LookUp(Lookup::Sources {
-            namespace: group.id().namespace.clone(),
-            sources,
-            freshness: Freshness::Live,
-        })),
-        None => Ok(group),
-    }
+    state.facts.require_live(&group, &Wanted::snapshots_to_compare(&group, policy))?;
+    Ok(group)
 }
 
 pub(super) fn webhook_answers(group: &Group, state: &mut VisitState) -> Result<bool, Next> {

@@ -88,7 +88,7 @@ impl FollowedGroup<'_> {
         let mut effect = None;
         if let Some(policy) = group.policy(state.context.defaults) {
             if state.facts.sources.is_none() {
-                return (Phase::Bumped(assessment), self.read(self.wanted.sources.clone(), Freshness::Live));
+                return (Phase::Bumped(assessment), Next::read(&group, self.wanted.sources.clone(), Freshness::Live));
             }
             let refused = pinning::note_unanswered(&assessment.decision, state);
             let policy = policy.without_pins(&refused).without_pins(state.facts.refused.as_deref().unwrap_or_default());

@@ -122,7 +122,7 @@ pub(super) fn warn_a_newcomer(group: &Group, policy: &Policy, reading: &Reading,
 pub(super) fn report_halts(group: &Group, reading: &Reading, decision: &Decision, state: &mut VisitState) {
     let is_new = |(source, _): &(_, _)| decision.recorded.halts().all(|(stored, _)| stored != *source);
     for (source, halt) in decision.running.halts().filter(is_new) {
-        let content = content_of(source, reading.found(source).map(|found| &**found));
+        let content = content_of(source, reading.found(source));
         let reason = Hold::Halted { source: source.clone(), halt: halt.clone(), behind: Vec::new() }.to_string();
         state.reports.push(Report::on_group(group, Notice::Halted { source: source.clone(), content, reason }));
     }

@@ -36,6 +36,12 @@ pub enum Next {
     Done(Option<Timestamp>),
 }
 
+impl Next {
+    pub(super) fn read(group: &Group, sources: Vec<SourceRef>, freshness: Freshness) -> Self {
+        Self::LookUp(Lookup::Sources { namespace: group.id().namespace.clone(), sources, freshness })
+    }
+}
+
 /// Most visits need only the sources, and from the cache. The others may cost a request, so a visit
 /// asks for them only once it needs them.
 #[derive(Debug)]
@@ -140,7 +146,7 @@ pub enum TargetLookup {
 pub(super) struct Facts {
     pub sources: Option<Vec<Fetched>>,
     /// Those of them that were read live.
-    pub live: BTreeSet<SourceRef>,
+    live: BTreeSet<SourceRef>,
     pub defaults: Vec<(Freshness, NamespaceDefaults)>,
     /// As the stages had them when the visit began. They take them back once it has said that it obeys.
     pub halt_orders: Vec<HaltOrder>,
@@ -204,10 +210,14 @@ impl Facts {
         }
     }
 
-    /// Those of `sources` that `matter` and have yet to be read live, if there are any.
-    pub fn not_live(&self, sources: &[SourceRef], matter: impl Fn(&SourceRef) -> bool) -> Option<Vec<SourceRef>> {
-        let unread: Vec<_> = sources.iter().filter(|it| !self.live.contains(it) && matter(it)).cloned().collect();
-        (!unread.is_empty()).then_some(unread)
+    /// `Err` asks for those of the group's `sources` that have yet to be read live.
+    pub fn require_live<'a>(
+        &self,
+        group: &Group,
+        sources: impl IntoIterator<Item = &'a SourceRef>,
+    ) -> Result<(), Next> {
+        let unread: Vec<_> = sources.into_iter().filter(|source| !self.live.contains(source)).cloned().collect();
+        if unread.is_empty() { Ok(()) } else { Err(Next::read(group, unread, Freshness::Live)) }
     }
 
     fn add_sources(&mut self, freshness: Freshness, fetched: Vec<Fetched>) {

@@ -26,7 +26,7 @@ pub(super) fn find(
     state: &mut VisitState,
 ) -> Result<(Strays, Update), Next> {
     let restarts = &decision.running.restarts;
-    let is_settled = !decision.is_behind() && decision.missing.is_empty();
+    let is_settled = decision.is_settled();
     // During a release the check is repeated at each visit, but not while the pods that it last found are being evicted.
     let is_evicting_for_it = strays::await_release(group, &decision.running) && restarts.eviction().is_some();
     if is_settled && restarts.is_check_due() && !is_evicting_for_it {

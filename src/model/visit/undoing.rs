@@ -7,10 +7,10 @@ use super::{
     assessment::Assessment,
     context::{RECHECK, Update, VisitState},
     defaults, pinning, pods,
-    step::{Lookup, Next},
+    step::Next,
 };
 use crate::model::{
-    decide::{Basis, Decision, Freshness, Wanted},
+    decide::{Basis, Decision, Wanted},
     delivery::Effect,
     freshness::strays::blocks_its_rollout,
     group::{Group, progress},
@@ -85,10 +85,7 @@ fn go_back(
     let back = group.with_holder(group.holder.with_marks(marks).into());
     let policy = back.policy(state.context.defaults).ok_or(Next::Done(None))?.on(Occasion::AutomaticUndo);
     let sources = [wanted.sources.clone(), Wanted::snapshots_to_compare(&back, &policy)].concat();
-    if let Some(sources) = state.facts.not_live(&sources, |_| true) {
-        let namespace = group.id().namespace.clone();
-        return Err(Next::LookUp(Lookup::Sources { namespace, sources, freshness: Freshness::Live }));
-    }
+    state.facts.require_live(group, &sources)?;
     let undo = Assessment::of(&back, &policy, state).ok_or(Next::Done(None))?.decision;
     let left = back.departure(&policy.pins).left;
     if !left.sources().all(|it| undo.pinning.served.contains(it) && undo.pinning.rejection.undone.contains(it)) {

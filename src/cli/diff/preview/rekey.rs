@@ -60,7 +60,7 @@ impl Rekeying<'_> {
             Likeness::Different => false,
         });
         let in_file = self.applied.found(source).filter(|applied| likeness(applied) == Likeness::SameData);
-        let content = in_snapshot.or(in_source.or(in_file).map(|content| &**content))?;
+        let content = in_snapshot.or(in_source).or(in_file)?;
         Some(self.key.digest(self.namespace, source, content, keys))
     }
 }

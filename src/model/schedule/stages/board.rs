@@ -195,7 +195,7 @@ impl Stages {
 
     /// Whether what the group has read of `source` is kept from other workloads.
     pub fn is_halted(&self, id: &WorkloadId, policy: &Policy, source: &SourceRef, reading: &Reading) -> bool {
-        let change = || Change::of(id, source, reading.found(source).map(|found| &**found), policy.staging);
+        let change = || Change::of(id, source, reading.found(source), policy.staging);
         self.review.halted_at.contains(&address(id, source))
             || (!self.review.halted.is_empty() && change().is_some_and(|change| self.review.halted.contains(&change)))
     }

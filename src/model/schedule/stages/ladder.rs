@@ -138,7 +138,7 @@ impl Ladder<'_> {
         self.passed.len() + self.canaries.saturating_sub(FIRST)
     }
 
-    pub fn is_open_to_all(&self) -> bool {
+    fn is_open_to_all(&self) -> bool {
         self.passes() >= FIRST + tenth(self.healthy)
     }
 
