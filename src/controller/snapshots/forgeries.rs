@@ -21,7 +21,7 @@ use crate::{
         freshness::may_have_read,
         group::Group,
         record::Forgery,
-        report::{Notice, Remedy, SnapshotTrouble},
+        report::{Notice, PodFault, Remedy, SnapshotTrouble},
         source::Pins,
         workload::{Owner, Pod, Usages},
     },
@@ -112,7 +112,7 @@ impl Forgeries<'_> {
     async fn replace(&self, forged: &Forged, pod: &Pod, look: &mut Look) -> Result<Option<Eviction>> {
         let (Self { reconciler, evictions, telling, namespace }, snapshot) = (*self, forged.forgery.name());
         let notice = |pod, refusal| {
-            Notice::Snapshot(SnapshotTrouble::ReadForgery { pod, snapshot: forged.forgery.name(), refusal })
+            Notice::Snapshot(SnapshotTrouble::Pod { pod, fault: PodFault::ReadForgery(forged.forgery.name()), refusal })
         };
         if pod.owner.is_none() {
             let refusal = Some("no controller would replace it".to_owned());

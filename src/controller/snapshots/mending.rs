@@ -28,7 +28,7 @@ use crate::{
     controller::reconcile::Reconciler,
     model::{
         pin::{Address, KeyNames, User, Wait},
-        report::{Notice, Remedy, SnapshotTrouble},
+        report::{Notice, PodFault, Remedy, SnapshotTrouble},
         source::{HashingKey, Pin, SourceRef},
         workload::Pod,
     },
@@ -203,10 +203,8 @@ impl<'a> Mending<'a> {
                 let snapshot = wait.pin.target(&wait.source);
                 let is_lost = lost.contains(&snapshot);
                 if is_lost || self.has_only_the_source(namespace, wait, &mut keys).await? {
-                    let notice = |pod, refusal| match wait.source.clone() {
-                        _ if is_lost => Notice::SnapshotLost { pod, refusal },
-                        source => Notice::Snapshot(SnapshotTrouble::LacksKey { pod, source, refusal }),
-                    };
+                    let fault = if is_lost { PodFault::SnapshotLost } else { PodFault::LacksKey(wait.source.clone()) };
+                    let notice = |pod, refusal| Notice::Snapshot(SnapshotTrouble::Pod { pod, fault, refusal });
                     let eviction =
                         self.evictions.evict(Case { namespace, snapshot, pod, newest }, &self.telling, notice);
                     refusals += usize::from(matches!(

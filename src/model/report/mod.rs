@@ -22,7 +22,7 @@ pub use self::{
     notice::{Notice, Report, Severity},
     reach::{Exposure, Reach},
     revisions::Revisions,
-    snapshots::{Remedy, SnapshotTrouble},
+    snapshots::{PodFault, Remedy, SnapshotTrouble},
     standing::{OldPod, Standing},
     suspicion::{Suspects, Suspicion},
     way::{Lot, Position, Sighting, place},

@@ -67,11 +67,6 @@ pub enum Notice {
     Readmitted(SourceRef, Readmission),
     /// Pods read a source as it is, though `pin` asks for it.
     Unpinned(String),
-    /// A pod waits for a snapshot that is gone for good. It has been evicted, unless that was refused.
-    SnapshotLost {
-        pod: String,
-        refusal: Option<String>,
-    },
     Snapshot(SnapshotTrouble),
     /// An eviction cannot go on just now, for this reason.
     Waiting(String),
@@ -120,7 +115,7 @@ impl Notice {
             Self::RolledBack { .. } | Self::Undone(_) => "RolledBack",
             Self::Readmitted(..) | Self::CreatedDuringHalt(_) => "RejectedConfigDeployed",
             Self::Unpinned(_) => "NotPinned",
-            Self::SnapshotLost { .. } => "SnapshotLost",
+
             Self::Snapshot(trouble) => trouble.reason(),
             Self::Waiting(_) | Self::UndoWaits(_) => "RestartWaiting",
             Self::Completed(_) | Self::UndoCompleted(_) => "RestartCompleted",
@@ -202,17 +197,6 @@ impl fmt::Display for Notice {
             Self::RolledBack { pinned, unpinned } => f.write_str(&change::of_undo(pinned, unpinned)),
             Self::Readmitted(source, why) => f.write_str(&why.explain(source)),
             Self::UndoCompleted(sources) => write!(f, "the undo of {} has reached every pod", list(sources)),
-            Self::SnapshotLost { pod, refusal: Some(refusal) } => {
-                write!(f, "pod {pod} cannot start because its config snapshot is gone, and restamp did not evict it \
-                     ({refusal}); delete the pod")
-            }
-            Self::SnapshotLost { pod, refusal: None } => {
-                write!(
-                    f,
-                    "evicted pod {pod}, which could not start because its config snapshot is gone; its replacement \
-                     reads the ConfigMap or Secret directly"
-                )
-            }
             Self::Snapshot(trouble) => trouble.fmt(f),
             Self::Completed(cause) => write!(f, "the restart for {} has reached every pod", change::sources(cause)),
             Self::WouldRestart { change } => write!(f, "{change}; this is a dry run, so nothing was restarted"),

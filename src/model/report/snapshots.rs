@@ -1,4 +1,4 @@
-//! What can go wrong with a snapshot that exists, and the words for it.
+//! What can go wrong with a snapshot once it has been taken, and the words for it.
 
 use std::fmt;
 
@@ -8,12 +8,20 @@ use crate::model::source::SourceRef;
 pub enum SnapshotTrouble {
     /// Another object has been found under this snapshot's name.
     Forged { snapshot: SourceRef, remedy: Remedy },
-    /// The pod may have read such an object. It has been evicted, unless that was refused.
-    ReadForgery { pod: String, snapshot: SourceRef, refusal: Option<String> },
-    /// The pod waits for a key that only the source has. It has been evicted, unless that was refused.
-    LacksKey { pod: String, source: SourceRef, refusal: Option<String> },
+    /// The pod has been evicted for this, unless that was refused.
+    Pod { pod: String, fault: PodFault, refusal: Option<String> },
     /// A pinned workload has left restamp's scope, by its `kind` or its `namespace`.
     OutOfScope { by: &'static str },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PodFault {
+    /// It waits for a snapshot that cannot be made again.
+    SnapshotLost,
+    /// It may have read another object under this snapshot's name.
+    ReadForgery(SourceRef),
+    /// It waits for a key that this source has, and its snapshot lacks.
+    LacksKey(SourceRef),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,8 +38,9 @@ pub enum Remedy {
 impl SnapshotTrouble {
     pub(super) fn reason(&self) -> &'static str {
         match self {
-            Self::Forged { .. } | Self::ReadForgery { .. } => "SnapshotForged",
-            Self::LacksKey { .. } => "SnapshotLacksKey",
+            Self::Forged { .. } | Self::Pod { fault: PodFault::ReadForgery(_), .. } => "SnapshotForged",
+            Self::Pod { fault: PodFault::SnapshotLost, .. } => "SnapshotLost",
+            Self::Pod { fault: PodFault::LacksKey(_), .. } => "SnapshotLacksKey",
             Self::OutOfScope { .. } => "OutOfScope",
         }
     }
@@ -43,27 +52,14 @@ impl fmt::Display for SnapshotTrouble {
             Self::Forged { snapshot, remedy } => {
                 write!(f, "the snapshot {snapshot} was replaced by an object that restamp did not create; {remedy}")
             }
-            Self::ReadForgery { pod, snapshot, refusal: None } => {
-                write!(f, "evicted pod {pod}, which may have read forged data from {snapshot}")
+            Self::Pod { pod, fault, refusal: Some(refusal) } => {
+                write!(f, "pod {pod} {fault}, and restamp did not evict it ({refusal}); delete the pod")
             }
-            Self::ReadForgery { pod, snapshot, refusal: Some(refusal) } => {
-                write!(
-                    f,
-                    "pod {pod} may have read forged data from {snapshot}, and restamp did not evict it ({refusal}); \
-                     delete the pod"
-                )
+            Self::Pod { pod, fault: fault @ PodFault::ReadForgery(_), .. } => {
+                write!(f, "evicted pod {pod}, which {fault}")
             }
-            Self::LacksKey { pod, source, refusal: None } => write!(
-                f,
-                "evicted pod {pod}, which could not start because its snapshot lacks a key; its replacement reads \
-                 {source}"
-            ),
-            Self::LacksKey { pod, source, refusal: Some(refusal) } => {
-                write!(
-                    f,
-                    "pod {pod} cannot start because its snapshot of {source} lacks a key, and restamp did not evict \
-                     it ({refusal}); delete the pod"
-                )
+            Self::Pod { pod, fault, .. } => {
+                write!(f, "evicted pod {pod}, which {fault}; its replacement reads the original directly")
             }
             Self::OutOfScope { by } => write!(
                 f,
@@ -71,6 +67,16 @@ impl fmt::Display for SnapshotTrouble {
                  the ConfigMaps and Secrets directly; revert any change that was undone, then run `kubectl rollout \
                  restart`"
             ),
+        }
+    }
+}
+
+impl fmt::Display for PodFault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SnapshotLost => f.write_str("could not start because its config snapshot is gone"),
+            Self::ReadForgery(snapshot) => write!(f, "may have read forged data from {snapshot}"),
+            Self::LacksKey(source) => write!(f, "could not start because its snapshot of {source} lacks a key"),
         }
     }
 }
