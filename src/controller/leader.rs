@@ -69,6 +69,7 @@ impl Controller {
         let fleet = Mutex::new(Fleet {
             cap: RolloutCap::new(self.max_concurrent_rollouts, cluster.workloads.groups(), Timestamp::now()),
             stages: Stages::new(cluster.workloads.groups(), defaults, Timestamp::now()),
+            ..Fleet::default()
         });
         let queue = self.queue.open();
         let mut keys = key.changes();

@@ -10,17 +10,12 @@ use jiff::{SignedDuration, Timestamp};
 use super::hold::Hold;
 use crate::model::{
     group::{Group, progress},
-    time::{after, is_within},
+    time::after,
     workload::{Progress, WorkloadId},
 };
 
 /// However short a deadline is, the verdict may take this long after it.
 const VERDICT: SignedDuration = SignedDuration::from_secs(30);
-/// So many restarts, each straight after the last, are a fan-out.
-const FAN_OUT: u32 = 20;
-const STRAIGHT_AFTER: SignedDuration = SignedDuration::from_millis(250);
-/// Between two routine checkups, of whichever workloads. Each lists pods.
-const CHECKUP_PACE: SignedDuration = SignedDuration::from_millis(50);
 
 #[derive(Debug)]
 struct Slot {
@@ -39,9 +34,6 @@ pub struct RolloutCap {
     slots: HashMap<WorkloadId, Slot>,
     /// Since when each has waited for a slot.
     waiters: HashMap<WorkloadId, Timestamp>,
-    /// When the latest restart began, and how many have come in a row.
-    streak: (Timestamp, u32),
-    latest_checkup: Timestamp,
 }
 
 impl RolloutCap {
@@ -64,23 +56,8 @@ impl RolloutCap {
 
     /// Counts a restart that began at `since`.
     pub fn take(&mut self, group: &Group, since: Timestamp) -> Replaced {
-        let (latest, count) = self.streak;
-        self.streak = (since, if is_within(latest, STRAIGHT_AFTER, since) { count.saturating_add(1) } else { 1 });
         let slot = self.limit.map(|_| Slot { since, expires: after(since, group.deadline()) });
         Replaced(slot.and_then(|slot| self.slots.insert(group.id().clone(), slot)))
-    }
-
-    /// Whether many restarts are beginning just now, so that a write which can wait should.
-    pub fn is_in_a_fan_out(&self, now: Timestamp) -> bool {
-        self.streak.1 >= FAN_OUT && is_within(self.streak.0, STRAIGHT_AFTER, now)
-    }
-
-    /// The next free turn for a routine checkup, which is the caller's from then on.
-    pub fn book_checkup(&mut self, now: Timestamp) -> Timestamp {
-        // Only a clock that has stepped back leaves a turn so far ahead.
-        let latest = Some(self.latest_checkup).filter(|latest| *latest < after(now, SignedDuration::from_hours(1)));
-        self.latest_checkup = latest.map_or(now, |latest| after(latest, CHECKUP_PACE).max(now));
-        self.latest_checkup
     }
 
     /// Undoes [`Self::take`] for a restart that did not begin. An earlier one may still be rolling.

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{cap::RolloutCap, stages::Stages};
+use super::{cap::RolloutCap, stages::Stages, traffic::Traffic};
 use crate::model::workload::WorkloadId;
 
 /// The leader keeps this in memory, and a new leader works it out again.
@@ -10,6 +10,7 @@ use crate::model::workload::WorkloadId;
 pub struct Fleet {
     pub cap: RolloutCap,
     pub stages: Stages,
+    pub traffic: Traffic,
 }
 
 impl Fleet {

@@ -2,7 +2,7 @@
 //!
 //! A change first waits out the settle time ([`Settling`]). Then a [`Schedule`] looks for a [`Hold`]: in
 //! the policy's gate and settings, among the [`Obstacles`] in the cluster, and in the [`Fleet`]: its
-//! [`Stages`] and its [`RolloutCap`]. Its answer is a [`Timing`].
+//! [`Stages`] and its [`RolloutCap`]. Its answer is a [`Timing`]. The fleet's [`Traffic`] paces what is no restart.
 
 mod cap;
 mod fleet;
@@ -11,6 +11,7 @@ mod obstacles;
 mod settle;
 mod stages;
 mod timing;
+mod traffic;
 
 pub use self::{
     cap::{Replaced, RolloutCap},
@@ -23,4 +24,5 @@ pub use self::{
         stage_at,
     },
     timing::{Schedule, Timing},
+    traffic::Traffic,
 };

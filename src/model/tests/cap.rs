@@ -1,4 +1,4 @@
-//! The cap on concurrent rollouts.
+//! The cap on concurrent rollouts, and the pace of checkups.
 
 use std::num::NonZeroUsize;
 
@@ -10,7 +10,7 @@ use crate::model::{
     annotation::RECORD,
     group::{Group, Member},
     policy::Dialect,
-    schedule::{Hold, RolloutCap},
+    schedule::{Hold, RolloutCap, Traffic},
     workload::{WorkloadId, kind::DEPLOYMENT},
 };
 
@@ -82,10 +82,10 @@ fn a_slot_is_free_once_its_rollout_completes_gets_a_verdict_or_has_long_had_none
 
 #[test]
 fn checkups_take_turns_however_many_workloads_want_one() {
-    let mut cap = cap(0, &[]);
-    let turns: Vec<_> = (0..100).map(|_| cap.book_checkup(second(10))).collect();
+    let mut traffic = Traffic::default();
+    let turns: Vec<_> = (0..100).map(|_| traffic.book_checkup(second(10))).collect();
     assert_eq!((turns[0], turns[20], turns[80]), (second(10), second(11), second(14)));
-    assert_eq!(cap.book_checkup(second(60)), second(60));
+    assert_eq!(traffic.book_checkup(second(60)), second(60));
 }
 
 #[test]

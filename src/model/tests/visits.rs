@@ -182,7 +182,7 @@ fn a_status_with_no_generation_never_shows_that_a_restart_has_finished() {
 fn the_end_of_a_restart_is_not_stored_during_a_fan_out_unless_the_status_hides_it() {
     let mut world = stale(&DEPLOYMENT, &[], &json!({"replicas": 1, "updatedReplicas": 1, "availableReplicas": 1}));
     let step = |world: &World| world.group().record().unwrap().restarts.last().unwrap().step.clone();
-    (0..50).for_each(|_| _ = world.leader.fleet.cap.take(&world.group(), world.now));
+    (0..50).for_each(|_| world.leader.fleet.traffic.note_restart(world.now));
     world.visit();
     assert!(world.visit().look_again.is_some());
     assert_eq!((step(&world), State::of(&world.group(), world.now).0), (Step::Rolling, State::Current));

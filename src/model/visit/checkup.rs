@@ -44,7 +44,7 @@ impl Patient<'_> {
         let (signs, latest) = (Signs { group, last, overdue, ailing, ends, now }, tracking.rounds.latest);
         // The pods may be at hand already. And old ones that were crashing are about to go.
         let is_now = state.facts.pods.is_some() || (was_faltering && latest.version.is_none());
-        let due = if is_now { Some(now) } else { tracking.rounds.next(signs, state.cap) };
+        let due = if is_now { Some(now) } else { tracking.rounds.next(signs, state.traffic) };
         if due.is_none_or(|due| now < due) {
             return Ok((Update { event: None, look_again: due.into_iter().chain(deadline).min() }, None));
         }

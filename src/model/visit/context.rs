@@ -4,10 +4,11 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{memory::Memory, step::Facts};
 use crate::model::{
+    group::Group,
     policy::Defaults,
     report::Report,
     restart::Event,
-    schedule::{RolloutCap, Stages},
+    schedule::{Replaced, RolloutCap, Stages, Traffic},
     source::HashingKey,
 };
 
@@ -45,8 +46,17 @@ pub(super) struct VisitState<'a> {
     pub facts: &'a mut Facts,
     pub cap: &'a mut RolloutCap,
     pub stages: &'a mut Stages,
+    pub traffic: &'a mut Traffic,
     pub now: Timestamp,
     pub reports: Vec<Report>,
+}
+
+impl VisitState<'_> {
+    /// Tells the fleet of a restart that began `at` that time.
+    pub fn count_restart(&mut self, group: &Group, at: Timestamp) -> Replaced {
+        self.traffic.note_restart(at);
+        self.cap.take(group, at)
+    }
 }
 
 /// What one look at a restart has found.

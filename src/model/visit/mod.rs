@@ -101,9 +101,9 @@ impl<'a> Visit<'a> {
     }
 
     /// A restart has its slot and its place in a stage when this returns, so that no other visit can take the same.
-    pub fn step(&mut self, Fleet { cap, stages }: &mut Fleet, now: Timestamp) -> Step {
+    pub fn step(&mut self, Fleet { cap, stages, traffic }: &mut Fleet, now: Timestamp) -> Step {
         let Self { view, context, memory, facts, phase } = self;
-        let mut state = VisitState { context, memory, facts, cap, stages, now, reports: Vec::new() };
+        let mut state = VisitState { context, memory, facts, cap, stages, traffic, now, reports: Vec::new() };
         let next = match view {
             View::Gone(id) => unfollowed::forget(id, &mut state),
             View::Unfollowed(member) => unfollowed::step(member, &mut state).unwrap_or_else(identity),

@@ -96,7 +96,7 @@ fn complete(group: &Group, decision: &Decision, last: &Restart, state: &mut Visi
     }
     // For as long as the status shows the end to every reader, the write can wait for the restarts of others.
     let can_wait = last.step == Step::Rolling && last.outcome.is_none() && progress::active(group, state.now).is_none();
-    if can_wait && state.cap.is_in_a_fan_out(state.now) {
+    if can_wait && state.traffic.is_in_a_fan_out(state.now) {
         Update::later(after(state.now, DURING_A_FAN_OUT))
     } else {
         Update::event(Event::Completed)

@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::model::{
     group::Group,
     restart::{Outcome, Restart, Step},
-    schedule::RolloutCap,
+    schedule::Traffic,
     time::after,
     workload::Progress,
 };
@@ -66,14 +66,14 @@ impl Rounds {
     }
 
     /// When the next checkup is to be. A routine one that is due has to wait for its turn among all workloads.
-    pub fn next(&mut self, signs: Signs, cap: &mut RolloutCap) -> Option<Timestamp> {
+    pub fn next(&mut self, signs: Signs, traffic: &mut Traffic) -> Option<Timestamp> {
         let (Checkup { at, overdue, ailing, .. }, now) = (self.latest, signs.now);
         self.has_faltered |= signs.is_faltering();
         self.latest.ailing = ailing.min(signs.ailing.unwrap_or(0));
         match self.routine(signs) {
             _ if signs.overdue != overdue => Some(now),
             _ if signs.ailing > Some(ailing) => Some(after(at.min(now), signs.least_pause())),
-            Some(due) if due <= now => Some(*self.turn.get_or_insert_with(|| cap.book_checkup(now))),
+            Some(due) if due <= now => Some(*self.turn.get_or_insert_with(|| traffic.book_checkup(now))),
             due => due,
         }
     }

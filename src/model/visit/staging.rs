@@ -73,7 +73,7 @@ fn look_at_the_pods(
         if group.progress() == Progress::Rolling {
             return Ok(Steadiness::Unready);
         }
-        let turn = *state.memory.next_gate.get_or_insert_with(|| state.cap.book_checkup(now));
+        let turn = *state.memory.next_gate.get_or_insert_with(|| state.traffic.book_checkup(now));
         if now < turn && is_within(now, PATIENCE, turn) {
             return Ok(Steadiness::By(turn));
         }

@@ -1,0 +1,38 @@
+//! Keeping the requests that can wait out of the way of those that cannot, across all workloads.
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::model::time::{after, is_within};
+
+/// So many restarts, each straight after the last, are a fan-out.
+const FAN_OUT: u32 = 20;
+const STRAIGHT_AFTER: SignedDuration = SignedDuration::from_millis(250);
+/// Between two routine checkups, of whichever workloads. Each lists pods.
+const CHECKUP_PACE: SignedDuration = SignedDuration::from_millis(50);
+
+#[derive(Debug, Default)]
+pub struct Traffic {
+    /// When the latest restart began, and how many have come in a row.
+    streak: (Timestamp, u32),
+    latest_checkup: Timestamp,
+}
+
+impl Traffic {
+    pub fn note_restart(&mut self, at: Timestamp) {
+        let (latest, count) = self.streak;
+        self.streak = (at, if is_within(latest, STRAIGHT_AFTER, at) { count.saturating_add(1) } else { 1 });
+    }
+
+    /// Whether many restarts are beginning just now, so that a write which can wait should.
+    pub fn is_in_a_fan_out(&self, now: Timestamp) -> bool {
+        self.streak.1 >= FAN_OUT && is_within(self.streak.0, STRAIGHT_AFTER, now)
+    }
+
+    /// The next free turn for a routine checkup, which is the caller's from then on.
+    pub fn book_checkup(&mut self, now: Timestamp) -> Timestamp {
+        // Only a clock that has stepped back leaves a turn so far ahead.
+        let latest = Some(self.latest_checkup).filter(|latest| *latest < after(now, SignedDuration::from_hours(1)));
+        self.latest_checkup = latest.map_or(now, |latest| after(latest, CHECKUP_PACE).max(now));
+        self.latest_checkup
+    }
+}
