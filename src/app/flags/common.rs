@@ -1,7 +1,7 @@
 //! The flags that `restamp run` shares with the other commands.
 
 use crate::model::{
-    policy::{Dialect, ReloaderKeys, value},
+    policy::{Dialect, ReloaderKeys, is_label_text, value},
     source::is_object_name,
     workload::{Kind, kind},
 };
@@ -81,7 +81,7 @@ impl KindFlags {
 
 /// It goes into the registration's CEL, so nothing else may get through.
 fn key(text: &str) -> Result<&'static str, &'static str> {
-    let is_key = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+    let is_key = !text.is_empty() && is_label_text(text);
     is_key.then(|| &*text.to_owned().leak()).ok_or("not a valid annotation key")
 }
 

@@ -61,6 +61,15 @@ fn requirement(term: &str) -> Option<Requirement> {
         (term.trim_start_matches('!'), vec![], term.starts_with('!'))
     };
     let (key, values): (_, Vec<_>) = (key.trim().to_owned(), values.iter().map(|v| v.trim().to_owned()).collect());
-    let is_label = |text: &String| text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
-    (!key.is_empty() && is_label(&key) && values.iter().all(is_label)).then_some(Requirement { key, values, negated })
+
+    (!key.is_empty() && is_label_text(&key) && values.iter().all(|value| is_label_text(value))).then_some(Requirement {
+        key,
+        values,
+        negated,
+    })
+}
+
+/// Whether it has only the characters of a label, or of an annotation's key.
+pub fn is_label_text(text: &str) -> bool {
+    text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
 }

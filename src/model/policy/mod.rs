@@ -36,7 +36,7 @@ pub use self::{
     dialect::{Dialect, WAVE_OPT_IN},
     effective::{Defaults, Occasion, Policy},
     interest::{Followed, Need},
-    labels::LabelSelector,
+    labels::{LabelSelector, is_label_text},
     namespace::{NamespaceDefaults, freezes},
     pinning::{Pinnable, Unpinned, Why},
     reloader::is_go_true,

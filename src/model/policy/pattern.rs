@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use super::matcher::{self, Refusal};
-use crate::model::source::{KeySet, SourceKind, SourceRef};
+use crate::model::source::{KeySet, SourceKind, SourceRef, is_key};
 
 /// In one list.
 pub const MAX_ITEMS: usize = 256;
@@ -103,10 +103,6 @@ impl fmt::Display for Selector {
             Name::Pattern(kind, regex) => write!(f, "{}/{regex}", kind.as_str()),
         }
     }
-}
-
-fn is_key(key: &str) -> bool {
-    (1..=253).contains(&key.len()) && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
 }
 
 fn glob_to_regex(glob: &str) -> Option<String> {

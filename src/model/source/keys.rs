@@ -72,3 +72,8 @@ impl fmt::Display for KeySet {
         }
     }
 }
+
+/// Whether it has the characters and the length of a key in a ConfigMap or a Secret.
+pub fn is_key(key: &str) -> bool {
+    (1..=253).contains(&key.len()) && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+}

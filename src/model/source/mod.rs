@@ -16,7 +16,7 @@ mod witness;
 pub use self::{
     content::{Reported, Source, Visibility},
     digest::{Checksum, ConfigHash, HashingKey, SnapshotId, SourceDigest, WebhookToken},
-    keys::KeySet,
+    keys::{KeySet, is_key},
     pins::{Pin, Pins, is_pin_name, is_snapshot_name},
     reference::{SourceKind, SourceRef, is_object_name},
     witness::{Likeness, Witness},

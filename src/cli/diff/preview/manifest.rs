@@ -12,7 +12,7 @@ use crate::{
     cli::manifests::{Document, Mistake, Position},
     model::{
         json::Lenient,
-        source::{SourceKind, SourceRef, is_object_name},
+        source::{SourceKind, SourceRef, is_key, is_object_name},
         text::list,
     },
 };
@@ -20,7 +20,6 @@ use crate::{
 /// Go's decoder, and so the API server, does not mind what the last digit has to spare.
 const BASE64: GeneralPurpose =
     GeneralPurpose::new(&alphabet::STANDARD, GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true));
-const LONGEST_KEY: usize = 253;
 
 /// The maps of a source that bear on a restart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -161,7 +160,7 @@ fn entries(document: &Document, source: &SourceRef, field: Field) -> Result<Opti
     let entry = |(key, value): (&String, &Value)| {
         let mistake = |message| Mistake { position: document.position(path.split('.').chain([&**key])), message };
         // What cannot be a key may well be a value.
-        if field != Field::Annotations && !is_key(key) {
+        if field != Field::Annotations && (!is_key(key) || key == "." || key.starts_with("..")) {
             return Err(mistake(format!(
                 "a key in {path} of {source} is not valid; use only letters, digits, -, _ and ."
             )));
@@ -188,10 +187,4 @@ fn entries(document: &Document, source: &SourceRef, field: Field) -> Result<Opti
         Ok((key.clone(), Some(stored)))
     };
     members.iter().map(entry).collect::<Result<_, _>>().map(Some)
-}
-
-fn is_key(key: &str) -> bool {
-    (1..=LONGEST_KEY).contains(&key.len())
-        && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-        && !(key == "." || key.starts_with(".."))
 }

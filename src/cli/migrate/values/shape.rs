@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::{
     model::{
-        policy::{LabelSelector, value},
+        policy::{LabelSelector, is_label_text, value},
         source::is_object_name,
     },
     observe::logs,
@@ -74,8 +74,7 @@ pub fn selector(value: &Value) -> Shaped<String> {
 }
 
 pub fn annotation_key(value: &Value) -> Shaped<String> {
-    let is_key = |text: &String| text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
-    text(value).ok().filter(is_key).ok_or("an annotation key")
+    text(value).ok().filter(|text| is_label_text(text)).ok_or("an annotation key")
 }
 
 /// Each is a name, or a map that has one.
