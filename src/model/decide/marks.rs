@@ -1,25 +1,23 @@
-//! The marks for each way of acting on a decision.
+//! The marks for each way of delivering what a decision has found. [`super::undo_marks`] has those for going back.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
 use super::{
     basis::Basis,
     decision::{Decision, OnRelease},
-    reading::Reading,
     rejection::Rejection,
-    undo::Back,
 };
 use crate::model::{
     freshness::strays,
-    group::{Group, Member, progress},
+    group::{Group, progress},
     policy::Method,
     record::{Doubt, Entry, Good, History, Marks, PinMarks, Record},
     restart::{Before, Due, Event, Eviction, Readmission, Restart, Start, Step},
     source::{Checksum, Pins, SourceRef},
     time::{after, whole_second},
-    workload::{Images, Pod, Revision, Workload, kind::STATEFUL_SET},
+    workload::{Images, Pod, Workload, kind::STATEFUL_SET},
 };
 
 impl Decision {
@@ -79,99 +77,6 @@ impl Decision {
             record.sources.entry(source.clone()).and_modify(|it| it.doubt(Doubt::WrittenBeforeFollowed, *written));
         }
         record
-    }
-
-    /// The holder's marks for a template that has gone `back`, by a write or past the webhook. Its pins stay.
-    pub fn marks_for_undo(&self, group: &Group, back: Option<Back>, now: Timestamp) -> Marks {
-        self.undone(group, back, self.running.clone(), None, now)
-    }
-
-    /// The same for an automatic undo of `failure`. `stable` are the Rollout's stable revisions, if it is in a canary.
-    pub fn marks_for_automatic_undo(&self, group: &Group, stable: &[Revision], failure: &str, now: Timestamp) -> Marks {
-        let (mut record, holder) = (self.running.clone(), &group.holder);
-        record.rolled_back.iter_mut().for_each(|it| it.failure = Some(failure.to_owned()));
-        if !record.good.as_ref().is_some_and(|good| good.is_in(&record.sources)) {
-            record.good = Some(Good::of(&record.key, &record.sources, holder.workload.images, whole_second(now)));
-        }
-        // With any other stamp than its stable revision has, Argo Rollouts would begin a canary of the good config.
-        let stable = stable.iter().find(|revision| revision.pins() == holder.marks.pins.read());
-        let stamp = stable.map(|it| Marks { stamp: it.stamp().map(str::to_owned), ..holder.marks.clone() });
-        match stamp.filter(|_| record.unpinned().all(|(_, entry)| !entry.history.has_changed())) {
-            Some(marks) => {
-                self.undone(&group.with_holder(holder.with_marks(marks).into()), None, record, Some(failure), now)
-            }
-            None => self.undone(group, Some(Back::ToGood), record, Some(failure), now),
-        }
-    }
-
-    fn undone(
-        &self,
-        group: &Group,
-        back: Option<Back>,
-        mut record: Record,
-        failure: Option<&str>,
-        now: Timestamp,
-    ) -> Marks {
-        let (marks, rejection) = (&group.holder.marks, &self.pinning.rejection);
-        let stamp = if back == Some(Back::ToGood) {
-            record.alias.clone_from(&self.recorded.alias);
-            record.stamp_for(record.hash(&self.key))
-        } else {
-            marks.stamp.clone()
-        };
-        // Only pinned config goes back, so new pods do not get all that this stamp stood for.
-        if record.alias != self.recorded.alias {
-            record.retire_stamps();
-        }
-        // Whoever goes back beyond the last good config has undone that too.
-        if let Some(Back::ToRevision(created)) = back
-            && !rejection.undone.is_empty()
-            && !self.pinning.served.is_empty()
-            && group.good().is_some_and(|good| created < good.replaced && !good.is_in(&record.sources))
-        {
-            record.good = Some(Good::of(&record.key, &record.sources, group.holder.workload.images, created));
-        }
-        // The undone rollout may also have carried a change to a source that is not pinned. Pods of the restored
-        // revision never got that, so they still need a restart. If it is rejected, that restart is held.
-        let may_have_strays = record.unpinned().any(|(_, entry)| entry.history.has_changed())
-            || (!rejection.undone.is_empty() && failure.is_none() && may_be_blocked(group));
-        let is_held = rejection.sources.keys().any(|source| !record.is_pinned(source));
-        let due = is_held.then_some(Due::Restart).or(may_have_strays.then_some(Due::Check));
-        let began = (!rejection.undone.is_empty()).then(|| Start {
-            cause: rejection.undone.clone(),
-            pinned: rejection.undone.iter().filter(|source| record.is_pinned(source)).cloned().collect(),
-            approval: None,
-            undo: true,
-            undoes: failure.map(str::to_owned),
-            before: standing(group, record.pins(), group.holder.workload.images),
-            readmits: BTreeMap::new(),
-            ..self.start(group, Method::Rollout, &record, now)
-        });
-        // What was due or held before the undo still is.
-        let (next, held) = (record.restarts.next().max(due), record.restarts.held().cloned());
-        let events = [began.map(Event::Began), next.map(Event::BecameDue), held.map(Event::Held)];
-        self.with_stamp(marks, stamp, record.advanced(events.into_iter().flatten(), now))
-    }
-
-    /// Whether a write that only happens to have a retained revision's template is better taken as a release: it comes
-    /// with new config, or gets that revision's stamp and pins in any case. The template has those already.
-    pub(super) fn is_a_release_after_all(&self, group: &Group, reading: &Reading) -> bool {
-        let is_new = |source: &SourceRef| match self.running.sources.get(source) {
-            Some(entry) if entry.snapshot.is_some() => self.differs_on(source),
-            entry => entry.is_some_and(|entry| !entry.history.has_returned()),
-        };
-        let Member { marks, workload, .. } = &*group.holder;
-        let is_todays = self.recorded.stamp_for(self.hash) == marks.stamp
-            && self.pinning.to_take == marks.pins.read()
-            && self.pinning.rejection.sources.is_empty();
-        is_todays || self.changed_since_last_restart(reading, &workload.id.namespace).any(is_new)
-    }
-
-    fn changed_since_last_restart(&self, reading: &Reading, namespace: &str) -> impl Iterator<Item = &SourceRef> {
-        let today = |source, keys| reading.found(source).map(|data| self.key.digest(namespace, source, data, keys));
-        let changed =
-            self.recorded.sources.iter().filter(move |(source, entry)| today(source, &entry.keys) != entry.digest);
-        changed.map(|(source, _)| source)
     }
 
     /// The holder's `marks` with a stamp that differs from the present one, so that the pods roll.
@@ -361,7 +266,7 @@ impl Decision {
         (!running.pins.is_empty() && !self.changed.is_empty() && has_proved_itself && !is_revert).then_some(running)
     }
 
-    fn start(&self, group: &Group, method: Method, record: &Record, now: Timestamp) -> Start {
+    pub(super) fn start(&self, group: &Group, method: Method, record: &Record, now: Timestamp) -> Start {
         let Rejection { restored, readmitted, .. } = &self.pinning.rejection;
         // A release that does no more than leave an aborted canary's config out takes that back.
         let undo = !self.is_behind() && method == Method::Rollout && readmitted.is_empty() && !restored.is_empty();
@@ -400,14 +305,14 @@ impl Decision {
         }
     }
 
-    fn with_stamp(&self, marks: &Marks, stamp: Option<String>, record: Record) -> Marks {
+    pub(super) fn with_stamp(&self, marks: &Marks, stamp: Option<String>, record: Record) -> Marks {
         let record = record.with_stamp(stamp.as_deref(), &self.key);
         Marks { stamp, ..marks.with_record(&record) }
     }
 }
 
 /// How the group stands before a restart, with the config and the images that an undo of that would go back to.
-fn standing(group: &Group, pins: Pins, images: Images) -> Before {
+pub(super) fn standing(group: &Group, pins: Pins, images: Images) -> Before {
     // A scale-up may have yet to make its pods. Whether the unready ones fail or only start, the pods will show.
     let pods = group.count(|status| status.replicas.min(status.pods.max(1)));
     let ready = group.count(|status| status.ready);
@@ -416,6 +321,6 @@ fn standing(group: &Group, pins: Pins, images: Images) -> Before {
 }
 
 /// Whether it is a StatefulSet with an unready pod, which can keep it from rolling.
-fn may_be_blocked(group: &Group) -> bool {
+pub(super) fn may_be_blocked(group: &Group) -> bool {
     *group.id().kind == STATEFUL_SET && group.holder.status().ready < group.holder.status().replicas
 }

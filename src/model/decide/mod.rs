@@ -23,6 +23,7 @@ mod resets;
 mod restore;
 mod reuse;
 mod undo;
+mod undo_marks;
 mod write;
 
 pub use self::{
