@@ -4,22 +4,10 @@ use serde_json::{Value, json};
 
 use super::{
     conversion::{Conversion, is_empty},
+    deployment::ANNOTATIONS,
     shape,
 };
 use crate::model::json::Lenient;
-
-const CUSTOM_ANNOTATIONS: [&str; 10] = [
-    "auto",
-    "configmap_auto",
-    "secret_auto",
-    "configmap",
-    "secret",
-    "search",
-    "match",
-    "ignore",
-    "pausePeriod",
-    "pauseTime",
-];
 
 const NEEDLESS: [&str; 11] = [
     "reloadStrategy",
@@ -55,7 +43,7 @@ fn following(values: &mut Conversion) {
         let is_on = values.switch(from);
         values.set(to, is_on);
     }
-    for name in CUSTOM_ANNOTATIONS {
+    for (_, name) in ANNOTATIONS {
         let (from, to) = (format!("reloader.custom_annotations.{name}"), format!("follow.reloaderAnnotations.{name}"));
         values.carry(&from, &to, shape::annotation_key);
     }

@@ -12,8 +12,8 @@ use crate::{
     model::{json::Lenient, text::quote},
 };
 
-/// Each flag that renames an annotation, and its key under `follow.reloaderAnnotations`.
-const ANNOTATIONS: [(&str, &str); 10] = [
+/// Each flag that renames an annotation, and its key in the values of Reloader's chart and of restamp's.
+pub const ANNOTATIONS: [(&str, &str); 10] = [
     ("--auto-annotation", "auto"),
     ("--configmap-auto-annotation", "configmap_auto"),
     ("--secret-auto-annotation", "secret_auto"),
