@@ -10,7 +10,7 @@ use crate::{
         lab::Lab,
         manifest::{Manifest, deployment, referrer, source},
         process::{Output, run, scratch, tool},
-        text,
+        text, wait_until,
     },
     stage::{lab, private},
 };
@@ -21,6 +21,7 @@ scenarios![
         copies_are_one_change_in_the_stages_that_it_then_takes,
         what_was_undone_or_halted_is_known_without_the_key,
         hiding_or_showing_a_pinned_source_restarts_with_no_key_changed,
+        showing_a_source_restarts_nothing_where_the_lease_says_that_nothing_is_pinned,
         flags_say_which_files_count_and_who_applies_them,
         a_mistake_is_placed_and_repeats_no_value,
     ],
@@ -263,6 +264,20 @@ fn hiding_or_showing_a_pinned_source_restarts_with_no_key_changed() {
         let fates = fates(&predicted, app);
         assert_eq!([&*fates[&pinned], &*fates[&plain]], ["restart", "none"], "{predicted}");
     }
+}
+
+fn showing_a_source_restarts_nothing_where_the_lease_says_that_nothing_is_pinned() {
+    let (lab, app) = (private(), "configmap/app");
+    let restamp = lab.start(&["--leader-elect", "--pin=false"]);
+    wait_until("restamp to lead", || restamp.leads());
+    let shown = source(app, &[("value", "1")]);
+    lab.apply(&shown.clone().merged(&json!({"metadata": {"annotations": {"restamp.dev/ignore": "true"}}})));
+    let web = lab.deploy(&deployment("web").replicas(1).reads(app).pinned());
+
+    let predicted = report(&lab.restamp(&["diff", "-f", &file(&[&shown]), "-o", "json"]));
+    lab.apply(&shown);
+    lab.expect_all(&[(&web, 0)]);
+    assert_eq!(fates(&predicted, app)[&web], "none", "{predicted}");
 }
 
 fn flags_say_which_files_count_and_who_applies_them() {

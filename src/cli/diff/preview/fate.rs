@@ -71,15 +71,19 @@ impl<'a> Case<'a> {
     }
 
     /// `None` unless restamp follows it, and has a record of it. `key` is restamp's, if the caller may read it.
-    pub fn outlook(&self, key: Option<&HashingKey>, obstacles: Obstacles) -> Option<Outlook> {
+    pub fn outlook(&self, key: Option<&HashingKey>, pinnable: Pinnable, obstacles: Obstacles) -> Option<Outlook> {
         let (followed, record) = (self.subject.followed.as_ref()?, self.subject.group.record()?);
         let (mut group, mut policy) = (self.subject.group.clone(), followed.policy.clone());
         // It is on unless a flag of `restamp run` turns it off, which the command line cannot see.
         policy.storm_brake = true;
         // Hiding a source or showing it again moves its pin, which the model foresees only if it knows what can be pinned.
         if self.concerns.iter().any(|concern| concern.change.alters_visibility()) {
+            // With no word from the Lease, it goes by the defaults and by the pins that there are.
             let secrets = policy.pins.sources().any(|source| source.kind == SourceKind::Secret);
-            policy.pinnable = Pinnable::Known { config_maps: true, secrets };
+            policy.pinnable = match pinnable {
+                Pinnable::Unknown => Pinnable::Known { config_maps: true, secrets },
+                known @ Pinnable::Known { .. } => known,
+            };
         }
         let reading = self.reading(followed, |change| Some(change.written_at(self.now)));
         let namespace = &*self.subject.group.id().namespace;

@@ -22,7 +22,7 @@ use crate::{
     },
     cluster::{
         client::{Api, Query, Resource, obstacles},
-        own::secret,
+        own::{lease, secret},
     },
     model::{
         policy::Method,
@@ -82,6 +82,7 @@ impl Impact {
             return Ok(impact);
         }
         let key = Forbidden::ignore(secret::read::<HashingKey>(api, system).await)?.flatten();
+        let pinnable = Forbidden::ignore(lease::pinnable(api, system).await)?.unwrap_or_default();
         let is_all_frozen = Area::read(api, Some(system)).await?.frozen.contains(system);
         let mut looks = Vec::new();
         for namespace in impact.where_to_look(finder, changes).await? {
@@ -94,7 +95,7 @@ impl Impact {
                 let (group, home) = (&case.subject.group, &*case.subject.group.id().namespace);
                 let frozen = frozen.contains(home).then_some(home).or(is_all_frozen.then_some(system)).map(Arc::from);
                 let of_its_own = Forbidden::ignore(obstacles::of(api, group).await)?.unwrap_or_default();
-                outlooks.push((case.outlook(key.as_ref(), Obstacles { frozen, ..of_its_own }), case));
+                outlooks.push((case.outlook(key.as_ref(), pinnable, Obstacles { frozen, ..of_its_own }), case));
             }
         }
         let prospects: Vec<_> =
