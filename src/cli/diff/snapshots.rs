@@ -51,7 +51,6 @@ pub fn running<'a>(subject: &'a Subject, followed: &Followed, source: &SourceRef
 }
 
 pub fn remark_on_unpinned(Followed { standing, .. }: &Followed, source: &SourceRef) -> Option<String> {
-    let (finding, _) = standing.findings.iter().find(|(_, it)| it == source)?;
-    let verb = if *finding == Finding::Changed { "has changed" } else { "may have changed" };
+    let verb = if standing.finding(source)? == Finding::Changed { "has changed" } else { "may have changed" };
     Some(format!("{source} {verb}, but its old data is kept only with {PIN}"))
 }

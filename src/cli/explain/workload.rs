@@ -168,8 +168,7 @@ fn follows(group: &Group, Followed { policy, reading, hidden, standing, .. }: &F
     let record = group.record();
     let is_recorded = |source| record.as_ref().is_none_or(|record| record.sources.contains_key(source));
     let read = reading.0.iter().filter_map(|(source, observed)| {
-        let finding = standing.findings.iter().find(|(_, it)| it == source).map(|(finding, _)| *finding);
-        let condition = match (&observed.found, finding) {
+        let condition = match (&observed.found, standing.finding(source)) {
             (None, _) if observed.followed.need == Need::Incidental => return None,
             _ if !is_recorded(source) => Some("not tracked yet: just added, or outside restamp's scope"),
             (None, _) => Some("absent"),

@@ -52,7 +52,7 @@ impl Meant {
         let mut untouched: HashSet<_> = survey.instances.iter().filter(is_old).map(key).collect();
         for (instance, subject, followed) in survey.followers() {
             let has_failed = subject.group.record().is_some_and(|record| record.failed_on().contains(&instance.name));
-            if has_failed || followed.standing.findings.iter().any(|(_, source)| *source == instance.name) {
+            if has_failed || followed.standing.finding(&instance.name).is_some() {
                 untouched.remove(&key(instance));
             }
         }

@@ -33,7 +33,7 @@ pub enum Exposure {
 impl Reach {
     /// `written` is the time of the source's last write, if it exists.
     pub fn of(group: &Group, standing: &Standing, source: &SourceRef, written: Option<Timestamp>) -> Self {
-        let differs = standing.findings.iter().any(|(_, it)| it == source);
+        let differs = standing.finding(source).is_some();
         let last = group.record().and_then(|record| Some((record, record.restarts.last()?)));
         let exposure = match last {
             Some((record, last)) if last.delivers(source) => {

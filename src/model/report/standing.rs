@@ -1,6 +1,6 @@
 //! Where a group stands, checked against its sources and its pods. This is what keeps promise 7.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::{
     change,
@@ -23,9 +23,6 @@ use crate::model::{
     time::after,
     workload::{Pod, Progress, Written},
 };
-
-/// A reader cannot see `--settle`, so a change counts as settling for at least this long.
-const SHORTEST_PATIENCE: SignedDuration = SignedDuration::from_secs(90);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Standing {
@@ -81,6 +78,15 @@ impl Standing {
             unpinned_pods,
             findings,
         }
+    }
+
+    /// `None` if the source is known to be as the record has it.
+    pub fn finding(&self, source: &SourceRef) -> Option<Finding> {
+        self.findings.iter().find(|(_, it)| it == source).map(|(finding, _)| *finding)
+    }
+
+    pub fn has(&self, finding: Finding) -> bool {
+        self.findings.iter().any(|(it, _)| *it == finding)
     }
 
     pub fn old_pod_names(&self) -> Vec<String> {
@@ -203,7 +209,7 @@ impl Case<'_> {
             .max()
             .unwrap_or(now)
             .max(reading.written());
-        let patience = after(after(since, Settling::longest(self.policy.settle)), SHORTEST_PATIENCE);
+        let patience = after(since, Settling::patience_of_a_reader(self.policy.settle));
         if restamp_is_down {
             (State::Stale, format!("{change}, and restamp is not running; it catches up when it starts"))
         } else if now > patience {

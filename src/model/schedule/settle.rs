@@ -16,6 +16,9 @@ pub struct Settling {
 }
 
 impl Settling {
+    /// A reader cannot see `--settle`, and so allows this on top of the workload's own settle time.
+    pub const ALLOWANCE: SignedDuration = SignedDuration::from_secs(90);
+
     /// A new hash starts the quiet period again, and so does a clock that has stepped back.
     pub fn observe(so_far: Option<Self>, hash: ConfigHash, now: Timestamp) -> Self {
         match so_far.filter(|run| run.latest <= now) {
@@ -29,7 +32,12 @@ impl Settling {
         after(self.latest, settle).min(after(self.first, Self::longest(settle)))
     }
 
-    pub fn longest(settle: SignedDuration) -> SignedDuration {
+    /// How long a change may take to be held or delivered, before a reader concludes that restamp is not acting.
+    pub fn patience_of_a_reader(settle: SignedDuration) -> SignedDuration {
+        Self::longest(settle).saturating_add(Self::ALLOWANCE)
+    }
+
+    fn longest(settle: SignedDuration) -> SignedDuration {
         settle.saturating_mul(MAX_SETTLES)
     }
 }

@@ -1,8 +1,11 @@
 //! `restamp approve`: lets exactly the pending changes through.
 
+mod progress;
+
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context as _, bail};
+use futures::{StreamExt as _, stream};
 use jiff::SignedDuration;
 use serde_json::json;
 use tokio::time::Instant;
@@ -24,18 +27,17 @@ use crate::{
         annotation::APPROVED,
         policy::value,
         record::Record,
-        report::{Finding, Standing, State},
-        restart::HoldKind,
+        report::{Finding, State},
+        restart::{HeldRestart, HoldKind},
         schedule::Settling,
         source::ConfigHash,
-        text::{self, list},
+        text::list,
         time::is_within,
-        workload::{Pod, WorkloadId},
     },
 };
 
-/// How long restamp may take to hold a change, beyond the workload's own settle time. A reader cannot see `--settle`.
-const SETTLING: SignedDuration = SignedDuration::from_secs(90);
+/// Each is an admission too, and restamp's webhook has others to serve.
+const CONCURRENT_WRITES: usize = 16;
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("which").required(true).multiple(true).args(["names", "selector", "helm_release", "all"]))]
@@ -64,6 +66,13 @@ pub struct Arguments {
     timeout: SignedDuration,
 }
 
+/// What there is to do for one workload.
+enum Verdict {
+    Approve(HeldRestart),
+    ApprovedAlready(ConfigHash),
+    Skip,
+}
+
 pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     let (selection, namespace) = (&arguments.selection, arguments.namespaces.resolve(&finder.api));
     let mut surveyor = Surveyor::new(finder, namespace, &arguments.system.name, selection);
@@ -71,16 +80,28 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
     let survey = once_settled(&mut surveyor, arguments.wait.then_some(deadline)).await?;
     survey.check_followed(selection)?;
 
-    let (mut approved, mut refusals) = (HashMap::new(), Vec::new());
+    let (mut approved, mut due, mut refusals) = (HashMap::new(), Vec::new(), Vec::new());
     let sources = selection.sources();
     let changing = survey.followers().filter(|(it, subject, followed)| followed.is_changing(&subject.group, &it.name));
     let changing: HashSet<_> = changing.map(|(_, subject, _)| subject.group.id()).collect();
     let is_meant = |(subject, _): &(&Subject, &Followed)| subject.is_selected || changing.contains(subject.group.id());
     for (subject, followed) in survey.followed().filter(is_meant) {
         let is_named = subject.is_selected && !selection.names.is_empty();
-        match approve(finder, subject, followed, &survey.name_of(subject), is_named, arguments).await {
-            Ok(hash) => approved.extend(hash.map(|hash| (subject.group.id().clone(), hash))),
+        match review(subject, followed, &survey.name_of(subject), is_named, arguments) {
+            Ok(Verdict::Approve(held)) => due.push((subject, held)),
+            Ok(Verdict::ApprovedAlready(hash)) => drop(approved.insert(subject.group.id().clone(), hash)),
+            Ok(Verdict::Skip) => {}
             Err(refusal) => refusals.push(format!("{refusal:#}")),
+        }
+    }
+    let write = async |(subject, held): (&Subject, HeldRestart)| {
+        approve(finder, subject, &held, &survey.name_of(subject), arguments).await?;
+        anyhow::Ok((subject.group.id().clone(), held.hash))
+    };
+    for written in stream::iter(due).map(write).buffered(CONCURRENT_WRITES).collect::<Vec<_>>().await {
+        match written {
+            Ok(approval) => approved.extend([approval]),
+            Err(error) => refusals.push(format!("{error:#}")),
         }
     }
     if !refusals.is_empty() {
@@ -92,7 +113,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         let (place, flag) = namespace.map_or(("any namespace", " -A"), |namespace| (namespace, ""));
         eprintln!("nothing was approved in {place}; `restamp status{flag}` shows what is held");
     } else if arguments.wait {
-        let result = tokio::time::timeout_at(deadline, follow(&mut surveyor, &mut approved)).await;
+        let result = tokio::time::timeout_at(deadline, progress::follow(&mut surveyor, &mut approved)).await;
         let late = list(approved.keys().map(|id| survey.name_in(&id.namespace, id)));
         result.ok().with_context(|| {
             format!("gave up on {late} after {:#}; the approval stays in effect", arguments.timeout)
@@ -108,13 +129,14 @@ async fn once_settled(surveyor: &mut Surveyor<'_>, deadline: Option<Instant>) ->
     loop {
         let survey = poll.once(surveyor.take()).await?;
         let is_settling = |(subject, Followed { standing, reading, policy, .. }): &(&Subject, &Followed)| {
-            let may_be = is_rewritten(standing)
+            // To a reader without the key, a change that restamp has yet to hold shows only as this.
+            let may_be = standing.has(Finding::Rewritten)
                 && subject.group.holder.marks.held().is_none()
-                && is_within(reading.written(), policy.settle.saturating_add(SETTLING), survey.now);
+                && is_within(reading.written(), policy.settle.saturating_add(Settling::ALLOWANCE), survey.now);
             standing.state == State::Settling || may_be
         };
-        let longest = survey.followed().filter(is_settling).map(|(_, it)| Settling::longest(it.policy.settle)).max();
-        let patience = longest.map(|longest| began + longest.saturating_add(SETTLING).unsigned_abs());
+        let longest = survey.followed().filter(is_settling).map(|(_, it)| it.policy.settle).max();
+        let patience = longest.map(|settle| began + Settling::patience_of_a_reader(settle).unsigned_abs());
         if patience.is_none_or(|patience| Instant::now() >= deadline.unwrap_or(patience)) {
             return Ok(survey);
         }
@@ -123,38 +145,34 @@ async fn once_settled(surveyor: &mut Surveyor<'_>, deadline: Option<Instant>) ->
     }
 }
 
-/// To a reader without the key, a change that restamp has yet to hold shows only as this.
-fn is_rewritten(standing: &Standing) -> bool {
-    standing.findings.iter().any(|(finding, _)| *finding == Finding::Rewritten)
-}
-
-/// Returns the hash that is approved now. What cannot be approved is an error only if it `is_named`.
-async fn approve(
-    finder: &Finder,
+/// It may ask the caller. What cannot be approved is an error only if it `is_named`.
+fn review(
     subject: &Subject,
     Followed { policy, standing, .. }: &Followed,
     name: &Name,
     is_named: bool,
     arguments: &Arguments,
-) -> anyhow::Result<Option<ConfigHash>> {
+) -> anyhow::Result<Verdict> {
     let group = &subject.group;
     let skip = |why: String| {
         if is_named {
             bail!(why);
         }
         eprintln!("skipped: {why}");
-        Ok(None)
+        Ok(Verdict::Skip)
     };
     let Some(held) = group.holder.marks.held().filter(|_| standing.state != State::Settling) else {
         let last = group.last_restart().cloned().filter(|last| last.hash.is_some());
         return match policy.approved.iter().copied().find(|hash| last.as_ref().is_some_and(|last| last.is_for(*hash))) {
             // Its change would be left behind, so a script must not take this for success.
-            _ if matches!(standing.state, State::Settling | State::Stale) || is_rewritten(standing) => {
+            _ if matches!(standing.state, State::Settling | State::Stale) || standing.has(Finding::Rewritten) => {
                 bail!("{name} has nothing to approve yet: {}", standing.reason)
             }
-            Some(hash) => Ok(print(format!("{name}: {hash} is approved already")).map(|()| Some(hash))?),
+            Some(hash) => {
+                Ok(print(format!("{name}: {hash} is approved already")).map(|()| Verdict::ApprovedAlready(hash))?)
+            }
             None if is_named => bail!("{name} has no change to approve; see `restamp explain {name}`"),
-            None => Ok(None),
+            None => Ok(Verdict::Skip),
         };
     };
     if held.hold == HoldKind::Blocked {
@@ -172,76 +190,21 @@ async fn approve(
             bail!("{name} was not approved");
         }
     }
+    Ok(Verdict::Approve(held))
+}
+
+async fn approve(
+    finder: &Finder,
+    subject: &Subject,
+    held: &HeldRestart,
+    name: &Name,
+    arguments: &Arguments,
+) -> anyhow::Result<()> {
     if !arguments.dry_run {
         let approval = json!({"metadata": {"annotations": {APPROVED: held.hash}}});
         finder.api.merge(Path::of(subject.addressee(&arguments.selection).id()), &approval).await?;
     }
     let verb = if arguments.dry_run { "would approve" } else { "approved" };
     print(format!("{name}: {verb} {} ({}), which lifts the hold {}", held.hash, held.change, held.hold))?;
-    Ok(Some(held.hash))
-}
-
-/// Takes each out of `approved` once its restart has gone as far as it goes by itself.
-async fn follow(surveyor: &mut Surveyor<'_>, approved: &mut HashMap<WorkloadId, ConfigHash>) -> anyhow::Result<()> {
-    let (mut shown, mut poll) = (HashMap::new(), Poll::default());
-    loop {
-        let survey = poll.patiently(async || surveyor.take().await).await?;
-        poll.line.show("");
-        let followed: HashSet<_> = survey.followed().map(|(subject, _)| subject.group.id()).collect();
-        if let Some(id) = approved.keys().find(|id| !followed.contains(id)) {
-            let id = survey.name_in(&id.namespace, id);
-            bail!("{id} is gone or no longer followed, so its pods may not have been restarted");
-        }
-        for (subject, followed) in survey.followed() {
-            let (id, name) = (subject.group.id(), survey.name_of(subject));
-            let Some(hash) = approved.get(id) else { continue };
-            let (progress, is_over) = progress(subject, followed, *hash, &survey)?;
-            if shown.insert(id.clone(), progress.clone()).as_ref() != Some(&progress) {
-                print(format!("{name}: {progress}"))?;
-            }
-            if is_over {
-                approved.remove(id);
-            }
-        }
-        if approved.is_empty() {
-            return Ok(());
-        }
-    }
-}
-
-/// In words, and whether it is over.
-fn progress(
-    subject: &Subject,
-    followed: &Followed,
-    approved: ConfigHash,
-    survey: &Survey,
-) -> anyhow::Result<(String, bool)> {
-    let (group, name) = (&subject.group, survey.name_of(subject));
-    let last = group.last_restart();
-    let has_begun = last.is_some_and(|last| last.is_for(approved)) || group.is_evicting();
-    let is_old = |pod: &&Pod| pod.is_terminating() && followed.standing.old_pods.iter().any(|old| old.name == pod.name);
-    let terminating: Vec<_> = subject.pods.iter().flatten().filter(is_old).map(|pod| &pod.name).collect();
-    let (updated, wanted) = (group.count(|status| status.updated), group.count(|status| status.replicas));
-    let state = State::of_last_restart(group, survey.now);
-    Ok(match (group.holder.marks.held(), state) {
-        (Some(held), _) if held.hash == approved => (format!("waiting for restamp ({})", held.hold), false),
-        _ if !has_begun && last.is_some_and(|last| last.undoes.is_some()) => {
-            bail!(
-                "the rollout of {name} has failed, and restamp has undone it; see `restamp explain {}`",
-                name.as_arguments()
-            )
-        }
-        (Some(later), _) if !has_begun => bail!("{name} changed again and was not restarted: {}", later.change),
-        (None, _) if !has_begun => bail!("{name} was not restarted: the change is no longer pending"),
-        (_, State::Failed | State::Stuck) => {
-            bail!("the rollout of {name} has failed; see `restamp explain {}`", name.as_arguments())
-        }
-        (_, State::Rolling) if group.is_evicting() => ("rolling: restamp is evicting the old pods".to_owned(), false),
-        (_, State::Rolling) => (format!("rolling: {updated} of {wanted} pods are of the newest revision"), false),
-        (_, State::AwaitingPromotion | State::AwaitingDeletion) => (format!("restarted, and {state}"), true),
-        _ if !terminating.is_empty() => {
-            (format!("rolling: waiting for {} to terminate", text::pods(terminating)), false)
-        }
-        _ => ("restarted".to_owned(), true),
-    })
+    Ok(())
 }

@@ -1,5 +1,7 @@
 //! `restamp wait`: returns once every pod in question runs today's data.
 
+mod laggards;
+
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
     time::Duration,
@@ -9,34 +11,28 @@ use anyhow::{anyhow, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::{Instant, timeout_at};
 
+use self::laggards::{Laggard, NOT_FOLLOWED};
 use super::{
     arguments::Namespaces,
     finder::Finder,
-    naming::{Name, alike},
+    naming::alike,
     output::print,
     poll::Poll,
     selection::Selection,
-    survey::{Consumer, Followed, Instance, Subject, Survey, Surveyor},
+    survey::{Instance, Survey, Surveyor},
     way::Way,
 };
 use crate::{
     app::flags::SystemNamespace,
     model::{
-        annotation::PINS,
         policy::value,
         report::{Finding, State},
         source::SourceRef,
-        text::{self, list},
-        time::whole_second,
+        text::list,
         workload::WorkloadId,
     },
 };
 
-/// Just after a write, a status may still tell of the failure before it.
-const LINGERING: Duration = Duration::from_secs(2);
-/// restamp tries a refused write again at least this often.
-const LONGEST_RETRY: Duration = Duration::from_secs(35);
-const NOT_FOLLOWED: &str = "not followed";
 const PINNING: Duration = Duration::from_secs(20);
 
 #[derive(Debug, clap::Args)]
@@ -60,16 +56,6 @@ pub struct Arguments {
     /// How long to wait. With 0 it checks once
     #[arg(long, default_value = "15m", value_name = "DURATION", value_parser = value::duration)]
     timeout: SignedDuration,
-}
-
-/// A workload that is not there yet.
-struct Laggard {
-    name: Name,
-    state: &'static str,
-    reason: String,
-    old_pods: Vec<String>,
-    /// For a state that no waiting will end: how long it must last to be sure of that.
-    hopeless_after: Option<Duration>,
 }
 
 pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
@@ -97,7 +83,7 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
 
     let (mut hopeless_since, mut pinning, mut error) = (HashMap::new(), None, None);
     let (laggards, why) = loop {
-        let (laggards, now) = (laggards(&survey, arguments), Instant::now());
+        let (laggards, now) = (laggards::all(&survey, arguments.changed_since, arguments.baked), Instant::now());
         let mut awaits_pins = |patience| now < *pinning.get_or_insert(now + patience);
         if laggards.is_empty() && error.is_none() && !patience_for_pins(&survey).is_some_and(&mut awaits_pins) {
             break (laggards, String::new());
@@ -202,8 +188,7 @@ fn check_rights(survey: &Survey, surveyor: &Surveyor, has_searched: bool) -> any
              the workloads"
         );
     }
-    let findings = survey.subjects.iter().filter(|it| it.is_selected).filter_map(|it| it.followed.as_ref());
-    let is_hidden = findings.flat_map(|it| &it.standing.findings).any(|(finding, _)| *finding == Finding::Hidden);
+    let is_hidden = survey.followed().any(|(subject, it)| subject.is_selected && it.standing.has(Finding::Hidden));
     if let Some(note) = surveyor.forbidden.note().filter(|_| is_hidden || !survey.has_pods) {
         bail!(
             "{note}; checking pods needs `list` on pods, replicasets.apps, and the ConfigMaps and Secrets that they \
@@ -211,115 +196,6 @@ fn check_rights(survey: &Survey, surveyor: &Surveyor, has_searched: bool) -> any
         );
     }
     Ok(())
-}
-
-fn laggards(survey: &Survey, &Arguments { changed_since, baked, .. }: &Arguments) -> Vec<Laggard> {
-    let mut laggards = Vec::new();
-    for (instance, changed) in survey.instances.iter().filter_map(|it| Some((it, it.last_change?))) {
-        laggards.extend(changed_since.filter(|since| changed < whole_second(*since)).map(|since| {
-            let reason = format!("it has not changed since {since}; check whether the tool that writes it has synced");
-            Laggard::waiting(survey.name_in(&instance.namespace, &instance.name), "unchanged", reason, Vec::new())
-        }));
-    }
-    for subject in survey.subjects.iter().filter(|subject| subject.is_selected && !subject.is_parked()) {
-        // A doubt about a CronJob is whether it has missed a rerun, and its next run ends that.
-        let is_done =
-            |state| state == State::Current || (state == State::MayBeStale && subject.group.id().kind.is_batch());
-        let name = survey.name_of(subject);
-        let behind = subject.followed.as_ref().filter(|followed| !is_done(followed.standing.state));
-        let behind = behind.map(|it| Laggard::of(name.clone(), it, it.standing.old_pod_names(), None, survey));
-        laggards.extend(behind.or_else(|| Laggard::if_baking(name, subject).filter(|_| baked)));
-    }
-    for instance @ Instance { namespace, name: source, consumers, .. } in &survey.instances {
-        let on_trial = consumers.iter().filter(|consumer| consumer.is_current());
-        laggards.extend(on_trial.filter_map(|consumer| Laggard::if_on_trial(consumer, instance, baked, survey)));
-        for consumer in consumers.iter().filter(|consumer| !consumer.is_current()) {
-            let (name, old_pods) = (survey.name_in(namespace, &consumer.name), consumer.old_pods.clone());
-            let behind = survey.follower(consumer).filter(|(_, it)| it.standing.state != State::Current);
-            laggards.push(match (&consumer.old_snapshot, behind) {
-                (Some(snapshot), _) => {
-                    let reason = format!(
-                        "its template gives new pods {snapshot}, an old snapshot of {source}; refer to {source} in \
-                         the template instead, and remove {PINS}"
-                    );
-                    Laggard::waiting(name, NOT_FOLLOWED, reason, old_pods)
-                }
-                (None, Some((_, followed))) => Laggard::of(name, followed, old_pods, Some(source), survey),
-                (None, None) if old_pods.is_empty() => {
-                    let reason = format!("its stable revision may pin an older value of {source}; promote the Rollout");
-                    Laggard::waiting(name, State::AwaitingPromotion.as_str(), reason, old_pods)
-                }
-                (None, None) => {
-                    let reason = format!(
-                        "{} started before the last write to {source}, or on an old snapshot, and restamp will not \
-                         restart it for that; restart it by hand",
-                        text::pods(&old_pods)
-                    );
-                    Laggard::waiting(name, NOT_FOLLOWED, reason, old_pods)
-                }
-            });
-        }
-    }
-    laggards
-}
-
-impl Laggard {
-    /// For what somebody else may yet mend.
-    fn waiting(name: Name, state: &'static str, reason: String, old_pods: Vec<String>) -> Self {
-        Self { name, state, reason, old_pods, hopeless_after: None }
-    }
-
-    /// For a consumer whose pods all have the latest value, and may yet fail on it.
-    fn if_on_trial(consumer: &Consumer, instance: &Instance, baked: bool, survey: &Survey) -> Option<Self> {
-        let (subject, followed) = survey.follower(consumer)?;
-        let (last, name, source) = (subject.group.last_restart()?, survey.name_of(subject), &instance.name);
-        if !last.answers_for(source) {
-            None
-        } else if last.has_failing_pods() {
-            Some(Self::of(name, followed, Vec::new(), Some(source), survey))
-        } else {
-            Self::if_baking(name, subject).filter(|_| baked)
-        }
-    }
-
-    /// Only restamp says when a bake has passed, since it looks at the pods then.
-    fn if_baking(name: Name, Subject { group, followed, .. }: &Subject) -> Option<Self> {
-        let last = group.last_restart().filter(|last| last.before.is_some() && followed.is_some())?;
-        let until = last.bakes_until.map(|until| format!(" until {until}")).unwrap_or_default();
-        Some(Self::waiting(name, "baking", format!("restamp is watching the new pods for crashes{until}"), Vec::new()))
-    }
-
-    /// `source` is the one that is waited for, if it is not the whole workload.
-    fn of(
-        name: Name,
-        Followed { standing, reading, policy, .. }: &Followed,
-        old_pods: Vec<String>,
-        source: Option<&SourceRef>,
-        survey: &Survey,
-    ) -> Self {
-        // A source or a release that may have brought a fix is worth waiting for, whatever went wrong before.
-        let may_be_mended =
-            standing.may_be_recovering || standing.findings.iter().any(|(finding, _)| *finding == Finding::Rewritten);
-        let since_the_write = survey.now.duration_since(reading.written()).unsigned_abs();
-        // What is kept out with no snapshot keeps every other change out with it.
-        let is_in_the_way = |undone| source.is_none_or(|source| source == undone) || !policy.pins.has(undone);
-        let is_undone = standing.undone.iter().any(is_in_the_way);
-        let hopeless_after = match standing.state {
-            // An approval that has just been written takes restamp a moment.
-            State::Held | State::Failed if is_undone => Some(LINGERING),
-            State::Failing => Some(LONGEST_RETRY.min(LINGERING + since_the_write)),
-            State::Failed | State::Stuck | State::MayBeStale | State::Unknown if !may_be_mended => Some(LINGERING),
-            _ => None,
-        };
-        Self { name, state: standing.state.as_str(), reason: standing.reason.clone(), old_pods, hopeless_after }
-    }
-
-    fn in_brief(&self) -> String {
-        match self.old_pods.len() {
-            0 => format!("{} ({})", self.name, self.state),
-            pods => format!("{} ({}, {pods} to go)", self.name, self.state),
-        }
-    }
 }
 
 fn report_success(survey: &Survey) -> anyhow::Result<()> {
