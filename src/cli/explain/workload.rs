@@ -77,7 +77,7 @@ impl Story {
             workload: named.id().to_string(),
             target: (!group.referrers.is_empty()).then(|| group.id().to_string()),
             rollouts: group.referrers.iter().map(|referrer| referrer.id().to_string()).collect(),
-            problems: problems.chain(group.holder.marks.stored().newer().map(|newer| newer.to_string())).collect(),
+            problems: problems.chain(group.stored().newer().map(|newer| newer.to_string())).collect(),
             settings: settings::of(group),
             warnings: survey.warnings.clone(),
             not_seen,
@@ -91,14 +91,14 @@ impl Story {
             } else if group.holder.workload.is_flaggers_primary() {
                 "nothing: Flagger restarts it when it promotes a canary, so opt the Canary's target in".to_owned()
             } else if group.id().kind.is_batch() {
-                format!("nothing: each run reads the config afresh. With {RERUN} and an opt-in, a change starts a Job")
+                format!("nothing: each run reads the latest config. With {RERUN} and an opt-in, a change starts a Job")
             } else {
                 format!("nothing: opt in with {AUTO}: \"true\", or with {SOURCES}")
             };
             return Self { next, ..story };
         };
         let pending = Pending::of(group);
-        let due = decision.as_ref().filter(|it| it.is_behind() || !it.missing.is_empty());
+        let due = decision.as_ref().filter(|it| !it.is_settled());
         let due = due.filter(|due| pending.as_ref().is_none_or(|pending| pending.hash != due.hash));
         let change = due.map(|due| (change::found_by(due, reading, &[]), due.hash));
         let change = change.or_else(|| pending.as_ref().map(|pending| (pending.change.clone(), pending.hash)));
@@ -168,10 +168,9 @@ fn follows(group: &Group, Followed { policy, reading, hidden, standing, .. }: &F
     let record = group.record();
     let is_recorded = |source| record.as_ref().is_none_or(|record| record.sources.contains_key(source));
     let read = reading.0.iter().filter_map(|(source, observed)| {
-        let finding = standing.findings.iter().find(|(_, it)| it == source).map(|(finding, _)| *finding);
-        let condition = match (&observed.found, finding) {
+        let condition = match (&observed.found, standing.finding(source)) {
             (None, _) if observed.followed.need == Need::Incidental => return None,
-            _ if !is_recorded(source) => Some("not in the record: just added, or outside restamp's scope"),
+            _ if !is_recorded(source) => Some("not tracked yet: just added, or outside restamp's scope"),
             (None, _) => Some("absent"),
             (_, Some(Finding::Changed)) => Some("changed"),
             (_, Some(_)) => Some("written since"),

@@ -5,11 +5,11 @@ use jiff::SignedDuration;
 use super::{
     context::{RECHECK, Update, VisitState},
     defaults, pods,
-    step::{Lookup, Next},
+    step::Next,
     tracking::EvictionLook,
 };
 use crate::model::{
-    decide::{Decision, Freshness, Wanted},
+    decide::{Decision, Wanted},
     delivery::{
         Effect,
         eviction::{self, Refusal, Turn},
@@ -59,10 +59,7 @@ pub(super) fn take_turn(
         return Ok(Update::later(after(at, pause)));
     }
     // A replacement reads what is there now, which the watch may not have brought yet.
-    if let Some(sources) = state.facts.not_live(&wanted.sources, |_| true) {
-        let (namespace, freshness) = (group.id().namespace.clone(), Freshness::Live);
-        return Err(Next::LookUp(Lookup::Sources { namespace, sources, freshness }));
-    }
+    state.facts.require_live(group, &wanted.sources)?;
     let listed = pods::listed(group, state)?;
     let pods = listed.as_deref().unwrap_or_default();
     let delay = match eviction::next(eviction, group, record, pods, now) {
@@ -126,8 +123,8 @@ fn track(group: &Group, last: &Restart, remaining: usize, delay: Option<&Delay>,
     if !std::mem::replace(&mut tracking.has_said_it_waits, true) {
         let sources = change::sources(last.sources());
         let message = match remaining {
-            0 => format!("the eviction for {sources} has taken every old pod; {why}"),
-            _ => format!("the eviction for {sources} has {remaining} to go; {why}"),
+            0 => format!("the eviction for {sources} has removed every old pod; {why}"),
+            _ => format!("the eviction for {sources} has {remaining} of the old pods left; {why}"),
         };
         state.reports.push(Report::on_group(group, Notice::Waiting(message)));
     }

@@ -12,7 +12,7 @@ use super::{
     step::{Lookup, Next},
 };
 use crate::model::{
-    decide::{Decision, Freshness, PROBE, Wanted},
+    decide::{Decision, PROBE, Wanted},
     group::Group,
     policy::{Policy, Unpinned, Why},
     record::Marks,
@@ -23,7 +23,8 @@ use crate::model::{
 
 const RETRY: SignedDuration = SignedDuration::from_secs(30);
 const MAX_REPORTS: usize = 16;
-const NO_WEBHOOK: &str = "restamp's webhook does not answer for this workload; see that it is up, and registered here";
+const NO_WEBHOOK: &str =
+    "restamp's webhook does not answer for this workload; check that it is running, and registered for this namespace";
 
 /// The assessment, less the new pins that cannot be had.
 pub(super) fn assess(group: &Group, policy: &Policy, state: &mut VisitState) -> Result<Box<Assessment>, Next> {
@@ -67,14 +68,8 @@ pub(super) fn recall(group: &Group, policy: &Policy, state: &VisitState) -> Resu
     }
     let trail = state.facts.trail.as_ref().ok_or_else(|| Next::LookUp(Lookup::Trail(group.clone())))?;
     let group = group.recalling(&policy.pins, trail);
-    match state.facts.not_live(&Wanted::snapshots_to_compare(&group, policy), |_| true) {
-        Some(sources) => Err(Next::LookUp(Lookup::Sources {
-            namespace: group.id().namespace.clone(),
-            sources,
-            freshness: Freshness::Live,
-        })),
-        None => Ok(group),
-    }
+    state.facts.require_live(&group, &Wanted::snapshots_to_compare(&group, policy))?;
+    Ok(group)
 }
 
 pub(super) fn webhook_answers(group: &Group, state: &mut VisitState) -> Result<bool, Next> {

@@ -12,7 +12,7 @@ use crate::{
     cli::manifests::{Document, Mistake, Position},
     model::{
         json::Lenient,
-        source::{SourceKind, SourceRef, is_object_name},
+        source::{SourceKind, SourceRef, is_key, is_object_name},
         text::list,
     },
 };
@@ -20,7 +20,6 @@ use crate::{
 /// Go's decoder, and so the API server, does not mind what the last digit has to spare.
 const BASE64: GeneralPurpose =
     GeneralPurpose::new(&alphabet::STANDARD, GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true));
-const LONGEST_KEY: usize = 253;
 
 /// The maps of a source that bear on a restart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -107,7 +106,7 @@ fn at(document: &Document, path: &str, message: String) -> Mistake {
 /// A near miss is an error, since passing over it would pass for no difference.
 fn kind_of(document: &Document) -> Result<Option<SourceKind>, Mistake> {
     let Some(written) = document.value.text("kind") else {
-        let message = "it has no kind, so it is no Kubernetes object; name rendered manifests only".to_owned();
+        let message = "it has no kind, so it is not a Kubernetes object; name rendered manifests only".to_owned();
         return Err(Mistake { position: document.start(), message });
     };
     if !written.trim().chars().all(|c| c.is_ascii_alphanumeric()) {
@@ -139,7 +138,7 @@ fn check_members(document: &Document, source: &SourceRef) -> Result<(), Mistake>
     let message = if document.value.get("sops").is_some() {
         format!("{source} is encrypted with SOPS; pipe `sops decrypt` into `restamp diff -f -`")
     } else {
-        format!("{source} cannot have this field, only {}; see to its spelling and its indentation", list(known()))
+        format!("{source} cannot have this field, only {}; check its spelling and its indentation", list(known()))
     };
     Err(Mistake { position: document.position([unknown.as_str()]), message })
 }
@@ -161,7 +160,7 @@ fn entries(document: &Document, source: &SourceRef, field: Field) -> Result<Opti
     let entry = |(key, value): (&String, &Value)| {
         let mistake = |message| Mistake { position: document.position(path.split('.').chain([&**key])), message };
         // What cannot be a key may well be a value.
-        if field != Field::Annotations && !is_key(key) {
+        if field != Field::Annotations && (!is_key(key) || key == "." || key.starts_with("..")) {
             return Err(mistake(format!(
                 "a key in {path} of {source} is not valid; use only letters, digits, -, _ and ."
             )));
@@ -188,10 +187,4 @@ fn entries(document: &Document, source: &SourceRef, field: Field) -> Result<Opti
         Ok((key.clone(), Some(stored)))
     };
     members.iter().map(entry).collect::<Result<_, _>>().map(Some)
-}
-
-fn is_key(key: &str) -> bool {
-    (1..=LONGEST_KEY).contains(&key.len())
-        && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-        && !(key == "." || key.starts_with(".."))
 }

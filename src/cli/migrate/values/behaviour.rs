@@ -4,22 +4,10 @@ use serde_json::{Value, json};
 
 use super::{
     conversion::{Conversion, is_empty},
+    deployment::ANNOTATIONS,
     shape,
 };
 use crate::model::json::Lenient;
-
-const CUSTOM_ANNOTATIONS: [&str; 10] = [
-    "auto",
-    "configmap_auto",
-    "secret_auto",
-    "configmap",
-    "secret",
-    "search",
-    "match",
-    "ignore",
-    "pausePeriod",
-    "pauseTime",
-];
 
 const NEEDLESS: [&str; 11] = [
     "reloadStrategy",
@@ -55,7 +43,7 @@ fn following(values: &mut Conversion) {
         let is_on = values.switch(from);
         values.set(to, is_on);
     }
-    for name in CUSTOM_ANNOTATIONS {
+    for (_, name) in ANNOTATIONS {
         let (from, to) = (format!("reloader.custom_annotations.{name}"), format!("follow.reloaderAnnotations.{name}"));
         values.carry(&from, &to, shape::annotation_key);
     }
@@ -76,7 +64,8 @@ fn namespaces(values: &mut Conversion, home: &str) {
     }
     if !listed.iter().any(|name| name == home) {
         listed.push(home.to_owned());
-        values.note(format!("took {home} for Reloader's own namespace, which it also watches; -n names another"));
+        values
+            .note(format!("assumed that {home} is Reloader's own namespace, which it also watches; -n names another"));
     }
     values.set("scope.namespaces", listed);
     for path in ["reloader.namespaceSelector", "reloader.ignoreNamespaces"] {

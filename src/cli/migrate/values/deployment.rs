@@ -12,8 +12,8 @@ use crate::{
     model::{json::Lenient, text::quote},
 };
 
-/// Each flag that renames an annotation, and its key under `follow.reloaderAnnotations`.
-const ANNOTATIONS: [(&str, &str); 10] = [
+/// Each flag that renames an annotation, and its key in the values of Reloader's chart and of restamp's.
+pub const ANNOTATIONS: [(&str, &str); 10] = [
     ("--auto-annotation", "auto"),
     ("--configmap-auto-annotation", "configmap_auto"),
     ("--secret-auto-annotation", "secret_auto"),
@@ -135,7 +135,9 @@ fn namespaces(flags: &mut Conversion, container: &Value, home: &str) {
 fn watched(flags: &mut Conversion, container: &Value, home: &str) -> Option<Vec<String>> {
     let variable = container.items("env").iter().rfind(|variable| variable.text("name") == Some(WATCHED))?;
     if variable.text("valueFrom.fieldRef.fieldPath") == Some("metadata.namespace") {
-        flags.note(format!("took {home} for Reloader's own namespace, which is all that it watches; -n names another"));
+        flags.note(format!(
+            "assumed that {home} is Reloader's own namespace, which is all that it watches; -n names another"
+        ));
         return Some(vec![home.to_owned()]);
     }
     let names = shape::namespaces(variable.at("value"));

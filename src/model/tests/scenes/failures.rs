@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::automatic_undos::{APP, DB, MINUTE, UNDONE, pinned};
 use crate::model::{
+    json::Lenient,
     report::State,
     tests::{
         objects::{
@@ -88,8 +89,8 @@ fn a_rollout_that_has_only_stalled_lets_no_other_source_jump_the_queue() {
 fn each_reason_not_to_undo_is_named() {
     let cases: [(fn(&mut Scene), _); 7] = [
         (|scene| scene.set(DB, CRASHING), "a Secret has changed"),
-        (|scene| scene.annotate("on-failure", "halt"), "as restamp.dev/on-failure asks"),
-        (|scene| scene.annotate("on-failure", "continue"), "as restamp.dev/on-failure asks"),
+        (|scene| scene.annotate("on-failure", "halt"), "because of restamp.dev/on-failure"),
+        (|scene| scene.annotate("on-failure", "continue"), "because of restamp.dev/on-failure"),
         (|scene| scene.annotate("on-failure", "hault"), "is invalid"),
         (|scene| scene.annotate("bake", "5"), "is invalid"),
         (|scene| drop(scene.edit(|it| it.image("app:2"))), "an image has changed too"),
@@ -196,7 +197,7 @@ fn time_that_no_leader_watched_is_judged_from_the_restart_counts_unless_it_is_lo
         scene.set(APP, CRASHING);
         scene.restart_restamp(|scene| scene.wait(minutes * MINUTE));
         assert_eq!(scene.count_events(UNDONE), undos, "{:#?}", scene.events());
-        assert_eq!(scene.count_events("it has not seen the failure begin"), 1 - undos);
+        assert_eq!(scene.count_events("it did not see the failure begin"), 1 - undos);
     }
 }
 
@@ -212,7 +213,7 @@ fn a_failure_that_an_earlier_release_began_is_reported_and_left() {
         scene.wait(11 * MINUTE);
     });
     scene.wait(MINUTE);
-    expect_only_told(&scene, "it has not seen the failure begin");
+    expect_only_told(&scene, "it did not see the failure begin");
 }
 
 #[test]
@@ -356,4 +357,33 @@ fn a_failure_that_is_known_is_not_polled() {
     let lists = scene.world.pod_lists;
     scene.wait(60 * MINUTE);
     assert_eq!((scene.world.pod_lists, scene.world.visit().look_again), (lists, None));
+}
+
+#[test]
+fn a_last_pod_that_never_starts_is_not_taken_for_the_end_after_a_failover_past_the_deadline() {
+    // The only pod, the last of three, and the only pod of a return to a revision that had finished.
+    for (replicas, is_revert) in [(1, false), (3, false), (1, true)] {
+        let mut scene = unpinned(stateful_set("web").replicas(replicas));
+        if is_revert {
+            scene.set(APP, BROKEN);
+        }
+        let version = scene.world.object().version() + 1000;
+        scene.put_at(APP, &[("value", if is_revert { "good" } else { "innocent" })], version);
+        let first = scene.pods().iter().find(|pod| pod.name() == "web-0").unwrap().uid.clone();
+        while scene.pods().iter().any(|pod| pod.uid == first) {
+            scene.tick_and_compare();
+        }
+        scene.new_pods_wait_with = Some("ImagePullBackOff");
+        scene.restart_restamp(|scene| {
+            scene.wait(12 * MINUTE);
+            scene.expect_state(State::Rolling);
+        });
+        scene.wait(12 * MINUTE);
+        assert_eq!(scene.label(), "stuck", "{:#?}", scene.events());
+        scene.expect_event("could not pull an image");
+
+        scene.new_pods_wait_with = None;
+        scene.wait(MINUTE);
+        assert_eq!((scene.count_events("RestartCompleted"), &*scene.label()), (1, ""), "{:#?}", scene.events());
+    }
 }
