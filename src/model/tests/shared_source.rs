@@ -40,7 +40,7 @@ impl SharedSource {
             let defaults = &mut scene.world.defaults;
             (defaults.staging, defaults.bake, defaults.storm_brake) = (staging, 5 * MINUTE, true);
             (defaults.settle, scene.crash_after) = (SignedDuration::from_secs(5), MINUTE / 2);
-            scene.world.web.namespace = namespace.into();
+            scene.world.web = WorkloadId::new(scene.world.web.kind, &namespace, &scene.world.web.name);
             [SHARED, OTHER, DB].iter().for_each(|source| scene.put_at(source, &[("value", GOOD)], 1));
             scene.deploy(&manifest.auto());
             scene.starts.clear();

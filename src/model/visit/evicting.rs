@@ -53,7 +53,7 @@ pub(super) fn take_turn(
     if state.context.is_dry_run() {
         return Ok(Update::event(Event::EvictionFinished));
     }
-    let EvictionLook { at, pause, version } = state.memory.eviction;
+    let EvictionLook { at, pause, version } = state.memory.eviction.as_deref().copied().unwrap_or_default();
     let pause = if version == group.version() { pause } else { pause.min(AFTER_PROGRESS) };
     if state.facts.pods.is_none() && is_within(at, pause, now) {
         return Ok(Update::later(after(at, pause)));
@@ -78,7 +78,7 @@ pub(super) fn take_turn(
     let is_still_blocked = obstacle.is_some() && obstacle == eviction.obstacle;
     let pause = PAUSE_FOR_EACH_POD.saturating_mul(pods.len().try_into().unwrap_or(i32::MAX));
     let pause = if is_still_blocked { pause.max(WHILE_BLOCKED) } else { pause };
-    state.memory.eviction = EvictionLook { at: now, pause, version: group.version() };
+    state.memory.eviction = Some(EvictionLook { at: now, pause, version: group.version() }.into());
     Ok(Update { event: Some(Event::EvictionBlocked(obstacle)), look_again: Some(after(now, pause.max(POLL))) })
 }
 

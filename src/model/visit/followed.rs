@@ -177,7 +177,7 @@ impl FollowedGroup<'_> {
     /// The plan, once it rests on live readings and on a webhook that answers, where it has to.
     fn schedule(&self, assessment: &Assessment, state: &mut VisitState) -> Result<Plan, Next> {
         let (group, decision) = (self.group, &assessment.decision);
-        let settling = Settling::observe(state.memory.settling, decision.hash, state.now);
+        let settling = Settling::observe(state.memory.attempt().settling, decision.hash, state.now);
         let plan = self.make_plan(assessment, settling, state)?;
         state
             .facts
@@ -191,7 +191,7 @@ impl FollowedGroup<'_> {
             _ => true,
         };
         let plan = if has_webhook { plan } else { self.make_plan(assessment, settling, state)? };
-        state.memory.settling = (!matches!(plan.action, Action::Rest | Action::Skip)).then_some(settling);
+        state.memory.attempt_mut().settling = (!matches!(plan.action, Action::Rest | Action::Skip)).then_some(settling);
         Ok(plan)
     }
 
@@ -248,9 +248,12 @@ impl FollowedGroup<'_> {
             cap: state.cap,
             last: decision.running.restarts.last().map(|last| memory.reported.redated(last, now)),
             held,
-            unwritten_since: memory.attempt.unwritten_since,
+            unwritten_since: memory.attempt().unwritten_since,
             webhook_answers: state.context.webhook != WebhookMode::Off && state.facts.webhook_answers != Some(false),
-            stamp_is_dropped: memory.attempt.stamp_dropped.is_some_and(|at| is_within(at, stamp_retry(held, at), now)),
+            stamp_is_dropped: memory
+                .attempt()
+                .stamp_dropped
+                .is_some_and(|at| is_within(at, stamp_retry(held, at), now)),
             settled: settling.ends(settle).max(if held.is_some() { memory.quiet_until(now) } else { now }),
             now,
         };
@@ -299,7 +302,7 @@ impl FollowedGroup<'_> {
                 state.memory.versions.at_rest = Some(group.version());
             }
             // From here on the hold itself shows that this hash has settled.
-            Action::Hold(_) => state.memory.settling = None,
+            Action::Hold(_) => state.memory.attempt_mut().settling = None,
             Action::Wait { .. } | Action::AwaitTurn | Action::Restart(_) | Action::BackToStable => {}
         }
         self.finish(

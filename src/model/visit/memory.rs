@@ -25,9 +25,10 @@ use crate::model::{
 /// A source that flaps under a hold must not make `pending` flap as fast.
 const PENDING_PACE: SignedDuration = SignedDuration::from_secs(2);
 
+/// Every followed workload has one, so what a workload at rest has no use for is boxed.
 #[derive(Clone, Debug, Default)]
 pub struct Memory {
-    pub(super) settling: Option<Settling>,
+    attempt: Option<Box<Attempt>>,
     /// The sources as they were when they last agreed with the record.
     pub(super) baseline: Box<[Fetched]>,
     /// The latest write in their last reading.
@@ -35,15 +36,13 @@ pub struct Memory {
     /// The histories of a change that is settling, and what they go on from in the record.
     unsaved: Option<Box<(Checksum, Histories)>>,
     pub(super) versions: Versions,
-    pub(super) attempt: Attempt,
-    /// Boxed, since most workloads have no restart on trial.
     pub(super) tracking: Option<Box<Tracking>>,
     was_healthy: bool,
     /// When half of its pods last became unavailable, with no restart on trial.
     pub(super) faltered: Option<Timestamp>,
     /// When the pods are next worth a list for a stage that waits for them.
     pub(super) next_gate: Option<Timestamp>,
-    pub(super) eviction: EvictionLook,
+    pub(super) eviction: Option<Box<EvictionLook>>,
     pub(super) last_write: LastWrite,
     /// The holder when it was last seen with a record. Usually the cache has this same view.
     pub(super) recorded: Option<Arc<Member>>,
@@ -75,6 +74,7 @@ pub(super) struct Versions {
 /// How far the attempts at the restart that is due have got.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Attempt {
+    pub settling: Option<Settling>,
     /// How the last one failed, if it did.
     pub failure: Option<Failure>,
     /// When one last came back without its stamp.
@@ -116,7 +116,15 @@ impl Memory {
 
     /// Whether a restart is due that neither the record nor a hold shows yet.
     pub fn is_settling(&self) -> bool {
-        self.settling.is_some()
+        self.attempt().settling.is_some()
+    }
+
+    pub(super) fn attempt(&self) -> Attempt {
+        self.attempt.as_deref().copied().unwrap_or_default()
+    }
+
+    pub(super) fn attempt_mut(&mut self) -> &mut Attempt {
+        self.attempt.get_or_insert_default()
     }
 
     /// Unsaved histories count only for as long as the `stored` record still has what they go on from.
@@ -149,12 +157,12 @@ impl Memory {
 
     /// No restart is due any more, with the sources as `fetched`.
     pub(super) fn note_current(&mut self, fetched: Box<[Fetched]>) {
-        (self.baseline, self.settling, self.attempt) = (fetched, None, Attempt::default());
+        (self.baseline, self.attempt) = (fetched, None);
     }
 
     /// Notes the marks that cannot be written, and says whether that, or the hold in them, has yet to be reported.
     pub(super) fn note_unwritable(&mut self, marks: Option<&Marks>) -> bool {
-        self.attempt.unwritten_since = marks.and_then(Marks::held).map(|held| held.since);
+        self.attempt_mut().unwritten_since = marks.and_then(Marks::held).map(|held| held.since);
         self.reported.note_unwritable(marks)
     }
 
@@ -187,7 +195,7 @@ impl Memory {
                 .restarts
                 .last()
                 .filter(|it| it.method == Some(Method::Rollout) && !it.undo && is_new(it) && was_stamped)?;
-            self.attempt.stamp_dropped = Some(now);
+            self.attempt.get_or_insert_default().stamp_dropped = Some(now);
         }
         let Marks { requested, restart_at, .. } = holder.marks.clone();
         Some(Marks { requested, restart_at, ..known.marks.clone() })

@@ -114,7 +114,7 @@ impl<'a> Visit<'a> {
 
     pub fn learn(&mut self, fact: Fact) {
         if matches!(fact, Fact::JobCreated) {
-            self.memory.attempt.job_to_create = None;
+            self.memory.attempt_mut().job_to_create = None;
         }
         self.facts.add(fact);
     }
@@ -124,12 +124,12 @@ impl<'a> Visit<'a> {
     pub fn abandon(mut self, cap: &mut RolloutCap, unanswered: Option<&Effect>) -> bool {
         let (View::Followed { group, .. }, true) = (&self.view, self.phase.is_restarting()) else { return false };
         if matches!(unanswered, Some(Effect::CreateJob { .. })) {
-            self.memory.attempt.job_to_create = None;
+            self.memory.attempt_mut().job_to_create = None;
         }
         // The next visit sees whether pods are being replaced. One that keeps failing must not keep the slot.
         let may_have_begun = unanswered.is_some() || self.facts.marked.is_some();
         let failure = if unanswered.is_some() { Failure::Unanswered } else { Failure::Refused };
-        let has_failed_before = self.memory.attempt.failure.replace(failure).is_some();
+        let has_failed_before = self.memory.attempt_mut().failure.replace(failure).is_some();
         if let Some(earlier) = self.facts.slot.take().filter(|_| has_failed_before || !may_have_begun) {
             cap.give_back(group.id(), earlier);
         }

@@ -66,14 +66,14 @@ impl FollowedGroup<'_> {
         let receipt = begun.unwrap_or_else(|| Receipt::new(&holder.marks, decision.hash));
         let job = rerun::job_id(&holder.workload, receipt);
         // An earlier try wrote the receipt, and this leader does not know that it stopped short of the Job.
-        let may_have_run = begun.is_some() && state.memory.attempt.job_to_create != begun;
+        let may_have_run = begun.is_some() && state.memory.attempt().job_to_create != begun;
         let doubt = match state.facts.job_exists {
             None if may_have_run => return (Phase::FindingJob(assessment), Next::LookUp(Lookup::Job(job))),
             exists => (exists == Some(false)).then(|| Doubt::JobNotFound(job.to_string())),
         };
         let notice = doubt.clone().map(|doubt| Notice::Doubt(Suspicion::new(doubt, [], state.now)));
         state.reports.extend(notice.map(|notice| Report::on_member(holder, notice)));
-        state.memory.attempt.job_to_create = (!may_have_run).then_some(receipt);
+        state.memory.attempt_mut().job_to_create = (!may_have_run).then_some(receipt);
         let effects = rerun::effects(self.group, decision, receipt, may_have_run, doubt.as_ref(), state.now);
         (Phase::Started(assessment, Via::Rerun { job }), Next::Apply(effects))
     }
@@ -130,7 +130,7 @@ impl FollowedGroup<'_> {
         if let Some(earlier) = state.facts.slot.take() {
             state.cap.give_back(self.group.id(), earlier);
         }
-        state.memory.attempt.failure = None;
+        state.memory.attempt_mut().failure = None;
         let end = self.finish(None, state);
         if has_moved {
             // The visit that this write causes finds the record untrue, and puts this one back.
@@ -143,5 +143,5 @@ impl FollowedGroup<'_> {
 /// After a bump that got no answer, the controller stamps. When the webhook does, the API server calls earlier
 /// webhooks again, and with one that is dead that takes longer than any write may.
 fn spares_webhook(state: &VisitState) -> bool {
-    state.context.webhook == WebhookMode::On && state.memory.attempt.failure == Some(Failure::Unanswered)
+    state.context.webhook == WebhookMode::On && state.memory.attempt().failure == Some(Failure::Unanswered)
 }
