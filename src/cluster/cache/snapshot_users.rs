@@ -5,6 +5,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    hash::{BuildHasher as _, RandomState},
     sync::Arc,
 };
 
@@ -44,14 +45,26 @@ pub struct SnapshotUsers {
 
 #[derive(Default)]
 struct Index {
-    /// By namespace, and then by resource and name.
-    users: HashMap<Arc<str>, HashMap<Box<str>, User>>,
+    /// By namespace.
+    users: HashMap<Arc<str>, Users>,
     /// The snapshots that have lost a user since the last look.
     released: HashSet<Address>,
     missed: Tally,
     ailing: Tally,
     shared_bytes: usize,
 }
+
+/// The pods of one revision are alike, and share one [`User`].
+#[derive(Default)]
+struct Users {
+    by_name: HashMap<Name, Arc<User>>,
+    distinct: HashSet<Arc<User>>,
+}
+
+/// Stands for an object's resource and name, which are only ever compared. The hash is keyed, so nobody can make two
+/// names collide.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Name(u64);
 
 /// How many pods of some sort each workload has, if any.
 #[derive(Default)]
@@ -63,15 +76,16 @@ impl SnapshotUsers {
         let index = Arc::<Mutex<Index>>::default();
         let start = |resource: Resource| {
             let (index, workloads, changed) = (index.clone(), workloads.clone(), changed.clone());
+            let of_this_resource = RandomState::new();
             let read = move |object: &Value| match resource {
                 Resource::PODS => User::of_pod(object),
                 _ => User::of_revision(object),
             };
             let sink = move |change: Change| {
-                let name = format!("{}/{}", resource.plural, change.name);
+                let name = Name(of_this_resource.hash_one(change.name));
                 let (user, mut index) = (change.object.map(read), index.lock());
-                let to_visit = index.count(change.namespace, &name, user.as_ref());
-                if index.set(change.namespace, &name, user) {
+                let to_visit = index.count(change.namespace, name, user.as_ref());
+                if index.set(change.namespace, name, user) {
                     changed.notify_one();
                 }
                 drop(index);
@@ -83,10 +97,10 @@ impl SnapshotUsers {
         Self { index, synced }
     }
 
-    /// With its namespace, and its resource and name.
-    pub fn each(&self, mut each: impl FnMut(&Arc<str>, &str, &User)) {
+    /// With its namespace.
+    pub fn each(&self, mut each: impl FnMut(&Arc<str>, Name, &User)) {
         for (namespace, users) in &self.index.lock().users {
-            users.iter().for_each(|(name, user)| each(namespace, name, user));
+            users.by_name.iter().for_each(|(name, user)| each(namespace, *name, user));
         }
     }
 
@@ -123,9 +137,29 @@ impl Tally {
     }
 }
 
+impl Users {
+    fn get(&self, name: Name) -> Option<&User> {
+        self.by_name.get(&name).map(Arc::as_ref)
+    }
+
+    fn replace(&mut self, name: Name, user: Option<User>) -> Option<Arc<User>> {
+        let before = self.by_name.remove(&name);
+        // One reference is here, and one in `distinct`.
+        if let Some(last) = before.as_ref().filter(|before| Arc::strong_count(before) == 2) {
+            self.distinct.remove(last);
+        }
+        if let Some(user) = user {
+            let shared = self.distinct.get(&user).cloned().unwrap_or_else(|| user.into());
+            self.distinct.insert(shared.clone());
+            self.by_name.insert(name, shared);
+        }
+        before
+    }
+}
+
 impl Index {
     /// For a `user` that is about to be set. Returns the owners that need a visit for that.
-    fn count(&mut self, namespace: &str, name: &str, user: Option<&User>) -> Vec<WorkloadId> {
+    fn count(&mut self, namespace: &str, name: Name, user: Option<&User>) -> Vec<WorkloadId> {
         let before = self.users.get(namespace).and_then(|users| users.get(name));
         let owners = |counts: fn(&User) -> bool| {
             [before, user].map(|user| Some(user.filter(|it| counts(it))?.owner.as_ref()?.id(namespace)))
@@ -137,7 +171,7 @@ impl Index {
     }
 
     /// Returns whether that is a change.
-    fn set(&mut self, namespace: &str, name: &str, user: Option<User>) -> bool {
+    fn set(&mut self, namespace: &str, name: Name, user: Option<User>) -> bool {
         let namespace = Arc::<str>::from(namespace);
         let users = self.users.entry(namespace.clone()).or_default();
         let shared = |user: Option<&User>| user.map_or(0, |user| user.bytes().saturating_sub(FREE_BYTES_FOR_EACH));
@@ -148,15 +182,12 @@ impl Index {
         if users.get(name) == user.as_ref() {
             return false;
         }
-        let before = match user {
-            Some(user) => users.insert(name.into(), user),
-            None => users.remove(name),
-        };
-        if users.is_empty() {
+        let before = users.replace(name, user);
+        if users.by_name.is_empty() {
             self.users.remove(&namespace);
         }
         let room = MAX_RELEASED.saturating_sub(self.released.len());
-        self.released.extend(before.iter().flat_map(User::snapshots).take(room).map(|it| (namespace.clone(), it)));
+        self.released.extend(before.iter().flat_map(|it| it.snapshots()).take(room).map(|it| (namespace.clone(), it)));
         true
     }
 }
@@ -187,30 +218,43 @@ mod tests {
             User::of_pod(&json!({"spec": {"containers": [{"envFrom": (0..count).map(name).collect::<Vec<_>>()}]}}))
         };
         let (mut index, large) = (Index::default(), names(1000));
-        (0..200).for_each(|n| _ = index.set("tenant", &n.to_string(), Some(large.clone())));
-        let kept: usize = index.users["tenant"].values().map(User::bytes).sum();
+        (0..200).for_each(|n| _ = index.set("tenant", Name(n), Some(large.clone())));
+        let kept: usize = index.users["tenant"].by_name.values().map(|user| user.bytes()).sum();
         assert!(kept <= SHARED_BYTES + 200 * FREE_BYTES_FOR_EACH, "{kept}");
-        index.set("shop", "web", Some(names(3)));
-        assert_eq!(index.users["shop"]["web"], names(3));
-        (0..200).for_each(|n| _ = index.set("tenant", &n.to_string(), None));
+        index.set("shop", Name(0), Some(names(3)));
+        assert_eq!(index.users["shop"].get(Name(0)), Some(&names(3)));
+        (0..200).for_each(|n| _ = index.set("tenant", Name(n), None));
         assert_eq!(index.shared_bytes, 0);
+    }
+
+    #[test]
+    fn pods_that_are_alike_are_kept_once_and_until_the_last_goes() {
+        let (mut users, in_phase) = (Users::default(), |phase| Some(pod("pod-template-hash", "app", phase)));
+        let mut replace = |name, user| {
+            users.replace(Name(name), user);
+            users.distinct.len()
+        };
+        assert_eq!([1, 2, 3].map(|name| replace(name, in_phase("Running"))), [1, 1, 1]);
+        assert_eq!([1, 2, 3].map(|name| replace(name, in_phase("Failed"))), [2, 2, 1]);
+        assert_eq!([1, 2, 3].map(|name| replace(name, None)), [1, 1, 0]);
     }
 
     #[test]
     fn a_workload_counts_while_any_live_pod_has_missed_its_pins() {
         let mut index = Index::default();
-        let mut set = |name, user: Option<User>| {
+        let mut set = |name: char, user: Option<User>| {
+            let name = Name(name.into());
             let is_enqueued = !index.count("shop", name, user.as_ref()).is_empty();
             index.set("shop", name, user);
             (is_enqueued, index.missed.0.keys().map(ToString::to_string).collect::<String>())
         };
         let (label, web) = ("pod-template-hash", "Deployment/my-web".to_owned());
-        assert_eq!(set("a", Some(pod(label, "restamp-app-absent", "Running"))), (false, String::new()));
-        for name in ["b", "b", "c"] {
+        assert_eq!(set('a', Some(pod(label, "restamp-app-absent", "Running"))), (false, String::new()));
+        for name in ['b', 'b', 'c'] {
             assert_eq!(set(name, Some(pod(label, "app", "Running"))), (true, web.clone()));
         }
-        assert_eq!(set("b", None), (true, web));
-        assert_eq!(set("c", Some(pod(label, "app", "Failed"))), (true, String::new()));
-        assert_eq!(set("d", Some(pod("rollouts-pod-template-hash", "app", "Pending"))).1, "Rollout/my-web");
+        assert_eq!(set('b', None), (true, web));
+        assert_eq!(set('c', Some(pod(label, "app", "Failed"))), (true, String::new()));
+        assert_eq!(set('d', Some(pod("rollouts-pod-template-hash", "app", "Pending"))).1, "Rollout/my-web");
     }
 }

@@ -1,6 +1,10 @@
 //! Deleting the snapshots that have had no user for the grace period.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
@@ -61,25 +65,24 @@ impl<'a> Collection<'a> {
                 existing.retain(|(namespace, it)| {
                     pinnable.includes(it.kind) && users.synced.within(namespace).is_current()
                 });
-                let used = self.used(users, &existing.iter().collect());
-                let due = self.collector.lock().mark(existing, &used, Timestamp::now());
+                let due = self.collector.lock().mark(self.unused(users, existing), Timestamp::now());
                 turns.take(due, async |namespace, due| self.collect(namespace, due).await).await;
             }
             sleep(self.pause).await;
         }
     }
 
-    /// Those of the `existing` that had a user at any moment since the last round.
-    fn used(&self, users: &SnapshotUsers, existing: &HashSet<&Address>) -> HashSet<Address> {
-        let mut used = users.take_released();
-        users.each(|namespace, _, user| {
-            used.extend(user.snapshots().map(|it| (namespace.clone(), it)).filter(|it| existing.contains(it)));
-        });
+    /// Those of the `existing` that had no user at any moment since the last round.
+    fn unused(&self, users: &SnapshotUsers, existing: Vec<Address>) -> BTreeSet<Address> {
+        let mut unused = BTreeSet::from_iter(existing);
+        users.take_released().iter().for_each(|address| _ = unused.remove(address));
+        let mut note_use = |namespace: &Arc<str>, snapshot| _ = unused.remove(&(namespace.clone(), snapshot));
+        users.each(|namespace, _, user| user.snapshots().for_each(|snapshot| note_use(namespace, snapshot)));
         for member in self.reconciler.cluster.workloads.pinned() {
             let (pins, good) = (member.marks.pins.read(), member.marks.stored().good_snapshots());
-            used.extend(pins.snapshots().chain(good).map(|snapshot| (member.id().namespace.clone(), snapshot)));
+            pins.snapshots().chain(good).for_each(|snapshot| note_use(&member.id().namespace, snapshot));
         }
-        used
+        unused
     }
 
     async fn collect(&self, namespace: &Arc<str>, due: Vec<SourceRef>) -> Result<()> {

@@ -26,19 +26,18 @@ impl Collector {
         Self { grace, unused_since: HashMap::new() }
     }
 
-    /// Returns the snapshots that are worth a live look, by namespace. `used` has all that had a user at any moment
+    /// Returns the snapshots that are worth a live look, by namespace. `unused` has all that had no user at any moment
     /// since the last call.
     pub fn mark(
         &mut self,
-        existing: impl IntoIterator<Item = Address>,
-        used: &HashSet<Address>,
+        unused: impl IntoIterator<Item = Address>,
         now: Timestamp,
     ) -> BTreeMap<Arc<str>, Vec<SourceRef>> {
         let since = |address: Address| {
             let since = self.unused_since.get(&address).map_or(now, |since| now.min(*since));
             (address, since)
         };
-        self.unused_since = existing.into_iter().filter(|address| !used.contains(address)).map(since).collect();
+        self.unused_since = unused.into_iter().map(since).collect();
         let mut due = BTreeMap::<_, Vec<_>>::new();
         for ((namespace, snapshot), _) in
             self.unused_since.iter().filter(|(_, since)| after(**since, self.grace) <= now)

@@ -8,7 +8,7 @@ use std::{
 use crate::model::source::{KeySet, Source};
 
 /// Sorted hashes. They are never stored, and a collision costs no more than a pod that waits for its key.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct KeyNames(Arc<[u32]>);
 
 impl KeyNames {

@@ -13,7 +13,7 @@ use crate::model::{
 /// The label that each kind gives its ReplicaSets, whose names end in its value.
 static HASH_LABELS: [(&str, &Kind); 2] = [("rollouts-pod-template-hash", &ROLLOUT), ("pod-template-hash", &DEPLOYMENT)];
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct NamedOwner {
     pub kind: &'static Kind,
     name: Box<str>,

@@ -12,7 +12,7 @@ use crate::model::{
 /// About what a name takes beside its text: its place in a list, and the heads of its allocations.
 const BYTES_FOR_A_NAME: usize = 96;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct User {
     pins: Box<[(SourceRef, Pin)]>,
     /// The snapshots that its spec names, and its pins do not.
@@ -29,7 +29,7 @@ pub struct User {
 }
 
 /// A pod cannot start until the target of `pin` exists, and has these keys.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Wait {
     pub source: SourceRef,
     pub pin: Pin,

@@ -112,7 +112,8 @@ impl Namespace {
         let used: HashSet<_> = named(&watched).into_iter().map(|snapshot| (name.clone(), snapshot)).collect();
         self.last_needed.extend(used.iter().map(|(_, snapshot)| (snapshot.clone(), self.passed)));
         let existing = self.snapshots.iter().map(|snapshot| (name.clone(), snapshot.clone()));
-        let due = self.collector.mark(existing, &used, self.now).remove(&name).unwrap_or_default();
+        let due =
+            self.collector.mark(existing.filter(|it| !used.contains(it)), self.now).remove(&name).unwrap_or_default();
         for garbage in self.collector.sweep(&name, due, &named(&self.objects)) {
             assert!(!self.objects.values().any(|content| snapshot(*content) == garbage), "{garbage} is in use");
             assert!(self.passed - self.last_needed[&garbage] >= GRACE, "{garbage} has not had its grace");
