@@ -79,7 +79,7 @@ impl Controller {
         let mut tracked = HashMap::<WorkloadId, Box<Tracked>>::new();
         let mut running = FuturesUnordered::new();
         loop {
-            events.defer(running.len() > WORKERS / 2);
+            events.defer(running.len() > WORKERS / 2 && fleet.lock().traffic.is_in_a_fan_out(Timestamp::now()));
             let next_review = fleet.lock().stages.next_review(Timestamp::now());
             tokio::select! {
                 () = tokio::time::sleep_until(timer(next_review.unwrap_or(Timestamp::MAX))) => self.wake(&fleet),

@@ -30,7 +30,7 @@ use crate::{
 
 const QUEUED: usize = 16_384;
 /// How long an Event gives way to restarts.
-const LONGEST_DEFERRAL: Duration = Duration::from_secs(5);
+const LONGEST_DEFERRAL: Duration = Duration::from_secs(30);
 const CONCURRENT: usize = 2;
 const RETRIES: usize = 4;
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
@@ -65,7 +65,7 @@ impl Events {
         (Self { queue: sender, deferred, notifier }, task)
     }
 
-    /// Makes Events wait while the controller is busy. One costs the API server about as much as a
+    /// Makes Events wait during a fan-out. One costs the API server about as much as a
     /// restart, and the restart is more urgent.
     pub fn defer(&self, deferred: bool) {
         self.deferred.send_if_modified(|was| std::mem::replace(was, deferred) != deferred);
