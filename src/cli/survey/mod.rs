@@ -36,7 +36,7 @@ use super::{
     selection::Selection,
 };
 use crate::{
-    cluster::client::{Resource, pods},
+    cluster::client::{self, Api, Resource, pods},
     model::{
         group::{Group, Member},
         json::Lenient,
@@ -139,8 +139,9 @@ impl<'a> Surveyor<'a> {
         let area = Area::read(&self.finder.api, self.namespace).await?;
         let (groups, named) = (self.groups(&area).await?, self.selection.sources());
         let surroundings = Surroundings::read(&self.finder.api, &area, self.system).await?;
-        let demands = self.read_sources(&groups, &named, &area).await?;
-        let mut pods = self.pods(&named).await?;
+        let pods = Pods::list(&self.finder.api, self.namespace, &named);
+        let (demands, pods) = tokio::join!(self.read_sources(&groups, &named, &area), pods);
+        let (demands, mut pods) = (demands?, self.forbidden.allow("pods", pods)?);
 
         let assess = |((group, is_selected), demand): ((Group, bool), Option<Demand>)| {
             let pods = pods.as_mut().and_then(|pods| pods.take(&group));
@@ -268,9 +269,11 @@ impl<'a> Surveyor<'a> {
         self.sources.read(wanted, &followed, is_for_many, &mut self.forbidden).await?;
         Ok(demands)
     }
+}
 
-    async fn pods(&mut self, named: &[SourceRef]) -> anyhow::Result<Option<Pods>> {
-        let mut pods = Pods::default();
+impl Pods {
+    async fn list(api: &Api, namespace: Option<&str>, named: &[SourceRef]) -> client::Result<Self> {
+        let mut pods = Self::default();
         let add = |pod: Pod, object: &Value| {
             let namespace = object.text("metadata.namespace").unwrap_or_default().to_owned();
             for source in named {
@@ -282,12 +285,10 @@ impl<'a> Surveyor<'a> {
                 pods.by_owner.entry((namespace, owner)).or_default().push(pod);
             }
         };
-        let listed = pods::each(&self.finder.api, self.namespace, None, add).await;
-        Ok(self.forbidden.allow("pods", listed)?.map(|()| pods))
+        pods::each(api, namespace, None, add).await?;
+        Ok(pods)
     }
-}
 
-impl Pods {
     fn take(&mut self, group: &Group) -> Option<Vec<Pod>> {
         let keys = group.members().flat_map(|member| Owner::all(&member.workload));
         let keys = keys.map(|owner| (group.id().namespace.to_string(), owner));

@@ -16,6 +16,7 @@ use kube::{
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 use tokio::time::{Instant, sleep_until};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     api::{Api, tidy},
@@ -205,16 +206,19 @@ impl<'a> Pages<'a> {
         let request = tidy("list", path, request)?;
         // Some aggregated APIs ignore the limit, and then the whole list has to do as a page.
         let most = if limit == 1 { u64::MAX } else { api.page.bytes.into() };
-        let download = async {
-            let answer = match api.client.request_stream(request).await {
+        let (client, pages) = (api.client.clone(), api.pages.clone());
+        // A task of its own, so that the API server can go on sending while the caller parses another list.
+        let download = AbortOnDropHandle::new(tokio::spawn(async move {
+            let answer = match client.request_stream(request).await {
                 Ok(answer) => answer,
                 Err(error) => return offered_token(&error).map(Err).ok_or(error),
             };
-            let (permit, mut body) = (api.pages.acquire().await, Vec::new());
+            let (permit, mut body) = (pages.acquire_owned().await, Vec::new());
             // `read_to_end` would zero the buffer's spare room again for each chunk that it has to wait for.
             io::copy_buf(answer.take(most), &mut body).await.map_err(kube::Error::ReadEvents)?;
             Ok(Ok((body, permit)))
-        };
+        }));
+        let download = async { download.await.map_err(|error| kube::Error::Service(error.into()))? };
         let (body, _permit) = match api.in_time("list", path, download).await? {
             Ok(downloaded) => downloaded,
             Err(token) => return Ok(Answer::Expired(token)),
