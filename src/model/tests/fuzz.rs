@@ -73,6 +73,20 @@ const MARKS: &[&str] = &[
     "00112233445566778899aabbccddeeff | secret/db changed | window: x | since 9999-12-30T22:00:00Z | next attempt 2027-01-05T01:00:00Z",
     "00112233445566778899aabbccddeeff with 00112233445566778899aabbccddeeff",
 ];
+/// The fuzzer's seeds, as this release writes them and as the earlier ones did.
+const TODAYS_RECORDS: &[&str] = &[
+    include_str!("../../../.fuzz/seeds/record/failing"),
+    include_str!("../../../.fuzz/seeds/record/halted"),
+    include_str!("../../../.fuzz/seeds/record/history"),
+    include_str!("../../../.fuzz/seeds/record/undone"),
+];
+const EARLIER_RECORDS: &[&str] = &[
+    include_str!("../../../.fuzz/seeds/record/first-release"),
+    include_str!("../../../.fuzz/seeds/record/pinned"),
+    include_str!("../../../.fuzz/seeds/record/restarting"),
+    include_str!("../../../.fuzz/seeds/record/second-release"),
+    include_str!("../../../.fuzz/seeds/record/second-release-evicting"),
+];
 const PINS: &[&str] = &["configmap/app=restamp-app-00112233445566778899aabbccddeeff,secret/db=restamp-db-absent"];
 
 /// Whether the annotation changes what is read, or else gets a warning that names it.
@@ -100,6 +114,17 @@ fn may_do_nothing(key: &str, text: &str) -> bool {
         // The opt-in is there already, and the rest are for sources or Rollouts, or are Reloader's own notes.
         "update-on-config-change" | "match" | "ignore" | "rollout-strategy" | "paused-at" => true,
         _ => false,
+    }
+}
+
+/// A field that cannot be read is dropped in silence, and the fuzzer would never reach it.
+#[test]
+fn the_seeds_are_records_and_lose_no_field() {
+    for seed in TODAYS_RECORDS.iter().chain(EARLIER_RECORDS) {
+        invariants::record(seed);
+        let marks = invariants::marks_in(seed);
+        let written = marks.stored().record().unwrap().to_json();
+        assert_eq!(marks.record == Some(written), TODAYS_RECORDS.contains(seed), "{seed}");
     }
 }
 
@@ -145,6 +170,11 @@ proptest! {
         invariants::annotations(&format!("{WAVE_OPT_IN}=true\n{key}={value}"));
         invariants::record(&mark);
         invariants::pins(&pins);
+    }
+
+    #[test]
+    fn it_holds_near_the_seeds_too(record in prop_oneof![text(TODAYS_RECORDS), text(EARLIER_RECORDS)]) {
+        invariants::record(&record);
     }
 
     #[test]

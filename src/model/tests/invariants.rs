@@ -11,17 +11,21 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use crate::model::{
-    annotation::{APPROVED, IGNORE, MIN_INTERVAL, PIN, PINS, PREFIX, RERUN, SETTINGS, TRIGGER, WINDOW},
-    decide::{Basis, Decision, MAX_SOURCES, Reading},
+    annotation::{APPROVED, AUTO, IGNORE, MIN_INTERVAL, PIN, PINS, PREFIX, RERUN, SETTINGS, TRIGGER, WINDOW},
+    decide::{Basis, Decision, MAX_SOURCES, Reading, Wanted},
     group::{Group, Member},
+    health::{Trial, health},
     pin::PodPins,
     policy::{Defaults, Dialect, NamespaceDefaults, Pinnable, Policy, Trigger, Window, value},
     record::{Marks, PinMarks, Receipt, Record, Stored, migrate},
-    report::State,
-    restart::Event,
-    source::{HashingKey, KeySet, Pin, Pins, Source, SourceRef, Visibility, is_object_name, is_snapshot_name},
+    report::{Evidence, Position, Sighting, Standing, State},
+    restart::{Event, HeldRestart, Restart},
+    source::{
+        Checksum, HashingKey, KeySet, Pin, Pins, Source, SourceDigest, SourceRef, Visibility, is_object_name,
+        is_snapshot_name,
+    },
     workload::{
-        Kind, Usages,
+        Kind, Pod, ReplicaSets, Usages,
         kind::{self, DEPLOYMENT},
     },
 };
@@ -31,6 +35,9 @@ const KEY: HashingKey = HashingKey([7; 32]);
 const NOW: Timestamp = Timestamp::constant(1_799_064_000, 0);
 /// The template reads the first two.
 const SOURCES: [&str; 4] = ["configmap/app", "secret/db", "secret/db-1", "secret/a"];
+/// What every source holds, and what every snapshot does.
+const TODAY: &[u8] = b"value";
+const EARLIER: &[u8] = b"earlier";
 
 type Annotations<'a> = BTreeMap<&'a str, String>;
 
@@ -111,20 +118,26 @@ fn means_the_same_anywhere(mut settings: Annotations) {
     assert!(may_differ || meaning(&heir) == meaning(&own), "{PREFIX} on the Namespace");
 }
 
-/// The value of `applied`, where `@` stands for the id of the key, or else of `pending` or `replacing`.
+/// The value of `applied`, and on a second line that of `pending`. Or else `pending` or `replacing` alone.
+///
+/// No search would find a keyed value. So `@` stands for the id of the key, `#` for the digest of what `configmap/app`
+/// holds today, and `~` for that of its snapshots.
 pub fn record(text: &str) {
-    let text = text.replace('@', &KEY.id(NAMESPACE));
     let held = |line: String| migrate::hold_in(&line);
-    if let Some(read) = held(text.clone()) {
+    if let Some(read) = held(text.to_owned()) {
         assert_eq!(held(read.line()), Some(read));
     }
     if let Ok(receipt) = text.parse::<Receipt>() {
         assert_eq!(receipt.to_string().parse(), Ok(receipt));
     }
-    let Some(record) = Stored::parse(Some(&text)).record() else { return };
+    let stored = marks_in(text);
+    let Some(record) = stored.stored().record() else { return };
     reads_back(&record);
-    // serde takes a list for a struct, and writing that out adds the names of the fields.
-    assert!(record.to_json().len() <= 4 * text.len() + 256 * (record.sources.len() + 1), "it grows");
+    keeps_its_meaning(&stored, &record);
+    // serde takes a list for a struct, and writing that out adds the names of the fields. Each source may get its own
+    // copy of what an earlier release stored for all.
+    let length = stored.record.iter().chain(&stored.pending).map(String::len).sum::<usize>();
+    assert!(record.to_json().len() <= (4 * length + 256) * (record.sources.len() + 1), "it grows");
 
     let marks = Marks::default().with_record(&record);
     assert_eq!(marks.held().as_ref(), record.restarts.held());
@@ -136,30 +149,144 @@ pub fn record(text: &str) {
         assert_eq!(record.clone().with_stamp(stamp, &KEY).stamp_for(record.hash(&KEY)).as_deref(), stamp);
     }
     comes_to_rest(&marks);
+    if !record.pins().is_empty() {
+        comes_to_rest(&Marks { pins: PinMarks::of(&record.pins()), ..marks });
+    }
 }
 
-/// Whatever a record says, moving it with no restart hides no change and invents none, and one rollout leaves nothing due.
+/// What the text for [`record`] stands for.
+pub fn marks_in(text: &str) -> Marks {
+    let text = text.replace('@', &KEY.id(NAMESPACE));
+    let text = text.replace('#', &digest_of(TODAY).to_string()).replace('~', &digest_of(EARLIER).to_string());
+    let mut lines = text.splitn(2, '\n').map(str::to_owned);
+    Marks { record: lines.next(), pending: lines.next(), ..Marks::default() }
+}
+
+/// An upgrade restarts nothing, loses no restart, passes no hold, and repeats no restart that is half done.
+fn keeps_its_meaning(stored: &Marks, converted: &Record) {
+    let text = stored.record.as_deref().unwrap();
+    let unconverted: Record = serde_json::from_str(text).unwrap();
+    let kept = |it: &Record| {
+        let sources: Vec<_> = it.sources.iter().map(|(name, it)| (name, it.digest, &it.keys, it.snapshot)).collect();
+        format!(
+            "{:?}",
+            (&it.key, sources, &it.alias, it.in_place, &it.rolled_back, it.restarts.last().map(Restart::id))
+        )
+    };
+    assert_eq!(kept(converted), kept(&unconverted));
+
+    let line = stored.pending.as_deref().and_then(migrate::hold_in);
+    let hold = |held: Option<&HeldRestart>| held.map(|held| (held.hash, held.hold, held.since));
+    assert_eq!(hold(converted.restarts.held()), hold(unconverted.restarts.held().or(line.as_ref())));
+
+    // What is nested too deep for this is skipped in a record.
+    let Ok(fields) = serde_json::from_str::<Value>(text) else { return };
+    let is_due = fields["owed"] == true || unconverted.restarts.is_restart_due();
+    assert_eq!(converted.restarts.is_restart_due(), is_due);
+
+    let receipt = format!("{} with {}", Checksum::of(text), converted.hash(&KEY));
+    assert!(Receipt::on(&Marks { replacing: Some(receipt), ..Marks::default() }, stored).is_some());
+}
+
+/// Whatever a record says, moving it with no restart hides no change, invents none and lifts no rejection, and one
+/// rollout leaves nothing due.
 fn comes_to_rest(marks: &Marks) {
-    let member = workload(&DEPLOYMENT, &[("restamp.dev/auto", "true".to_owned())].into(), &Annotations::new());
-    let data = Arc::new(Source::new([("key", &b"value"[..])]));
-    let fetched = sources().map(|source| (source, Some(data.clone())));
-    let decide = |marks: &Marks| {
+    let first = Look::at(marks);
+    first.can_be_reported();
+    first.keeps_rejected_content_out();
+    let marks = marks.with_record(&first.decision.running);
+    let Look { group, decision, .. } = Look::at(&marks);
+    let due = |it: &Decision| (it.changed.clone(), it.is_behind(), it.pinning.withheld.clone());
+    assert_eq!((decision.basis, due(&decision)), (Basis::Record, due(&first.decision)));
+    if decision.is_behind() {
+        let rolled = decision.marks_for_rollout(&group, NOW);
+        assert!(rolled.stamp != marks.stamp && !Look::at(&rolled).decision.is_behind(), "{rolled:?}");
+    }
+    reads_back(&decision.marks_for_automatic_undo(&group, &[], "a crash", NOW).stored().record().unwrap());
+}
+
+/// A Deployment with some marks, as a visit finds it. If those have pins, it asks for them.
+struct Look {
+    group: Group,
+    policy: Policy,
+    reading: Reading,
+    decision: Decision,
+}
+
+impl Look {
+    fn at(marks: &Marks) -> Self {
+        let settings = [AUTO].into_iter().chain(marks.pins.are_there().then_some(PIN));
+        let member = workload(&DEPLOYMENT, &settings.map(|key| (key, "true".to_owned())).collect(), &[].into());
         let group = Group::new(member.with_marks(marks.clone()).into(), []);
         let policy = group.policy(&Defaults::default()).unwrap();
-        assert_ne!(State::of(&group, NOW).0, State::Unrecorded);
-        let decision =
-            Decision::new(&group, &policy, &Reading::new(&group, &policy, &fetched), &KEY, None, NOW).unwrap();
+
+        let mut snapshot = content(EARLIER);
+        snapshot.visibility = Visibility::Snapshot;
+        let snapshots = policy.pins.snapshots().chain(Wanted::snapshots_to_compare(&group, &policy));
+        let found =
+            sources().map(|it| (it, content(TODAY))).into_iter().chain(snapshots.map(|it| (it, snapshot.clone())));
+        let fetched: Vec<_> = found.map(|(name, content)| (name, Some(Arc::new(content)))).collect();
+
+        let reading = Reading::new(&group, &policy, &fetched);
+        let decision = Decision::new(&group, &policy, &reading, &KEY, None, NOW).unwrap();
         reads_back(&decision.running);
-        decision
-    };
-    let first = decide(marks);
-    let marks = marks.with_record(&first.running);
-    let second = decide(&marks);
-    assert_eq!((second.basis, &second.changed, second.is_behind()), (Basis::Record, &first.changed, first.is_behind()));
-    if second.is_behind() {
-        let rolled = second.marks_for_rollout(&Group::new(member.with_marks(marks.clone()).into(), []), NOW);
-        assert!(rolled.stamp != marks.stamp && !decide(&rolled).is_behind(), "{rolled:?}");
+        Self { group, policy, reading, decision }
     }
+
+    /// With the key and without it, and by the stages.
+    fn can_be_reported(&self) {
+        let Self { group, policy, reading, decision } = self;
+        let pods = [Pod::of(&json!({"metadata": {"creationTimestamp": NOW}}), &ReplicaSets::default())];
+        let pods = Some(&pods[..]);
+        for decision in [None, Some(decision).filter(|it| it.basis == Basis::Record)] {
+            let evidence = Evidence {
+                group,
+                reading,
+                hidden: &[],
+                decision,
+                pods,
+                restamp_is_down: false,
+                failure: None,
+                now: NOW,
+            };
+            let standing = &Standing::of(&evidence, policy);
+            assert_ne!(standing.state, State::Unrecorded);
+            Position::of(Sighting { group, policy, standing, pods, now: NOW }, &app(), Some(NOW));
+        }
+        if let Some(last) = group.last_restart() {
+            health(&Trial::at_a_glance(group, last, pods, NOW));
+        }
+    }
+
+    /// If the record rejects what the ConfigMap holds and pins an earlier value, a new revision keeps that pin.
+    fn keeps_rejected_content_out(&self) {
+        let (Self { group, policy, decision, .. }, app) = (self, app());
+        let record = group.record().unwrap();
+        let (entry, rejected) = (record.sources.get(&app), record.rolled_back.as_ref().map(|it| &it.rejected));
+        // Sources that have failed together are tried again together.
+        let rejected = rejected.filter(|all| all.len() == 1).and_then(|all| all.get(&app));
+        if decision.basis == Basis::Record
+            && matches!(policy.pins.get(&app), Some(Pin::Snapshot(_)))
+            && entry.is_some_and(|it| it.keys.is_all() && it.digest == Some(digest_of(EARLIER)))
+            && rejected.is_some_and(|it| it.keys.is_all() && it.digest == Some(digest_of(TODAY)))
+        {
+            let rolled = decision.marks_for_rollout(group, NOW);
+            assert_eq!(rolled.pins.read().get(&app), policy.pins.get(&app), "rejected content goes out");
+            assert!(rolled.stored().record().unwrap().rejects(&app), "the rejection is forgotten");
+        }
+    }
+}
+
+fn app() -> SourceRef {
+    SOURCES[0].parse().unwrap()
+}
+
+fn content(value: &[u8]) -> Source {
+    Source::new([("key", value)])
+}
+
+fn digest_of(value: &[u8]) -> SourceDigest {
+    KEY.digest(NAMESPACE, &app(), &content(value), &KeySet::ALL)
 }
 
 fn reads_back(record: &Record) {
