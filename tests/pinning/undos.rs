@@ -72,7 +72,7 @@ fn restamp_undo_goes_to_the_last_good_config_and_only_once() {
     assert!(undo.ok().contains("going back to the last good configmap/app"));
     assert_eq!([lab.values(WEB, APP), lab.values(WEB, DB)], [["good"; 2], ["2"; 2]]);
     lab.await_mark(WEB, "pending", "revert or fix keys fix, value of configmap/app");
-    lab.await_event(WEB, "the undo of configmap/app has reached every pod");
+    lab.await_event(WEB, "every pod is back on the config from before the change to configmap/app");
 
     let pods = lab.pod_uids(WEB);
     assert!(lab.restamp(&["undo", WEB, "--wait"]).ok().contains("is back on its last good config already"));

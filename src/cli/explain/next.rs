@@ -41,10 +41,7 @@ pub fn of(group: &Group, Followed { standing, .. }: &Followed) -> String {
             format!("the next GitOps sync restarts it, if the tool is set up as `restamp gitops` prints; {approval}")
         }
         (HoldKind::Aborted, _) => format!("it restarts once what was aborted is reverted or fixed; {approval}"),
-        (HoldKind::RolledBack, _) => {
-            format!("the pods keep their config until the ConfigMap or Secret changes; {approval}")
-        }
-        (HoldKind::Halted, _) => {
+        (HoldKind::RolledBack | HoldKind::Halted, _) => {
             format!("the pods keep their config until the ConfigMap or Secret changes; {approval}")
         }
         (HoldKind::EarlierStage, _) => format!("it restarts once the earlier stages have passed; {approval}"),

@@ -118,7 +118,7 @@ impl Story {
             vec![name(row).to_string(), row.keys.to_string(), followed, row.next.clone()]
         };
         let old = self.consumers.iter().filter(|row| !row.old_pods.is_empty()).map(|row| {
-            let guess = if row.followed_by.is_none() { ", going by when the source was last written" } else { "" };
+            let guess = if row.followed_by.is_none() { ", going by when it was last written" } else { "" };
             format!("{}: {}{guess}", name(row), text::pods(&row.old_pods))
         });
         let or = |lines: Vec<String>, none: &str| if lines.is_empty() { vec![none.to_owned()] } else { lines };

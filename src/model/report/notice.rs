@@ -196,7 +196,7 @@ impl fmt::Display for Notice {
             Self::Strays { change, .. } => write!(f, "{change}; evicting only those pods"),
             Self::RolledBack { pinned, unpinned } => f.write_str(&change::of_undo(pinned, unpinned)),
             Self::Readmitted(source, why) => f.write_str(&why.explain(source)),
-            Self::UndoCompleted(sources) => write!(f, "the undo of {} has reached every pod", list(sources)),
+            Self::UndoCompleted(sources) => write!(f, "every pod is back on the config from before the change to {}", list(sources)),
             Self::Snapshot(trouble) => trouble.fmt(f),
             Self::Completed(cause) => write!(f, "the restart for {} has reached every pod", change::sources(cause)),
             Self::WouldRestart { change } => write!(f, "{change}; this is a dry run, so nothing was restarted"),

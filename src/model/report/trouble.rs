@@ -46,7 +46,7 @@ pub fn of(outcome: Outcome, last: &Restart, group: &Group, pods: &[Pod], now: Ti
 
 /// Why the config of pods that fail is still out, and what to do. `undo` is the advice for pinned config.
 fn verdict(Trouble { excuse, not_undone, .. }: &Trouble, sources: &str, undo: &str) -> String {
-    let (mend, logs) = (format!("revert or fix {sources}{undo}"), "see `kubectl logs --previous`");
+    let (fix, logs) = (format!("revert or fix {sources}{undo}"), "see `kubectl logs --previous`");
     let (why, advice) = match (excuse, not_undone) {
         (Some(Excuse::GoodConfigFails), _) => {
             return format!("this config has worked before, so look for another cause: {logs}");
@@ -56,21 +56,21 @@ fn verdict(Trouble { excuse, not_undone, .. }: &Trouble, sources: &str, undo: &s
         (Some(Excuse::MissingSource), _) => {
             ("a ConfigMap, Secret or key that the pods require is missing", "create it".to_owned())
         }
-        (Some(Excuse::Unwatched | Excuse::Stalled | Excuse::Unseen), _) => ("it did not see the failure begin", mend),
+        (Some(Excuse::Unwatched | Excuse::Stalled | Excuse::Unseen), _) => ("it did not see the failure begin", fix),
         (None, Some(NotUndone::NotPinned) | None) => {
-            ("it has no snapshot to go back to", format!("{mend}, and set {PIN} to have this undone next time"))
+            ("it has no snapshot to go back to", format!("{fix}, and set {PIN} to have this undone next time"))
         }
-        (None, Some(NotUndone::Secret)) => ("a Secret has changed, and its old value may be revoked", mend),
-        (None, Some(NotUndone::NewImage)) => ("an image has changed too", format!("roll back the image, or {mend}")),
-        (None, Some(NotUndone::Approved)) => ("this content was approved after an undo", mend),
+        (None, Some(NotUndone::Secret)) => ("a Secret has changed, and its old value may be revoked", fix),
+        (None, Some(NotUndone::NewImage)) => ("an image has changed too", format!("roll back the image, or {fix}")),
+        (None, Some(NotUndone::Approved)) => ("this content was approved after an undo", fix),
         (None, Some(NotUndone::OnFailure)) => {
-            return format!("restamp has undone nothing, because of {ON_FAILURE}; {mend}");
+            return format!("restamp has undone nothing, because of {ON_FAILURE}; {fix}");
         }
         (None, Some(NotUndone::InvalidSetting)) => {
-            return format!("restamp has undone nothing, because {BAKE} or {ON_FAILURE} is invalid; {mend}");
+            return format!("restamp has undone nothing, because {BAKE} or {ON_FAILURE} is invalid; {fix}");
         }
         (None, Some(NotUndone::Freeze)) => {
-            ("there is a freeze", format!("restamp undoes the change when the freeze ends, or {mend}"))
+            ("there is a freeze", format!("restamp undoes the change when the freeze ends, or {fix}"))
         }
         (None, Some(NotUndone::Paused)) => {
             ("the workload is paused", "resume it, and restamp undoes the change".to_owned())
@@ -88,7 +88,7 @@ fn verdict(Trouble { excuse, not_undone, .. }: &Trouble, sources: &str, undo: &s
 
 /// What to look at, for a rollout that has stopped.
 fn of_stall(last: &Restart, group: &Group, pods: &[Pod], now: Timestamp) -> String {
-    let (id, mend) = (group.id(), format!("fix or revert {}", change::sources(last.sources())));
+    let (id, fix) = (group.id(), format!("fix or revert {}", change::sources(last.sources())));
     let unready: Vec<_> =
         pods.iter().filter(|pod| !pod.is_ready() && !pod.is_terminating()).map(|pod| &pod.name).collect();
     let obstacle = group.record().and_then(|record| record.restarts.eviction()?.obstacle.clone());
@@ -96,15 +96,15 @@ fn of_stall(last: &Restart, group: &Group, pods: &[Pod], now: Timestamp) -> Stri
     match (obstacle.or(stuck.map(still_terminating)), &last.trouble) {
         (Some(obstacle), _) => obstacle,
         (None, Some(Trouble { excuse: Some(Excuse::Unseen), .. })) => {
-            format!("restamp cannot list its pods, so it has undone nothing; see `kubectl describe {id}`, or {mend}")
+            format!("restamp cannot list its pods, so it has undone nothing; see `kubectl describe {id}`, or {fix}")
         }
         (None, Some(Trouble { what, .. })) if !what.is_empty() => {
             format!(
                 "{what}; the config may not be the cause, so restamp has undone nothing; see `kubectl describe pod`"
             )
         }
-        _ if unready.is_empty() => format!("see `kubectl describe {id}`, or {mend}"),
-        _ => format!("see why {} did not get ready, and {mend}", text::pods(unready)),
+        _ if unready.is_empty() => format!("see `kubectl describe {id}`, or {fix}"),
+        _ => format!("see why {} did not get ready, and {fix}", text::pods(unready)),
     }
 }
 

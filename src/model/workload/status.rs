@@ -153,7 +153,7 @@ pub fn of_stateful_set(object: &Value) -> Status {
     let spared = on_delete(object).or(below_partition(object));
     // Its controller moves `currentRevision` only at the end of a rolling update.
     let is_unproven = spared.is_none() && object.at("status.currentRevision") != object.at("status.updateRevision");
-    pod_by_pod(object, Status { spared, is_unproven, ..common(object) })
+    pod_by_pod(object, Status { is_unproven, spared, ..common(object) })
 }
 
 pub fn of_daemon_set(object: &Value) -> Status {

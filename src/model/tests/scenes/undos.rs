@@ -52,7 +52,7 @@ fn a_repeat_changes_nothing() {
     assert!(!scene.undo_to_last_good());
     assert!(scene.undo(1)[0].contains("that revision has content that was undone"));
     assert_eq!((scene.values(APP), scene.pod_names()), (vec!["good"; 2], pods));
-    scene.expect_event("RestartCompleted: the undo of configmap/app has reached every pod");
+    scene.expect_event("RestartCompleted: every pod is back on the config from before the change to configmap/app");
     assert_eq!(scene.count_events("has reached every pod"), 1, "only the bad change has");
 }
 
