@@ -330,7 +330,7 @@ fn the_flags_of_a_plain_deployment_become_values() {
     let own = json!({"valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}});
     for (mut variable, args, expected, note) in [
         (json!({"value": "shop"}), json!([]), json!(["shop"]), ""),
-        (own.clone(), json!([]), json!(["ops"]), "took ops"),
+        (own.clone(), json!([]), json!(["ops"]), "assumed that ops is"),
         (own, json!(["--namespaces=a,b"]), json!(["a", "b"]), ""),
         (json!({"value": ""}), json!(["-c", "exec /manager --namespaces=a"]), json!(null), "was not read"),
         (json!({"valueFrom": {"configMapKeyRef": {}}}), json!([]), json!(null), "set scope.namespaces"),
