@@ -110,12 +110,21 @@ fn a_list_full_of_mistakes_does_not_hide_an_unreadable_trigger() {
 }
 
 #[test]
-fn only_old_pods_keep_a_restart_unfinished_past_its_deadline() {
-    let restart_at = |at: &str| json!({"spec": {"restartAt": at}, "status": {"phase": "Healthy"}});
+fn a_pod_that_is_merely_unready_keeps_no_restart_unfinished_past_its_deadline() {
+    let one_of_two = |current: &str| {
+        let mut status = json!({"replicas": 2, "updatedReplicas": 2, "readyReplicas": 1});
+        json_patch::merge(&mut status, &json!({"currentRevision": current, "updateRevision": "new"}));
+        json!({"spec": {"replicas": 2}, "status": status})
+    };
+    let restart_at = |at: &str| json!({"spec": {"restartAt": at}, "status": {"phase": "Healthy", "readyReplicas": 1}});
     let cases = [
-        (&STATEFUL_SET, json!({"status": {"replicas": 1, "updatedReplicas": 1}}), State::Current),
+        (&STATEFUL_SET, one_of_two("new"), State::Current),
+        // Nothing shows that the last pod has ever been ready.
+        (&STATEFUL_SET, one_of_two("old"), State::Rolling),
+        (&STATEFUL_SET, json!({"status": {"replicas": 1, "updatedReplicas": 1}}), State::Rolling),
         (&STATEFUL_SET, json!({"status": {"replicas": 2, "updatedReplicas": 1}}), State::Rolling),
-        (&DAEMON_SET, json!({"status": {"desiredNumberScheduled": 1}}), State::Current),
+        (&DAEMON_SET, json!({"status": {"desiredNumberScheduled": 2, "numberAvailable": 1}}), State::Current),
+        (&DAEMON_SET, json!({"status": {"desiredNumberScheduled": 1}}), State::Rolling),
         (&DAEMON_SET, json!({"status": {"desiredNumberScheduled": 1, "currentNumberScheduled": 1}}), State::Rolling),
         (&ROLLOUT, restart_at("2027-01-04T12:00:01Z"), State::Rolling),
         (&ROLLOUT, restart_at("2027-01-04T12:59:00Z"), State::Current),
