@@ -20,6 +20,7 @@ scenarios![[
     a_failure_with_no_pins_shows_everywhere_and_its_revert_does_not_wait,
     a_bake_costs_one_write_and_wait_can_await_it,
     a_namespace_can_keep_the_undo_off,
+    history_calls_no_restart_completed_that_was_undone,
     the_snapshot_to_go_back_to_outlasts_its_revision,
     a_freeze_and_two_kills_leave_one_undo,
     a_node_that_is_not_ready_is_no_reason_to_undo,
@@ -146,6 +147,21 @@ fn a_bake_costs_one_write_and_wait_can_await_it() {
     lab.await_label(&short, "rolled-back");
     lab.await_values(&short, APP, &["better"; 2]);
     lab.await_undo(&long);
+}
+
+/// The second undo takes the first one's place in the good revision's copy of the record.
+fn history_calls_no_restart_completed_that_was_undone() {
+    let lab = lab();
+    lab.deploy(&web());
+    for attempt in [1, 2] {
+        lab.put(APP, &[("value", CRASHING), ("attempt", &attempt.to_string())]);
+        wait_until("the undo", || lab.count_events(WEB, UNDONE) == attempt);
+        lab.await_all_on(WEB, "good");
+        lab.await_label(WEB, "rolled-back");
+    }
+    let history: Value = lab.restamp(&["history", WEB, "-ojson"]).ok().parse().unwrap();
+    assert_eq!(items(&history["items"]).len(), 4, "{history}");
+    assert_ne!(history["items"][0]["outcome"], "completed", "{history}");
 }
 
 fn a_namespace_can_keep_the_undo_off() {

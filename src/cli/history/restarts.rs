@@ -68,7 +68,8 @@ pub fn rows(group: &Group, kept: Vec<Restart>, now: Timestamp) -> Vec<Row> {
             _ if restart.method == Some(Method::Rerun) => "started".to_owned(),
             _ if latest.as_ref() == Some(&restart) => outcome_so_far(group, &restart, now),
             Some(outcome) => outcome.to_string(),
-            None => (if restart.step == Step::Ended { COMPLETED } else { UNKNOWN }).to_owned(),
+            // An undo stores the failure in the same write, so the revision that failed never gets a copy of that.
+            None => (if restart.is_on_trial() { UNKNOWN } else { COMPLETED }).to_owned(),
         };
         let id = Some(restart.id());
         rows.push(Row {
