@@ -7,6 +7,7 @@ use crate::model::time::{after, is_within};
 /// So many restarts, each straight after the last, are a fan-out.
 const FAN_OUT: u32 = 20;
 const STRAIGHT_AFTER: SignedDuration = SignedDuration::from_millis(250);
+const DURING_A_FAN_OUT: SignedDuration = SignedDuration::from_secs(5);
 /// Between two routine checkups, of whichever workloads. Each lists pods.
 const CHECKUP_PACE: SignedDuration = SignedDuration::from_millis(50);
 
@@ -23,7 +24,12 @@ impl Traffic {
         self.streak = (at, if is_within(latest, STRAIGHT_AFTER, at) { count.saturating_add(1) } else { 1 });
     }
 
-    /// Whether many restarts are beginning just now, so that a write which can wait should.
+    /// When to come back to a write that can wait, if it should.
+    pub fn puts_off_until(&self, now: Timestamp) -> Option<Timestamp> {
+        self.is_in_a_fan_out(now).then(|| after(now, DURING_A_FAN_OUT))
+    }
+
+    /// Whether many restarts are beginning just now.
     pub fn is_in_a_fan_out(&self, now: Timestamp) -> bool {
         self.streak.1 >= FAN_OUT && is_within(self.streak.0, STRAIGHT_AFTER, now)
     }

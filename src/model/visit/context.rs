@@ -54,7 +54,7 @@ pub(super) struct VisitState<'a> {
 impl VisitState<'_> {
     /// Tells the fleet of a restart that began `at` that time.
     pub fn count_restart(&mut self, group: &Group, at: Timestamp) -> Replaced {
-        self.traffic.note_restart(at);
+        self.traffic.note_restart(self.now);
         self.cap.take(group, at)
     }
 }

@@ -1,9 +1,12 @@
 //! The writes that no restart depends on: the end of the last one or of its bake, the label, and new witnesses. If
-//! another webhook would change the pod template in such a write, it is left out with no warning.
+//! another webhook would change the pod template in such a write, it is left out with no warning. During a fan-out, the
+//! hold that follows an undo waits too.
 //!
 //! After a write that has changed no followed data, a reader without restamp's key stays in doubt until the record has
 //! a new witness. That waits for a release which may bring it anyway, and slows down for a source that keeps being
 //! written.
+
+use jiff::{SignedDuration, Timestamp};
 
 use super::{
     context::VisitState,
@@ -13,11 +16,19 @@ use crate::model::{
     decide::Decision,
     group::Group,
     record::Marks,
-    restart::{Event, Step},
+    restart::{Event, HoldKind, Step},
+    time::is_within,
 };
+
+const LONGEST_UNTOLD: SignedDuration = SignedDuration::from_secs(30);
 
 pub(super) fn apply(group: &Group, decision: &Decision, plan: Plan, state: &mut VisitState) -> Plan {
     let holder = &group.holder;
+    if let Some(until) = state.traffic.puts_off_until(state.now)
+        && only_tells_of_an_undo(decision, &plan, state.now)
+    {
+        return Plan { marks: holder.marks.clone(), action: Action::Wait { until }, ..plan };
+    }
     let is_harmless = state.facts.dry_run.as_ref().map(|it| it.workload.template_id == holder.workload.template_id);
     let label = plan.marks.state.clone();
     let with_record =
@@ -45,4 +56,13 @@ pub(super) fn apply(group: &Group, decision: &Decision, plan: Plan, state: &mut 
         Ok(false) => plan,
         Err(due) => Plan { look_again: Some(due), ..plan },
     }
+}
+
+/// The undo itself has stored what it rejects, so its hold can wait for the undos of other workloads.
+fn only_tells_of_an_undo(decision: &Decision, plan: &Plan, now: Timestamp) -> bool {
+    let restarts = &decision.recorded.restarts;
+    matches!(&plan.action, Action::Hold(hold) if hold.kind() == HoldKind::RolledBack)
+        && restarts.held().is_none()
+        && restarts.last().is_some_and(|last| last.undo && is_within(last.at, LONGEST_UNTOLD, now))
+        && decision.is_stored(&decision.running)
 }

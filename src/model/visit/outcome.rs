@@ -1,7 +1,5 @@
 //! The end of the last restart: it completes, and bakes.
 
-use jiff::SignedDuration;
-
 use super::{
     context::{Update, VisitState},
     referrers,
@@ -17,8 +15,6 @@ use crate::model::{
     time::{after, whole_second},
     workload::Progress,
 };
-
-const DURING_A_FAN_OUT: SignedDuration = SignedDuration::from_secs(5);
 
 /// The last restart, if there is still something to learn of it. The leader tracks it from here on.
 pub(super) fn on_trial<'a>(group: &Group, decision: &'a Decision, state: &mut VisitState) -> Option<&'a Restart> {
@@ -96,11 +92,7 @@ fn complete(group: &Group, decision: &Decision, last: &Restart, state: &mut Visi
     }
     // For as long as the status shows the end to every reader, the write can wait for the restarts of others.
     let can_wait = last.step == Step::Rolling && last.outcome.is_none() && progress::active(group, state.now).is_none();
-    if can_wait && state.traffic.is_in_a_fan_out(state.now) {
-        Update::later(after(state.now, DURING_A_FAN_OUT))
-    } else {
-        Update::event(Event::Completed)
-    }
+    state.traffic.puts_off_until(state.now).filter(|_| can_wait).map_or(Update::event(Event::Completed), Update::later)
 }
 
 /// Whoever has undone by hand is there to see it.

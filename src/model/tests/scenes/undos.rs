@@ -1,6 +1,9 @@
 //! An undo goes to the last good config, whatever has happened since.
 
+use jiff::SignedDuration;
+
 use crate::model::{
+    annotation::PINS,
     decide::Writer,
     group::UndoTarget,
     json::Lenient,
@@ -192,4 +195,19 @@ fn so_is_one_from_a_rollout_that_has_finished() {
     scene.edit(|it| it.image("app:2"));
     scene.edit(|it| it.image("app:1"));
     assert_eq!(scene.values(APP), ["better"; 2]);
+}
+
+#[test]
+fn its_hold_waits_for_the_undos_of_others_and_the_change_stays_out_meanwhile() {
+    let mut scene = broken(deployment("web"));
+    let (good, now) = (scene.world.group().good().unwrap().pins.clone(), scene.world.now);
+    (0..50).for_each(|_| scene.world.leader.fleet.traffic.note_restart(now));
+    scene.write(Writer::Other, |it| it.on_template(PINS, &good.to_string()));
+    assert!(scene.world.visit().look_again.is_some());
+    assert_eq!(scene.world.group().holder.marks.pending, None);
+
+    scene.write(Writer::Other, |it| it.image("app:2"));
+    scene.wait(SignedDuration::from_secs(30));
+    scene.expect_pending("rolled-back");
+    assert_eq!(scene.values(APP), ["good"; 2]);
 }
