@@ -94,8 +94,9 @@ pub async fn run(finder: &Finder, arguments: &Arguments) -> anyhow::Result<()> {
         let mut is_hopeless = |it: &&Laggard| {
             it.hopeless_after.is_some_and(|grace| now >= *hopeless_since.entry(it.name.clone()).or_insert(now) + grace)
         };
-        if let Some(failed) = laggards.iter().filter(&mut is_hopeless).last().filter(|_| error.is_none()) {
-            let why = format!("waiting cannot help {}", failed.name);
+        let beyond_help: Vec<_> = laggards.iter().filter(&mut is_hopeless).map(|it| &it.name).collect();
+        if !beyond_help.is_empty() && error.is_none() {
+            let why = format!("waiting cannot help {}", list(beyond_help));
             break (laggards, why);
         }
         let awaited = if laggards.is_empty() {

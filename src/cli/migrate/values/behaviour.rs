@@ -64,8 +64,9 @@ fn namespaces(values: &mut Conversion, home: &str) {
     }
     if !listed.iter().any(|name| name == home) {
         listed.push(home.to_owned());
-        values
-            .note(format!("assumed that {home} is Reloader's own namespace, which it also watches; -n names another"));
+        values.note(format!(
+            "assumed that {home} is Reloader's own namespace, which it also watches; if not, give that with -n"
+        ));
     }
     values.set("scope.namespaces", listed);
     for path in ["reloader.namespaceSelector", "reloader.ignoreNamespaces"] {

@@ -136,7 +136,7 @@ fn watched(flags: &mut Conversion, container: &Value, home: &str) -> Option<Vec<
     let variable = container.items("env").iter().rfind(|variable| variable.text("name") == Some(WATCHED))?;
     if variable.text("valueFrom.fieldRef.fieldPath") == Some("metadata.namespace") {
         flags.note(format!(
-            "assumed that {home} is Reloader's own namespace, which is all that it watches; -n names another"
+            "assumed that {home} is Reloader's own namespace, which is all that it watches; if not, give that with -n"
         ));
         return Some(vec![home.to_owned()]);
     }
