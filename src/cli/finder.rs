@@ -19,6 +19,9 @@ use crate::{
     },
 };
 
+/// To workloads. Each is an admission too, and restamp's webhook has others to serve.
+pub const CONCURRENT_WRITES: usize = 16;
+
 /// Finds workloads, and reads them as `restamp run` would.
 pub struct Finder {
     pub api: Api,

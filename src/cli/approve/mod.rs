@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::{
     arguments::Namespaces,
-    finder::Finder,
+    finder::{CONCURRENT_WRITES, Finder},
     naming::Name,
     output::{is_confirmed, print},
     poll::Poll,
@@ -35,9 +35,6 @@ use crate::{
         time::is_within,
     },
 };
-
-/// Each is an admission too, and restamp's webhook has others to serve.
-const CONCURRENT_WRITES: usize = 16;
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("which").required(true).multiple(true).args(["names", "selector", "helm_release", "all"]))]

@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     cli::{
+        finder::CONCURRENT_WRITES,
         naming::Name,
         output::print,
         survey::{Subject, Survey},
@@ -32,8 +33,6 @@ use crate::{
     },
 };
 
-/// Each is an admission too, and restamp's webhook has others to serve.
-const CONCURRENT_WRITES: usize = 16;
 /// For a workload that changes between the look and the write.
 const ATTEMPTS: u8 = 3;
 const ABOUT_IMAGES: &str = "Helm, Argo CD or Flux deploys the newer image again with its next upgrade, sync or self-heal, on the good \

@@ -10,8 +10,7 @@ use super::refusal::Refusal;
 use crate::{
     cluster::client::{self, Api, Error, Path},
     model::{
-        annotation::{CLI_MANAGER, RECORD, REQUESTED},
-        decide::PROBE,
+        annotation::{CLI_MANAGER, RECORD},
         group::{Group, Member, UndoTarget},
         json::Lenient,
         record::{Marks, Stored, patch},
@@ -64,11 +63,11 @@ impl<'a> Writer<'a> {
 
     async fn would_be_honoured(&self, holder: &Member, template: &Value, target: &UndoTarget) -> Result<bool, Refusal> {
         let id = holder.id();
-        let mut operations = holder.patch_to(&Marks { requested: Some(PROBE.to_owned()), ..holder.marks.clone() });
+        let mut operations = holder.patch_to(&holder.marks.with_probe());
         operations.retain(|operation| !matches!(operation, PatchOperation::Test(_)));
         operations.extend(patch::swap_template(id.kind, template, &target.template));
         let tried = self.api.dry_run_patch(Path::of(id), operations).await.map_err(|it| Refusal::of_patch(it, id))?;
-        if tried.annotation(REQUESTED) == Some(PROBE) {
+        if Marks::of(id.kind, &tried).has_probe() {
             return Err(Refusal::NoWebhook);
         }
         self.answered.borrow_mut().insert(scope(id));

@@ -19,10 +19,8 @@ use crate::{
     cluster::client::{Result, pods},
     controller::reconcile::Reconciler,
     model::{
-        decide::PROBE,
         group::Group,
         pin::Address,
-        record::Marks,
         report::Notice,
         source::SourceRef,
         workload::{Owner, Pod},
@@ -121,8 +119,7 @@ impl<'a> Evictions<'a> {
     /// restamp may create no pod, even in a dry run, so it asks about the workload. With none, there is one round.
     async fn webhook_answers(&self, group: Option<&Group>) -> bool {
         let Some(Group { holder, .. }) = group else { return true };
-        let marks = Marks { requested: Some(PROBE.to_owned()), ..holder.marks.clone() };
-        let probed = self.reconciler.executor.try_out(holder.clone(), marks).await;
-        probed.is_ok_and(|probed| probed.marks.requested.as_deref() != Some(PROBE))
+        let probed = self.reconciler.executor.try_out(holder.clone(), holder.marks.with_probe()).await;
+        probed.is_ok_and(|probed| !probed.marks.has_probe())
     }
 }

@@ -36,7 +36,7 @@ pub use self::{
     orphans::Orphan,
     pinning::Pinning,
     reading::{Catalog, Fetched, Freshness, MAX_SOURCES, Observed, Reading, Snapshot, Wanted},
-    reason::{PROBE, StampReason, request},
+    reason::{StampReason, request},
     rejection::Rejection,
     resets::Resets,
     reuse::{Cached, Reuse},

@@ -29,9 +29,6 @@ pub enum StampReason {
     Follows,
 }
 
-/// A value for the trigger field that the webhook takes off again. A dry run of it shows whether that answers.
-pub const PROBE: &str = "probe";
-
 /// A value for the trigger field that no earlier bump has had.
 pub fn request(hash: ConfigHash, now: Timestamp) -> String {
     format!("{hash} {now:.3}")

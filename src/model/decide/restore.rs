@@ -1,10 +1,7 @@
 //! The first step of an admission, which reads no source. It gives the object the marks that it should
 //! have whatever the writer sent, and finds out whether there is a reason to move the stamp.
 
-use super::{
-    reason::{PROBE, StampReason},
-    write::Writer,
-};
+use super::{reason::StampReason, write::Writer};
 use crate::model::{
     group::Member,
     policy::Method,
@@ -110,8 +107,8 @@ pub fn unstamped(marks: &Marks) -> Marks {
 }
 
 fn answer_probe(old: &Member, new: &mut Member) {
-    if new.marks.requested.as_deref() == Some(PROBE) {
-        new.marks.requested = old.marks.requested.clone().filter(|stored| stored != PROBE);
+    if new.marks.has_probe() {
+        new.marks.requested = old.marks.requested.clone().filter(|_| !old.marks.has_probe());
     }
 }
 

@@ -14,6 +14,8 @@ use crate::model::{
 /// Kubernetes refuses an object whose annotations, keys and values together, are larger.
 const ANNOTATION_BYTES: usize = 256 * 1024;
 
+const PROBE: &str = "probe";
+
 /// Each mark as the text that is stored, readable or not.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Marks {
@@ -90,6 +92,16 @@ impl Marks {
     #[must_use]
     pub fn with_template_of(self, other: &Self) -> Self {
         Self { stamp: other.stamp.clone(), pins: other.pins.clone(), ..self }
+    }
+
+    /// With a value in the trigger field that the webhook takes off again. A dry run of it shows whether that answers.
+    #[must_use]
+    pub fn with_probe(&self) -> Self {
+        Self { requested: Some(PROBE.to_owned()), ..self.clone() }
+    }
+
+    pub fn has_probe(&self) -> bool {
+        self.requested.as_deref() == Some(PROBE)
     }
 
     pub fn differ_in_template(&self, other: &Self) -> bool {

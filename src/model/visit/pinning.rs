@@ -12,10 +12,9 @@ use super::{
     step::{Lookup, Next},
 };
 use crate::model::{
-    decide::{Decision, PROBE, Wanted},
+    decide::{Decision, Wanted},
     group::Group,
     policy::{Policy, Unpinned, Why},
-    record::Marks,
     report::{Notice, Report},
     source::Pins,
     time::{after, is_within},
@@ -77,10 +76,10 @@ pub(super) fn webhook_answers(group: &Group, state: &mut VisitState) -> Result<b
         return Ok(answers);
     }
     let Some(probed) = state.facts.dry_run.take() else {
-        let marks = Marks { requested: Some(PROBE.to_owned()), ..group.holder.marks.clone() };
+        let marks = group.holder.marks.with_probe();
         return Err(Next::LookUp(Lookup::DryRun { member: group.holder.clone(), marks: marks.into() }));
     };
-    Ok(*state.facts.webhook_answers.insert(probed.marks.requested.as_deref() != Some(PROBE)))
+    Ok(*state.facts.webhook_answers.insert(!probed.marks.has_probe()))
 }
 
 fn trial(added: &Pins, refused: Vec<Unpinned>, at: Timestamp) -> Trial {

@@ -104,6 +104,8 @@ fn find_stalling(group: &Group, state: &mut VisitState) -> Result<(Strays, Updat
 
 /// Strays are evicted, with two exceptions. Evicting a lone ready replica would be an outage, where a rollout has surge.
 /// And a change that an undo has cut short was being rolled out, perhaps with a canary, so it is again.
+/// Otherwise the alternatives can stall: a new revision would wait at a canary's pause, and a `restartAt` evicts nothing
+/// while a pod is unready.
 pub(super) fn method(group: &Group, policy: &Policy, strays: &[Pod], was_cut_short: bool) -> Method {
     let can_roll = policy.method == Method::Rollout
         && group.members().all(|member| member.status().spared.is_none() && member.workload.controller.is_none());

@@ -96,6 +96,7 @@ impl<'a> Admission<'a> {
     /// `None` for a write that is never restamp's to touch.
     pub fn begin(write: Write<'a>, dialect: &Dialect) -> Option<Self> {
         let Write { kind, namespace, defaults, writer, object, old } = write;
+        // That controller rewrites a Rollout in its own spelling. If the webhook patched those writes, the two would fight.
         if writer == Writer::RolloutsController {
             return None;
         }
@@ -357,7 +358,8 @@ impl<'a> Admission<'a> {
         Ok(if self.write.writer == Writer::Terraform { decision.sparing_template() } else { decision })
     }
 
-    /// A patch to dry-run, if the marks depend on whether the template really changes.
+    /// A patch to dry-run, if the marks depend on whether the template really changes. The API server may still discard
+    /// a change after admission, such as a field whose feature gate is off.
     pub fn template_to_confirm(&self) -> Option<PatchOperation> {
         let is_in_doubt = self.if_unchanged.as_ref().is_some_and(|(member, _)| member.marks != self.member.marks);
         is_in_doubt.then(|| patch::template(self.write.kind, self.write.object.at(self.write.kind.template)))
