@@ -5,7 +5,8 @@
 //! [`READY_AFTER`] takes that many seconds. A test that must see a rollout half done uses
 //! [`Kubelet::withhold_readiness`], since a busy machine can miss any number of seconds. On [`CRASHING`], a pod gets
 //! ready and crashes after [`CRASH_AFTER`] seconds, again and again. Its first two restarts come at once, and the later
-//! ones as slowly as a real kubelet's.
+//! ones as slowly as a real kubelet's. [`Kubelet::crash_on`] makes any other value do that, from a moment of the test's
+//! choice.
 //!
 //! It reports each container's state as a real kubelet does, with two differences. A pod's containers all start at
 //! once, and its phase is Pending until it has first been ready.
@@ -57,6 +58,8 @@ pub struct Kubelet {
     stalled: Mutex<HashSet<String>>,
     /// The pods whose containers are to exit, by uid, each with the state that follows.
     exits: Mutex<HashMap<String, State>>,
+    /// The values that have come to crash a pod.
+    fatal: Mutex<HashSet<String>>,
 }
 
 /// A namespace's config, and the second in which the kubelet began to read it.
@@ -88,6 +91,8 @@ struct Life {
     last_run: Option<(Timestamp, Timestamp)>,
     /// When its config makes it crash or, after that, when it starts again.
     next_in_loop: Option<Instant>,
+    /// What its containers have read.
+    values: Vec<String>,
 }
 
 impl Life {
@@ -102,6 +107,12 @@ impl Life {
             State::Ready | State::Crashed => false,
         };
         (has_work || !self.is_reported()) && self.retry.is_none_or(|at| at <= Instant::now())
+    }
+
+    fn succumb_to(&mut self, fatal: &HashSet<String>) {
+        if self.state == State::Ready && self.values.iter().any(|value| fatal.contains(value)) {
+            self.next_in_loop.get_or_insert_with(|| Instant::now() + RETRY);
+        }
     }
 
     /// Only once the API server has been told of the step before.
@@ -183,6 +194,7 @@ impl Kubelet {
                     if let Some(next) = pod.metadata.uid.as_ref().and_then(|uid| exits.remove(uid)) {
                         life.exit(next);
                     }
+                    life.succumb_to(&kubelet.fatal.lock().unwrap());
                     life.go_round_a_crash_loop();
                     if life.is_due() {
                         kubelet.advance(&api, &pod, life, &mut readings);
@@ -209,6 +221,11 @@ impl Kubelet {
         let result = during();
         self.withheld.lock().unwrap().remove(namespace);
         result
+    }
+
+    /// From now on, each ready pod that has read `value` keeps crashing.
+    pub fn crash_on(&self, value: &str) {
+        self.fatal.lock().unwrap().insert(value.to_owned());
     }
 
     /// For a long run, whose pods would add up.
@@ -284,7 +301,8 @@ impl Kubelet {
             config: config.into(),
         };
         self.started.lock().unwrap().insert(text(&meta["uid"]).to_owned(), started);
-        let is_broken = read.values().flat_map(BTreeMap::values).any(|value| value == BROKEN);
+        life.values = read.values().flat_map(BTreeMap::values).cloned().collect();
+        let is_broken = life.values.iter().any(|value| value == BROKEN);
         let delay = Duration::from_secs(text(&meta["annotations"][READY_AFTER]).parse().unwrap_or(0));
         life.state = State::Running((!is_broken).then(|| Instant::now() + delay));
         let lasts = Duration::from_secs(text(&meta["annotations"][CRASH_AFTER]).parse().unwrap_or(1));

@@ -9,9 +9,10 @@ use super::{
     cast::{CAST, Member},
     edits::{Edit, Edits},
     excuse::Excuse,
+    fleet,
     journal::{Entry, Moment},
     lag::Lag,
-    objects::{id, mark, name, pins, reading, uid},
+    objects::{id, mark, name, namespace, pins, reading, uid},
     status::StalePod,
     story::Story,
     tally::{Heading, Tally},
@@ -32,6 +33,7 @@ pub struct Audit {
     pub stories: BTreeMap<&'static str, Story>,
     pub edits: Edits,
     pub lag: Lag,
+    fleet: fleet::Audit,
     /// The versions at which a write may have met a second webhook that its dry run did not.
     pub webhook_arrival: Range<u64>,
     frozen_since: Option<Moment>,
@@ -57,6 +59,7 @@ impl Audit {
             stories: CAST.iter().map(|member| (member.name, Story::new(member))).collect(),
             edits: Edits::default(),
             lag: Lag::default(),
+            fleet: fleet::Audit::new(),
             webhook_arrival: 0..0,
             frozen_since: None,
             deleted_pods: Vec::new(),
@@ -64,6 +67,14 @@ impl Audit {
     }
 
     pub fn enter(&mut self, entry: Entry, lab: &Lab, tally: &Tally) {
+        if fleet::NAMESPACES.contains(&namespace(&entry.object)) {
+            self.fleet.enter(entry, &lab.plane.kubelet, tally);
+        } else if [&lab.namespace, ""].contains(&namespace(&entry.object)) {
+            self.enter_for_the_cast(entry, lab, tally);
+        }
+    }
+
+    fn enter_for_the_cast(&mut self, entry: Entry, lab: &Lab, tally: &Tally) {
         let (object, now) = (&entry.object, entry.moment);
         let setting = Setting {
             now,

@@ -19,14 +19,15 @@ use crate::harness::{items, kubelet, process::unique, text, wait_for};
 /// One hold may hide another, and that a canary.
 const MOST_ROUNDS: usize = 10;
 /// After a restore, restamp may wait two minutes for its watch to bring a write that is lost.
-const PATIENCE: Duration = Duration::from_secs(150);
+pub const PATIENCE: Duration = Duration::from_secs(150);
 /// `restamp status` takes much more than most probes.
-const POLL: Duration = Duration::from_millis(600);
+pub const POLL: Duration = Duration::from_millis(600);
 
 impl Soak {
     pub(super) fn checkpoint(&mut self) {
         self.replicas.recover(&self.lab.plane);
         self.bring_to_rest();
+        self.fleet.await_outcomes(&self.tally);
         CAST.iter().for_each(|member| self.check_a_replace_keeps_the_marks(member));
         let version = self.audit_so_far();
         self.audit.close_chapter(version, &self.lab);

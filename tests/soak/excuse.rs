@@ -37,6 +37,12 @@ pub enum Excuse {
     /// The data lasted less than the settle time, and restamp has yet to act.
     BriefDataNotActedOnYet,
 
+    // A change to a shared ConfigMap reaches more workloads than its stage has places. See `docs/stages.md`.
+    /// The first pods were seen to crash only after the stage pause, as when the API server was away.
+    CrashedAfterThePause,
+    /// restamp has acted on copies with fewer than five followers, before it knew of the other copy.
+    CopiesSeenApart,
+
     // Others.
     /// The only edit came before the previous restart, but restamp may have decided on that one without it.
     EditRacedThePreviousRestart,

@@ -17,6 +17,7 @@ use super::{
     tally::Heading,
 };
 use crate::harness::{
+    api::path,
     other_webhook::{Conduct, OtherWebhook, Turn},
     process::Process,
     proxy, rollouts, wait_until,
@@ -97,7 +98,10 @@ impl Soak {
         match fault {
             KillLeader => self.replicas.kill_leader(),
             KillFollower => self.replicas.kill_follower(),
-            KillBoth => self.replicas.kill_both(),
+            KillBoth => {
+                self.replicas.kill_both();
+                self.fleet.meet_an_outage(&self.tally);
+            }
             // Every third time it outlasts its Lease.
             FreezeLeader if round.is_multiple_of(3) => self.replicas.freeze_leader(Duration::from_secs(18)),
             FreezeLeader => self.replicas.freeze_leader(Duration::from_secs(1 + length / 8)),
@@ -169,7 +173,8 @@ impl Soak {
 
     fn back_up(&mut self) -> Backup {
         let version = self.audit_so_far();
-        let pods = self.lab.list("pod?fieldSelector=status.phase=Running");
+        let pods = self.lab.plane.api.list(&path("", "pod?fieldSelector=status.phase=Running"));
+        self.fleet.back_up();
         let etcd = self.lab.plane.back_up();
         self.await_rollouts_served();
         Backup {
@@ -194,6 +199,7 @@ impl Soak {
         for pod in self.lab.list("pod").iter().filter(|pod| !backup.running_pods.contains(uid(pod))) {
             self.lab.plane.api.delete(&self.lab.path(&format!("pod/{}", name(pod))));
         }
+        self.fleet.restore(&backup.running_pods);
     }
 
     /// An API server is ready a moment before it serves its CRDs.

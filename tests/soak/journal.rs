@@ -1,4 +1,4 @@
-//! Every write to the soak's objects, in etcd's own order and with no gap.
+//! Every write to the soak's kinds of object, in etcd's own order and with no gap.
 //!
 //! If `SOAK_JOURNAL` names a file, each is added to it as it comes, for whoever has a failure to explain.
 
@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 use super::objects::version;
 use crate::harness::{
     RUNTIME,
+    api::path,
     lab::Lab,
     manifest::{Manifest, daemon_set, deployment, rollout, source, stateful_set},
     process::unique,
@@ -81,7 +82,7 @@ impl Journal {
         let open = |file| File::options().create(true).append(true).open(file).unwrap();
         let pages =
             Arc::new(Mutex::new(Pages { copy: std::env::var_os("SOAK_JOURNAL").map(open), ..Pages::default() }));
-        let watch = |kind| RUNTIME.spawn(follow(lab.plane.api.0.clone(), lab.path(kind), kind, start, pages.clone()));
+        let watch = |kind| RUNTIME.spawn(follow(lab.plane.api.0.clone(), path("", kind), kind, start, pages.clone()));
         Self { watches: KINDS.map(watch).into(), pages }
     }
 

@@ -15,12 +15,14 @@ mod dice;
 mod edits;
 mod excuse;
 mod faults;
+mod fleet;
 mod holds;
 mod journal;
 mod lag;
 mod objects;
 mod operations;
 mod pods;
+mod policies;
 mod replicas;
 mod reverts;
 mod sight;
@@ -38,6 +40,7 @@ use self::{
     cast::{CAST, Member},
     dice::Dice,
     faults::{DECK, Strike},
+    fleet::Fleet,
     journal::Journal,
     operations::{MIX, Operation},
     replicas::Replicas,
@@ -55,11 +58,14 @@ use crate::harness::{
 scenarios![[the_promises_hold_under_faults]];
 
 const FAULT_EVERY: usize = 50;
+const FLEET_EVERY: usize = 2;
 const LOOK_EVERY: usize = 25;
 /// A later edit would cover up a missed one, so the end is not the only time to come to rest.
 const CHECKPOINT_EVERY: usize = 250;
 /// The drill of [`reverts`] follows the first checkpoint, and then every so many.
 const DRILL_EVERY: usize = 4;
+/// From so many operations on, even the rarest thing has to come up.
+const LONG_RUN: usize = 10_000;
 /// The pace of the operations, so that settles, Leases and rollouts all get their turn.
 const STEP: Duration = Duration::from_millis(35);
 
@@ -96,6 +102,7 @@ struct Soak {
     /// Each source that an owner has edited or deleted, in order, with the value that it had until then.
     overwritten: Vec<(String, String)>,
     strike: Option<Strike>,
+    fleet: Fleet,
     replicas: Replicas,
     real_rollouts: Option<Process>,
     journal: Journal,
@@ -112,6 +119,8 @@ fn the_promises_hold_under_faults() {
     let mut soak = Soak::start(setting("SOAK_SEED").map_or(1, |seed| seed.parse().unwrap()));
     soak.overture();
     soak.run(operations);
+    soak.fleet.finish(&soak.tally);
+    soak.audit_so_far();
 
     let least = 1 + operations / 2500;
     soak.tally.assert_each(Heading::Operations, MIX.map(|(operation, _)| operation), least);
@@ -121,14 +130,20 @@ fn the_promises_hold_under_faults() {
     // After the overture it is chance which holds are still in force at a checkpoint.
     soak.tally.assert_each(Heading::States, STATES, 1);
     soak.tally.assert_each(Heading::Checks, CHECKS, least);
+    Fleet::assert_coverage(&soak.tally, operations >= LONG_RUN);
+}
+
+fn has_real_rollouts() -> bool {
+    rollouts::REAL.iter().all(|variable| std::env::var_os(variable).is_some())
 }
 
 impl Soak {
     fn start(seed: u64) -> Self {
-        let lab = Lab::new(&Arc::new(ControlPlane::with(WORKLOAD_CONTROLLERS, &API_SERVER_FLAGS)));
-        let is_given = rollouts::REAL.iter().all(|variable| std::env::var_os(variable).is_some());
-        let real_rollouts = is_given.then(|| rollouts::start_real(&lab.plane));
-        if !is_given {
+        let flags = [&API_SERVER_FLAGS, policies::api_server_flags()].concat();
+        let lab = Lab::new(&Arc::new(ControlPlane::with(WORKLOAD_CONTROLLERS, &flags)));
+        policies::install(&lab.plane);
+        let real_rollouts = has_real_rollouts().then(|| rollouts::start_real(&lab.plane));
+        if real_rollouts.is_none() {
             rollouts::start_stand_in(&lab.plane);
         }
         journal::create_beacons(&lab);
@@ -139,6 +154,7 @@ impl Soak {
             writes: 0,
             overwritten: Vec::new(),
             strike: None,
+            fleet: Fleet::new(&lab.plane, seed),
             replicas: Replicas::start(&lab.plane),
             real_rollouts,
             journal: Journal::since(&lab, journal::now(&lab)),
@@ -156,6 +172,7 @@ impl Soak {
             member.sources().iter().for_each(|source| self.lab.set(source, &cast::value(source, 0)));
             member.manifests().iter().for_each(|manifest| drop(self.lab.create(manifest)));
         }
+        self.fleet.launch(&self.tally);
         CAST.iter().for_each(|member| self.lab.await_running(&member.runner()));
         self.perform(&[(Pause, "deploy"), (Window, "sts"), (Freeze, "ds")]);
         self.look(Reader::WithoutKey);
@@ -177,6 +194,7 @@ impl Soak {
             (Abort, "rollout-pinned"),
             (Retry, "rollout-pinned"),
         ]);
+        self.fleet.await_outcomes(&self.tally);
         self.audit_so_far();
     }
 
@@ -197,6 +215,9 @@ impl Soak {
             for step in 1..=FAULT_EVERY {
                 let began = Instant::now();
                 self.play(&mut hand);
+                if step.is_multiple_of(FLEET_EVERY) {
+                    self.fleet.take_a_turn(&self.tally);
+                }
                 self.replicas.tend();
                 if step % LOOK_EVERY == LOOK_EVERY - 5 {
                     let reader = [Reader::WithKey, Reader::WithoutKey][self.dice.below(2)];
@@ -247,6 +268,9 @@ impl Drop for Soak {
     fn drop(&mut self) {
         let rollouts = if self.real_rollouts.is_some() { "the real" } else { "a stand-in for the" };
         let Self { seed, step, tally, .. } = self;
-        println!("soak: seed {seed}, {step} operations, {rollouts} Argo Rollouts controller{tally}");
+        let policies = if policies::are_served() { "with" } else { "without" };
+        println!(
+            "soak: seed {seed}, {step} operations, {policies} the policies, {rollouts} Argo Rollouts controller{tally}"
+        );
     }
 }

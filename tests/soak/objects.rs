@@ -20,6 +20,10 @@ pub fn name(object: &Value) -> &str {
     text(&object["metadata"]["name"])
 }
 
+pub fn namespace(object: &Value) -> &str {
+    text(&object["metadata"]["namespace"])
+}
+
 pub fn uid(object: &Value) -> &str {
     text(&object["metadata"]["uid"])
 }
@@ -41,6 +45,11 @@ pub fn time(value: &Value) -> Option<Timestamp> {
 /// One of restamp's annotations.
 pub fn mark<'a>(object: &'a Value, mark: &str) -> Option<&'a str> {
     object["metadata"]["annotations"][format!("restamp.dev/{mark}")].as_str()
+}
+
+/// Empty if it has none.
+pub fn state_label(workload: &Value) -> &str {
+    text(&workload["metadata"]["labels"]["restamp.dev/state"])
 }
 
 /// That of the change which is held.
@@ -74,7 +83,7 @@ pub fn stamp_and_pins(template: &Value) -> [Option<&str>; 2] {
 /// The snapshot that a template or a pod has for each source. Both are `kind/name`.
 pub fn pins(template: &Value) -> BTreeMap<&str, String> {
     let pins = text(&template["metadata"]["annotations"][PINS]).split(',').filter_map(|pin| pin.split_once('='));
-    pins.map(|(source, snapshot)| (source, format!("configmap/{snapshot}"))).collect()
+    pins.map(|(source, snapshot)| (source, format!("{}/{snapshot}", source.split_once('/').unwrap().0))).collect()
 }
 
 /// Whether two templates differ in more than restamp's marks, and the empty fields that Argo Rollouts adds.

@@ -2,18 +2,21 @@
 
 use std::time::{Duration, Instant};
 
+use jiff::SignedDuration;
 use serde_json::json;
 
 use crate::harness::{
     api::{Api, path},
-    control_plane::{ControlPlane, SYSTEM},
+    control_plane::{ControlPlane, RESTAMP_USER, SYSTEM},
     proxy::{Fault, Proxy},
     restamp::{Restamp, await_webhook},
     service::Service,
     wait_until,
 };
 
-const FLAGS: [&str; 3] = ["--leader-elect", "--storm-brake=false", "--snapshot-grace=20s"];
+const FLAGS: [&str; 4] = ["--leader-elect", "--storm-brake=false", "--snapshot-grace=20s", "--pin-secrets"];
+/// A pod on bad config lasts one second.
+pub const STAGE_PAUSE: SignedDuration = SignedDuration::from_secs(3);
 
 pub struct Replicas {
     pub proxy: Proxy,
@@ -26,6 +29,8 @@ pub struct Replicas {
 
 impl Replicas {
     pub fn start(plane: &ControlPlane) -> Self {
+        let pins_secrets = json!([{"apiGroups": [""], "resources": ["secrets"], "verbs": ["create", "delete"]}]);
+        plane.grant(RESTAMP_USER, None, "pin-secrets", &pins_secrets);
         let (proxy, service) = (Proxy::start(plane, Fault::None), Service::start());
         let mut replicas = Self { proxy, service, api: plane.api.clone(), running: Vec::new(), thaw: None };
         replicas.replenish();
@@ -35,8 +40,8 @@ impl Replicas {
 
     /// Starts as many as are missing. They get requests at once, ready or not.
     pub fn replenish(&mut self) {
-        let service = self.service.flag();
-        let flags = [&FLAGS[..], &[&service]].concat();
+        let (service, pause) = (self.service.flag(), format!("--stage-pause={STAGE_PAUSE:#}"));
+        let flags = [&FLAGS[..], &[&service, &pause]].concat();
         self.running.resize_with(2, || Restamp::spawn(&self.proxy.kubeconfig, &flags));
         self.route();
     }

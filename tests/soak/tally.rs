@@ -7,6 +7,8 @@ use super::excuse::Excuse;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Heading {
     Operations,
+    /// Those of the fleet, by crew and by the outcome that was to follow.
+    Moves,
     /// Those of the drill, by how far the restart had got.
     Reverts,
     Faults,

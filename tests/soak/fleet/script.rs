@@ -1,0 +1,129 @@
+//! Where one crew has got to in its plays, and making its next move.
+
+use std::collections::VecDeque;
+
+use serde_json::json;
+
+use super::{
+    content::{Content, Contents, Nature},
+    crews::Crew,
+    grounds::Grounds,
+    plays::{Move, Outcome},
+};
+use crate::{
+    harness::manifest::source,
+    soak::{dice::Dice, objects::pending_hash},
+};
+
+/// No check may race the end of a bake. So one either ends before the next move, or lasts longer than any run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bake {
+    Short,
+    Endless,
+}
+
+#[derive(Clone)]
+pub struct Script {
+    pub crew: &'static Crew,
+    pub sources: Contents,
+    /// Where an automatic undo has to go.
+    pub last_good: Content,
+    pub bake: Bake,
+    /// `None` before the first.
+    pub last_move: Option<Move>,
+    pub outcome: Outcome,
+    /// The rest of the present play.
+    play: VecDeque<(Move, Outcome)>,
+    /// The plays that are to come before any is repeated, as places in the repertoire.
+    hand: Vec<usize>,
+    /// Its own, since the number of plays depends on the timing.
+    dice: Dice,
+}
+
+impl Script {
+    pub fn new(crew: &'static Crew, dice: Dice) -> Self {
+        Self {
+            crew,
+            sources: Contents::FIRST,
+            last_good: Content::FIRST,
+            bake: Bake::Endless,
+            last_move: None,
+            outcome: Outcome::Out,
+            play: crew.opening.iter().copied().collect(),
+            hand: Vec::new(),
+            dice,
+        }
+    }
+
+    pub fn is_between_plays(&self) -> bool {
+        self.play.is_empty()
+    }
+
+    pub fn next_move(&mut self) -> Move {
+        if self.hand.is_empty() {
+            self.hand = self.dice.shuffled(0..self.crew.repertoire.len());
+        }
+        if self.play.is_empty() {
+            self.play.extend(self.crew.repertoire[self.hand.pop().unwrap()]);
+        }
+        self.play[0].0
+    }
+
+    /// `number` is higher than that of any earlier move.
+    pub fn make_move(&mut self, number: usize, grounds: &Grounds) {
+        let next = self.next_move();
+        (self.last_move, self.outcome) = (Some(next), self.play.pop_front().unwrap().1);
+        let fresh = |nature| Content { nature, number };
+        match next {
+            Move::Change => self.edit_config(fresh(Nature::Good), grounds),
+            Move::ChangeUnproven => self.edit_config(fresh(Nature::Unproven), grounds),
+            Move::PlantLatent => self.edit_config(fresh(Nature::Latent), grounds),
+            Move::Break => self.edit_config(fresh(Nature::Crashing), grounds),
+            Move::Revert => self.write(Contents { config: self.last_good, ..self.sources }, grounds),
+            Move::Detonate => grounds.plane().kubelet.crash_on(&self.sources.config.to_string()),
+            Move::Rotate => self.edit_secret(fresh(Nature::Good), grounds),
+            Move::RotateUnproven => self.edit_secret(fresh(Nature::Unproven), grounds),
+            Move::BreakSecret => self.edit_secret(fresh(Nature::Crashing), grounds),
+            Move::NewImage => self.crew.pinned().for_each(|it| {
+                grounds.lab(it).apply(&grounds.as_it_is(it).image(&format!("app:{number}")));
+            }),
+            Move::RolloutRestart => self.crew.pinned().for_each(|it| {
+                let template = json!({"metadata": {"annotations": {Grounds::RESTARTED_AT: number.to_string()}}});
+                grounds.lab(it).patch(&it.id(), &json!({"spec": {"template": template}}));
+            }),
+            Move::DeletePods => self.crew.pinned().for_each(|it| grounds.delete_pods(it)),
+            Move::Approve => self.crew.pinned().for_each(|it| {
+                grounds.lab(it).annotate(&it.id(), "approved", pending_hash(&grounds.get(it)).unwrap());
+            }),
+        }
+    }
+
+    /// Creates the sources too.
+    pub fn write(&mut self, sources: Contents, grounds: &Grounds) {
+        self.sources = sources;
+        for (name, content) in [(self.crew.config_map(), sources.config), (self.crew.secret(), sources.secret)] {
+            let copy = source(&name, &[("value", &content.to_string())]);
+            self.crew.namespaces().for_each(|namespace| drop(grounds.namespace(namespace).apply(&copy)));
+        }
+    }
+
+    fn edit_config(&mut self, config: Content, grounds: &Grounds) {
+        self.set_bake_for(config, grounds);
+        self.write(Contents { config, ..self.sources }, grounds);
+        if config.nature == Nature::Good {
+            self.last_good = config;
+        }
+    }
+
+    fn edit_secret(&mut self, secret: Content, grounds: &Grounds) {
+        self.set_bake_for(secret, grounds);
+        self.write(Contents { secret, ..self.sources }, grounds);
+    }
+
+    /// On the workloads, since restamp may see a change to their Namespace later than the end of their rollouts.
+    fn set_bake_for(&mut self, content: Content, grounds: &Grounds) {
+        self.bake = if content.nature == Nature::Good { Bake::Short } else { Bake::Endless };
+        let length = if self.bake == Bake::Short { "1s" } else { "24h" };
+        self.crew.workloads.iter().for_each(|it| drop(grounds.lab(it).annotate(&it.id(), "bake", length)));
+    }
+}
