@@ -161,6 +161,10 @@ impl Case<'_> {
         let is_automatic = self.policy.occasion == Occasion::AutomaticUndo;
         let recorded = || self.recorded.sources.get(source).map(Rejected::of);
         let rejected = match left.and_then(|pin| observed.content(pin)) {
+            // What is halted is no fix, since it has failed elsewhere.
+            _ if is_automatic && earlier.is_some_and(|it| it.halt().is_some() && self.is_today(source, it)) => {
+                earlier.cloned()
+            }
             _ if is_automatic => recorded().map(|failed| Rejected { by: Rejecter::AutomaticUndo, ..failed }),
             _ if is_unwritten && !comparison.is_missing(source) => of(today),
             // A second undo goes further back, and what the first has rejected is still in the source.

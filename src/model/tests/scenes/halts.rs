@@ -103,6 +103,26 @@ fn a_halt_ends_when_those_that_failed_pass_on_that_content() {
 }
 
 #[test]
+fn a_halt_outlasts_the_undo_of_the_change_before() {
+    let mut shared = SharedSource::of(followers(6, 1, |_, it| it.pinned().set("bake", "1h")));
+    shared.set(SHARED, "unproven");
+    shared.wait_until(5 * MINUTE, |it| it.do_all_run(SHARED, "unproven"));
+    shared.set(SHARED, CRASHING);
+    shared.wait(4 * MINUTE);
+    let (hit, halted) = (shared.hit_by(SHARED, CRASHING), shared.held_as("halted")[0]);
+
+    shared.scenes[halted].has_an_outage = true;
+    shared.wait_until(4 * MINUTE, |it| it.scenes[halted].count_events("Warning RolledBack") == 1);
+    shared.scenes[halted].has_an_outage = false;
+    shared.wait(4 * MINUTE);
+    assert_eq!(shared.hit_by(SHARED, CRASHING), hit, "{}", shared.describe());
+    assert_eq!(shared.scenes[halted].values(SHARED), [GOOD; 2]);
+
+    shared.set(SHARED, "fixed");
+    shared.wait_until(10 * MINUTE, |it| it.do_all_run(SHARED, "fixed"));
+}
+
+#[test]
 fn a_release_and_a_rotation_keep_the_snapshot_of_a_halted_workload() {
     let mut shared = halted(true);
     let warnings = shared.edit(2, |it| it.image("app:2"));
