@@ -1,6 +1,6 @@
 //! A checkup: what the pods show of a restart's health, and what that changes in the record.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 
@@ -13,13 +13,14 @@ use super::{
 };
 use crate::model::{
     decide::{Freshness, Reading, Wanted},
+    freshness::strays::with_other_data_than_their_pins,
     group::{Group, progress},
     health::{self, Health, Trial, health},
     policy::{Method, Policy},
     report::change,
     restart::{Event, Outcome, Restart, Step, Trouble},
     time::{after, is_within},
-    workload::Unready,
+    workload::{Pod, Unready},
 };
 
 const MAX_NODES: usize = 32;
@@ -49,7 +50,7 @@ impl Patient<'_> {
             return Ok((Update { event: None, look_again: due.into_iter().chain(deadline).min() }, None));
         }
 
-        let (no_container_since, listed) = (latest.no_container_since, pods::listed(group, state)?);
+        let (no_container_since, listed) = (latest.no_container_since, self.witnesses(state)?);
         let trial = Trial::at_a_glance(group, last, listed.as_deref(), now);
         let trial = Trial { overdue, bake: policy.bake, no_container_since, ..trial };
         let (event, again) = self.judge(trial, state)?;
@@ -65,6 +66,20 @@ impl Patient<'_> {
         };
         let next = Rounds::next_after(checkup, signs);
         Ok((Update { event, look_again: next.into_iter().chain(deadline).min() }, Some(checkup)))
+    }
+
+    /// The pods, but for those that have missed their pins and may have read other data than is on trial.
+    fn witnesses(&self, state: &VisitState) -> Result<Option<Arc<[Pod]>>, Next> {
+        let Self { group, reading, .. } = *self;
+        let listed = pods::listed(group, state)?;
+        let Some((pods, record)) = listed.as_deref().zip(group.record()) else { return Ok(listed) };
+        let today = |source: &_| reading.found(source).map(|it| &**it);
+        let strays = with_other_data_than_their_pins(pods, group, record, today, state.now);
+        if strays.is_empty() {
+            return Ok(listed);
+        }
+        let strays: BTreeSet<_> = strays.iter().map(|pod| &pod.name).collect();
+        Ok(Some(pods.iter().filter(|pod| !strays.contains(&pod.name)).cloned().collect()))
     }
 
     /// `None` unless the watch on pinned pods has the group's.

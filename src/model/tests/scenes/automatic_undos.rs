@@ -47,6 +47,19 @@ fn canary() -> Manifest {
 }
 
 #[test]
+fn pods_that_have_missed_their_pins_say_nothing_of_the_config_on_trial() {
+    let mut scene = pinned(deployment("web"));
+    scene.set(APP, "better");
+    scene.annotate("trigger", "manual");
+    scene.set(APP, CRASHING);
+    scene.world.pods_reach_webhook = false;
+    scene.lose_pods();
+    scene.wait(2 * MINUTE);
+    assert_eq!(scene.values(APP), [CRASHING; 2]);
+    assert_eq!((scene.count_events(UNDONE), scene.rollouts()), (0, 1), "{:#?}", scene.events());
+}
+
+#[test]
 fn config_that_crashes_goes_back_and_people_are_told_once() {
     for manifest in [deployment("web"), stateful_set("web").replicas(3), rollout("web"), canary()] {
         let mut scene = undone(manifest);
