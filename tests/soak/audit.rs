@@ -33,7 +33,7 @@ pub struct Audit {
     pub stories: BTreeMap<&'static str, Story>,
     pub edits: Edits,
     pub lag: Lag,
-    fleet: fleet::Audit,
+    pub fleet: fleet::Audit,
     /// The versions at which a write may have met a second webhook that its dry run did not.
     pub webhook_arrival: Range<u64>,
     frozen_since: Option<Moment>,
@@ -68,7 +68,7 @@ impl Audit {
 
     pub fn enter(&mut self, entry: Entry, lab: &Lab, tally: &Tally) {
         if fleet::NAMESPACES.contains(&namespace(&entry.object)) {
-            self.fleet.enter(entry, &lab.plane.kubelet, tally);
+            self.fleet.enter(entry, &lab.plane.kubelet, &self.lag, tally);
         } else if [&lab.namespace, ""].contains(&namespace(&entry.object)) {
             self.enter_for_the_cast(entry, lab, tally);
         }
@@ -113,6 +113,7 @@ impl Audit {
     /// Every pod is current, and no backup is going to bring one back.
     pub fn close_chapter(&mut self, version: u64, lab: &Lab) {
         self.lag = Lag::default();
+        self.fleet.close_chapter(&lab.plane.kubelet);
         self.stories.values_mut().for_each(|story| story.close_chapter(version));
         self.deleted_pods.drain(..).for_each(|uid| lab.plane.kubelet.forget(&uid));
     }

@@ -126,6 +126,11 @@ impl Member {
         SHARED[CAST.iter().position(|member| member == self).unwrap() % SHARED.len()]
     }
 
+    /// All that read its shared ConfigMap, itself included.
+    pub fn fellow_followers(&self) -> impl Iterator<Item = &'static Self> {
+        CAST.iter().filter(|other| other.shared_source() == self.shared_source())
+    }
+
     pub fn sources(&self) -> Vec<String> {
         [self.secret(), self.shared_source().to_owned()].into_iter().chain(self.pinned_source()).collect()
     }

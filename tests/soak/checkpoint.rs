@@ -27,7 +27,7 @@ impl Soak {
     pub(super) fn checkpoint(&mut self) {
         self.replicas.recover(&self.lab.plane);
         self.bring_to_rest();
-        self.fleet.await_outcomes(&self.tally);
+        self.fleet.await_outcomes();
         CAST.iter().for_each(|member| self.check_a_replace_keeps_the_marks(member));
         let version = self.audit_so_far();
         self.audit.close_chapter(version, &self.lab);
@@ -58,7 +58,7 @@ impl Soak {
             for (pod, _) in stale.iter().filter(|(_, excuse)| *excuse == Excuse::DataUnseenInAFault) {
                 self.lab.plane.api.delete(&self.lab.path(&format!("pod/{}", pod.name)));
             }
-            let restless = CAST.iter().filter(|member| !self.is_at_rest(member, &rows[member.name]));
+            let restless = CAST.iter().filter(|member| !self.is_at_rest(member, &rows));
             let restless: Vec<_> = restless.map(|member| rows[member.name].to_string()).collect();
             if restless.is_empty() && stale.is_empty() {
                 break rows;
@@ -78,7 +78,8 @@ impl Soak {
         rows
     }
 
-    fn is_at_rest(&self, member: &Member, row: &Value) -> bool {
+    fn is_at_rest(&self, member: &Member, rows: &Rows) -> bool {
+        let row = &rows[member.name];
         if row["state"] == "current" {
             return true;
         }
@@ -97,6 +98,11 @@ impl Soak {
             ("held", "paused") => holder["spec"]["paused"] == true,
             ("held", "window") => mark(&holder, "window").is_some(),
             ("held", "rolled-back") => story.has_gone_back && unapproved_hash(&holder).is_some(),
+            // An undo or an abort counts as a failure.
+            ("held", "halted") => {
+                member.fellow_followers().filter(|it| self.audit.stories[it.name].has_gone_back).count() >= 2
+            }
+            ("held", "earlier-stage") => member.fellow_followers().any(|it| may_hold_up_a_stage(&rows[it.name])),
             ("held", "aborted") | ("failed", _) => is_aborted(&runner),
             ("held", "during-rollout") | ("awaiting-promotion", _) => is_in_canary || member.is(Mode::OnDelete),
             ("awaiting-approval", _) => {
@@ -140,7 +146,7 @@ impl Soak {
         if !self.lab.plane.api.get(&self.lab.path(&member.secret())).is_ok() {
             self.carry_out(Operation::EditSecret, member);
         }
-        if matches!(hold, "awaiting-approval" | "rolled-back") {
+        if matches!(hold, "awaiting-approval" | "rolled-back" | "halted") {
             self.carry_out(Operation::Approve, member);
         }
         if member.is(Mode::Canary) {
@@ -181,4 +187,9 @@ impl Soak {
             self.tally.count(Heading::Checks, "replace-keeps-the-marks");
         }
     }
+}
+
+/// Its owner keeps it from ending a rollout, or a hold hides whether that is so. It has to be at rest itself.
+fn may_hold_up_a_stage(row: &Value) -> bool {
+    matches!(text(&row["state"]), "blocked" | "held" | "rolling") && row["pending"]["hold"] != "earlier-stage"
 }

@@ -1,6 +1,6 @@
 //! Every reason for which a check lets something pass. The summary counts each.
 
-/// The limits are those of `docs/how-it-works.md`.
+/// The limits are those of `docs/how-it-works.md` and `docs/pinned-config.md`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Excuse {
     // A pod is replaced although it has today's data.
@@ -28,6 +28,8 @@ pub enum Excuse {
     /// The pod was created while no webhook answered, so it names its sources and not their snapshots. This
     /// also counts each such pod when it goes.
     UnpinnedPod,
+    /// The same for a pod that the policies had pinned. The webhook points it back if it cannot check the snapshot.
+    SnapshotUncheckedInAFault,
     /// restamp looks for strays when the release that took a revert along has ended, and its owner holds that up.
     ReleaseAfterARevert,
 

@@ -194,7 +194,9 @@ impl Soak {
         std::fs::remove_dir_all(&backup.etcd).unwrap();
         real_rollouts.iter_mut().for_each(|controller| *controller = rollouts::spawn_real(&lab.plane));
         self.await_rollouts_served();
-        (self.journal, self.audit) = (Journal::since(&self.lab, backup.version), backup.audit);
+        self.journal = Journal::since(&self.lab, backup.version);
+        let lost = std::mem::replace(&mut self.audit, backup.audit);
+        self.audit.fleet.recall_verdicts(lost.fleet);
         // The stand-in kubelet starts no pod twice, and it may have started these on data that is lost now.
         for pod in self.lab.list("pod").iter().filter(|pod| !backup.running_pods.contains(uid(pod))) {
             self.lab.plane.api.delete(&self.lab.path(&format!("pod/{}", name(pod))));

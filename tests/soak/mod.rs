@@ -1,12 +1,22 @@
 //! Seeded operations and faults against two replicas. `SOAK_OPERATIONS` and `SOAK_SEED` set the length and the seed;
-//! there is one fault for every 50 operations.
+//! there is one fault for every 50 operations. The seed fixes their order, and not their timing.
 //!
-//! The [`operations`] act on the [`cast`] while the [`faults`] strike the [`replicas`] and the cluster. Three things
-//! check: the [`audit`] goes through every write in the [`journal`], [`status`] is looked at in the midst of it all, and
-//! a [`checkpoint`] lets everything come to rest.
+//! The [`operations`] act on the [`cast`], whose config is never bad, while the [`faults`] strike the [`replicas`] and
+//! the cluster. In between, the [`fleet`] takes its turns: a second cast, with crashes, undos, stages and checks of its
+//! own. These are the checks on the first:
+//!
+//! | Promise | Where | When |
+//! |---|---|---|
+//! | None missed, and no drift | [`checkpoint`] | Every 250 operations, with no fault in force |
+//! | None extra, and no hold is passed | [`story`], [`holds`] | On every write in the [`journal`], through the [`audit`] |
+//! | Never in the way, and an undo brings the pins back | [`operations`] | On every write of an owner's |
+//! | `current` is true, and a pod has its revision's config | [`status`] | Twice during each fault, and until all is at rest |
 //!
 //! They take the truth from what the kubelet says each pod has read, and from the soak's own [`edits`]. None reads a
-//! field of restamp's record. Whatever they let pass has an [`excuse`], and the summary counts those.
+//! field of restamp's record. Whatever they let pass has an [`excuse`]. The summary counts each operation, fault, check
+//! and excuse, and the run fails if one of the first three never came up.
+//!
+//! The soak does not cover `trigger: sync`, or the removal of one key.
 
 mod audit;
 mod cast;
@@ -58,7 +68,7 @@ use crate::harness::{
 scenarios![[the_promises_hold_under_faults]];
 
 const FAULT_EVERY: usize = 50;
-const FLEET_EVERY: usize = 2;
+const FLEET_EVERY: usize = 3;
 const LOOK_EVERY: usize = 25;
 /// A later edit would cover up a missed one, so the end is not the only time to come to rest.
 const CHECKPOINT_EVERY: usize = 250;
@@ -194,7 +204,7 @@ impl Soak {
             (Abort, "rollout-pinned"),
             (Retry, "rollout-pinned"),
         ]);
-        self.fleet.await_outcomes(&self.tally);
+        self.fleet.await_outcomes();
         self.audit_so_far();
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
@@ -19,6 +20,7 @@ use crate::{
     soak::{
         excuse::Excuse,
         journal::Entry,
+        lag::Lag,
         objects::{id, name, namespace, pins, template, time, uid, value_of},
         policies,
         tally::{Heading, Tally},
@@ -32,23 +34,37 @@ pub struct Audit {
     courses: BTreeMap<&'static str, Course>,
     /// For each content of a ConfigMap.
     spreads: HashMap<Content, Spread>,
+    /// The pods that are gone and that no outcome asks about, by uid.
+    spent_pods: Vec<String>,
 }
 
 impl Audit {
     pub fn new() -> Self {
         let courses = Workload::all().map(|workload| (workload.name, Course::new(workload))).collect();
-        Self { contents: HashMap::new(), courses, spreads: HashMap::new() }
+        Self { contents: HashMap::new(), courses, spreads: HashMap::new(), spent_pods: Vec::new() }
     }
 
-    pub fn enter(&mut self, entry: Entry, kubelet: &Kubelet, tally: &Tally) {
+    pub fn enter(&mut self, entry: Entry, kubelet: &Kubelet, lag: &Lag, tally: &Tally) {
         let object = &entry.object;
         match text(&object["kind"]) {
             "ConfigMap" | "Secret" => {
                 let content = Content::parse(&value_of(object).unwrap());
                 self.contents.insert((namespace(object).to_owned(), id(object)), content);
             }
-            "Pod" => self.enter_pod(Workload::of_pod(object).unwrap(), &entry, kubelet, tally),
+            "Pod" => self.enter_pod(Workload::of_pod(object).unwrap(), &entry, kubelet, lag, tally),
             _ => self.enter_workload(Workload::named(name(object)).unwrap(), entry, tally),
+        }
+    }
+
+    /// No backup is going to bring a pod back.
+    pub fn close_chapter(&mut self, kubelet: &Kubelet) {
+        self.spent_pods.drain(..).for_each(|uid| kubelet.forget(&uid));
+    }
+
+    /// A restore loses writes, but the leader may remember the verdicts that they have brought.
+    pub fn recall_verdicts(&mut self, lost: Self) {
+        for (content, spread) in lost.spreads {
+            self.spreads.entry(content).or_default().recall(spread);
         }
     }
 
@@ -61,12 +77,15 @@ impl Audit {
         }
     }
 
-    fn enter_pod(&mut self, workload: &'static Workload, entry: &Entry, kubelet: &Kubelet, tally: &Tally) {
+    fn enter_pod(&mut self, workload: &'static Workload, entry: &Entry, kubelet: &Kubelet, lag: &Lag, tally: &Tally) {
         let pod = &entry.object;
         let Some(started) = kubelet.pod(uid(pod)) else { return };
         let (read, crashes) = (workload.crew().read_by(&started), crashes_of(pod));
         if workload.is_pinned && pod["status"]["containerStatuses"].is_null() {
-            self.check_pins(workload, pod, read, tally);
+            self.check_pins(workload, entry, read, lag, tally);
+        }
+        if entry.is_deleted && !read.config.nature.is_bad() {
+            self.spent_pods.push(uid(pod).to_owned());
         }
 
         let spread = self.spreads.entry(read.config).or_default();
@@ -79,12 +98,15 @@ impl Audit {
     }
 
     /// This is what makes the checks on templates hold for the pods.
-    fn check_pins(&self, workload: &Workload, pod: &Value, read: Contents, tally: &Tally) {
+    fn check_pins(&self, workload: &Workload, entry: &Entry, read: Contents, lag: &Lag, tally: &Tally) {
+        let pod = &entry.object;
         if kubelet::snapshots(pod).len() == pins(pod).len() {
             assert_eq!(read, self.pinned_by(workload, pod), "promise 8: {} has not read its snapshots", name(pod));
             tally.count(Heading::Checks, "pod-read-its-config-and-secret-snapshots");
+        } else if policies::are_served() {
+            assert!(lag.may_fail_to_read(entry.moment), "promise 8: {} has missed its pins with no fault", name(pod));
+            tally.excuse(Excuse::SnapshotUncheckedInAFault);
         } else {
-            assert!(!policies::are_served(), "promise 8: {} has missed its pins despite the policies", name(pod));
             tally.excuse(Excuse::UnpinnedPod);
         }
     }
@@ -109,6 +131,6 @@ fn crashes_of(pod: &Value) -> u64 {
     container["restartCount"].as_u64().unwrap_or(0) + u64::from(awaits_a_restart)
 }
 
-fn ready_since(pod: &Value) -> Option<jiff::Timestamp> {
+fn ready_since(pod: &Value) -> Option<Timestamp> {
     time(&items(&pod["status"]["conditions"]).iter().find(|it| it["type"] == "Ready")?["lastTransitionTime"])
 }

@@ -131,10 +131,9 @@ impl Course {
 
     /// A halt that comes after a quick fix is about the content before.
     fn note_halt(&mut self, before: &Value, config: Content, tally: &Tally) {
-        if state_label(&self.object) == "halted" && state_label(before) != "halted" && config.nature.is_bad() {
-            if self.halted_on.replace(config) != Some(config) {
-                tally.count(Heading::Checks, "halt-is-of-bad-config");
-            }
+        let is_new = state_label(&self.object) == "halted" && state_label(before) != "halted";
+        if is_new && config.nature.is_bad() && self.halted_on.replace(config) != Some(config) {
+            tally.count(Heading::Checks, "bad-config-is-halted");
         }
     }
 }

@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::crews::{NAMESPACES, Workload};
 use crate::{
-    harness::{control_plane::ControlPlane, lab::Lab, manifest::Manifest, text},
+    harness::{control_plane::ControlPlane, kubelet::Started, lab::Lab, manifest::Manifest, text},
     soak::{
         cast::Kind,
-        objects::{mark, template},
+        objects::{mark, name, pins, template, uid},
         policies,
     },
 };
@@ -51,6 +51,17 @@ impl Grounds {
 
     pub fn delete_pods(&self, workload: &Workload) {
         self.plane().api.delete(&self.lab(workload).path(&format!("pod?labelSelector=app={}", workload.name)));
+    }
+
+    /// Those that have missed their pins, and read other data. restamp replaces one only once, and then leaves it to its
+    /// owner.
+    pub fn delete_strays(&self, workload: &Workload) {
+        for pod in self.pods(workload) {
+            let Some(Started { config, .. }) = self.plane().kubelet.pod(uid(&pod)) else { continue };
+            if pins(&pod).iter().any(|(source, snapshot)| config.get(*source) != config.get(snapshot)) {
+                self.delete_pod(workload, name(&pod));
+            }
+        }
     }
 
     /// As a GitOps tool syncs it: by a replace where the policies make that safe in any fault, or else by an apply.

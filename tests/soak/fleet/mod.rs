@@ -9,7 +9,7 @@
 //! | [`outcomes`] | Before each move, and within a time at each checkpoint | Bad config has gone back or halted, and a good change or a fix has reached every pod |
 //! | [`course`] | On every write | Config goes back only for a crash loop, to the last good content, and stays back. A Secret never does |
 //! | [`spread`] | On every restart for a shared ConfigMap | Its stage is open, and bad content hits four workloads at most |
-//! | [`audit`] | For every pinned pod | It has read its snapshots. With the policies, no fault excuses one that has not |
+//! | [`audit`] | For every pinned pod | It has read its snapshots. With the policies, that holds while restamp is down too |
 //!
 //! It does not cover declared stages, `on-failure`, `restamp undo`, canaries, holds or a second webhook.
 
@@ -28,26 +28,25 @@ use std::{collections::HashSet, sync::Arc, time::Instant};
 pub use self::{audit::Audit, crews::NAMESPACES};
 use self::{
     content::Contents,
-    crews::{CREWS, PARKED, Workload},
+    crews::{CREWS, Crew, PARKED, Workload},
     grounds::Grounds,
-    plays::Move,
+    plays::{Move, Outcome},
     script::Script,
 };
 use super::{
     checkpoint::{PATIENCE, POLL},
     dice::Dice,
-    excuse::Excuse,
-    objects::{name, pins, uid},
+    objects::{name, uid},
     policies,
     tally::{Heading, Tally},
 };
-use crate::harness::{control_plane::ControlPlane, kubelet, wait_for};
+use crate::harness::{control_plane::ControlPlane, wait_for};
 
 /// Those that the openings are sure to make.
 const CHECKS: [&str; 8] = [
     "bad-config-hits-four-at-most",
+    "bad-config-is-halted",
     "first-stage-has-room",
-    "halt-is-of-bad-config",
     "pod-read-its-config-and-secret-snapshots",
     "rejected-config-was-approved",
     "release-keeps-the-snapshot",
@@ -86,9 +85,8 @@ impl Fleet {
 
     /// Creates the crews, and breaks the config of the one that is parked.
     pub fn launch(&mut self, tally: &Tally) {
-        self.scripts.iter_mut().for_each(|script| script.write(Contents::FIRST, &self.grounds));
-        Workload::all().for_each(|workload| drop(self.grounds.lab(workload).create(&workload.manifest())));
-        self.await_outcomes(tally);
+        self.scripts.iter().for_each(|script| script.create_the_crew(&self.grounds));
+        self.await_outcomes();
         self.make_move(0, tally);
     }
 
@@ -98,7 +96,7 @@ impl Fleet {
         let index = self.turns % CREWS.len();
         // No restore could take those crashes back.
         let is_barred = self.backup.is_some() && self.scripts[index].next_move() == Move::Detonate;
-        if !is_barred && self.outcome_of(index, tally).is_ok() {
+        if !is_barred && outcomes::check(&self.scripts[index], &self.grounds).is_ok() {
             self.make_move(index, tally);
         } else {
             let workloads = CREWS[index].workloads;
@@ -108,10 +106,10 @@ impl Fleet {
     }
 
     /// With no fault in force, each last move must have its outcome. The next ones are left for the next faults.
-    pub fn await_outcomes(&self, tally: &Tally) {
+    pub fn await_outcomes(&self) {
         let began = Instant::now();
         for index in 0..CREWS.len() {
-            while !self.is_ready_to_move(index, began, tally) {
+            while !self.is_ready_to_move(index, began) {
                 std::thread::sleep(POLL);
             }
         }
@@ -122,7 +120,7 @@ impl Fleet {
         let mut playing: Vec<_> = (0..CREWS.len()).map(|index| (index, Instant::now())).collect();
         while !playing.is_empty() {
             playing.retain_mut(|(index, moved)| {
-                if self.is_ready_to_move(*index, *moved, tally) {
+                if self.is_ready_to_move(*index, *moved) {
                     if self.scripts[*index].is_between_plays() {
                         return false;
                     }
@@ -136,22 +134,16 @@ impl Fleet {
     }
 
     /// Fails the run if it should have been by now.
-    fn is_ready_to_move(&self, index: usize, since: Instant, tally: &Tally) -> bool {
-        let Err(why) = self.outcome_of(index, tally) else { return true };
+    fn is_ready_to_move(&self, index: usize, since: Instant) -> bool {
+        let Err(why) = outcomes::check(&self.scripts[index], &self.grounds) else { return true };
         let Script { crew, last_move, outcome, sources, .. } = &self.scripts[index];
         assert!(
             since.elapsed() < PATIENCE,
             "{} is not {outcome:?} after {last_move:?}, with {sources:?}: {why}",
             crew.name
         );
+        crew.pinned().for_each(|workload| self.grounds.delete_strays(workload));
         false
-    }
-
-    fn outcome_of(&self, index: usize, tally: &Tally) -> Result<(), String> {
-        if !policies::are_served() {
-            CREWS[index].pinned().for_each(|workload| self.delete_unpinned_pods(workload, tally));
-        }
-        outcomes::check(&self.scripts[index], &self.grounds)
     }
 
     fn make_move(&mut self, index: usize, tally: &Tally) {
@@ -161,14 +153,6 @@ impl Fleet {
         tally.count(Heading::Moves, label(script.crew, script.last_move.unwrap(), script.outcome));
     }
 
-    /// restamp replaces such a pod only once, and then leaves it to its owner.
-    fn delete_unpinned_pods(&self, workload: &Workload, tally: &Tally) {
-        for pod in self.grounds.pods(workload).iter().filter(|pod| kubelet::snapshots(pod).len() < pins(pod).len()) {
-            self.grounds.delete_pod(workload, name(pod));
-            tally.excuse(Excuse::UnpinnedPod);
-        }
-    }
-
     /// A long run has time for every crew's whole repertoire, since each makes a move between any two checkpoints.
     pub fn assert_coverage(tally: &Tally, is_long: bool) {
         for crew in &CREWS {
@@ -176,6 +160,7 @@ impl Fleet {
             tally.assert_each(Heading::Moves, plays.flatten().map(|(it, outcome)| label(crew, *it, *outcome)), 1);
         }
         tally.assert_each(Heading::Checks, CHECKS, 1);
+        tally.assert_each(Heading::Checks, policies::are_served().then_some(OUTAGE_CHECK), 1);
         tally.assert_each(Heading::Checks, CHECKS_OF_A_LONG_RUN.iter().filter(|_| is_long), 1);
     }
 }
@@ -222,6 +207,6 @@ impl Fleet {
 }
 
 /// The crews of one workload are counted together.
-fn label(crew: &crews::Crew, made: Move, outcome: plays::Outcome) -> String {
+fn label(crew: &Crew, made: Move, outcome: Outcome) -> String {
     format!("{}:{made:?}>{outcome:?}", if crew.is_staged() { crew.name } else { "solo" })
 }

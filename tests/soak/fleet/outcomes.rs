@@ -50,17 +50,26 @@ impl Scene<'_> {
     fn is_back(self, workload: &Workload) -> Result<(), String> {
         let Script { sources, last_good, .. } = *self.script;
         if !workload.is_pinned {
-            // It has nothing to go back to, and a rotation waits behind its halt.
-            return match self.says(workload, &["halted", "failed"])? {
-                "halted" => self.runs(workload, |read| !read.config.nature.is_bad()),
-                _ => self.has_failed(workload),
-            };
+            return self.is_halted_or_hit(workload);
         }
         let state = self.says(workload, &["rolled-back", "halted"])?;
         pending_hash(&self.grounds.get(workload)).ok_or("it shows no hold")?;
         // A halt leaves a workload where it is, which may be on config that is still baking.
         let is_good = |read: Contents| read.config == last_good || (state == "halted" && !read.config.nature.is_bad());
         self.runs(workload, |read| is_good(read) && read.secret == sources.secret)
+    }
+
+    /// For one that is not pinned. It has nothing to go back to, and a rotation waits behind its halt.
+    fn is_halted_or_hit(self, workload: &Workload) -> Result<(), String> {
+        let is_hit = self.read_by(&self.grounds.pods(workload)).contains(&self.script.sources);
+        match self.script.bake {
+            Bake::Endless if is_hit => self.has_failed(workload),
+            // A rotation has restarted it, and that bake ends before the third crash.
+            Bake::Short if is_hit => Ok(()),
+            _ => {
+                self.says(workload, &["halted"]).and_then(|_| self.runs(workload, |read| !read.config.nature.is_bad()))
+            }
+        }
     }
 
     fn has_failed(self, workload: &Workload) -> Result<(), String> {

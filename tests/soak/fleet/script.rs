@@ -22,6 +22,15 @@ pub enum Bake {
     Endless,
 }
 
+impl Bake {
+    fn length(self) -> &'static str {
+        match self {
+            Self::Short => "1s",
+            Self::Endless => "24h",
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Script {
     pub crew: &'static Crew,
@@ -55,6 +64,14 @@ impl Script {
         }
     }
 
+    pub fn create_the_crew(&self, grounds: &Grounds) {
+        self.write(&self.crew.config_map(), self.sources.config, grounds);
+        self.write(&self.crew.secret(), self.sources.secret, grounds);
+        for workload in self.crew.workloads {
+            grounds.lab(workload).create(&workload.manifest().set("bake", self.bake.length()));
+        }
+    }
+
     pub fn is_between_plays(&self) -> bool {
         self.play.is_empty()
     }
@@ -79,7 +96,10 @@ impl Script {
             Move::ChangeUnproven => self.edit_config(fresh(Nature::Unproven), grounds),
             Move::PlantLatent => self.edit_config(fresh(Nature::Latent), grounds),
             Move::Break => self.edit_config(fresh(Nature::Crashing), grounds),
-            Move::Revert => self.write(Contents { config: self.last_good, ..self.sources }, grounds),
+            Move::Revert => {
+                self.sources.config = self.last_good;
+                self.write(&self.crew.config_map(), self.last_good, grounds);
+            }
             Move::Detonate => grounds.plane().kubelet.crash_on(&self.sources.config.to_string()),
             Move::Rotate => self.edit_secret(fresh(Nature::Good), grounds),
             Move::RotateUnproven => self.edit_secret(fresh(Nature::Unproven), grounds),
@@ -98,18 +118,15 @@ impl Script {
         }
     }
 
-    /// Creates the sources too.
-    pub fn write(&mut self, sources: Contents, grounds: &Grounds) {
-        self.sources = sources;
-        for (name, content) in [(self.crew.config_map(), sources.config), (self.crew.secret(), sources.secret)] {
-            let copy = source(&name, &[("value", &content.to_string())]);
-            self.crew.namespaces().for_each(|namespace| drop(grounds.namespace(namespace).apply(&copy)));
-        }
+    fn write(&self, name: &str, content: Content, grounds: &Grounds) {
+        let copy = source(name, &[("value", &content.to_string())]);
+        self.crew.namespaces().for_each(|namespace| drop(grounds.namespace(namespace).apply(&copy)));
     }
 
     fn edit_config(&mut self, config: Content, grounds: &Grounds) {
         self.set_bake_for(config, grounds);
-        self.write(Contents { config, ..self.sources }, grounds);
+        self.sources.config = config;
+        self.write(&self.crew.config_map(), config, grounds);
         if config.nature == Nature::Good {
             self.last_good = config;
         }
@@ -117,13 +134,15 @@ impl Script {
 
     fn edit_secret(&mut self, secret: Content, grounds: &Grounds) {
         self.set_bake_for(secret, grounds);
-        self.write(Contents { secret, ..self.sources }, grounds);
+        self.sources.secret = secret;
+        self.write(&self.crew.secret(), secret, grounds);
     }
 
     /// On the workloads, since restamp may see a change to their Namespace later than the end of their rollouts.
     fn set_bake_for(&mut self, content: Content, grounds: &Grounds) {
-        self.bake = if content.nature == Nature::Good { Bake::Short } else { Bake::Endless };
-        let length = if self.bake == Bake::Short { "1s" } else { "24h" };
-        self.crew.workloads.iter().for_each(|it| drop(grounds.lab(it).annotate(&it.id(), "bake", length)));
+        let bake = if content.nature == Nature::Good { Bake::Short } else { Bake::Endless };
+        if std::mem::replace(&mut self.bake, bake) != bake {
+            self.crew.workloads.iter().for_each(|it| drop(grounds.lab(it).annotate(&it.id(), "bake", bake.length())));
+        }
     }
 }

@@ -54,6 +54,13 @@ impl Spread {
         self.failed.insert(workload.name);
     }
 
+    pub fn recall(&mut self, lost: Self) {
+        self.failed.extend(lost.failed);
+        for (uid, run) in lost.first_runs {
+            self.first_runs.entry(uid).or_insert(run);
+        }
+    }
+
     pub fn reach(&mut self, workload: &'static Workload, delivery: &Delivery, now: Timestamp, tally: &Tally) {
         let passes = self.passes(now);
         let fail = |what: &str| -> ! {
