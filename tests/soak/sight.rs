@@ -9,7 +9,7 @@ use super::{
     cast::Member,
     edits::{Edit, Edits},
     excuse::Excuse,
-    lag::{IN_FLIGHT, Lag, SETTLING},
+    lag::{Lag, SETTLING},
 };
 
 #[derive(Clone)]
@@ -51,11 +51,12 @@ impl Sight {
     }
 
     /// restamp has written a new stamp, or published a new hold. With several edits in quick succession, that could be
-    /// about any of them.
-    pub fn note_answer(&mut self, setting: Setting) {
+    /// about any of them. A restart that `ends_a_hold` needs no further edit, and may have been decided on before one.
+    pub fn note_answer(&mut self, ends_a_hold: bool, setting: Setting) {
         let unanswered = self.edits_after(self.answered_at, setting.edits);
         let newest = unanswered.iter().map(|edit| edit.began).max_by_key(|began| began.version);
-        let certain = newest.filter(|began| unanswered.len() == 1 || began.at < setting.now.at - IN_FLIGHT);
+        let is_the_only_cause = unanswered.len() == 1 && !ends_a_hold;
+        let certain = newest.filter(|began| is_the_only_cause || began.at < setting.lag.oldest_read(setting.now));
         self.answered.extend(certain.map(|began| began.version));
         self.answered_at = setting.now.version;
     }

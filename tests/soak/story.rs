@@ -1,8 +1,8 @@
 //! Promise 2, over the writes to one workload and its pods.
 //!
 //! A restart must replace a pod that has the wrong data, pin an edit that the workload has never had, or take over
-//! from an unfinished restart for a later edit. An evicted pod must have the wrong data. An owner's write moves the
-//! stamp only with a release or an undo.
+//! from an unfinished restart for a later edit or an approval. An evicted pod must have the wrong data. An owner's
+//! write moves the stamp only with a release or an undo.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -135,6 +135,11 @@ impl Story {
         (self.undone_at, self.has_gone_back) = (version(after), true);
     }
 
+    /// Its owner has approved since the undo, and so lets in what that has rejected.
+    fn is_undo_overruled(&self) -> bool {
+        self.has_gone_back && self.holds.approved_at > self.undone_at
+    }
+
     fn check_owners_write(&mut self, write: &str, after: &Value, setting: Setting) {
         let (is_undo, is_replace) = (write.starts_with("Undo"), write.starts_with("Replace"));
         let has_moved = stamp_and_pins(template(&self.holder)) != stamp_and_pins(template(after));
@@ -175,12 +180,11 @@ impl Story {
         let mut repinned = pinned_edits(after, setting.edits);
         repinned.retain(|source, _| old_pins.get(source) != pins(new).get(source));
         let is_new = |(source, edit): (&&str, &&Edit)| self.pinned.get(*source) < Some(&edit.began.version);
-        let is_rejected_and_approved = self.has_gone_back && self.holds.approved_at > self.undone_at;
-        let goes_forward = repinned.iter().any(is_new) || (!repinned.is_empty() && is_rejected_and_approved);
+        let goes_forward = repinned.iter().any(is_new) || (!repinned.is_empty() && self.is_undo_overruled());
         let goes_back = old_pins != pins(new) && !goes_forward;
 
         if has_moved || pending_hash(after).is_some_and(|hash| pending_hash(&self.holder) != Some(hash)) {
-            self.sight.note_answer(setting);
+            self.sight.note_answer(has_moved && pending_hash(&self.holder).is_some(), setting);
         }
         if !has_moved && !is_release {
             return;
@@ -224,6 +228,8 @@ impl Story {
             tally.count(Heading::Checks, "restart-replaces-wrong-data");
         } else if is_unfinished && due.iter().any(|edit| edit.began.version > last.version) {
             tally.count(Heading::Checks, "restart-takes-over-for-a-later-edit");
+        } else if is_unfinished && self.is_undo_overruled() && self.holds.approved_at > last.version {
+            tally.count(Heading::Checks, "restart-takes-over-for-an-approval");
         } else if let Some(Reason::Excused(excuse)) = reason {
             tally.excuse(excuse);
         } else if is_unfinished && !due.is_empty() {

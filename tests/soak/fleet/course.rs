@@ -26,7 +26,7 @@ pub struct Course {
     /// The latest config that it has ever been given.
     newest: Content,
     last_good: Content,
-    /// The config on which a pod has crashed three times, since it was last given that.
+    /// Each config on which a pod has crashed three times, since the workload was last given it.
     crashed_on: HashSet<Content>,
     approved: Option<Content>,
     halted_on: Option<Content>,

@@ -2,14 +2,13 @@
 //!
 //! Its [`crews`] have three namespaces of their own, pinned Secrets and the admission policies. Each goes through its
 //! [`plays`] in a seeded order, and makes a move only once the last has had its outcome. That keeps the checks strict,
-//! since it is always known what is good, what is bad and what is on trial. Between the moves, any workload may be synced.
+//! since it is always known what is good, what is bad and what is on trial. Between the moves, workloads are synced.
 //!
-//! | Check | When | What must hold |
-//! |---|---|---|
-//! | [`outcomes`] | Before each move, and within a time at each checkpoint | Bad config has gone back or halted, and a good change or a fix has reached every pod |
-//! | [`course`] | On every write | Config goes back only for a crash loop, to the last good content, and stays back. A Secret never does |
-//! | [`spread`] | On every restart for a shared ConfigMap | Its stage is open, and bad content hits four workloads at most |
-//! | [`audit`] | For every pinned pod | It has read its snapshots. With the policies, that holds while restamp is down too |
+//! - [`outcomes`], before each move and at each checkpoint: bad config has gone back or halted, and a good change or a
+//!   fix has reached every pod.
+//! - [`course`], on every write: config goes back only for a crash loop, and stays back. A Secret never goes back.
+//! - [`spread`], on every restart for a shared ConfigMap: its stage is open, and bad content hits four at most.
+//! - [`audit`], for every pinned pod: it has read its snapshots. With the policies, also while restamp is down.
 //!
 //! It does not cover declared stages, `on-failure`, `restamp undo`, canaries, holds or a second webhook.
 
@@ -87,7 +86,7 @@ impl Fleet {
     pub fn launch(&mut self, tally: &Tally) {
         self.scripts.iter().for_each(|script| script.create_the_crew(&self.grounds));
         self.await_outcomes();
-        self.make_move(0, tally);
+        self.make_move(CREWS.iter().position(|crew| crew.name == PARKED.name).unwrap(), tally);
     }
 
     /// The next crew makes a move if it can, and one of its workloads is synced otherwise.
@@ -167,7 +166,7 @@ impl Fleet {
 
 /// Meeting faults.
 impl Fleet {
-    /// With no replica running, a parked workload is replaced and gets a new pod. Only the policies keep that on good config.
+    /// With no replica running, a parked workload is replaced and gets a new pod. Only the policies keep it back.
     pub fn meet_an_outage(&mut self, tally: &Tally) {
         if !policies::are_served() {
             return;
