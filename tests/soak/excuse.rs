@@ -1,6 +1,6 @@
 //! Every reason for which a check lets something pass. The summary counts each.
 
-/// The limits are those of `docs/how-it-works.md`.
+/// The limits are those of `docs/how-it-works.md` and `docs/pinned-config.md`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Excuse {
     // A pod is replaced although it has today's data.
@@ -28,6 +28,8 @@ pub enum Excuse {
     /// The pod was created while no webhook answered, so it names its sources and not their snapshots. This
     /// also counts each such pod when it goes.
     UnpinnedPod,
+    /// The same for a pod that the policies had pinned. The webhook points it back if it cannot check the snapshot.
+    SnapshotUncheckedInAFault,
     /// restamp looks for strays when the release that took a revert along has ended, and its owner holds that up.
     ReleaseAfterARevert,
 
@@ -36,6 +38,12 @@ pub enum Excuse {
     DataUnseenInAFault,
     /// The data lasted less than the settle time, and restamp has yet to act.
     BriefDataNotActedOnYet,
+
+    // A change to a shared ConfigMap reaches more workloads than its stage has places. See `docs/stages.md`.
+    /// The first pods were seen to crash only after the stage pause, as when the API server was away.
+    CrashedAfterThePause,
+    /// restamp has acted on copies with fewer than five followers, before it knew of the other copy.
+    CopiesSeenApart,
 
     // Others.
     /// The only edit came before the previous restart, but restamp may have decided on that one without it.
