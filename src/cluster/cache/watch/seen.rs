@@ -5,7 +5,7 @@
 //! say about it: the page may be older than the event, and anything newer comes as an event too.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     panic::{AssertUnwindSafe, catch_unwind},
 };
 
@@ -24,89 +24,106 @@ pub struct Change<'a> {
 
 pub struct Seen {
     sink: Box<dyn FnMut(Change) + Send + Sync>,
-    lists: u32,
-    seen: HashMap<Box<str>, Entry>,
+    confirmed: Versions,
+    /// From before the list that is being read, which has yet to bring them again.
+    unconfirmed: Versions,
     /// While a list is read: the objects that events have named since it began.
-    overtaken: Option<HashSet<Box<str>>>,
+    overtaken: Option<Versions>,
 }
 
-struct Entry {
-    /// The last list that it was in.
-    list: u32,
-    version: Version,
-}
+/// By namespace and name. One table for all would hold each namespace's name many times, and double at a stroke.
+#[derive(Default)]
+struct Versions(HashMap<Box<str>, HashMap<Box<str>, Version>>);
 
 impl Seen {
     pub fn new(sink: impl FnMut(Change) + Send + Sync + 'static) -> Self {
-        Self { sink: Box::new(sink), lists: 0, seen: HashMap::new(), overtaken: None }
+        Self { sink: Box::new(sink), confirmed: Versions::default(), unconfirmed: Versions::default(), overtaken: None }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.seen.is_empty()
+        self.confirmed.0.is_empty() && self.unconfirmed.0.is_empty()
     }
 
     pub fn begin_list(&mut self) {
-        self.lists += 1;
-        self.overtaken = Some(HashSet::new());
+        // The list before may not have been finished.
+        for (namespace, names) in self.confirmed.0.drain() {
+            self.unconfirmed.0.entry(namespace).or_default().extend(names);
+        }
+        self.overtaken = Some(Versions::default());
     }
 
     /// For an object in a page.
     pub fn list(&mut self, raw: Raw) {
         let identity = raw.identity();
-        let key = key(&identity);
-        if !self.overtaken.as_ref().is_some_and(|overtaken| overtaken.contains(&key)) {
-            self.keep(key, &identity, raw);
+        if !self.overtaken.as_ref().is_some_and(|overtaken| overtaken.has(&identity)) {
+            self.keep(&identity, raw);
         }
     }
 
     pub fn finish_list(&mut self) {
         self.overtaken = None;
-        for (vanished, _) in self.seen.extract_if(|_, seen| seen.list != self.lists) {
-            let (namespace, name) = vanished.split_once('/').unwrap_or_default();
-            pass_on(&mut self.sink, Change { namespace, name, object: None });
+        for (namespace, vanished) in &std::mem::take(&mut self.unconfirmed).0 {
+            vanished.keys().for_each(|name| pass_on(&mut self.sink, Change { namespace, name, object: None }));
         }
     }
 
     /// For an event. Returns the object's resource version.
     pub fn apply(&mut self, raw: Raw) -> String {
         let identity = raw.identity();
-        let key = key(&identity);
-        self.overtake(&key);
-        self.keep(key, &identity, raw);
+        self.overtake(&identity);
+        self.keep(&identity, raw);
         identity.resource_version
     }
 
     /// For an event. Returns the resource version of the deletion.
     pub fn delete(&mut self, raw: Raw) -> String {
         let identity = raw.identity();
-        let key = key(&identity);
-        self.overtake(&key);
-        self.seen.remove(&key);
+        self.overtake(&identity);
+        self.confirmed.remove(&identity);
+        self.unconfirmed.remove(&identity);
         pass_on(&mut self.sink, Change { namespace: &identity.namespace, name: &identity.name, object: None });
         identity.resource_version
     }
 
-    fn overtake(&mut self, key: &str) {
+    fn overtake(&mut self, identity: &Identity) {
         if let Some(overtaken) = &mut self.overtaken {
-            overtaken.insert(key.into());
+            overtaken.insert(identity);
         }
     }
 
-    fn keep(&mut self, key: Box<str>, Identity { namespace, name, resource_version }: &Identity, raw: Raw) {
-        let version = Version::new(Some(resource_version));
+    fn keep(&mut self, identity @ Identity { namespace, name, .. }: &Identity, raw: Raw) {
+        let earlier = self.unconfirmed.remove(identity);
+        let earlier = self.confirmed.insert(identity).or(earlier);
         // A relist brings mostly what is known, and rebuilding all that would leave the heap in pieces.
-        if let Some(seen) = self.seen.get_mut(&key).filter(|seen| seen.version == version) {
-            seen.list = self.lists;
-        } else {
-            self.seen.insert(key, Entry { list: self.lists, version });
+        if earlier != Some(version(identity)) {
             // One that cannot be read counts as deleted, so that nothing acts on an earlier view of it.
             pass_on(&mut self.sink, Change { namespace, name, object: raw.parse().as_ref() });
         }
     }
 }
 
-fn key(Identity { namespace, name, .. }: &Identity) -> Box<str> {
-    [namespace.as_str(), name].join("/").into()
+impl Versions {
+    fn has(&self, Identity { namespace, name, .. }: &Identity) -> bool {
+        self.0.get(&**namespace).is_some_and(|names| names.contains_key(&**name))
+    }
+
+    /// Returns the version that it had.
+    fn insert(&mut self, identity @ Identity { namespace, name, .. }: &Identity) -> Option<Version> {
+        self.0.entry(namespace.as_str().into()).or_default().insert(name.as_str().into(), version(identity))
+    }
+
+    fn remove(&mut self, Identity { namespace, name, .. }: &Identity) -> Option<Version> {
+        let names = self.0.get_mut(&**namespace)?;
+        let version = names.remove(&**name);
+        if names.is_empty() {
+            self.0.remove(&**namespace);
+        }
+        version
+    }
+}
+
+fn version(identity: &Identity) -> Version {
+    Version::new(Some(&identity.resource_version))
 }
 
 /// The object is stored, so a panic over it would come back at every start.
@@ -159,5 +176,14 @@ mod tests {
         seen.list(raw(&deleted));
         seen.finish_list();
         assert_eq!(passed.try_iter().collect::<Vec<_>>(), ["deleted 1", "created gone"]);
+
+        // A list that breaks off leaves the next to find all that is gone.
+        seen.begin_list();
+        seen.list(raw(&edit));
+        seen.begin_list();
+        seen.finish_list();
+        let mut gone: Vec<_> = passed.try_iter().collect();
+        gone.sort();
+        assert!(gone == ["deleted gone", "edited gone"] && seen.is_empty(), "{gone:?}");
     }
 }
