@@ -8,11 +8,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::{debug, error, info};
 
-use super::{
-    queue::{Queue, WORKERS},
-    reconcile::Reconciler,
-    snapshots,
-};
+use super::{queue::Queue, reconcile::Reconciler, snapshots};
 use crate::{
     cluster::{cache::Sources, client},
     model::{
@@ -79,7 +75,9 @@ impl Controller {
         let mut tracked = HashMap::<WorkloadId, Box<Tracked>>::new();
         let mut running = FuturesUnordered::new();
         loop {
-            events.defer(running.len() > WORKERS / 2 && fleet.lock().traffic.is_in_a_fan_out(Timestamp::now()));
+            if fleet.lock().traffic.is_in_a_fan_out(Timestamp::now()) {
+                events.defer();
+            }
             let next_review = fleet.lock().stages.next_review(Timestamp::now());
             tokio::select! {
                 () = tokio::time::sleep_until(timer(next_review.unwrap_or(Timestamp::MAX))) => self.wake(&fleet),

@@ -21,7 +21,7 @@ use tokio::{
 use crate::model::workload::WorkloadId;
 
 /// Visits at once: of those that are not slow, and of those in one namespace.
-pub const WORKERS: usize = 16;
+const WORKERS: usize = 16;
 const SLOW: Duration = Duration::from_millis(500);
 /// Visits at once, slow ones included. Past the first, only a namespace with none under way gets one.
 const CROWDED: usize = 48;

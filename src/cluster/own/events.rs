@@ -10,8 +10,9 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::Time,
 };
 use kube::api::ObjectMeta;
+use parking_lot::Mutex;
 use tokio::{
-    sync::{mpsc, watch},
+    sync::mpsc,
     time::{self, Instant},
 };
 use tracing::{info, warn};
@@ -29,7 +30,8 @@ use crate::{
 };
 
 const QUEUED: usize = 16_384;
-/// How long an Event gives way to restarts.
+const DEFERRAL: Duration = Duration::from_millis(250);
+/// How long an Event gives way to restarts in all.
 const LONGEST_DEFERRAL: Duration = Duration::from_secs(30);
 const CONCURRENT: usize = 2;
 const RETRIES: usize = 4;
@@ -46,7 +48,7 @@ struct Queued {
 
 pub struct Events {
     queue: mpsc::Sender<Queued>,
-    deferred: watch::Sender<bool>,
+    deferred_until: Arc<Mutex<Instant>>,
     notifier: Notifier,
 }
 
@@ -54,21 +56,25 @@ impl Events {
     /// The task ends once this is dropped and the queue is empty.
     pub fn start(api: Api, metrics: Arc<Metrics>, notifier: Notifier) -> (Self, tokio::task::JoinHandle<()>) {
         let (sender, mut queue) = mpsc::channel::<Queued>(QUEUED);
-        let (deferred, is_deferred) = watch::channel(false);
+        let events = Self { queue: sender, deferred_until: Mutex::new(Instant::now()).into(), notifier };
+        let deferred_until = events.deferred_until.clone();
         let task = tokio::spawn(async move {
             let deliver = async |event: Queued| {
-                let _ = time::timeout_at(event.due, is_deferred.clone().wait_for(|deferred| !deferred)).await;
+                let turn = || event.due.min(*deferred_until.lock());
+                while Instant::now() < turn() {
+                    time::sleep_until(turn()).await;
+                }
                 create(&api, &metrics, &event.to_event()).await;
             };
             futures::stream::poll_fn(|context| queue.poll_recv(context)).for_each_concurrent(CONCURRENT, deliver).await;
         });
-        (Self { queue: sender, deferred, notifier }, task)
+        (events, task)
     }
 
-    /// Makes Events wait during a fan-out. One costs the API server about as much as a
-    /// restart, and the restart is more urgent.
-    pub fn defer(&self, deferred: bool) {
-        self.deferred.send_if_modified(|was| std::mem::replace(was, deferred) != deferred);
+    /// Makes Events wait a moment, for a fan-out. One costs the API server about as much as a restart, and the restart
+    /// is more urgent.
+    pub fn defer(&self) {
+        *self.deferred_until.lock() = Instant::now() + DEFERRAL;
     }
 
     pub fn publish(&self, Report { about, notice }: &Report) {
