@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     harness::{
+        await_next_second,
         chat::{Chat, Service},
         items,
         kubelet::{BROKEN, CRASHING},
@@ -22,6 +23,7 @@ use crate::{
 scenarios![[
     a_bad_value_hits_two_of_thirty_and_all_end_on_the_good_config,
     a_good_change_reaches_each_once_and_one_that_waits_costs_one_write,
+    one_whose_pods_are_replaced_while_it_waits_is_let_go,
     a_database_takes_a_password_before_its_clients,
     an_unpinned_workload_keeps_a_rotation_behind_a_halt,
     followers_of_a_source_in_another_namespace_share_its_stages,
@@ -146,6 +148,32 @@ fn a_good_change_reaches_each_once_and_one_that_waits_costs_one_write() {
         let ready = pods[..passed].iter().map(|(_, ready)| *ready).max().unwrap();
         assert!(ready + Duration::from_secs(3) <= pods[passed].0, "after {passed}: {pods:?}");
     }
+}
+
+/// The look at its pods and the live reading take time, in which the stages are reviewed. No scene has that.
+fn one_whose_pods_are_replaced_while_it_waits_is_let_go() {
+    let first = private();
+    let second = Lab::new(&first.plane);
+    let _restamp = first.start(&["--stage-pause=1s"]);
+    let ahead = Followers::deploy(&[&first], 2, |it| it);
+    let behind = Followers::deploy(&[&second], 4, |it| it.replicas(2));
+    let what = &behind.0[0].1;
+
+    first.while_no_pod_gets_ready(|| {
+        first.set(APP, "new");
+        wait_until("the first two", || ahead.hit_by("new").len() == 2);
+        second.set(APP, "new");
+        wait_until("the others to be held", || count_with_label(&[&second], "held") == 4);
+        await_next_second();
+        for values in [["good", "new"], ["new", "new"]] {
+            second.delete_pod_on(what, APP, "good");
+            second.await_values(what, APP, &values);
+            second.await_running(what);
+            second.barrier();
+        }
+    });
+    second.await_no_mark(what, "pending");
+    second.expect(what, 0);
 }
 
 fn a_database_takes_a_password_before_its_clients() {

@@ -231,7 +231,8 @@ impl FollowedGroup<'_> {
         let (held, has_strays) = (decision.running.restarts.held(), !strays.pods.is_empty());
         let (turn, unhindered) = (state.stages.turn(group.id(), now), Obstacles::default());
         // Writing the hold looks like pods that come and go. They are listed once, when its turn has come.
-        let is_in_line = turn != Turn::Go && held.is_some_and(|held| held.hold == HoldKind::EarlierStage);
+        state.facts.has_had_its_turn |= turn == Turn::Go;
+        let is_in_line = !state.facts.has_had_its_turn && held.is_some_and(|held| held.hold == HoldKind::EarlierStage);
         let census = if is_in_line { Census::SomeStale } else { pods::census(group, decision, state)? };
         let obstacles =
             if decision.is_behind() || has_strays { defaults::obstacles(group, state)? } else { &unhindered };

@@ -144,6 +144,8 @@ pub(super) struct Facts {
     pub defaults: Vec<(Freshness, NamespaceDefaults)>,
     /// As the stages had them when the visit began. They take them back once it has said that it obeys.
     pub halt_orders: Vec<HaltOrder>,
+    /// In its stage. What the pods then show can make it give that up, and must still count when it plans anew.
+    pub has_had_its_turn: bool,
     pub subscribers: Option<(SourceRef, Vec<WorkloadId>)>,
     pub obstacles: Option<Obstacles>,
     pub pods: Option<Option<Arc<[Pod]>>>,
