@@ -132,7 +132,11 @@ impl Story {
     }
 
     fn note_undo(&mut self, after: &Value) {
-        (self.undone_at, self.has_gone_back) = (version(after), true);
+        self.has_gone_back = true;
+        // One that restamp has kept from moving anything leaves an approval standing.
+        if stamp_and_pins(template(&self.holder)) != stamp_and_pins(template(after)) {
+            self.undone_at = version(after);
+        }
     }
 
     /// Its owner has approved since the undo, and so lets in what that has rejected.
