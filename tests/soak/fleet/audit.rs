@@ -98,12 +98,15 @@ impl Audit {
     }
 
     /// This is what makes the checks on templates hold for the pods.
-    fn check_pins(&self, workload: &Workload, entry: &Entry, read: Contents, lag: &Lag, tally: &Tally) {
+    fn check_pins(&mut self, workload: &Workload, entry: &Entry, read: Contents, lag: &Lag, tally: &Tally) {
         let pod = &entry.object;
         if kubelet::snapshots(pod).len() == pins(pod).len() {
             assert_eq!(read, self.pinned_by(workload, pod), "promise 8: {} has not read its snapshots", name(pod));
             tally.count(Heading::Checks, "pod-read-its-config-and-secret-snapshots");
-        } else if policies::are_served() {
+            return;
+        }
+        self.courses.get_mut(workload.name).unwrap().note_missed_pins();
+        if policies::are_served() {
             assert!(lag.may_fail_to_read(entry.moment), "promise 8: {} has missed its pins with no fault", name(pod));
             tally.excuse(Excuse::SnapshotUncheckedInAFault);
         } else {

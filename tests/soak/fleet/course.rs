@@ -13,6 +13,7 @@ use super::{
     crews::Workload,
 };
 use crate::soak::{
+    excuse::Excuse,
     objects::{is_release, mark, stamp_and_pins, state_label, template},
     tally::{Heading, Tally},
 };
@@ -30,6 +31,8 @@ pub struct Course {
     crashed_on: HashSet<Content>,
     approved: Option<Content>,
     halted_on: Option<Content>,
+    /// A pod has missed its pins, which allows for one restart. A lone pod is not evicted.
+    has_a_stray: bool,
 }
 
 /// New config, on its way to a workload for the first time.
@@ -50,11 +53,16 @@ impl Course {
             crashed_on: HashSet::new(),
             approved: None,
             halted_on: None,
+            has_a_stray: false,
         }
     }
 
     pub fn note_crash_loop(&mut self, config: Content) {
         self.crashed_on.insert(config);
+    }
+
+    pub fn note_missed_pins(&mut self) {
+        self.has_a_stray = true;
     }
 
     /// `pinned` is what the written template has snapshots of.
@@ -87,7 +95,11 @@ impl Course {
             match (has_moved || is_release, given.secret != had.secret) {
                 (false, _) => return None,
                 (true, false) if !is_release && self.workload.is_pinned => {
-                    fail("promise 2: a restart with nothing new")
+                    if !std::mem::take(&mut self.has_a_stray) {
+                        fail("promise 2: a restart with nothing new");
+                    }
+                    tally.excuse(Excuse::MissedItsPins);
+                    return None;
                 }
                 _ if given.config == sources.config || before.is_null() => return None,
                 (true, false) => "release-keeps-the-snapshot",
