@@ -27,7 +27,7 @@ test-upgrade:
 	scripts/test-upgrade
 
 soak:
-	scripts/tools "$(TEST_TOOLS)" control-plane
+	scripts/tools "$(TEST_TOOLS)" control-plane gitops
 	cargo test --locked --no-run
 	SOAK_OPERATIONS=$${SOAK_OPERATIONS:-10000} scripts/sealed cargo test --locked --offline --test cluster -- soak
 

@@ -71,7 +71,7 @@ fn a_flood_is_shed_within_the_charts_memory_limit() {
         }
         wait_until("a large review to be answered", || answered.load(Relaxed) > 0);
         // A connection that sends no head within 5 seconds is closed, so none is opened ahead of time.
-        let hold = |_| {
+        let begin_a_large_review = |_| {
             let mut stream = restamp.connect(&lab.plane);
             let _ = write!(stream, "POST {path} HTTP/1.1\r\nhost: restamp\r\ncontent-length: 7000000\r\n\r\n{{");
             stream
@@ -81,7 +81,7 @@ fn a_flood_is_shed_within_the_charts_memory_limit() {
             stream.read_exact(&mut status).is_ok() && status.ends_with(b"503")
         };
         wait_until("a review to be shed", || {
-            let mut held: Vec<_> = (0..60).map(hold).collect();
+            let mut held: Vec<_> = (0..60).map(begin_a_large_review).collect();
             assert_a_replace_gets_its_stamp_back(&usual, path);
             held.iter_mut().any(is_shed)
         });
