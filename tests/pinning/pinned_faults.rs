@@ -13,6 +13,8 @@ use crate::{
         lab::Lab,
         manifest::{Manifest, deployment, source, stateful_set},
         process::{project, run, tool},
+        proxy::{Fault, Proxy},
+        restamp::{Restamp, await_webhook},
         text, wait_for, wait_until,
     },
     pinning::pinned::{APP, WEB, lab, web},
@@ -39,6 +41,7 @@ scenarios![
         a_kill_between_a_snapshot_and_its_stamp_loses_nothing,
         without_the_webhook_or_the_rights_restarts_go_on_unpinned,
         after_an_uninstall_new_pods_read_the_sources,
+        a_snapshot_that_cannot_be_checked_stays_in_a_pod_that_came_with_it,
     ],
 ];
 
@@ -496,4 +499,29 @@ fn after_an_uninstall_new_pods_read_the_sources() {
     lab.scale(WEB, 0);
     lab.await_values(WEB, APP, &[]);
     assert!(lab.restamp(&["cleanup"]).ok().contains(&format!("left {good} in {}: a template names it", lab.namespace)));
+}
+
+fn a_snapshot_that_cannot_be_checked_stays_in_a_pod_that_came_with_it() {
+    let lab = private();
+    let earlier = lab.start(&[]);
+    lab.set(APP, "good");
+    lab.deploy(&web());
+    let (good, snapshot) = (lab.get(WEB)["spec"]["template"].take(), lab.pins(WEB).remove(0).replace("configmap/", ""));
+    lab.roll(WEB, "bad");
+    drop(earlier);
+
+    // A new leader checks the snapshot of an old revision only when that is next used.
+    let proxy = Proxy::start(&lab.plane, Fault::None);
+    let restamp = Restamp::spawn(&proxy.kubeconfig, &[]);
+    restamp.await_ready();
+    await_webhook(&lab.plane);
+    proxy.set(Fault::Answer(500));
+    let admitted = |name: &str| {
+        let mut pod =
+            Manifest(good.clone()).merged(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}}));
+        pod.0["spec"]["containers"][0]["envFrom"][0]["configMapRef"]["name"] = name.into();
+        lab.plane.api.send("POST", &lab.path("pod?dryRun=All"), JSON, &pod.0).ok()
+    };
+    admitted("app").warns("cannot check its snapshot");
+    assert!(admitted(&snapshot).body["spec"].to_string().contains(&snapshot));
 }

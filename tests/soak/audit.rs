@@ -68,7 +68,7 @@ impl Audit {
 
     pub fn enter(&mut self, entry: Entry, lab: &Lab, tally: &Tally) {
         if fleet::NAMESPACES.contains(&namespace(&entry.object)) {
-            self.fleet.enter(entry, &lab.plane.kubelet, &self.lag, tally);
+            self.fleet.enter(entry, &lab.plane.kubelet, tally);
         } else if [&lab.namespace, ""].contains(&namespace(&entry.object)) {
             self.enter_for_the_cast(entry, lab, tally);
         }

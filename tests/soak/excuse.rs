@@ -28,8 +28,6 @@ pub enum Excuse {
     /// The pod was created while no webhook answered, so it names its sources and not their snapshots. This
     /// also counts each such pod when it goes.
     UnpinnedPod,
-    /// The same for a pod that the policies had pinned. The webhook points it back if it cannot check the snapshot.
-    SnapshotUncheckedInAFault,
     /// restamp looks for strays when the release that took a revert along has ended, and its owner holds that up.
     ReleaseAfterARevert,
 

@@ -38,11 +38,6 @@ impl Lag {
         earliest([self.watches_broke, self.leader_died], now)
     }
 
-    /// Whether some replica may have been unable to read from the API server, or have been still starting.
-    pub fn may_fail_to_read(&self, now: Moment) -> bool {
-        [self.watches_broke, self.leader_died].into_iter().flatten().any(|fault| fault.version < now.version)
-    }
-
     pub fn may_miss_events(&self, now: Moment) -> bool {
         self.watches_broke.is_some_and(|broke| broke.version < now.version)
     }

@@ -47,6 +47,11 @@ impl PodPins {
         self.required(source).filter(|key| !keys.has(key)).cloned().collect()
     }
 
+    /// Whether it has come with the snapshot in place of `source`, as from an admission policy.
+    pub fn has_snapshot_of(&self, source: &SourceRef) -> bool {
+        self.pins.get(source).is_some_and(|pin| self.usages.get(&pin.target(source)).is_some())
+    }
+
     /// For a pod that is not restamp's to pin. An admission policy knows less of the scope, and may have pinned it.
     pub fn unpin(&self) -> Reply {
         let patch =

@@ -20,7 +20,6 @@ use crate::{
     soak::{
         excuse::Excuse,
         journal::Entry,
-        lag::Lag,
         objects::{id, name, namespace, pins, template, time, uid, value_of},
         policies,
         tally::{Heading, Tally},
@@ -44,14 +43,14 @@ impl Audit {
         Self { contents: HashMap::new(), courses, spreads: HashMap::new(), spent_pods: Vec::new() }
     }
 
-    pub fn enter(&mut self, entry: Entry, kubelet: &Kubelet, lag: &Lag, tally: &Tally) {
+    pub fn enter(&mut self, entry: Entry, kubelet: &Kubelet, tally: &Tally) {
         let object = &entry.object;
         match text(&object["kind"]) {
             "ConfigMap" | "Secret" => {
                 let content = Content::parse(&value_of(object).unwrap());
                 self.contents.insert((namespace(object).to_owned(), id(object)), content);
             }
-            "Pod" => self.enter_pod(Workload::of_pod(object).unwrap(), &entry, kubelet, lag, tally),
+            "Pod" => self.enter_pod(Workload::of_pod(object).unwrap(), &entry, kubelet, tally),
             _ => self.enter_workload(Workload::named(name(object)).unwrap(), entry, tally),
         }
     }
@@ -77,12 +76,12 @@ impl Audit {
         }
     }
 
-    fn enter_pod(&mut self, workload: &'static Workload, entry: &Entry, kubelet: &Kubelet, lag: &Lag, tally: &Tally) {
+    fn enter_pod(&mut self, workload: &'static Workload, entry: &Entry, kubelet: &Kubelet, tally: &Tally) {
         let pod = &entry.object;
         let Some(started) = kubelet.pod(uid(pod)) else { return };
         let (read, crashes) = (workload.crew().read_by(&started), crashes_of(pod));
         if workload.is_pinned && pod["status"]["containerStatuses"].is_null() {
-            self.check_pins(workload, entry, read, lag, tally);
+            self.check_pins(workload, entry, read, tally);
         }
         if entry.is_deleted && !read.config.nature.is_bad() {
             self.spent_pods.push(uid(pod).to_owned());
@@ -98,20 +97,16 @@ impl Audit {
     }
 
     /// This is what makes the checks on templates hold for the pods.
-    fn check_pins(&mut self, workload: &Workload, entry: &Entry, read: Contents, lag: &Lag, tally: &Tally) {
+    fn check_pins(&mut self, workload: &Workload, entry: &Entry, read: Contents, tally: &Tally) {
         let pod = &entry.object;
         if kubelet::snapshots(pod).len() == pins(pod).len() {
             assert_eq!(read, self.pinned_by(workload, pod), "promise 8: {} has not read its snapshots", name(pod));
             tally.count(Heading::Checks, "pod-read-its-config-and-secret-snapshots");
             return;
         }
+        assert!(!policies::are_served(), "promise 8: {} has missed its pins in spite of the policies", name(pod));
         self.courses.get_mut(workload.name).unwrap().note_missed_pins();
-        if policies::are_served() {
-            assert!(lag.may_fail_to_read(entry.moment), "promise 8: {} has missed its pins with no fault", name(pod));
-            tally.excuse(Excuse::SnapshotUncheckedInAFault);
-        } else {
-            tally.excuse(Excuse::UnpinnedPod);
-        }
+        tally.excuse(Excuse::UnpinnedPod);
     }
 
     /// For a template or a pod.
