@@ -226,14 +226,19 @@ impl Snapshots {
         Ok(unavailable)
     }
 
-    /// The pod's sources whose snapshots it would take a request to vouch for.
+    /// The pod's sources whose snapshots it would take a request to vouch for. One that a policy has given it stays
+    /// unless something is known against it, as it would while restamp is down: the source may have rejected content.
     pub fn unconfirmed(&self, namespace: &str, pod: &PodPins) -> Vec<SourceRef> {
         let index = self.sources.index();
         let serves = |source, pin: Pin| {
             let found = index.found(namespace, &pin.target(source));
-            let keys = || index.ledger.keys(&(namespace.into(), pin.target(source))).unwrap_or_default();
+            let keys = index.ledger.keys(&(namespace.into(), pin.target(source)));
+            let lacks_a_key = |keys: &KeyNames| !pod.lacking(source, keys).is_empty();
+            if pod.has_snapshot_of(source) {
+                return found != Some(Found::Forged) && !keys.as_ref().is_some_and(lacks_a_key);
+            }
             (pin == Pin::Absent && found == Some(Found::Missing))
-                || (found.is_some_and(Found::is_trusted) && pod.lacking(source, &keys()).is_empty())
+                || (found.is_some_and(Found::is_trusted) && !lacks_a_key(&keys.unwrap_or_default()))
         };
         pod.pins.iter().filter(|(source, pin)| !serves(source, *pin)).map(|(source, _)| source.clone()).collect()
     }

@@ -32,9 +32,6 @@ impl Webhook {
             Ok(unavailable) => unavailable.into_iter().map(|(source, why)| (source, why.to_string())).collect(),
             Err(why) => {
                 let unconfirmed = snapshots.unconfirmed(namespace, &pod).into_iter();
-                // Nothing speaks against a policy's work, which then stands as it does while restamp is down. The source
-                // may have content that was undone.
-                let unconfirmed = unconfirmed.filter(|source| !pod.has_snapshot_of(source));
                 unconfirmed.map(|source| (source, format!("cannot check its snapshot: {why}"))).collect()
             }
         };
