@@ -12,6 +12,8 @@ use crate::model::{
 
 /// A `restartAt` that is this much later than restamp's last restart is somebody else's.
 const OWN_RESTART_AT: SignedDuration = SignedDuration::from_mins(1);
+/// Whoever has lived with a failure for longer may have reasons, and must not be surprised by an undo.
+pub const OLD_FAILURE: SignedDuration = SignedDuration::from_hours(1);
 
 /// The last restart, while it is under way. The status shows its end before the controller has stored that, and
 /// also while no controller runs.
@@ -27,7 +29,7 @@ pub fn active(group: &Group, now: Timestamp) -> Option<Restart> {
         (_, Progress::Rolling) => {
             is_within(last.at, group.holder.status().deadline, now)
                 || has_pods_from_before(group, &last)
-                || may_never_have_finished(group, &last)
+                || may_never_have_finished(group, &last, now)
                 || last.outcome.is_some()
         }
         (_, Progress::AwaitingDeletion | Progress::AwaitingPromotion | Progress::Failed) => true,
@@ -93,8 +95,10 @@ fn has_pods_from_before(group: &Group, last: &Restart) -> bool {
 }
 
 /// Every pod is new, and the last of them may never have started. Only a StatefulSet's status says whether it has.
-fn may_never_have_finished(group: &Group, last: &Restart) -> bool {
+fn may_never_have_finished(group: &Group, last: &Restart, now: Timestamp) -> bool {
     // Without `before` an earlier release began it, which may have left its end unwritten long ago.
     let is_all_down = last.before.is_some() && group.has_no_ready_pod() && group.unavailable() > 0;
-    group.holder.status().is_unproven || is_all_down
+    // After so long it more likely finished unwatched, and its config must not be blamed for what came later.
+    let is_recent = is_within(last.at, group.holder.status().deadline.saturating_add(OLD_FAILURE), now);
+    group.holder.status().is_unproven || (is_all_down && is_recent)
 }

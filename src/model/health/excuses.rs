@@ -4,13 +4,11 @@ use jiff::SignedDuration;
 
 use super::{symptom::Symptom, trial::Trial};
 use crate::model::{
+    group::progress::OLD_FAILURE,
     restart::Excuse,
     time::{after, is_future},
     workload::{Pod, Readiness, Unready},
 };
-
-/// Whoever has lived with a failure for longer may have reasons, and must not be surprised by an undo.
-const OLD_FAILURE: SignedDuration = SignedDuration::from_hours(1);
 
 /// A crash loop at its slowest goes round once within this time.
 pub const RECENTLY: SignedDuration = SignedDuration::from_mins(15);

@@ -58,11 +58,14 @@ pub(super) fn apply(group: &Group, decision: &Decision, plan: Plan, state: &mut 
     }
 }
 
-/// The undo itself has stored what it rejects, so its hold can wait for the undos of other workloads.
+/// The undo itself has stored what it rejects, so its hold can wait for the undos of other workloads. That of an
+/// automatic undo cannot: it is how a new leader knows that people have been told.
 fn only_tells_of_an_undo(decision: &Decision, plan: &Plan, now: Timestamp) -> bool {
     let restarts = &decision.recorded.restarts;
     matches!(&plan.action, Action::Hold(hold) if hold.kind() == HoldKind::RolledBack)
         && restarts.held().is_none()
-        && restarts.last().is_some_and(|last| last.undo && is_within(last.at, LONGEST_UNTOLD, now))
+        && restarts
+            .last()
+            .is_some_and(|last| last.undo && last.undoes.is_none() && is_within(last.at, LONGEST_UNTOLD, now))
         && decision.is_stored(&decision.running)
 }

@@ -352,3 +352,21 @@ fn a_pod_that_was_briefly_unready_at_the_change_does_not_shield_the_config() {
     scene.wait(12 * MINUTE);
     expect_back(&scene, 1);
 }
+
+#[test]
+fn a_restart_that_finished_unwatched_is_not_blamed_for_a_much_later_outage() {
+    let mut scene = pinned(stateful_set("web").replicas(1));
+    let version = scene.world.object().version() + 1000;
+    scene.put_at(APP, &[("value", "better")], version);
+    while scene.rollouts() == 0 {
+        scene.tick_and_compare();
+    }
+    scene.restart_restamp(|scene| {
+        scene.wait(80 * MINUTE);
+        scene.has_an_outage = true;
+        scene.lose_pods();
+        scene.wait(2 * MINUTE);
+    });
+    scene.wait(20 * MINUTE);
+    assert_eq!((scene.count_events(UNDONE), scene.rollouts()), (0, 1), "{:#?}", scene.events());
+}
