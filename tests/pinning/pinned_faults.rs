@@ -515,7 +515,7 @@ fn a_snapshot_that_cannot_be_checked_stays_in_a_pod_that_came_with_it() {
     let restamp = Restamp::spawn(&proxy.kubeconfig, &[]);
     restamp.await_ready();
     await_webhook(&lab.plane);
-    proxy.set(Fault::Answer(500));
+    proxy.set(Fault::Busy { refusals: u64::MAX, retry_after: 1 });
     let admitted = |name: &str| {
         let mut pod =
             Manifest(good.clone()).merged(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}}));
