@@ -45,8 +45,8 @@ impl Seen {
     }
 
     pub fn begin_list(&mut self) {
-        // The list before may not have been finished.
-        for (namespace, names) in self.confirmed.0.drain() {
+        let of_an_unfinished_list = std::mem::replace(&mut self.unconfirmed, std::mem::take(&mut self.confirmed));
+        for (namespace, names) in of_an_unfinished_list.0 {
             self.unconfirmed.0.entry(namespace).or_default().extend(names);
         }
         self.overtaken = Some(Versions::default());
