@@ -18,6 +18,8 @@ COPY --from=build /out/ca-certificates.crt /etc/ssl/certs/
 # Static glibc has these two kinds of lookup built in, and crashes in others that a runtime image may list.
 COPY --from=build /out/nsswitch.conf /etc/
 COPY --from=build /out/restamp /restamp
+# Each thread's own arena would keep the most that it has ever held, and what one thread frees another often replaces.
+ENV MALLOC_ARENA_MAX=1
 USER 65532:65532
 EXPOSE 9090 10250
 ENTRYPOINT ["/restamp"]

@@ -34,6 +34,7 @@ const AT_ONCE: [&str; 4] = ["--settle=0s", "--storm-brake=false", NO_STAGES, END
 pub const AFTER_SETTLING: [&str; 4] = ["--settle=5s", "--storm-brake=false", NO_STAGES, ENDLESS_BAKE];
 /// The harness would shorten the settle time.
 pub const DEFAULTS: [&str; 1] = ["--settle=5s"];
+const AS_IN_THE_IMAGE: &str = "MALLOC_ARENA_MAX=1";
 const QUIET: Duration = Duration::from_millis(1500);
 const LONGEST_BUSY: Duration = Duration::from_mins(10);
 
@@ -143,7 +144,7 @@ impl Rig {
     /// A peer has its own defaults, whatever the flags.
     pub fn run_with(&self, tool: Tool, flags: &[&str]) -> Running {
         self.uninstall();
-        let flags = [&["--leader-elect"], flags].concat();
+        let flags = [&["--leader-elect", AS_IN_THE_IMAGE], flags].concat();
         match tool.variable() {
             None if tool == Tool::Restamp => Running::Restamp(Restamp::start(&self.plane, &flags)),
             None => {

@@ -7,6 +7,7 @@ use std::{collections::HashMap, sync::Arc};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
+use super::by_namespace::ByNamespace;
 use crate::{
     cluster::client::fetch::{Uid, Version},
     model::{
@@ -14,7 +15,7 @@ use crate::{
         json::Lenient,
         pin::{Address, Claim, KeyNames, Verdict},
         record::Forgery,
-        source::{HashingKey, Pin, SnapshotId, Visibility},
+        source::{HashingKey, Pin, SnapshotId, SourceRef, Visibility},
         time::after,
     },
 };
@@ -65,7 +66,7 @@ pub struct Forged {
 
 #[derive(Default)]
 pub struct Ledger {
-    entries: HashMap<Address, Entry>,
+    entries: ByNamespace<SourceRef, Entry>,
     /// How many of those the watch shows an object for.
     listed: usize,
     /// Each has an entry, and stays until the pods that may have read it have been seen to.
@@ -100,7 +101,7 @@ struct Checked {
 impl Ledger {
     /// For a watch event about an object with a snapshot's name.
     pub(super) fn apply(&mut self, address: Address, object: Option<&Value>, now: Timestamp) {
-        let (uid, entry) = (object.map(Uid::of), self.entries.entry(address.clone()).or_default());
+        let (uid, entry) = (object.map(Uid::of), self.entries.get_or_default(&address.0, address.1.clone()));
         let before = std::mem::replace(&mut entry.listed, uid);
         entry.created = object.and_then(Lenient::created);
         if before == uid {
@@ -112,7 +113,9 @@ impl Ledger {
                 checked.keys = None;
                 self.end_forgery(&address, now);
             }
-            None if uid.is_none() && !self.forged.contains_key(&address) => drop(self.entries.remove(&address)),
+            None if uid.is_none() && !self.forged.contains_key(&address) => {
+                drop(self.entries.remove(&address.0, &address.1))
+            }
             _ => {}
         }
         let replaced = object.filter(|it| it.annotation(REPLACES_FORGERY).is_some()).and_then(Lenient::created);
@@ -146,7 +149,7 @@ impl Ledger {
             let keys = Some(KeyNames::of(data)).filter(|keys| keys.bytes() <= MAX_KEY_BYTES);
             Checked { uid, verdict, keys, trusted: Some(claim.content()) }
         };
-        self.entries.entry(address).or_default().checked = Some(checked.into());
+        self.entries.get_or_default(namespace, address.1).checked = Some(checked.into());
         self.trim();
     }
 
@@ -157,7 +160,7 @@ impl Ledger {
             known.forgery.since = known.forgery.since.min(stored.since);
             return false;
         }
-        let entry = self.entries.entry(address.clone()).or_default();
+        let entry = self.entries.get_or_default(namespace, stored.name());
         let ended = stored.ended(entry.created, now).filter(|_| entry.closed != Some(stored.since));
         let forged = ended.map(|forgery| (address, Forged { forgery, uid: Box::default(), may_be_deleted: false }));
         let is_news = forged.is_some();
@@ -178,8 +181,8 @@ impl Ledger {
     }
 
     /// Of the object with this uid or, with `None`, of the one that the watch shows. `None` if that is unchecked.
-    pub fn verdict(&self, address: &Address, uid: Option<Uid>) -> Option<Verdict> {
-        let Entry { listed, checked, .. } = self.entries.get(address)?;
+    pub fn verdict(&self, (namespace, snapshot): &Address, uid: Option<Uid>) -> Option<Verdict> {
+        let Entry { listed, checked, .. } = self.entries.get(namespace, snapshot)?;
         checked.as_ref().filter(|checked| Some(checked.uid) == uid.or(*listed)).map(|checked| checked.verdict)
     }
 
@@ -204,7 +207,9 @@ impl Ledger {
     pub fn close(&mut self, address: &Address, forged: &Forged) {
         if self.forged(address).is_some_and(|it| it.uid == forged.uid) {
             let closed = self.forged.remove(address).map(|it| it.forgery.since);
-            self.entries.entry(address.clone()).and_modify(|entry| entry.closed = closed);
+            if let Some(entry) = self.entries.get_mut(&address.0, &address.1) {
+                entry.closed = closed;
+            }
         }
     }
 
@@ -239,14 +244,14 @@ impl Ledger {
         }
     }
 
-    fn checked(&self, address: &Address) -> Option<&Checked> {
-        self.entries.get(address)?.checked.as_deref()
+    fn checked(&self, (namespace, snapshot): &Address) -> Option<&Checked> {
+        self.entries.get(namespace, snapshot)?.checked.as_deref()
     }
 
     fn trim(&mut self) {
         if self.entries.len() > self.listed + MAX_GONE {
-            self.entries.retain(|_, entry| entry.listed.is_some());
-            self.forged.retain(|address, _| self.entries.contains_key(address));
+            self.entries.retain(|entry| entry.listed.is_some());
+            self.forged.retain(|(namespace, snapshot), _| self.entries.get(namespace, snapshot).is_some());
         }
     }
 }

@@ -8,6 +8,7 @@
 //! Each calls [`Enqueue`] with the workloads that a change concerns. [`SnapshotUsers`] has the revisions
 //! and pods that have pins.
 
+mod by_namespace;
 mod inspection;
 mod ledger;
 mod namespaces;

@@ -97,8 +97,14 @@ impl SnapshotUsers {
         Self { index, synced }
     }
 
-    /// With its namespace.
-    pub fn each(&self, mut each: impl FnMut(&Arc<str>, Name, &User)) {
+    /// With its namespace. Those that are alike come once.
+    pub fn each(&self, mut each: impl FnMut(&Arc<str>, &User)) {
+        for (namespace, users) in &self.index.lock().users {
+            users.distinct.iter().for_each(|user| each(namespace, user));
+        }
+    }
+
+    pub fn each_by_name(&self, mut each: impl FnMut(&Arc<str>, Name, &User)) {
         for (namespace, users) in &self.index.lock().users {
             users.by_name.iter().for_each(|(name, user)| each(namespace, *name, user));
         }

@@ -49,7 +49,7 @@ pub struct SourceIndex {
 struct Namespace {
     /// Every source that the watch has shown.
     listed: BTreeMap<SourceRef, (Version, Visibility)>,
-    subscribed: BTreeMap<SourceRef, Subscribed>,
+    subscribed: HashMap<SourceRef, Subscribed>,
     /// The workloads with a pattern, which a source of any name may match.
     matchers: HashSet<WorkloadId>,
 }

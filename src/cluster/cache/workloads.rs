@@ -41,6 +41,11 @@ impl Index {
     fn defaults(&self, namespace: &str) -> NamespaceDefaults {
         self.defaults.get(namespace).cloned().unwrap_or_default()
     }
+
+    /// Other indexes keep the id of whichever view they first saw, so each view gets the same.
+    fn shared_id(&self, id: WorkloadId) -> WorkloadId {
+        self.views.get_key_value(&id).map_or(id, |(shared, _)| shared.clone())
+    }
 }
 
 impl Workloads {
@@ -85,8 +90,9 @@ impl Workloads {
 
     /// The reply to a write, as the one copy that the cache has or will have. The controller remembers it, and
     /// would otherwise hold thousands of workloads twice while it adopts them.
-    pub fn share(&self, reply: Arc<Member>) -> Arc<Member> {
+    pub fn share(&self, mut reply: Arc<Member>) -> Arc<Member> {
         let mut index = self.index.write();
+        Arc::make_mut(&mut reply).workload.id = index.shared_id(reply.id().clone());
         match index.views.get(reply.id()).map(|cached| (cached.workload.version.cmp(&reply.workload.version), cached)) {
             Some((Ordering::Equal, cached)) if cached.marks == reply.marks => return cached.clone(),
             Some((Ordering::Less, _)) => drop(index.replies.insert(reply.id().clone(), Arc::downgrade(&reply))),
@@ -130,19 +136,19 @@ impl Workloads {
 
     pub fn apply(&self, kind: &'static Kind, change: Change, dialect: &Dialect) {
         let view = change.object.and_then(|object| Member::of(kind, change.namespace, object, dialect));
-        let id = view.as_ref().map_or_else(|| WorkloadId::new(kind, change.namespace, change.name), |v| v.id().clone());
         let forgeries = view.as_ref().map(|view| view.marks.forgeries()).filter(|it| !it.is_empty());
         let mut index = self.index.write();
+        let id = index.shared_id(WorkloadId::new(kind, change.namespace, change.name));
         index.forgeries.remove(&id);
         index.forgeries.extend(forgeries.map(|forgeries| (id.clone(), forgeries)));
         let reply = index.replies.remove(&id).and_then(|reply| reply.upgrade());
         let view = view.map(|view| {
-            let view = view.within(&index.defaults(change.namespace));
+            let mut view = view.within(&index.defaults(change.namespace));
+            view.workload.id = id.clone();
             let is_same =
                 |it: &Arc<Member>| it.workload.version == view.workload.version && it.namespace == view.namespace;
             reply.filter(is_same).unwrap_or_else(|| view.into())
         });
-        // Removing first lets the key share its strings with the new view.
         let before = index.views.remove(&id);
         if before.is_none() && view.is_none() {
             return;

@@ -38,10 +38,15 @@ const RETRIES: usize = 4;
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 const MESSAGE_CHARS: usize = 1024;
 
+/// Thousands wait during a fan-out, and a notice's words take less room than the notice.
 struct Queued {
     about: WorkloadId,
-    uid: String,
-    notice: Notice,
+    uid: Box<str>,
+    /// It ends the Event's name, so that a retry cannot make a second Event.
+    suffix: Box<str>,
+    severity: Severity,
+    reason: &'static str,
+    message: Box<str>,
     at: Timestamp,
     due: Instant,
 }
@@ -93,9 +98,7 @@ impl Events {
     }
 
     fn enqueue(&self, id: &WorkloadId, uid: &str, notice: &Notice) {
-        let (at, due) = (Timestamp::now(), Instant::now() + LONGEST_DEFERRAL);
-        let event = Queued { about: id.clone(), uid: uid.to_owned(), notice: notice.clone(), at, due };
-        if self.queue.try_send(event).is_err() {
+        if self.queue.try_send(Queued::new(id, uid, notice)).is_err() {
             let (namespace, workload, reason) = (&*id.namespace, id.to_string(), notice.reason());
             warn!(namespace, workload, reason, "dropped this Event: {QUEUED} are waiting");
         }
@@ -111,19 +114,32 @@ fn log(id: &WorkloadId, notice: &Notice) {
 }
 
 impl Queued {
+    fn new(id: &WorkloadId, uid: &str, notice: &Notice) -> Self {
+        let at = Timestamp::now();
+        let suffix = match notice {
+            // Each replica counts for itself, and one Event is enough.
+            Notice::OwnerFights => uid.to_owned(),
+            // So does each leader.
+            Notice::Snapshot(SnapshotTrouble::OutOfScope { .. }) => format!("out-of-scope.{uid}"),
+            _ => format!("{:x}", at.as_nanosecond()),
+        };
+        Self {
+            about: id.clone(),
+            uid: uid.into(),
+            suffix: suffix.into(),
+            severity: notice.severity(),
+            reason: notice.reason(),
+            message: notice.to_string().chars().take(MESSAGE_CHARS).collect(),
+            at,
+            due: Instant::now() + LONGEST_DEFERRAL,
+        }
+    }
+
     fn to_event(&self) -> Event {
         let text = |text: &str| Some(text.to_owned());
         let (id, time) = (&self.about, Some(Time(whole_second(self.at))));
-        // The name is fixed here, so that a retry cannot make a second Event.
         let stem: String = id.name.chars().take(200).collect();
-        let suffix = match self.notice {
-            // Each replica counts for itself, and one Event is enough.
-            Notice::OwnerFights => self.uid.clone(),
-            // So does each leader.
-            Notice::Snapshot(SnapshotTrouble::OutOfScope { .. }) => format!("out-of-scope.{}", self.uid),
-            _ => format!("{:x}", self.at.as_nanosecond()),
-        };
-        let name = format!("{}.{suffix}", stem.trim_end_matches(['.', '-']));
+        let name = format!("{}.{}", stem.trim_end_matches(['.', '-']), self.suffix);
         Event {
             metadata: ObjectMeta { name: Some(name), namespace: text(&id.namespace), ..ObjectMeta::default() },
             involved_object: ObjectReference {
@@ -134,9 +150,9 @@ impl Queued {
                 uid: text(&self.uid),
                 ..ObjectReference::default()
             },
-            type_: text(if self.notice.severity() == Severity::Warning { "Warning" } else { "Normal" }),
-            reason: text(self.notice.reason()),
-            message: Some(self.notice.to_string().chars().take(MESSAGE_CHARS).collect()),
+            type_: text(if self.severity == Severity::Warning { "Warning" } else { "Normal" }),
+            reason: text(self.reason),
+            message: text(&self.message),
             source: Some(EventSource { component: text(MANAGER), host: None }),
             reporting_component: text(MANAGER),
             first_timestamp: time.clone(),

@@ -50,11 +50,11 @@ impl Chores {
         for member in cluster.workloads.pinned() {
             member.marks.pins.read().iter().for_each(|(source, pin)| note(&member.id().namespace, source, pin, true));
         }
-        users.each(|namespace, _, user| {
+        users.each(|namespace, user| {
             user.pins().for_each(|(source, pin)| note(namespace, source, pin, user.has_followed_its_pins));
         });
 
-        users.each(|namespace, name, user| {
+        users.each_by_name(|namespace, name, user| {
             for Wait { source, pin, keys } in
                 user.waits_for.iter().filter(|it| defaults.pinnable.includes(it.source.kind))
             {

@@ -77,7 +77,7 @@ impl<'a> Collection<'a> {
         let mut unused = BTreeSet::from_iter(existing);
         users.take_released().iter().for_each(|address| _ = unused.remove(address));
         let mut note_use = |namespace: &Arc<str>, snapshot| _ = unused.remove(&(namespace.clone(), snapshot));
-        users.each(|namespace, _, user| user.snapshots().for_each(|snapshot| note_use(namespace, snapshot)));
+        users.each(|namespace, user| user.snapshots().for_each(|snapshot| note_use(namespace, snapshot)));
         for member in self.reconciler.cluster.workloads.pinned() {
             let (pins, good) = (member.marks.pins.read(), member.marks.stored().good_snapshots());
             pins.snapshots().chain(good).for_each(|snapshot| note_use(&member.id().namespace, snapshot));

@@ -42,7 +42,7 @@ pub async fn report(Reconciler { cluster, events, .. }: &Reconciler) {
 /// Each with its uid. A pinned template counts too, unless its pods show that it has been restarted since.
 fn find(cluster: &Cluster, users: &SnapshotUsers) -> HashMap<WorkloadId, String> {
     let (mut uids, mut on_snapshots, mut on_sources) = (HashMap::new(), HashSet::new(), HashSet::new());
-    users.each(|namespace, _, user| {
+    users.each(|namespace, user| {
         let Some(owner) = &user.owner else { return };
         let id = owner.id(namespace);
         if !cluster.namespaces.in_scope(namespace) || !cluster.has_kind_in_scope(&id) {

@@ -4,15 +4,15 @@
 //! Events arrive while a list is still being read. Once an event has named an object, the list has no
 //! say about it: the page may be older than the event, and anything newer comes as an event too.
 
-use std::{
-    collections::HashMap,
-    panic::{AssertUnwindSafe, catch_unwind},
-};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde_json::Value;
 use tracing::error;
 
-use crate::cluster::client::{Identity, Raw, fetch::Version};
+use crate::cluster::{
+    cache::by_namespace::ByNamespace,
+    client::{Identity, Raw, fetch::Version},
+};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Change<'a> {
@@ -31,9 +31,7 @@ pub struct Seen {
     overtaken: Option<Versions>,
 }
 
-/// By namespace and name. One table for all would hold each namespace's name many times, and double at a stroke.
-#[derive(Default)]
-struct Versions(HashMap<Box<str>, HashMap<Box<str>, Version>>);
+type Versions = ByNamespace<Box<str>, Version>;
 
 impl Seen {
     pub fn new(sink: impl FnMut(Change) + Send + Sync + 'static) -> Self {
@@ -41,30 +39,27 @@ impl Seen {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.confirmed.0.is_empty() && self.unconfirmed.0.is_empty()
+        self.confirmed.is_empty() && self.unconfirmed.is_empty()
     }
 
     pub fn begin_list(&mut self) {
         let of_an_unfinished_list = std::mem::replace(&mut self.unconfirmed, std::mem::take(&mut self.confirmed));
-        for (namespace, names) in of_an_unfinished_list.0 {
-            self.unconfirmed.0.entry(namespace).or_default().extend(names);
-        }
+        of_an_unfinished_list.drain(|namespace, name, version| _ = self.unconfirmed.insert(namespace, name, version));
         self.overtaken = Some(Versions::default());
     }
 
     /// For an object in a page.
     pub fn list(&mut self, raw: Raw) {
         let identity = raw.identity();
-        if !self.overtaken.as_ref().is_some_and(|overtaken| overtaken.has(&identity)) {
+        if self.overtaken.as_ref().is_none_or(|it| it.get(&identity.namespace, &*identity.name).is_none()) {
             self.keep(&identity, raw);
         }
     }
 
     pub fn finish_list(&mut self) {
         self.overtaken = None;
-        for (namespace, vanished) in &std::mem::take(&mut self.unconfirmed).0 {
-            vanished.keys().for_each(|name| pass_on(&mut self.sink, Change { namespace, name, object: None }));
-        }
+        let vanished = std::mem::take(&mut self.unconfirmed);
+        vanished.drain(|namespace, name, _| pass_on(&mut self.sink, Change { namespace, name: &name, object: None }));
     }
 
     /// For an event. Returns the object's resource version.
@@ -79,46 +74,27 @@ impl Seen {
     pub fn delete(&mut self, raw: Raw) -> String {
         let identity = raw.identity();
         self.overtake(&identity);
-        self.confirmed.remove(&identity);
-        self.unconfirmed.remove(&identity);
-        pass_on(&mut self.sink, Change { namespace: &identity.namespace, name: &identity.name, object: None });
+        let (namespace, name) = (&*identity.namespace, &*identity.name);
+        self.confirmed.remove(namespace, name);
+        self.unconfirmed.remove(namespace, name);
+        pass_on(&mut self.sink, Change { namespace, name, object: None });
         identity.resource_version
     }
 
     fn overtake(&mut self, identity: &Identity) {
         if let Some(overtaken) = &mut self.overtaken {
-            overtaken.insert(identity);
+            overtaken.insert(&identity.namespace, identity.name.as_str().into(), version(identity));
         }
     }
 
     fn keep(&mut self, identity @ Identity { namespace, name, .. }: &Identity, raw: Raw) {
-        let earlier = self.unconfirmed.remove(identity);
-        let earlier = self.confirmed.insert(identity).or(earlier);
+        let earlier = self.unconfirmed.remove(namespace, name.as_str());
+        let earlier = self.confirmed.insert(namespace, name.as_str().into(), version(identity)).or(earlier);
         // A relist brings mostly what is known, and rebuilding all that would leave the heap in pieces.
         if earlier != Some(version(identity)) {
             // One that cannot be read counts as deleted, so that nothing acts on an earlier view of it.
             pass_on(&mut self.sink, Change { namespace, name, object: raw.parse().as_ref() });
         }
-    }
-}
-
-impl Versions {
-    fn has(&self, Identity { namespace, name, .. }: &Identity) -> bool {
-        self.0.get(&**namespace).is_some_and(|names| names.contains_key(&**name))
-    }
-
-    /// Returns the version that it had.
-    fn insert(&mut self, identity @ Identity { namespace, name, .. }: &Identity) -> Option<Version> {
-        self.0.entry(namespace.as_str().into()).or_default().insert(name.as_str().into(), version(identity))
-    }
-
-    fn remove(&mut self, Identity { namespace, name, .. }: &Identity) -> Option<Version> {
-        let names = self.0.get_mut(&**namespace)?;
-        let version = names.remove(&**name);
-        if names.is_empty() {
-            self.0.remove(&**namespace);
-        }
-        version
     }
 }
 
