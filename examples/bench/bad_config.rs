@@ -33,11 +33,6 @@ pub fn measure(tools: &[Tool], report: &mut Report) {
     for &tool in tools.iter().filter(|tool| matches!(tool, Tool::Restamp | Tool::Reloader | Tool::Wave)) {
         // A cluster each, since a thousand crashing pods would be a load on the next tool.
         let rig = Rig::with_pods();
-        let running = rig.run_with(tool, &DEFAULTS);
-        if tool == Tool::Restamp {
-            (0..UNDOS).for_each(|_| report.add(UNDO, tool.name(), Fleet::start(&rig, 1).time_the_undo()));
-        }
-        let fleet = Fleet::start(&rig, FAN_OUT);
         let start = || {
             let running = rig.run_with(tool, &DEFAULTS);
             if tool != Tool::Restamp {
@@ -45,9 +40,14 @@ pub fn measure(tools: &[Tool], report: &mut Report) {
             }
             running
         };
-        drop(running);
+        // restamp pins the workloads as they are created.
+        let running = (tool == Tool::Restamp).then(start);
+        if running.is_some() {
+            (0..UNDOS).for_each(|_| report.add(UNDO, tool.name(), Fleet::start(&rig, 1).time_the_undo()));
+        }
+        let fleet = Fleet::start(&rig, FAN_OUT);
 
-        let running = start();
+        let running = running.unwrap_or_else(start);
         let (_, time) = fleet.change(&unique("good"));
         report.add(GOOD_CHANGE, tool.name(), time);
         // So that a peer has none of that change left in its queue, and all of its allowance.
