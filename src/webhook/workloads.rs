@@ -157,7 +157,11 @@ impl Webhook {
             admission.start_afresh(&lost.map(|(source, _)| source).collect::<Vec<_>>());
         } else if let Some((template, stored)) = admission.template_to_look_for() {
             let group = admission.group(self.cluster.referrers(admission.referrers()).await?);
-            let revisions = revisions::like(&self.cluster.api, &group, template, stored).await?;
+            let revisions = if admission.needs_revisions(&group, &self.key.wait().await) {
+                revisions::like(&self.cluster.api, &group, template, stored).await?
+            } else {
+                Vec::new()
+            };
             let is_possible = |pins: &Pins| pins.is_empty() || pinnable != Pinnable::NOTHING;
             if let Some(pins) = admission.find_undo(&group, &revisions).filter(is_possible) {
                 admission.honour(&restore(pins).await?.into_iter().map(|(source, _)| source).collect::<Vec<_>>());

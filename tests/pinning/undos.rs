@@ -20,6 +20,7 @@ use crate::{
 scenarios![
     needs &["helm4"] => [
         restamp_undo_goes_to_the_last_good_config_and_only_once,
+        the_usual_undo_keeps_the_old_pods_and_costs_the_webhook_no_list,
         the_last_good_snapshot_outlives_its_revision,
         an_undo_of_an_image_says_so_and_leaves_helm_4_no_conflict,
         a_helm_rollback_past_a_hook_finds_its_revision,
@@ -84,6 +85,24 @@ fn restamp_undo_goes_to_the_last_good_config_and_only_once() {
     lab.await_values(WEB, DB, &["2", "2", BROKEN]);
     lab.restamp(&["undo", WEB]).fails_with(&["secret/db, which is not pinned"]);
     assert_eq!(lab.values(WEB, APP), ["better"; 3]);
+}
+
+/// The API server would go through the whole namespace's ReplicaSets for each follower of a shared source.
+fn the_usual_undo_keeps_the_old_pods_and_costs_the_webhook_no_list() {
+    let lab = lab();
+    lab.deploy(&web());
+    let (pods, template) = (lab.pod_uids(WEB), lab.get(WEB)["spec"]["template"].take());
+    lab.set(APP, BROKEN);
+    lab.await_values(WEB, APP, &[BROKEN, "good", "good"]);
+
+    let lists = || {
+        let is_a_list = |it: &&Value| it["verb"] == "list" && it["objectRef"]["resource"] == "replicasets";
+        lab.requests().iter().filter(is_a_list).count()
+    };
+    let before = lists();
+    lab.restamp(&["undo", WEB, "--wait"]).ok();
+    assert_eq!((lab.pod_uids(WEB), lab.get(WEB)["spec"]["template"].take()), (pods, template));
+    assert_eq!(lists(), before);
 }
 
 fn the_last_good_snapshot_outlives_its_revision() {

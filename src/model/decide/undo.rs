@@ -13,7 +13,7 @@ use crate::model::{
     json::Lenient,
     record::{Marks, PinMarks},
     restart::Step,
-    source::{Pins, SourceRef},
+    source::{HashingKey, Pins, SourceRef},
     workload::{Revision, kind::DEPLOYMENT, template},
 };
 
@@ -80,6 +80,15 @@ impl Undo {
         let owned: Vec<_> = revisions.iter().filter(|revision| group.owns(revision)).collect();
         let by_marks = || Self::by_marks(group, &owned, old, sent).or_else(|| Self::to_good(group, old, sent));
         (claim == Claim::Marks).then(by_marks).flatten().or_else(|| Self::by_template(group, &owned, old, sent))
+    }
+
+    /// Whether [`Self::find`] comes to the same marks without any revision, as it does for the usual undo.
+    pub fn is_borne_out_by_record(claim: Claim, group: &Group, old: &Value, sent: &Value, key: &HashingKey) -> bool {
+        let record = group.record().filter(|record| record.unpinned().all(|(_, it)| !it.history.has_changed()));
+        let stamp = record.and_then(|record| record.stamp_of_good(key));
+        claim == Claim::Marks
+            && Self::to_good(group, old, sent).is_some()
+            && stamp.is_some_and(|stamp| [sent, old].map(|it| it.annotation(STAMP) == Some(&stamp)) == [true, false])
     }
 
     fn by_marks(group: &Group, revisions: &[&Revision], old: &Value, sent: &Value) -> Option<Self> {

@@ -241,6 +241,15 @@ impl Record {
         }
     }
 
+    /// The stamp that the template gets if its pins alone go back to the last good ones, as far as the record tells.
+    pub fn stamp_of_good(&self, key: &HashingKey) -> Option<String> {
+        let good = &self.good.as_ref()?.data.as_ref()?.sources;
+        let digests = self.sources.iter().filter_map(|(source, entry)| {
+            good.get(source).filter(|good| good.keys == entry.keys).unwrap_or(entry).digest
+        });
+        self.stamp_for(key.hash(digests))
+    }
+
     fn plain_stamp(&self, hash: ConfigHash) -> String {
         match self.in_place {
             0 => hash.to_string(),

@@ -220,7 +220,26 @@ impl World {
         Standing::of(&evidence, &policy)
     }
 
+    /// Where the webhook spares itself the revisions, they must have made no difference.
     pub fn review(&self, id: &WorkloadId, object: &Value, writer: Writer) -> Reply {
+        let mut has_spared = false;
+        let reply = self.review_with(id, object, writer, |admission, group| {
+            has_spared = !admission.needs_revisions(group, &self.key);
+            if has_spared { Vec::new() } else { self.revisions() }
+        });
+        if has_spared {
+            assert_eq!(reply, self.review_with(id, object, writer, |_, _| self.revisions()));
+        }
+        reply
+    }
+
+    fn review_with(
+        &self,
+        id: &WorkloadId,
+        object: &Value,
+        writer: Writer,
+        revisions: impl FnOnce(&Admission, &Group) -> Vec<Revision>,
+    ) -> Reply {
         let defaults = &NamespaceDefaults::default();
         let write =
             Write { kind: id.kind, namespace: &id.namespace, defaults, writer, object, old: self.objects.get(id) };
@@ -234,10 +253,12 @@ impl World {
         if let Some(pins) = admission.copied_pins() {
             admission.start_afresh(&lost(pins));
         }
-        if admission.template_to_look_for().is_some()
-            && let Some(pins) = admission.find_undo(&self.group_in(&admission), &self.revisions())
-        {
-            admission.honour(&lost(pins));
+        if admission.template_to_look_for().is_some() {
+            let group = self.group_in(&admission);
+            let revisions = revisions(&admission, &group);
+            if let Some(pins) = admission.find_undo(&group, &revisions) {
+                admission.honour(&lost(pins));
+            }
         }
         self.stamp(&mut admission);
         if admission.reconsider() {

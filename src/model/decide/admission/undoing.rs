@@ -17,7 +17,7 @@ use crate::model::{
     },
     group::Group,
     json::Lenient,
-    source::{Pins, SourceRef},
+    source::{HashingKey, Pins, SourceRef},
     text::list,
     workload::Revision,
 };
@@ -28,6 +28,15 @@ impl<'a> Admission<'a> {
         let Write { kind, object, old, .. } = self.write;
         old.filter(|_| matches!(self.undoing, Undoing::Claimed(_)))
             .map(|old| (object.at(kind.template), old.at(kind.template)))
+    }
+
+    /// Whether [`Self::find_undo`] needs them. For each list, the API server goes through all of the namespace's, and an
+    /// undo of a shared source would take a list for each of its followers.
+    pub fn needs_revisions(&self, group: &Group, key: &HashingKey) -> bool {
+        let (Undoing::Claimed(claim), Some((sent, old))) = (&self.undoing, self.template_to_look_for()) else {
+            return false;
+        };
+        !Undo::is_borne_out_by_record(*claim, group, old, sent, key)
     }
 
     /// What to tell the writer if [`Self::honour`] cannot be got to.
