@@ -26,6 +26,10 @@ pub const POLL: Duration = Duration::from_millis(600);
 impl Soak {
     pub(super) fn checkpoint(&mut self) {
         self.replicas.recover(&self.lab.plane);
+        // The drill sets a long one. A ReplicaSet keeps that, and an undo past the webhook brings it back.
+        for member in CAST.iter().filter(|member| self.lab.mark(&member.runner(), "settle").is_some()) {
+            self.lab.annotate(&member.runner(), "settle", None);
+        }
         self.bring_to_rest();
         self.fleet.await_outcomes();
         CAST.iter().for_each(|member| self.check_a_replace_keeps_the_marks(member));

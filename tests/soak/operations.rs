@@ -230,7 +230,7 @@ impl Soak {
             let annotations = &revision["metadata"]["annotations"];
             patch.push(json!({"op": "replace", "path": "/metadata/annotations", "value": annotations}));
         }
-        let url = lab.path(&format!("{}?fieldManager=kubectl-rollout", member.holder()));
+        let url = lab.path(&format!("{}?fieldManager=kubectl", member.holder()));
         let reply = lab.plane.api.send("PATCH", &url, "application/json-patch+json", &patch.into()).ok();
         if pins(&sent).is_empty() {
             return Some(reply);

@@ -63,9 +63,6 @@ impl Soak {
                 self.tally.count(Heading::Reverts, stage);
             }
         });
-        for (member, _) in unfinished.iter().filter(|(_, stage)| *stage == Stage::Settling) {
-            self.lab.annotate(&member.runner(), "settle", None);
-        }
         self.checkpoint();
     }
 
