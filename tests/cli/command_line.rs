@@ -102,7 +102,7 @@ fn explain_tells_the_story() {
         "secret/later all keys by restamp.dev/sources absent",
         "Last restart: none so far",
         "Change: secret/db changed (key password)",
-        "Next: restamp waits briefly for further changes, then acts",
+        "Next: restamp waits 1h for further changes, as restamp.dev/settle says, then acts",
         "Problem: \"restamp.dev/triger\" is not a restamp annotation; the nearest is restamp.dev/trigger",
     ];
     for line in expected {

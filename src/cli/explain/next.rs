@@ -7,12 +7,13 @@ use crate::{
         policy::{Gate, Method},
         report::State,
         restart::HoldKind,
+        schedule::Settling,
         source::SourceRef,
     },
 };
 
-pub fn of(group: &Group, Followed { standing, .. }: &Followed) -> String {
-    use State::{AwaitingApproval, AwaitingSync, Blocked, Current, Held, Settling};
+pub fn of(group: &Group, Followed { standing, policy, .. }: &Followed) -> String {
+    use State::{AwaitingApproval, AwaitingSync, Blocked, Current, Held};
     let held = group
         .holder
         .marks
@@ -24,7 +25,7 @@ pub fn of(group: &Group, Followed { standing, .. }: &Followed) -> String {
                 "restamp watches the new pods for crashes until the bake time has ended".to_owned()
             }
             Current => "nothing, until its config changes".to_owned(),
-            Settling => "restamp waits briefly for further changes, then acts".to_owned(),
+            State::Settling => Settling::explain(policy.settle),
             _ => standing.reason.clone(),
         };
     };

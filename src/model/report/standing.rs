@@ -215,7 +215,7 @@ impl Case<'_> {
         } else if now > patience {
             (State::Stale, format!("{change}, and restamp has not acted since {since}; {IS_IT_RUNNING}"))
         } else {
-            (State::Settling, format!("{change}; restamp waits briefly for further changes, then acts"))
+            (State::Settling, format!("{change}; {}", Settling::explain(self.policy.settle)))
         }
     }
 

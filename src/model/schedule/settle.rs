@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::model::{source::ConfigHash, time::after};
+use crate::model::{annotation::SETTLE, source::ConfigHash, time::after};
 
 /// Changes that never stop wait this many settle times in all.
 const MAX_SETTLES: i32 = 12;
@@ -35,6 +35,15 @@ impl Settling {
     /// How long a change may take to be held or delivered, before a reader concludes that restamp is not acting.
     pub fn patience_of_a_reader(settle: SignedDuration) -> SignedDuration {
         Self::longest(settle).saturating_add(Self::ALLOWANCE)
+    }
+
+    /// For a reader, who can name only a settle time that an annotation sets.
+    pub fn explain(settle: SignedDuration) -> String {
+        if settle < SignedDuration::from_mins(1) {
+            "restamp waits briefly for further changes, then acts".to_owned()
+        } else {
+            format!("restamp waits {settle:#} for further changes, as {SETTLE} says, then acts")
+        }
     }
 
     fn longest(settle: SignedDuration) -> SignedDuration {
