@@ -1,6 +1,6 @@
 //! The real Argo CD application controller and repo server, and an Application with self-heal and prune on.
 
-use std::sync::Arc;
+use std::{fs, sync::Arc};
 
 use serde_json::{Value, json};
 
@@ -10,7 +10,7 @@ use super::{
     git::Repository,
     items,
     lab::Lab,
-    manifest::{Manifest, source},
+    manifest::Manifest,
     process::{Process, free_port, scratch, tool},
     text, wait_for,
 };
@@ -98,9 +98,13 @@ impl App {
         // Replacing a target has the Rollouts controller write a status, just as Argo CD replaces the
         // Rollout. Argo CD tries again after a conflict, but by default ever more slowly.
         let retry = json!({"limit": -1, "backoff": {"duration": "1s", "factor": 1}});
+        // The first commit has no objects. Under `Replace=true`, Argo CD would try to create one again that its cache has
+        // yet to show, and would start the next commit's workloads on the old content before it retries.
+        fs::create_dir(app.repository.0.join("templates")).unwrap();
+        fs::write(app.repository.0.join("templates/.keep"), "").unwrap();
         let spec = json!({
             "project": "default",
-            "source": {"repoURL": format!("file://{}", app.repository.0.display()), "path": "templates", "targetRevision": app.repository.commit(&[source("configmap/app", &[])])},
+            "source": {"repoURL": format!("file://{}", app.repository.0.display()), "path": "templates", "targetRevision": app.repository.commit_as_it_is()},
             "destination": {"name": "local", "namespace": app.lab.namespace},
             "syncPolicy": {"automated": {"selfHeal": true, "prune": true}, "retry": retry},
         });

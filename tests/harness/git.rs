@@ -27,6 +27,10 @@ impl Repository {
             let yaml = serde_saphyr::to_string(&manifest.0).unwrap();
             fs::write(templates.join(manifest.id().replace('/', "-")).with_extension("yaml"), yaml).unwrap();
         }
+        self.commit_as_it_is()
+    }
+
+    pub fn commit_as_it_is(&self) -> String {
         self.git(&["add", "--all"]);
         self.git(&["commit", "--allow-empty", "--message=change"]);
         self.git(&["rev-parse", "HEAD"]).trim().to_owned()
