@@ -160,7 +160,7 @@ impl Ledger {
             known.forgery.since = known.forgery.since.min(stored.since);
             return false;
         }
-        let entry = self.entries.get_or_default(namespace, stored.name());
+        let entry = self.entries.get_or_default(namespace, address.1.clone());
         let ended = stored.ended(entry.created, now).filter(|_| entry.closed != Some(stored.since));
         let forged = ended.map(|forgery| (address, Forged { forgery, uid: Box::default(), may_be_deleted: false }));
         let is_news = forged.is_some();

@@ -84,7 +84,7 @@ impl Undo {
 
     /// Whether [`Self::find`] comes to the same marks without any revision, as it does for the usual undo.
     pub fn is_borne_out_by_record(claim: Claim, group: &Group, old: &Value, sent: &Value, key: &HashingKey) -> bool {
-        let record = group.record().filter(|record| record.unpinned().all(|(_, it)| !it.history.has_changed()));
+        let record = group.record().filter(|record| !record.has_unpinned_change());
         let stamp = record.and_then(|record| record.stamp_of_good(key));
         claim == Claim::Marks
             && Self::to_good(group, old, sent).is_some()

@@ -36,7 +36,7 @@ impl Decision {
         // With any other stamp than its stable revision has, Argo Rollouts would begin a canary of the good config.
         let stable = stable.iter().find(|revision| revision.pins() == holder.marks.pins.read());
         let stamp = stable.map(|it| Marks { stamp: it.stamp().map(str::to_owned), ..holder.marks.clone() });
-        match stamp.filter(|_| record.unpinned().all(|(_, entry)| !entry.history.has_changed())) {
+        match stamp.filter(|_| !record.has_unpinned_change()) {
             Some(marks) => {
                 self.undone(&group.with_holder(holder.with_marks(marks).into()), None, record, Some(failure), now)
             }
@@ -73,7 +73,7 @@ impl Decision {
         }
         // The undone rollout may also have carried a change to a source that is not pinned. Pods of the restored
         // revision never got that, so they still need a restart. If it is rejected, that restart is held.
-        let may_have_strays = record.unpinned().any(|(_, entry)| entry.history.has_changed())
+        let may_have_strays = record.has_unpinned_change()
             || (!rejection.undone.is_empty() && failure.is_none() && may_be_blocked(group));
         let is_held = rejection.sources.keys().any(|source| !record.is_pinned(source));
         let due = is_held.then_some(Due::Restart).or(may_have_strays.then_some(Due::Check));

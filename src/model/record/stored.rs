@@ -205,6 +205,11 @@ impl Record {
         self.sources.iter().filter(|(_, entry)| entry.history.has_changed()).map(|(source, _)| source)
     }
 
+    /// Whether one of those is not pinned.
+    pub fn has_unpinned_change(&self) -> bool {
+        self.unpinned().any(|(_, entry)| entry.history.has_changed())
+    }
+
     /// The second since which the sources that are not pinned have certainly been as they are.
     pub fn data_since(&self) -> Option<Timestamp> {
         self.unpinned().filter_map(|(_, entry)| entry.history.latest()?.since).max()
@@ -218,7 +223,7 @@ impl Record {
 
     /// Whether the sources that are not pinned have changed, and `data` of each is what the pods ran before that.
     pub fn began_with(&self, data: impl Fn(&Entry) -> Data) -> bool {
-        self.unpinned().any(|(_, entry)| entry.history.has_changed())
+        self.has_unpinned_change()
             && self.unpinned().all(|(_, entry)| entry.history.first_data().is_none_or(|first| first == data(entry)))
     }
 
