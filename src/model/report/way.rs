@@ -39,6 +39,8 @@ pub struct Position {
     held_in: Option<Stage>,
     /// The change may have default stages, and it counts towards them.
     counts: bool,
+    /// It had not failed, and may well have passed.
+    is_undone_by_hand: bool,
 }
 
 /// All that a reader has of one follower.
@@ -87,7 +89,12 @@ impl Position {
             declared: policy.stage,
             held_in: record.restarts.held().and_then(|held| held.stage_for(source)).filter(|_| tried.is_none()),
             counts: may_have_stages && group.has_healthy_pods_at_stake(),
+            is_undone_by_hand: is_kept_out && lot == Lot::Failed && standing.failure.is_none(),
         })
+    }
+
+    fn tried_at(&self) -> Option<Timestamp> {
+        self.tried.map(|tried| tried.at)
     }
 
     /// Where there is no pause, a rollout has passed once it has ended.
@@ -119,14 +126,53 @@ pub fn place(positions: &[Position]) -> Vec<(Option<Stage>, Lot)> {
     }
     // No record says which stage a restart was in, but their order does. One that drops out makes way for the next.
     let mut line: Vec<_> = positions.iter().enumerate().collect();
-    line.sort_by_key(|(_, it)| (it.tried.is_none(), it.tried.map(|tried| tried.at), it.held_in));
+    line.sort_by_key(|(_, it)| (it.tried.is_none(), it.tried_at(), it.held_in));
+    // An undo of the whole change comes after every stage that it has reached, and makes way for nobody.
+    let last_to_go = positions.iter().filter(|it| !it.is_undone_by_hand).filter_map(Position::tried_at).max();
+    let has_made_way = |it: &Position| {
+        matches!(it.lot, Lot::Failed | Lot::Inconclusive) && (!it.is_undone_by_hand || it.tried_at() < last_to_go)
+    };
     let mut before = 0;
     let place = |(index, position): (usize, &Position)| {
         let stage = position.held_in.unwrap_or(stage_at(before, all));
-        before += usize::from(position.held_in.is_none() && !matches!(position.lot, Lot::Failed | Lot::Inconclusive));
+        before += usize::from(position.held_in.is_none() && !has_made_way(position));
         (index, (Some(stage), position.lot))
     };
     let mut placed: Vec<_> = line.into_iter().map(place).collect();
     placed.sort_by_key(|(index, _)| *index);
     placed.into_iter().map(|(_, placed)| placed).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tried(second: i64, lot: Lot) -> Position {
+        let tried = Tried { at: Timestamp::constant(second, 0), verdict: Verdict::Passed, has_ended: true };
+        Position { lot, tried: Some(tried), declared: 0, held_in: None, counts: true, is_undone_by_hand: false }
+    }
+
+    fn undone_by_hand(second: i64) -> Position {
+        Position { is_undone_by_hand: true, ..tried(second, Lot::Failed) }
+    }
+
+    /// Of those that have had the change, among twenty.
+    fn stages(reached: &[Position]) -> Vec<Option<Stage>> {
+        let halted = Position { tried: None, held_in: Some(Stage::LAST_DEFAULT), ..tried(0, Lot::Halted) };
+        let all: Vec<_> = reached.iter().copied().chain(std::iter::repeat(halted)).take(20).collect();
+        place(&all).into_iter().take(reached.len()).map(|(stage, _)| stage).collect()
+    }
+
+    #[test]
+    fn whoever_drops_out_shares_a_stage_with_its_replacement() {
+        for dropout in [tried(2, Lot::Failed), tried(2, Lot::Inconclusive), undone_by_hand(2)] {
+            let reached = [tried(1, Lot::Passed), dropout, tried(3, Lot::Passed), tried(4, Lot::Rolling)];
+            assert_eq!(stages(&reached), [1, 1, 1, 2].map(|it| Some(Stage::Default(it))));
+        }
+    }
+
+    #[test]
+    fn an_undo_of_the_whole_change_leaves_its_stages_as_they_were() {
+        assert_eq!(stages(&[undone_by_hand(9); 4]), [1, 1, 2, 2].map(|it| Some(Stage::Default(it))));
+    }
 }
