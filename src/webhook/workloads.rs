@@ -157,13 +157,13 @@ impl Webhook {
             admission.start_afresh(&lost.map(|(source, _)| source).collect::<Vec<_>>());
         } else if let Some((template, stored)) = admission.template_to_look_for() {
             let group = admission.group(self.cluster.referrers(admission.referrers()).await?);
-            let revisions = if admission.needs_revisions(&group, &self.key.wait().await) {
-                revisions::like(&self.cluster.api, &group, template, stored).await?
-            } else {
-                Vec::new()
-            };
+            let mut pins = admission.find_usual_undo(&group, &self.key.wait().await);
+            if pins.is_none() {
+                let revisions = revisions::like(&self.cluster.api, &group, template, stored).await?;
+                pins = admission.find_undo(&group, &revisions);
+            }
             let is_possible = |pins: &Pins| pins.is_empty() || pinnable != Pinnable::NOTHING;
-            if let Some(pins) = admission.find_undo(&group, &revisions).filter(is_possible) {
+            if let Some(pins) = pins.filter(is_possible) {
                 admission.honour(&restore(pins).await?.into_iter().map(|(source, _)| source).collect::<Vec<_>>());
             }
         }

@@ -82,13 +82,13 @@ impl Undo {
         (claim == Claim::Marks).then(by_marks).flatten().or_else(|| Self::by_template(group, &owned, old, sent))
     }
 
-    /// Whether [`Self::find`] comes to the same marks without any revision, as it does for the usual undo.
-    pub fn is_borne_out_by_record(claim: Claim, group: &Group, old: &Value, sent: &Value, key: &HashingKey) -> bool {
-        let record = group.record().filter(|record| !record.has_unpinned_change());
-        let stamp = record.and_then(|record| record.stamp_of_good(key));
-        claim == Claim::Marks
-            && Self::to_good(group, old, sent).is_some()
-            && stamp.is_some_and(|stamp| [sent, old].map(|it| it.annotation(STAMP) == Some(&stamp)) == [true, false])
+    /// The usual undo, which the record bears out without any revision. [`Self::find`] would come to the same marks.
+    pub fn by_record(claim: Claim, group: &Group, old: &Value, sent: &Value, key: &HashingKey) -> Option<Self> {
+        let record = group.record().filter(|record| claim == Claim::Marks && !record.has_unpinned_change())?;
+        let stamp = record.stamp_of_good(key)?;
+        let returns_to_it = sent.annotation(STAMP) == Some(&stamp) && old.annotation(STAMP) != Some(&stamp);
+        // Should the sources be unreadable, this stamp is what keeps the pods of the good revision.
+        Self::to_good(group, old, sent).filter(|_| returns_to_it).map(|undo| Self { stamp: Some(stamp), ..undo })
     }
 
     fn by_marks(group: &Group, revisions: &[&Revision], old: &Value, sent: &Value) -> Option<Self> {

@@ -59,6 +59,8 @@ pub struct World {
     pub defaults: Defaults,
     pub webhook: WebhookMode,
     pub webhook_is_up: bool,
+    /// Otherwise it gives up where it would read the sources.
+    pub webhook_can_read: bool,
     /// Its registration for pods is another than that for workloads.
     pub pods_reach_webhook: bool,
     pub leader: Leader,
@@ -115,6 +117,7 @@ impl World {
             },
             webhook: WebhookMode::On,
             webhook_is_up: true,
+            webhook_can_read: true,
             pods_reach_webhook: true,
             leader: Leader::default(),
             reports: Vec::new(),
@@ -222,13 +225,15 @@ impl World {
 
     /// Where the webhook spares itself the revisions, they must have made no difference.
     pub fn review(&self, id: &WorkloadId, object: &Value, writer: Writer) -> Reply {
+        let by_revisions = |admission: &mut Admission, group: &Group| admission.find_undo(group, &self.revisions());
         let mut has_spared = false;
         let reply = self.review_with(id, object, writer, |admission, group| {
-            has_spared = !admission.needs_revisions(group, &self.key);
-            if has_spared { Vec::new() } else { self.revisions() }
+            let usual = admission.find_usual_undo(group, &self.key);
+            has_spared = usual.is_some();
+            usual.or_else(|| by_revisions(admission, group))
         });
         if has_spared {
-            assert_eq!(reply, self.review_with(id, object, writer, |_, _| self.revisions()));
+            assert_eq!(reply, self.review_with(id, object, writer, by_revisions));
         }
         reply
     }
@@ -238,7 +243,7 @@ impl World {
         id: &WorkloadId,
         object: &Value,
         writer: Writer,
-        revisions: impl FnOnce(&Admission, &Group) -> Vec<Revision>,
+        find_undo: impl FnOnce(&mut Admission, &Group) -> Option<Pins>,
     ) -> Reply {
         let defaults = &NamespaceDefaults::default();
         let write =
@@ -255,8 +260,7 @@ impl World {
         }
         if admission.template_to_look_for().is_some() {
             let group = self.group_in(&admission);
-            let revisions = revisions(&admission, &group);
-            if let Some(pins) = admission.find_undo(&group, &revisions) {
+            if let Some(pins) = find_undo(&mut admission, &group) {
                 admission.honour(&lost(pins));
             }
         }
@@ -288,6 +292,7 @@ impl World {
     fn stamp(&self, admission: &mut Admission) {
         let mut group = self.group_in(admission);
         if admission.may_stamp()
+            && self.webhook_can_read
             && let Some(policy) = admission.join(&group, &self.defaults)
         {
             if !admission.is_undo() && group.may_have_forgotten(&policy.pins) {

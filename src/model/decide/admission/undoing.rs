@@ -30,15 +30,6 @@ impl<'a> Admission<'a> {
             .map(|old| (object.at(kind.template), old.at(kind.template)))
     }
 
-    /// Whether [`Self::find_undo`] needs them. For each list, the API server goes through all of the namespace's, and an
-    /// undo of a shared source would take a list for each of its followers.
-    pub fn needs_revisions(&self, group: &Group, key: &HashingKey) -> bool {
-        let (Undoing::Claimed(claim), Some((sent, old))) = (&self.undoing, self.template_to_look_for()) else {
-            return false;
-        };
-        !Undo::is_borne_out_by_record(*claim, group, old, sent, key)
-    }
-
     /// What to tell the writer if [`Self::honour`] cannot be got to.
     pub fn advice_on_failure(&self) -> &'static str {
         let is_claimed =
@@ -51,7 +42,17 @@ impl<'a> Admission<'a> {
         }
     }
 
-    /// The pins that the write goes back to, if it is an undo.
+    /// The pins that the write goes back to, if the record alone shows that it is an undo. For each list of revisions,
+    /// the API server goes through all of the namespace's, and a shared source would take one for each follower.
+    pub fn find_usual_undo(&mut self, group: &Group, key: &HashingKey) -> Option<Pins> {
+        let (Undoing::Claimed(claim), (sent, old)) = (&self.undoing, self.template_to_look_for()?) else { return None };
+        let undo = Undo::by_record(*claim, group, old, sent, key)?;
+        let pins = undo.pins.read();
+        self.undoing = Undoing::Found(undo);
+        Some(pins)
+    }
+
+    /// The same for any undo.
     pub fn find_undo(&mut self, group: &Group, revisions: &[Revision]) -> Option<Pins> {
         let (Undoing::Claimed(claim), (sent, old)) = (&self.undoing, self.template_to_look_for()?) else { return None };
         let undo = Undo::find(*claim, group, revisions, old, sent);

@@ -47,6 +47,17 @@ fn it_goes_past_a_rotation_a_restart_and_a_fix_that_failed() {
 }
 
 #[test]
+fn the_good_pods_stay_even_if_the_webhook_cannot_read_the_sources() {
+    let mut scene = good(deployment("web").pinned());
+    let pods = scene.pod_names();
+    scene.set(APP, BROKEN);
+    scene.world.webhook_can_read = false;
+    scene.undo(1);
+    assert_eq!((scene.values(APP), scene.pod_names()), (vec!["good"; 2], pods));
+    scene.expect_pending("rolled-back");
+}
+
+#[test]
 fn a_repeat_changes_nothing() {
     let mut scene = good(deployment("web").pinned());
     scene.set(APP, "bad");
