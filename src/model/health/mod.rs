@@ -42,8 +42,9 @@ fn the_canary_was_aborted(trial: &Trial) -> Option<Health> {
 fn the_bake_has_ended(trial: &Trial) -> Option<Health> {
     let Trial { group, last, pods, now, .. } = *trial;
     last.bakes_until.filter(|until| *until <= now)?;
-    // With no sight of the pods, the status is all there is to go by.
-    Some(if pods.is_some() || group.is_healthy() {
+    // With no pod to judge, the status is all there is to go by.
+    let has_a_live_pod = pods.into_iter().flatten().any(|pod| !pod.is_terminating());
+    Some(if has_a_live_pod || group.is_healthy() {
         Health::Passed
     } else {
         Health::Undecided(Some(after(now, group.deadline())))

@@ -79,9 +79,7 @@ impl Patient<'_> {
             return Ok(listed);
         }
         let strays: BTreeSet<_> = strays.iter().map(|pod| &pod.name).collect();
-        let others: Arc<[Pod]> = pods.iter().filter(|pod| !strays.contains(&pod.name)).cloned().collect();
-        // An empty list would say that no pod has failed.
-        Ok(Some(others).filter(|others| !others.is_empty()))
+        Ok(Some(pods.iter().filter(|pod| !strays.contains(&pod.name)).cloned().collect()))
     }
 
     /// `None` unless the watch on pinned pods has the group's.

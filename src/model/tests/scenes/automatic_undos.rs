@@ -60,6 +60,20 @@ fn pods_that_have_missed_their_pins_say_nothing_of_the_config_on_trial() {
 }
 
 #[test]
+fn nor_does_a_rollout_that_has_stopped_with_no_other_pods() {
+    let mut scene = pinned(stateful_set("web").replicas(1));
+    scene.pods_get_ready = false;
+    scene.set(APP, "better");
+    scene.annotate("trigger", "manual");
+    scene.set(APP, "other");
+    scene.world.pods_reach_webhook = false;
+    scene.lose_pods();
+    scene.wait(20 * MINUTE);
+    let trouble = scene.world.group().last_restart().unwrap().trouble.clone().unwrap();
+    assert_eq!((scene.values(APP), trouble.counts()), (vec!["other"], false), "{:#?}", scene.events());
+}
+
+#[test]
 fn config_that_crashes_goes_back_and_people_are_told_once() {
     for manifest in [deployment("web"), stateful_set("web").replicas(3), rollout("web"), canary()] {
         let mut scene = undone(manifest);
