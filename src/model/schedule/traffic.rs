@@ -8,6 +8,8 @@ use crate::model::time::{after, is_within};
 const FAN_OUT: u32 = 20;
 const STRAIGHT_AFTER: SignedDuration = SignedDuration::from_millis(250);
 const DURING_A_FAN_OUT: SignedDuration = SignedDuration::from_secs(5);
+/// Some fan-outs never end, and stages and bakes wait for such writes.
+const LONGEST_WAIT: SignedDuration = SignedDuration::from_secs(30);
 /// Between two routine checkups, of whichever workloads. Each lists pods.
 const CHECKUP_PACE: SignedDuration = SignedDuration::from_millis(50);
 
@@ -19,14 +21,15 @@ pub struct Traffic {
 }
 
 impl Traffic {
+    /// For one that has begun. One tenant's attempts that are refused again and again must not hold up the others.
     pub fn note_restart(&mut self, at: Timestamp) {
         let (latest, count) = self.streak;
         self.streak = (at, if is_within(latest, STRAIGHT_AFTER, at) { count.saturating_add(1) } else { 1 });
     }
 
-    /// When to come back to a write that can wait, if it should.
-    pub fn puts_off_until(&self, now: Timestamp) -> Option<Timestamp> {
-        self.is_in_a_fan_out(now).then(|| after(now, DURING_A_FAN_OUT))
+    /// When to come back to a write that can wait, if it should. It is about a restart that `began` then.
+    pub fn puts_off_until(&self, began: Timestamp, now: Timestamp) -> Option<Timestamp> {
+        (self.is_in_a_fan_out(now) && is_within(began, LONGEST_WAIT, now)).then(|| after(now, DURING_A_FAN_OUT))
     }
 
     /// Whether many restarts are beginning just now.

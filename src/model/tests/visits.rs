@@ -202,6 +202,28 @@ fn the_end_of_a_restart_is_not_stored_during_a_fan_out_unless_the_status_hides_i
     assert_eq!((step(&world), reasons(&world)), (Step::Ended, vec!["Restarted", "RestartCompleted"]));
 }
 
+#[test]
+fn a_fan_out_that_never_ends_puts_off_the_end_of_a_restart_for_half_a_minute() {
+    let mut world = stale(&DEPLOYMENT, &[], &json!({"replicas": 1, "updatedReplicas": 1, "availableReplicas": 1}));
+    let has_ended = [0, 0, 29, 1].map(|seconds| {
+        world.now += SignedDuration::from_secs(seconds);
+        (0..50).for_each(|_| world.leader.fleet.traffic.note_restart(world.now));
+        world.visit();
+        world.group().last_restart().unwrap().step == Step::Ended
+    });
+    assert_eq!(has_ended, [false, false, false, true]);
+}
+
+#[test]
+fn restarts_that_are_refused_make_no_fan_out() {
+    let mut world = stale(&DEPLOYMENT, &[], &Value::Null);
+    (0..19).for_each(|_| world.leader.fleet.traffic.note_restart(world.now));
+    assert!(world.visit_to(&world.web.clone(), Some((0, Fault::Refused))).has_failed);
+    assert!(!world.leader.fleet.traffic.is_in_a_fan_out(world.now));
+    world.visit();
+    assert!(world.leader.fleet.traffic.is_in_a_fan_out(world.now));
+}
+
 fn reasons(world: &World) -> Vec<&'static str> {
     world.reports.iter().map(|report| report.notice.reason()).collect()
 }

@@ -4,11 +4,10 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{memory::Memory, step::Facts};
 use crate::model::{
-    group::Group,
     policy::Defaults,
     report::Report,
     restart::Event,
-    schedule::{Replaced, RolloutCap, Stages, Traffic},
+    schedule::{RolloutCap, Stages, Traffic},
     source::HashingKey,
 };
 
@@ -49,14 +48,6 @@ pub(super) struct VisitState<'a> {
     pub traffic: &'a mut Traffic,
     pub now: Timestamp,
     pub reports: Vec<Report>,
-}
-
-impl VisitState<'_> {
-    /// Tells the fleet of a restart that began `at` that time.
-    pub fn count_restart(&mut self, group: &Group, at: Timestamp) -> Replaced {
-        self.traffic.note_restart(self.now);
-        self.cap.take(group, at)
-    }
 }
 
 /// What one look at a restart has found.

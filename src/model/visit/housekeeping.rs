@@ -6,8 +6,6 @@
 //! a new witness. That waits for a release which may bring it anyway, and slows down for a source that keeps being
 //! written.
 
-use jiff::{SignedDuration, Timestamp};
-
 use super::{
     context::VisitState,
     plan::{Action, Plan},
@@ -16,16 +14,14 @@ use crate::model::{
     decide::Decision,
     group::Group,
     record::Marks,
-    restart::{Event, HoldKind, Step},
-    time::is_within,
+    restart::{Event, HoldKind, Restart, Step},
 };
-
-const LONGEST_UNTOLD: SignedDuration = SignedDuration::from_secs(30);
 
 pub(super) fn apply(group: &Group, decision: &Decision, plan: Plan, state: &mut VisitState) -> Plan {
     let holder = &group.holder;
-    if let Some(until) = state.traffic.puts_off_until(state.now)
-        && only_tells_of_an_undo(decision, &plan, state.now)
+    if let Some(last) = decision.recorded.restarts.last()
+        && let Some(until) = state.traffic.puts_off_until(last.at, state.now)
+        && only_tells_of_an_undo(last, decision, &plan)
     {
         return Plan { marks: holder.marks.clone(), action: Action::Wait { until }, ..plan };
     }
@@ -60,12 +56,10 @@ pub(super) fn apply(group: &Group, decision: &Decision, plan: Plan, state: &mut 
 
 /// The undo itself has stored what it rejects, so its hold can wait for the undos of other workloads. That of an
 /// automatic undo cannot: it is how a new leader knows that people have been told.
-fn only_tells_of_an_undo(decision: &Decision, plan: &Plan, now: Timestamp) -> bool {
-    let restarts = &decision.recorded.restarts;
+fn only_tells_of_an_undo(last: &Restart, decision: &Decision, plan: &Plan) -> bool {
     matches!(&plan.action, Action::Hold(hold) if hold.kind() == HoldKind::RolledBack)
-        && restarts.held().is_none()
-        && restarts
-            .last()
-            .is_some_and(|last| last.undo && last.undoes.is_none() && is_within(last.at, LONGEST_UNTOLD, now))
+        && decision.recorded.restarts.held().is_none()
+        && last.undo
+        && last.undoes.is_none()
         && decision.is_stored(&decision.running)
 }

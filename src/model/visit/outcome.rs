@@ -92,7 +92,8 @@ fn complete(group: &Group, decision: &Decision, last: &Restart, state: &mut Visi
     }
     // For as long as the status shows the end to every reader, the write can wait for the restarts of others.
     let can_wait = last.step == Step::Rolling && last.outcome.is_none() && progress::active(group, state.now).is_none();
-    state.traffic.puts_off_until(state.now).filter(|_| can_wait).map_or(Update::event(Event::Completed), Update::later)
+    let until = state.traffic.puts_off_until(last.at, state.now).filter(|_| can_wait);
+    until.map_or(Update::event(Event::Completed), Update::later)
 }
 
 /// Whoever has undone by hand is there to see it.

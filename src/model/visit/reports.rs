@@ -52,7 +52,8 @@ pub(super) fn restart_by_a_write(
     let Some(last) = last.filter(|last| is_new && last.method != Some(Method::Rerun)) else { return };
     let change = change::of(&last.cause, reading, &state.memory.baseline);
     state.memory.tracking = Some(Tracking::begin(last, Some(change.clone()), state.now));
-    state.count_restart(group, last.at);
+    state.traffic.note_restart(state.now);
+    state.cap.take(group, last.at);
     if let Some(failure) = &last.undoes {
         state.reports.push(Report::on_group(group, Notice::Undone(trouble::of_undo(failure, &last.cause))));
     } else if last.undo {

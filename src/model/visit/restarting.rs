@@ -31,7 +31,7 @@ impl FollowedGroup<'_> {
         let (group, decision, now) = (self.group, &assessment.decision, state.now);
         match method {
             Method::Rollout => {
-                state.facts.slot = Some(state.count_restart(group, now));
+                state.facts.slot = Some(state.cap.take(group, now));
                 let asks_webhook = state.context.webhook == WebhookMode::On && !spares_webhook(state);
                 let marks = if asks_webhook { rollout::bumped(marks, decision.held_as, now) } else { marks };
                 // Should the controller have to stamp, it reads again after this write.
@@ -40,7 +40,7 @@ impl FollowedGroup<'_> {
             }
             Method::RestartAt => {
                 let server_time = state.facts.server_time.ok_or(Next::LookUp(Lookup::ServerTime))?;
-                state.facts.slot = Some(state.count_restart(group, now));
+                state.facts.slot = Some(state.cap.take(group, now));
                 let effects = restart_at::effects(group, decision, server_time, now);
                 Ok((Phase::Started(assessment, Via::RestartAt), Next::Apply(effects)))
             }
@@ -53,7 +53,7 @@ impl FollowedGroup<'_> {
                 };
                 let effect =
                     annotate::effect(&group.holder, &decision.marks_for_eviction(group, &marks, due, now), state)?;
-                state.facts.slot = Some(state.count_restart(group, now));
+                state.facts.slot = Some(state.cap.take(group, now));
                 Ok((Phase::Started(assessment, Via::Eviction), Next::Apply(effect.into_iter().collect())))
             }
             Method::Rerun => Ok(self.start_rerun(assessment, state)),
@@ -112,6 +112,7 @@ impl FollowedGroup<'_> {
         if let Some(record) = written.marks.stored().record().filter(|_| has_moved && !is_in_vain) {
             let (Assessment { fetched, reading, decision, change, strays, .. }, last) =
                 (assessment, record.restarts.last());
+            state.traffic.note_restart(state.now);
             state.memory.reported.note_restart(last, state.now);
             state.memory.note_current(fetched);
             state.memory.note_reading(&reading, None);
