@@ -228,6 +228,7 @@ impl Snapshots {
 
     /// The pod's sources whose snapshots it would take a request to vouch for. One that a policy has given it stays
     /// unless something is known against it, as it would while restamp is down: the source may have rejected content.
+    /// That the watch lacks it is not enough, since a watch may lag unnoticed while requests fail.
     pub fn unconfirmed(&self, namespace: &str, pod: &PodPins) -> Vec<SourceRef> {
         let index = self.sources.index();
         let serves = |source, pin: Pin| {

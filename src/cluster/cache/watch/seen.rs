@@ -28,7 +28,7 @@ pub struct Seen {
     /// From before the list that is being read, which has yet to bring them again.
     unconfirmed: Versions,
     /// While a list is read: the objects that events have named since it began.
-    overtaken: Option<Versions>,
+    overtaken: Option<ByNamespace<Box<str>, ()>>,
 }
 
 type Versions = ByNamespace<Box<str>, Version>;
@@ -45,7 +45,7 @@ impl Seen {
     pub fn begin_list(&mut self) {
         let of_an_unfinished_list = std::mem::replace(&mut self.unconfirmed, std::mem::take(&mut self.confirmed));
         of_an_unfinished_list.drain(|namespace, name, version| _ = self.unconfirmed.insert(namespace, name, version));
-        self.overtaken = Some(Versions::default());
+        self.overtaken = Some(ByNamespace::default());
     }
 
     /// For an object in a page.
@@ -83,7 +83,7 @@ impl Seen {
 
     fn overtake(&mut self, identity: &Identity) {
         if let Some(overtaken) = &mut self.overtaken {
-            overtaken.insert(&identity.namespace, identity.name.as_str().into(), version(identity));
+            overtaken.insert(&identity.namespace, identity.name.as_str().into(), ());
         }
     }
 
