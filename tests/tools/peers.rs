@@ -207,8 +207,7 @@ fn with_argo(test: impl FnOnce(&Arc<ControlPlane>)) {
 
 fn column(plane: &Arc<ControlPlane>, opt_in: &str, start: &dyn Fn(&Lab) -> Process) -> Column {
     let tool = Tool { lab: Lab::new(plane), opt_in };
-    let running = start(&tool.lab);
-    tool.catch_up();
+    let running = tool.start(start);
     Column {
         bad_shared_change: tool.bad_shared_change(),
         values_after_an_undo: tool.values_after_an_undo(),
@@ -226,6 +225,14 @@ struct Tool<'a> {
 }
 
 impl Tool<'_> {
+    /// Returns once the tool has listed the cluster. A peer's queue begins with that list, in the order of the names.
+    /// A canary that got into it proves nothing about the Secrets after it; the next one does.
+    fn start(&self, start: &dyn Fn(&Lab) -> Process) -> Process {
+        let running = start(&self.lab);
+        self.catch_up();
+        running
+    }
+
     fn catch_up(&self) {
         if self.opt_in == RESTAMP { self.lab.barrier() } else { await_peer(&self.lab, self.opt_in) }
     }
@@ -365,7 +372,7 @@ impl Tool<'_> {
         self.count(lab, &workloads, || {
             drop(running.take());
             lab.set("secret/changed", "2");
-            running = Some(start(lab));
+            running = Some(self.start(start));
         })
     }
 }
