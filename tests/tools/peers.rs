@@ -366,6 +366,8 @@ impl Tool<'_> {
         let workloads = ["changed", "unchanged"].map(|name| {
             let secret = format!("secret/{name}");
             lab.set(&secret, "1");
+            // If Reloader saw the workload when it handles the Secret's creation, it would stamp it already now.
+            self.catch_up();
             lab.deploy(&self.annotated(deployment(name).reads(&secret)))
         });
         let mut running = Some(running);
