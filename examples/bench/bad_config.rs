@@ -31,34 +31,31 @@ const UNDOS: usize = 5;
 
 pub fn measure(tools: &[Tool], report: &mut Report) {
     for &tool in tools.iter().filter(|tool| matches!(tool, Tool::Restamp | Tool::Reloader | Tool::Wave)) {
-        // A cluster each, since a thousand crashing pods would be a load on the next tool.
-        let rig = Rig::with_pods();
-        let start = || {
-            let running = rig.run_with(tool, &DEFAULTS);
-            if tool != Tool::Restamp {
-                await_a_first_restart(&rig);
-            }
-            running
-        };
-        // restamp pins the workloads as they are created.
-        let running = (tool == Tool::Restamp).then(start);
-        if running.is_some() {
-            (0..UNDOS).for_each(|_| report.add(UNDO, tool.name(), Fleet::start(&rig, 1).time_the_undo()));
-        }
-        let fleet = Fleet::start(&rig, FAN_OUT);
-
-        let running = running.unwrap_or_else(start);
-        let (_, time) = fleet.change(&unique("good"));
-        report.add(GOOD_CHANGE, tool.name(), time);
-        // So that a peer has none of that change left in its queue, and all of its allowance.
-        drop(running);
-        fleet.await_ready();
-
-        let _running = start();
-        let (reached, _) = fleet.change(CRASHING);
-        report.add(REACHED, tool.name(), reached as f64);
-        report.add(STILL_ON_IT, tool.name(), fleet.still_on(CRASHING) as f64);
+        with_a_fleet(tool, |fleet| report.add(GOOD_CHANGE, tool.name(), fleet.change(&unique("good")).1));
+        with_a_fleet(tool, |fleet| {
+            let (reached, _) = fleet.change(CRASHING);
+            report.add(REACHED, tool.name(), reached as f64);
+            report.add(STILL_ON_IT, tool.name(), fleet.still_on(CRASHING) as f64);
+        });
     }
+    let rig = Rig::with_pods();
+    let _running = rig.run_with(Tool::Restamp, &DEFAULTS);
+    (0..UNDOS).for_each(|_| report.add(UNDO, Tool::Restamp.name(), Fleet::start(&rig, 1).time_the_undo()));
+}
+
+/// Each change gets a cluster of its own. A peer with a rate limit would still be at work on the one before, and a
+/// thousand crashing pods would be a load on the next.
+fn with_a_fleet(tool: Tool, measure: impl FnOnce(&Fleet)) {
+    let rig = Rig::with_pods();
+    // restamp pins the workloads as they are created.
+    let restamp = (tool == Tool::Restamp).then(|| rig.run_with(tool, &DEFAULTS));
+    let fleet = Fleet::start(&rig, FAN_OUT);
+    let _running = restamp.unwrap_or_else(|| {
+        let peer = rig.run_with(tool, &DEFAULTS);
+        await_a_first_restart(&rig);
+        peer
+    });
+    measure(&fleet);
 }
 
 /// Pinned Deployments of one pod each.
@@ -73,15 +70,11 @@ impl<'a> Fleet<'a> {
     fn start(rig: &'a Rig, count: usize) -> Self {
         let consumers = Consumers::with(rig, count, |web| web.replicas(1).pinned());
         let fleet = Self { rig, consumers, count, pods: Mirror::of(&rig.plane.api, "", "v1", "Pod") };
-        fleet.await_ready();
-        fleet
-    }
-
-    fn await_ready(&self) {
         wait_until("one ready pod for each workload", || {
-            let pods = self.of_ours(&self.pods);
-            pods.len() == self.count && pods.iter().all(|pod| is_ready(&pod.data))
+            let pods = fleet.of_ours(&fleet.pods);
+            pods.len() == count && pods.iter().all(|pod| is_ready(&pod.data))
         });
+        fleet
     }
 
     /// Returns how many workloads have started a pod on `value`, and how long it took until all had.
