@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::{
     harness::{
         api::{APPLY, JSON, location},
+        control_plane::is_at_least,
         lab::{Lab, STAMP},
         manifest::{Manifest, deployment, rollout, stateful_set},
         other_webhook::{Conduct, OtherWebhook, Turn},
@@ -25,9 +26,20 @@ scenarios![[
     a_pause_that_cannot_be_written_still_ends,
 ]];
 
-/// Its feature gate is off by default in Kubernetes 1.34, which the tests run on.
+/// A field of the pod spec whose feature gate is off by default: in Kubernetes 1.34, in 1.32 and 1.33, and before.
+fn dropped_field() -> (&'static str, Value) {
+    if is_at_least("1.34.0") {
+        ("hostnameOverride", json!("web"))
+    } else if is_at_least("1.32.0") {
+        ("resources", json!({"limits": {"cpu": "1"}}))
+    } else {
+        ("hostUsers", json!(false))
+    }
+}
+
 fn with_dropped_field(manifest: Manifest) -> Manifest {
-    manifest.pod_spec(&json!({"hostnameOverride": "web"}))
+    let (name, value) = dropped_field();
+    manifest.pod_spec(&json!({name: value}))
 }
 
 fn marks(object: &Value) -> [&Value; 3] {
@@ -64,7 +76,7 @@ fn a_field_that_the_api_server_drops_gets_past_no_hold() {
     let lab = lab();
     for manifest in [deployment("web"), stateful_set("db")] {
         let manifest = held(&lab, with_dropped_field(manifest));
-        assert_eq!(lab.get(&manifest.id())["spec"]["template"]["spec"]["hostnameOverride"], Value::Null);
+        assert_eq!(lab.get(&manifest.id())["spec"]["template"]["spec"][dropped_field().0], Value::Null);
         assert_changes_nothing(&lab, &manifest);
         lab.expect_only(&manifest.id(), 0);
 
