@@ -1,6 +1,6 @@
 //! The real Argo CD application controller and repo server, and an Application with self-heal and prune on.
 
-use std::{fs, sync::Arc};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
@@ -100,11 +100,9 @@ impl App {
         let retry = json!({"limit": -1, "backoff": {"duration": "1s", "factor": 1}});
         // The first commit has no objects. Under `Replace=true`, Argo CD would try to create one again that its cache has
         // yet to show, and would start the next commit's workloads on the old content before it retries.
-        fs::create_dir(app.repository.0.join("templates")).unwrap();
-        fs::write(app.repository.0.join("templates/.keep"), "").unwrap();
         let spec = json!({
             "project": "default",
-            "source": {"repoURL": format!("file://{}", app.repository.0.display()), "path": "templates", "targetRevision": app.repository.commit_as_it_is()},
+            "source": {"repoURL": format!("file://{}", app.repository.0.display()), "path": "templates", "targetRevision": app.repository.commit(&[])},
             "destination": {"name": "local", "namespace": app.lab.namespace},
             "syncPolicy": {"automated": {"selfHeal": true, "prune": true}, "retry": retry},
         });

@@ -22,15 +22,13 @@ impl Repository {
         let templates = self.0.join("templates");
         let _ = fs::remove_dir_all(&templates);
         fs::create_dir(&templates).unwrap();
+        // Git keeps no empty directory.
+        fs::write(templates.join(".keep"), "").unwrap();
         fs::write(self.0.join("Chart.yaml"), "{apiVersion: v2, name: app, version: 1.0.0}").unwrap();
         for manifest in manifests {
             let yaml = serde_saphyr::to_string(&manifest.0).unwrap();
             fs::write(templates.join(manifest.id().replace('/', "-")).with_extension("yaml"), yaml).unwrap();
         }
-        self.commit_as_it_is()
-    }
-
-    pub fn commit_as_it_is(&self) -> String {
         self.git(&["add", "--all"]);
         self.git(&["commit", "--allow-empty", "--message=change"]);
         self.git(&["rev-parse", "HEAD"]).trim().to_owned()
