@@ -96,7 +96,20 @@ impl ByHand {
         }
     }
 
+    /// `flux diff` sets a read against a dry run, so it shows any write that falls between the two, such as restamp's
+    /// when a rollout or a bake ends. Only a run that no write to a workload has overlapped counts.
     fn diff(&self) -> Output {
+        let versions = || {
+            let workloads = ["deployment", "rollout"].into_iter().flat_map(|kind| self.lab.list(kind));
+            workloads.map(|mut it| it["metadata"]["resourceVersion"].take()).collect::<Vec<_>>()
+        };
+        wait_for("a diff with no write during it", || {
+            let (before, diff) = (versions(), self.run_diff());
+            if versions() == before { Ok(diff) } else { Err(format!("{diff:?}")) }
+        })
+    }
+
+    fn run_diff(&self) -> Output {
         let file = scratch("flux").join("kustomization.json");
         fs::write(&file, kustomization(&self.lab).0.to_string()).unwrap();
         let mut flux = tool("flux");
