@@ -66,7 +66,7 @@ impl Reconciler {
         let context = Context { defaults: &self.defaults, key: self.key.wait().await, webhook: self.webhook };
         let lag = self.cluster.lag(&id.namespace);
         let mut visit = Visit::new(self.view(id), context, memory);
-        let (error, effect) = match self.drive(&mut visit, &lag, fleet).await {
+        let (error, effect) = match self.drive(&mut visit, &id.namespace, &lag, fleet).await {
             Ok(look_again) => return Ok(look_again),
             Err(failure) => failure,
         };
@@ -94,6 +94,7 @@ impl Reconciler {
     async fn drive(
         &self,
         visit: &mut Visit<'_>,
+        home: &str,
         lag: &Lag,
         fleet: &Mutex<Fleet>,
     ) -> std::result::Result<Option<Timestamp>, (Error, Option<Box<Effect>>)> {
@@ -101,7 +102,9 @@ impl Reconciler {
             let Step { reports, next } = visit.step(&mut fleet.lock(), Timestamp::now());
             reports.into_iter().for_each(|report| self.publish(report));
             match next {
-                Next::LookUp(lookup) => visit.learn(self.look_up(lookup, lag).await.map_err(|error| (error, None))?),
+                Next::LookUp(lookup) => {
+                    visit.learn(self.look_up(lookup, home, lag).await.map_err(|error| (error, None))?)
+                }
                 Next::Apply(effects) => {
                     for effect in effects {
                         visit.learn(self.apply(effect.clone()).await.map_err(|error| (error, Some(effect.into())))?);
@@ -112,7 +115,8 @@ impl Reconciler {
         }
     }
 
-    async fn look_up(&self, lookup: Lookup, lag: &Lag) -> Result<Fact> {
+    /// `home` is the namespace of the workload.
+    async fn look_up(&self, lookup: Lookup, home: &str, lag: &Lag) -> Result<Fact> {
         let Cluster { api, namespaces, sources, .. } = &*self.cluster;
         Ok(match lookup {
             Lookup::Sources { namespace, sources: wanted, freshness } => {
@@ -129,11 +133,10 @@ impl Reconciler {
             Lookup::Pods(group) => {
                 Fact::Pods(match pods::of(api, &group).await {
                     // An install may lack this right, and a restart must not wait for it.
-                    Err(error) if error.is_forbidden() => {
-                        self.warned_of_pods.call_once(|| {
-                        warn!("{error}; until then, restamp cannot see crashes, evicts no pod, and restarts even pods \
-                             that already have the new config")
-                    });
+                    Err(error) if self.cluster.lacks_the_right(home, &error) => {
+                        let loss = "restamp cannot see crashes, evicts no pod, and restarts even pods that already \
+                                    have the new config";
+                        self.warned_of_pods.call_once(|| warn!("{error}; until then, {loss}"));
                         None
                     }
                     pods => pods?.map(Arc::from),
@@ -151,7 +154,11 @@ impl Reconciler {
             Lookup::Ailing(group) => Fact::Ailing(self.cluster.snapshot_users().and_then(|it| it.ailing_pods(&group))),
             // Such an install makes no cluster-wide request.
             Lookup::UnreadyNodes(_) if !self.cluster.scope.is_cluster_wide() => Fact::UnreadyNodes([].into()),
-            Lookup::UnreadyNodes(names) => Fact::UnreadyNodes(pods::unready_nodes(api, names).await?),
+            Lookup::UnreadyNodes(names) => Fact::UnreadyNodes(match pods::unready_nodes(api, names).await {
+                // The verdict then rests on the pods alone.
+                Err(error) if self.cluster.lacks_the_right(home, &error) => [].into(),
+                nodes => nodes?,
+            }),
             Lookup::Forgeries(group) => Fact::Forgeries(sources.index().forgeries(&group)),
             Lookup::Served { namespace, pods } => Fact::Served(self.served(&namespace, pods).await?),
             Lookup::Target(id) => Fact::Target(self.target(&id).await?),

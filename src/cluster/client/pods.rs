@@ -60,15 +60,12 @@ pub async fn of(api: &Api, group: &Group) -> Result<Option<Vec<Pod>>> {
     Ok((pods.len() <= MAX_PODS && group.accounts_for(&pods)).then_some(pods))
 }
 
-/// Those of the nodes with these names that are gone, or not ready. Without the right to read them, restamp goes
-/// by the pods alone.
+/// Those of the nodes with these names that are gone, or not ready.
 pub async fn unready_nodes(api: &Api, names: Vec<String>) -> Result<BTreeSet<String>> {
     let mut unready = BTreeSet::new();
     for name in names {
-        match api.get::<Value>(Resource::NODES.within(None).named(&name)).await {
-            Err(error) if error.is_forbidden() => break,
-            node => unready.extend((!node?.is_some_and(|node| symptom::is_node_ready(&node))).then_some(name)),
-        }
+        let node = api.get::<Value>(Resource::NODES.within(None).named(&name)).await?;
+        unready.extend((!node.is_some_and(|node| symptom::is_node_ready(&node))).then_some(name));
     }
     Ok(unready)
 }
