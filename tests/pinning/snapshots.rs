@@ -27,6 +27,7 @@ scenarios![
         deleting_a_forgery_hides_none_of_its_readers,
         nor_does_putting_the_true_snapshot_back_while_restamp_is_down,
         nor_does_deleting_one_that_took_the_name_for_an_absent_source,
+        a_pod_that_could_start_without_a_deleted_snapshot_is_not_current,
         pods_that_leave_the_scope_are_told_of_and_new_ones_read_the_source,
     ],
 ];
@@ -132,6 +133,37 @@ fn a_pod_that_waits_for_a_key_is_evicted_once() {
     assert_eq!(lab.evicted().len(), 1);
     assert!((1..=2).contains(&system.evicted().len()), "{:?}", system.evicted());
     [APP, &snapshot].iter().for_each(|what| system.delete(what));
+}
+
+fn a_pod_that_could_start_without_a_deleted_snapshot_is_not_current() {
+    let lab = private();
+    let mut restamp = lab.start(&[]);
+    lab.set(APP, "good");
+    let lenient = lab.deploy(&deployment("lenient").replicas(1).pinned().may_read(APP));
+    lab.deploy(&web());
+    lab.await_state(&lenient, "current");
+    let (snapshot, pods) = (lab.pins(WEB).remove(0), lab.pods_on(&lenient, APP, "good"));
+    restamp.process.kill();
+
+    await_next_second();
+    lab.delete(&snapshot);
+    lab.restart_containers(&pods[0]);
+    lab.await_values(&lenient, APP, &[""]);
+    let assert_it_is_named = || {
+        let row = lab.status(&lenient);
+        assert_eq!((text(&row["state"]), &row["oldPods"]), ("may-be-stale", &json!(pods)), "{row}");
+        lab.restamp(&["wait", APP, "--timeout=0"]).fails_with(&["may have started without configmap/app"]);
+    };
+    assert_it_is_named();
+
+    let _restamp = lab.start(&[]);
+    wait_until("the snapshot", || lab.snapshots().contains(&snapshot));
+    lab.await_state(WEB, "current");
+    assert_it_is_named();
+
+    lab.delete(&format!("pod/{}", pods[0]));
+    lab.await_all_on(&lenient, "good");
+    lab.await_state(&lenient, "current");
 }
 
 fn pods_that_may_have_read_a_forgery_are_named_and_replaced() {

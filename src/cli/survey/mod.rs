@@ -6,8 +6,8 @@
 
 mod consumers;
 mod demand;
-mod forgeries;
 mod listing;
+mod snapshots;
 mod sources;
 mod subject;
 mod surroundings;
@@ -259,7 +259,7 @@ impl<'a> Surveyor<'a> {
                 wanted.extend(stand_in.is_none().then(|| sources::address(home, source)));
                 followed.insert(sources::address(home, source));
             }
-            for evidence in demand.iter().flat_map(|it| forgeries::to_read(group, &it.policy.pins, &self.sources)) {
+            for evidence in demand.iter().flat_map(|it| snapshots::to_read(group, &it.policy.pins, &self.sources)) {
                 wanted.insert(sources::address(home, &evidence));
                 followed.insert(sources::address(home, &evidence));
             }

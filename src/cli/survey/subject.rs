@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     demand::Demand,
-    forgeries,
+    snapshots,
     sources::{self, Hidden, Sources},
     surroundings::Surroundings,
 };
@@ -128,8 +128,8 @@ impl Followed {
             }
         }
         let Surroundings { now, restamp_is_down, ref key, ref failures, .. } = *surroundings;
-        let forged = forgeries::find(group, &policy.pins, sources, key.as_ref());
-        forgeries::disown(&forged, &mut fetched);
+        let forged = snapshots::forgeries(group, &policy.pins, sources, key.as_ref());
+        snapshots::disown(&forged, &mut fetched);
         let reading = Reading::new(group, &policy, &fetched);
         let is_whole = group.record().is_some_and(|record| hidden.iter().all(|it| !record.sources.contains_key(it)));
         let decide = |key| Decision::new(group, &policy, &reading, key, None, now).ok();
@@ -145,8 +145,10 @@ impl Followed {
             failure,
             now,
         };
-        let forged = [forged, forgeries::ended(group, sources, now)].concat();
-        let standing = forgeries::heed(&forged, pods.unwrap_or_default(), Standing::of(&evidence, &policy));
+        let forged = [forged, snapshots::ended_forgeries(group, sources, now)].concat();
+        let (pods, standing) = (pods.unwrap_or_default(), Standing::of(&evidence, &policy));
+        let standing = snapshots::heed_forgeries(&forged, pods, standing);
+        let standing = snapshots::heed_deletions(group, &policy.pins, sources, pods, standing);
         Self { policy, reading, hidden, decision, standing }
     }
 }

@@ -129,6 +129,12 @@ pub fn may_have_read(pod: &Pod, forgery @ Forgery { since, until, .. }: &Forgery
         && (pod.may_have_started_unseen || pod.starts.iter().max().is_none_or(|start| since <= start))
 }
 
+/// Whether a container may have started with nothing, because the snapshot had been deleted. A snapshot is older than
+/// its pods unless it was made again, and nothing tells for how long it was gone. `created` is `None` while it is.
+pub fn may_have_missed(pod: &Pod, snapshot: &SourceRef, created: Option<Timestamp>) -> bool {
+    pod.usages.get(snapshot).is_some_and(|usage| usage.optional) && created.is_none_or(|created| pod.created < created)
+}
+
 /// Whether the pod still has what all the pods ran before the changes in the record.
 pub fn predates_changes(pod: &Pod, record: &Record, now: Timestamp) -> bool {
     record.unpinned().all(|(source, Entry { history, .. })| {

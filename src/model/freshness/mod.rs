@@ -13,6 +13,6 @@ pub use self::{
     census::Census,
     judge::{
         Judgement, Unknown, follows_every_dated_write, judge, judge_by_last_write, judge_each, judge_missed_pin,
-        judge_unpinned, may_have_read, predates_changes,
+        judge_unpinned, may_have_missed, may_have_read, predates_changes,
     },
 };

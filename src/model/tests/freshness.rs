@@ -7,7 +7,7 @@ use super::world::{Leader, World, manifest};
 use crate::model::{
     annotation::{RECORD, STAMP},
     decide::Writer,
-    freshness::{Census, Judgement, Unknown, judge, judge_by_last_write, may_have_read},
+    freshness::{Census, Judgement, Unknown, judge, judge_by_last_write, may_have_missed, may_have_read},
     json::Lenient,
     policy::Method,
     record::{Doubt, Forgery},
@@ -358,4 +358,19 @@ fn a_kubelet_keeps_a_forgery_for_the_pods_that_it_had() {
         assert_eq!(may_have_read(&read(&started(&spec, created, start)), &forgery), expected, "{created} {start}");
     }
     assert!(!may_have_read(&read(&started(&env(), 15, 15)), &forgery), "it reads the source");
+}
+
+#[test]
+fn only_an_optional_reference_can_miss_a_snapshot_and_only_one_that_is_newer_than_its_pod() {
+    let snapshot: SourceRef = "configmap/snapshot".parse().unwrap();
+    let reader = |optional: bool| json!({"envFrom": [{"configMapRef": {"name": "snapshot", "optional": optional}}]});
+    let missed = |spec: &Value| {
+        let pod = read(&started(spec, 10, 30));
+        [None, Some(11), Some(10), Some(9)].map(|created| may_have_missed(&pod, &snapshot, created.map(at)))
+    };
+    assert_eq!(missed(&json!({"containers": [reader(true)]})), [true, true, false, false]);
+    assert_eq!(missed(&json!({"containers": [reader(false), reader(true)]})), [true, true, false, false]);
+    assert_eq!(missed(&json!({"containers": [reader(false)]})), [false; 4]);
+    let unmounted = json!({"volumes": [{"name": "a", "configMap": {"name": "snapshot", "optional": true}}]});
+    assert_eq!(missed(&unmounted), [false; 4]);
 }

@@ -66,6 +66,8 @@ pub struct Usage {
     pub keys: KeySet,
     /// `Some` if pods cannot start without the source, with the keys that it must have.
     pub required: Option<BTreeSet<String>>,
+    /// Some container would start without the source, even if another would not.
+    pub optional: bool,
     /// False if it is only in volumes that no container mounts. An injected sidecar still may.
     pub mounted: bool,
     /// A Secret of a Job with a CSI volume. If the driver syncs it, it exists only while a pod runs.
@@ -155,12 +157,14 @@ impl Collector {
                 sites: Vec::with_capacity(1),
                 keys: KeySet::NONE,
                 required: None,
+                optional: false,
                 mounted,
                 may_be_synced: false,
             };
             let usage = self.0.entry(source).or_insert_with(first);
             usage.sites.push(site);
             usage.mounted |= mounted;
+            usage.optional |= mounted && selector.flag("optional");
             // The kubelet sets up only the volumes that something mounts.
             if mounted && kind != SourceKind::ProviderClass && !selector.flag("optional") {
                 usage.required.get_or_insert_default().extend(named.iter().cloned());

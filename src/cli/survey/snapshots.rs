@@ -1,11 +1,12 @@
-//! Checking that the snapshots which a template pins hold what their names say. restamp may be down, or not have looked.
+//! Checking that the snapshots which a template pins hold what their names say, and were there for its pods. restamp may
+//! be down, or not have looked.
 
 use jiff::Timestamp;
 
 use super::sources::{self, Sources};
 use crate::model::{
     decide::Fetched,
-    freshness::may_have_read,
+    freshness::{may_have_missed, may_have_read},
     group::Group,
     pin::{Claim, Verdict},
     policy::Method,
@@ -30,7 +31,7 @@ pub fn to_read(group: &Group, pins: &Pins, sources: &Sources) -> Vec<SourceRef> 
 }
 
 /// Without the key, a forgery shows only while its source is as the record has it. Nothing is current otherwise.
-pub fn find(group: &Group, pins: &Pins, sources: &Sources, key: Option<&HashingKey>) -> Vec<Forgery> {
+pub fn forgeries(group: &Group, pins: &Pins, sources: &Sources, key: Option<&HashingKey>) -> Vec<Forgery> {
     let namespace = &*group.id().namespace;
     let read = |name: &SourceRef| sources.get(&sources::address(namespace, name)).ok().flatten();
     let check = |(source, pin): (&SourceRef, Pin)| {
@@ -49,7 +50,7 @@ pub fn find(group: &Group, pins: &Pins, sources: &Sources, key: Option<&HashingK
 }
 
 /// Those that are gone, and that only the record shows.
-pub fn ended(group: &Group, sources: &Sources, now: Timestamp) -> Vec<Forgery> {
+pub fn ended_forgeries(group: &Group, sources: &Sources, now: Timestamp) -> Vec<Forgery> {
     let created = |name| sources.outline(&sources::address(&group.id().namespace, &name)).map(|it| it.created);
     let stored = group.record().into_iter().flat_map(|record| &record.forgeries);
     stored.filter_map(|forgery| forgery.ended(created(forgery.name()), now)).collect()
@@ -64,25 +65,44 @@ pub fn disown(forgeries: &[Forgery], fetched: &mut Vec<Fetched>) {
 }
 
 /// The standing, with the pods that may have read a forgery among the old ones.
-pub fn heed(forgeries: &[Forgery], pods: &[Pod], mut standing: Standing) -> Standing {
+pub fn heed_forgeries(forgeries: &[Forgery], pods: &[Pod], mut standing: Standing) -> Standing {
     for forgery in forgeries {
-        let readers: Vec<_> = pods.iter().filter(|pod| may_have_read(pod, forgery)).map(|pod| &pod.name).collect();
-        for &name in &readers {
-            match standing.old_pods.iter_mut().find(|old| old.name == *name) {
-                Some(old) if old.sources.contains(&forgery.source) => {}
-                Some(old) => old.sources.push(forgery.source.clone()),
-                None => standing.old_pods.push(OldPod { name: name.clone(), sources: vec![forgery.source.clone()] }),
-            }
-        }
-        if standing.state == State::Current && !readers.is_empty() {
-            standing.state = State::MayBeStale;
-            standing.reason = format!(
-                "{} may have read forged data, because another object took the name of the snapshot {}; restamp \
-                 replaces such pods if it is running",
-                text::pods(readers),
-                forgery.name()
-            );
-        }
+        let why = format!(
+            "may have read forged data, because another object took the name of the snapshot {}; restamp replaces such \
+             pods if it is running",
+            forgery.name()
+        );
+        doubt(&mut standing, pods.iter().filter(|pod| may_have_read(pod, forgery)), &forgery.source, &why);
     }
     standing
+}
+
+/// The same for those that may have started while a snapshot was deleted.
+pub fn heed_deletions(group: &Group, pins: &Pins, sources: &Sources, pods: &[Pod], mut standing: Standing) -> Standing {
+    for (source, pin) in pins.present() {
+        let snapshot = pin.target(source);
+        let Ok(found) = sources.get_or_outline(&sources::address(&group.id().namespace, &snapshot)) else { continue };
+        let created = found.map(|it| it.created);
+        let why = format!(
+            "may have started without {source}, because it is optional and its snapshot was deleted; use `kubectl \
+             delete pod` while restamp is running"
+        );
+        doubt(&mut standing, pods.iter().filter(|pod| may_have_missed(pod, &snapshot, created)), source, &why);
+    }
+    standing
+}
+
+fn doubt<'a>(standing: &mut Standing, pods: impl Iterator<Item = &'a Pod>, source: &SourceRef, why: &str) {
+    let names: Vec<_> = pods.map(|pod| &pod.name).collect();
+    for &name in &names {
+        match standing.old_pods.iter_mut().find(|old| old.name == *name) {
+            Some(old) if old.sources.contains(source) => {}
+            Some(old) => old.sources.push(source.clone()),
+            None => standing.old_pods.push(OldPod { name: name.clone(), sources: vec![source.clone()] }),
+        }
+    }
+    if standing.state == State::Current && !names.is_empty() {
+        standing.state = State::MayBeStale;
+        standing.reason = format!("{} {why}", text::pods(names));
+    }
 }
