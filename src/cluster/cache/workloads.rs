@@ -136,10 +136,9 @@ impl Workloads {
 
     pub fn apply(&self, kind: &'static Kind, change: Change, dialect: &Dialect) {
         let view = change.object.and_then(|object| Member::of(kind, change.namespace, object, dialect));
-        let id = view.as_ref().map_or_else(|| WorkloadId::new(kind, change.namespace, change.name), |v| v.id().clone());
         let forgeries = view.as_ref().map(|view| view.marks.forgeries()).filter(|it| !it.is_empty());
         let mut index = self.index.write();
-        let id = index.shared_id(id);
+        let id = index.shared_id(WorkloadId::new(kind, change.namespace, change.name));
         index.forgeries.remove(&id);
         index.forgeries.extend(forgeries.map(|forgeries| (id.clone(), forgeries)));
         let reply = index.replies.remove(&id).and_then(|reply| reply.upgrade());
