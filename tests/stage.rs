@@ -13,7 +13,7 @@ use crate::harness::{
     items,
     lab::Lab,
     process::project,
-    restamp::{APART, Restamp},
+    restamp::{APART, Restamp, give_admissions_time},
     rollouts,
 };
 
@@ -28,7 +28,9 @@ pub struct Shared {
 pub static SHARED: LazyLock<Shared> = LazyLock::new(|| {
     let plane = cluster();
     let flags = ["--leader-elect=true", "--log-level=trace", APART];
-    Shared { restamp: Restamp::start(&plane, &flags), plane }
+    let restamp = Restamp::start(&plane, &flags);
+    give_admissions_time(&plane);
+    Shared { plane, restamp }
 });
 
 fn cluster() -> Arc<ControlPlane> {

@@ -19,6 +19,8 @@ fn hold(lab: &Lab, name: &str) -> String {
     lab.set("secret/shared", "1");
     let manifest = deployment(name).replicas(1).auto().set("trigger", "manual").reads(&source).reads("secret/shared");
     let workload = lab.deploy(&manifest.merged(&json!({"metadata": {"labels": {"team": name}}})));
+    // restamp names the changed key only if it has seen the data before.
+    lab.barrier();
     lab.set(&source, "2");
     lab.await_mark(&workload, "pending", "awaiting-approval");
     workload

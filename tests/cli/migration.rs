@@ -90,8 +90,9 @@ fn reloaders_command_line_runs_with_its_meaning() {
     lab.await_mark("deployment/gathers", "pending", "pause-period");
     let by_namespace =
         format!("reloader_reload_executed_total_by_namespace{{success=\"true\",namespace=\"{}\"}}", lab.namespace);
-    assert_eq!(restamp.metric(&by_namespace), restamp.metric("restamp_restarts_total"));
-    assert_eq!(restamp.metric("reloader_reload_executed_total{"), restamp.metric("restamp_restarts_total"));
+    for name in [by_namespace.as_str(), "reloader_reload_executed_total{"] {
+        wait_until(name, || restamp.metric(name) == restamp.metric("restamp_restarts_total"));
+    }
 }
 
 fn auto_reload_all_follows_the_silent() {

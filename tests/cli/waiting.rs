@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::{
     harness::{
         await_next_second,
-        kubelet::{BROKEN, READY_AFTER},
+        kubelet::{BROKEN, READY_AFTER, is_ready},
         manifest::{Manifest, deployment, job, stateful_set},
         process::{Output, Process, find, project, run, tool},
         restamp::binary,
@@ -94,6 +94,7 @@ fn for_a_source_it_counts_consumers_that_never_opted_in() {
     let plain = lab.deploy(&stateful_set("plain").reads(DB));
     let bare = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "bare"}});
     lab.create(&Manifest(bare).spec(&deployment("bare").reads(DB).template()["spec"]));
+    wait_until("the bare pod", || is_ready(&lab.get("pod/bare")));
     lab.restamp(&["wait", DB, "--timeout=0"]).ok();
 
     await_next_second();

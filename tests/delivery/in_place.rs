@@ -36,6 +36,7 @@ fn an_on_delete_stateful_set_goes_one_by_one_across_a_kill() {
     let db =
         start(&lab, manifest.spec(&json!({"updateStrategy": {"type": "OnDelete"}, "podManagementPolicy": "Parallel"})));
     let spec = lab.get(&db)["spec"].clone();
+    lab.barrier();
 
     let fewest = lab.fewest_ready(|| {
         lab.while_no_pod_gets_ready(|| {

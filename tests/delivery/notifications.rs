@@ -65,6 +65,8 @@ fn each_format_gets_plain_text_after_a_retry() {
             "{body}"
         );
         assert!(!restamp.process.log().contains("hunter2"));
+        // The next restamp would otherwise begin by telling of this restart's end.
+        lab.await_running(&web);
     }
     assert_eq!(lab.rollouts(&web), 5, "--webhook-url restarts nothing");
 }

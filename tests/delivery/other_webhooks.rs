@@ -128,6 +128,7 @@ fn a_stamp_that_another_webhook_drops_is_put_back() {
         for (value, rollouts) in [("2", 1), ("3", 2)] {
             lab.set("secret/db", value);
             lab.expect(&web, rollouts);
+            lab.await_end_of_restart(&web);
             assert_changes_nothing(&lab, &manifest);
         }
         lab.await_event(&web, "Restarted");

@@ -276,6 +276,15 @@ impl Lab {
         wait_for(&format!("the {mark} of {what} to go"), || self.mark(what, mark).map_or(Ok(()), Err));
     }
 
+    /// restamp writes its record once more after the last pod is ready.
+    #[track_caller]
+    pub fn await_end_of_restart(&self, what: &str) {
+        wait_for(&format!("the record of {what} to show the restart's end"), || {
+            let last = self.record(what)["last"].take();
+            if last["step"] == "ended" { Ok(()) } else { Err(last.to_string()) }
+        });
+    }
+
     pub fn stamp(&self, what: &str) -> Option<String> {
         Manifest(self.get(what)).template()["metadata"]["annotations"][STAMP].as_str().map(str::to_owned)
     }
@@ -403,8 +412,8 @@ impl Lab {
         let is_all = |count: &str| status[count].as_u64().unwrap_or(0) == wanted;
         let is_updated = match text(&object["kind"]) {
             "Rollout" => status["phase"] == "Healthy" && status["stableRS"] == status["currentPodHash"],
-            "DaemonSet" => status["updatedNumberScheduled"] == wanted,
             // restamp goes by the status, which can be well behind the pods.
+            "DaemonSet" => ["updatedNumberScheduled", "numberAvailable"].into_iter().all(is_all),
             "Deployment" | "StatefulSet" => ["replicas", "updatedReplicas", "readyReplicas"].into_iter().all(is_all),
             _ => is_all("updatedReplicas"),
         };

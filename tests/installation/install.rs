@@ -512,6 +512,8 @@ fn cleanup_waits_for_the_uninstall_and_restarts_nothing() {
     lab.plane.api.delete(&path(SYSTEM, "lease/restamp")).ok();
     for flags in [&[][..], &["--webhook=false"]] {
         let _restamp = lab.start(flags);
+        // `cleanup` gives the marks only seconds to come back.
+        lab.barrier();
         assert!(lab.restamp(&["cleanup"]).stderr.contains("came back"));
     }
 

@@ -63,7 +63,6 @@ fn config_that_crashes_goes_back_on_every_kind_and_people_are_told() {
     let lab = lab();
     let others = [stateful_set("db").replicas(3), daemon_set("agent")].map(|it| it.pinned().reads(APP));
     let workloads = [lab.deploy(&web()), lab.deploy(&others[0]), lab.deploy(&others[1])];
-    wait_until("the DaemonSet's status", || lab.get("daemonset/agent")["status"]["numberAvailable"] == 1);
     let reader = lab.reader("tenant", &["*"]);
     lab.set(APP, CRASHING);
     for what in &workloads {
@@ -123,6 +122,8 @@ fn a_failure_with_no_pins_shows_everywhere_and_its_revert_does_not_wait() {
 fn a_bake_costs_one_write_and_wait_can_await_it() {
     let lab = lab();
     let (long, short) = (lab.deploy(&web()), lab.deploy(&deployment("api").pinned().set("bake", "3s").reads(APP)));
+    // A change that comes before restamp has seen the workload at rest costs a write more.
+    lab.barrier();
     lab.set(APP, "better");
     lab.restamp(&["wait", &long]).ok();
     lab.restamp(&["wait", &long, "--baked", "--timeout=1s"]).fails_with(&["baking", "gave up"]);

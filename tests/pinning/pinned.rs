@@ -111,7 +111,7 @@ fn every_kind_goes_back_by_an_undo() {
     }
     all().for_each(|what| lab.await_all_on(what, "good"));
     for what in all() {
-        assert_eq!(lab.await_state(what, "held")["pending"]["hold"], "rolled-back");
+        wait_until("the hold", || lab.await_state(what, "held")["pending"]["hold"] == "rolled-back");
         assert_eq!(lab.revisions(what).len(), 2, "{what} has gone back to its first revision");
         lab.await_event(what, "RolledBack: the pods go back to an earlier snapshot of configmap/app");
     }

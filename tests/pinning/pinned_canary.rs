@@ -204,7 +204,7 @@ fn a_rotation_after_an_abort_leaves_the_aborted_config_out() {
         lab.set("secret/db", "3");
         case.await_rotation("3");
         assert_eq!(lab.values(WEB, APP), ["good"; 2]);
-        assert_eq!(lab.status(WEB)["state"], "failed");
+        lab.await_state(WEB, "failed");
         let release = json!({"spec": {"template": {"metadata": {"labels": {"release": "next"}}}}});
         let url = lab.path(&format!("{}?dryRun=All", case.holder));
         lab.plane.api.merge(&url, &release).warns("the pods keep the earlier configmap/app");

@@ -159,6 +159,7 @@ fn the_largest_source_with_the_longest_name_is_pinned() {
     for value in [&first, &second] {
         lab.set(&one, value);
         wait_until("the new value", || lab.values(WEB, &one) == [value.as_str()]);
+        lab.await_running(WEB);
     }
     lab.restamp(&["undo", WEB, "--wait"]).ok();
     assert!(lab.values(WEB, &one) == [first] && lab.values(WEB, &other) == ["small"]);

@@ -322,12 +322,11 @@ fn history_has_each_restart_with_its_outcome() {
     let lab = lab();
     lab.set(DB, "1");
     lab.set("configmap/app", "1");
-    let web = lab.deploy(
-        &deployment("web").auto().reads(DB).reads("configmap/app").spec(&json!({"progressDeadlineSeconds": 8})),
-    );
+    let web = lab.deploy(&deployment("web").auto().reads(DB).reads("configmap/app"));
     assert!(lab.restamp(&["history", &web]).stderr.contains("no record of restarting Deployment/web"));
     lab.set(DB, "2");
     lab.expect(&web, 1);
+    lab.patch(&web, &json!({"spec": {"progressDeadlineSeconds": 8}}));
     lab.set("configmap/app", BROKEN);
     assert!(lab.await_event(&web, "Warning RestartFailed").contains("configmap/app"));
     lab.set("configmap/app", "3");

@@ -104,6 +104,7 @@ fn a_dead_webhook_with_a_long_timeout_stops_no_restart() {
         let lab = lab();
         lab.set("secret/db", "1");
         let web = lab.deploy(&deployment("web").auto().reads("secret/db"));
+        lab.barrier();
         let other = OtherWebhook::start(&lab, turn, Conduct::Hangs(20));
         lab.set("secret/db", "2");
         (other, web, lab)

@@ -67,7 +67,7 @@ fn replicas_that_start_at_once_agree_on_one_ca_and_one_key() {
 
 fn a_rolling_restart_leaves_no_workload_unstamped() {
     let lab = private();
-    let flags = ["--shutdown-delay=5s"];
+    let flags = ["--shutdown-delay=10s"];
     let (service, old) = pair(&lab, &flags);
     lab.set("secret/db", "1");
     let web = lab.deploy(&deployment("web").auto().reads("secret/db"));
@@ -100,6 +100,8 @@ fn a_leader_that_was_frozen_writes_nothing_when_it_wakes() {
     lab.set("secret/db", "2");
     first.process.signal("STOP");
     lab.expect(&web, 1);
+    lab.await_end_of_restart(&web);
+    lab.barrier();
     let writes = || lab.requests().iter().filter(|request| request["verb"] == "patch").count();
     let before = writes();
     first.process.signal("CONT");
@@ -142,5 +144,5 @@ fn an_api_server_restart_loses_nothing() {
         assert_eq!(restamp.http("/livez").unwrap().0, 200);
     });
     lab.expect(&web, 1);
-    assert_eq!(restamp.metric(watch), 1.0);
+    wait_until("the watch to be back", || restamp.metric(watch) == 1.0);
 }

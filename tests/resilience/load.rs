@@ -203,6 +203,6 @@ fn a_restart_takes_seven_requests_and_unfollowed_churn_none() {
     lab.set("secret/db", "2");
     lab.expect(&web, 1);
     lab.await_event(&web, "RestartCompleted");
-    lab.await_mark(&web, "applied", "ended");
+    lab.await_end_of_restart(&web);
     assert_eq!(requests(), before + 7);
 }

@@ -153,9 +153,7 @@ fn leaves_an_undo_alone(program: &str, forced: &[&str]) {
             deployment("web").pinned().reads("configmap/app"),
             source("configmap/app", &[("value", config)]),
         ]);
-        let mut helm = tool(program);
-        lab.plane.aim(&mut helm).args(["-n", &lab.namespace, "upgrade", "--install", "app"]);
-        run(helm.arg(&chart.0).args(flags)).ok();
+        run_helm(&lab, program, &[&["upgrade", "--install", "app", chart.0.to_str().unwrap()], flags].concat());
     };
     for config in ["good", "bad"] {
         upgrade(config, &[]);
@@ -170,16 +168,18 @@ fn leaves_an_undo_alone(program: &str, forced: &[&str]) {
     assert_eq!((lab.values(web, "configmap/app"), lab.snapshots().len()), (vec!["good".to_owned(); 2], 2));
 }
 
+/// A replace reads and then writes, and a status or restamp's record can be written between the two.
+fn run_helm(lab: &Lab, program: &str, arguments: &[&str]) -> String {
+    let attempt = || {
+        let output = run(lab.plane.aim(&mut tool(program)).args(["-n", &lab.namespace]).args(arguments));
+        if output.stderr.contains("the object has been modified") { Err(output.stderr) } else { Ok(output) }
+    };
+    wait_for("Helm to meet no conflict", attempt).ok()
+}
+
 fn life_of_a_release(program: &str, forced: &[&str]) {
     let (lab, chart) = (lab(), Repository::new());
-    // A replace reads and then writes, and the Rollout's status can be written between the two.
-    let helm = |arguments: &[&str]| {
-        let attempt = || {
-            let output = run(lab.plane.aim(&mut tool(program)).args(["-n", &lab.namespace]).args(arguments));
-            if output.stderr.contains("the object has been modified") { Err(output.stderr) } else { Ok(output) }
-        };
-        wait_for("Helm to meet no conflict", attempt).ok()
-    };
+    let helm = |arguments: &[&str]| run_helm(&lab, program, arguments);
     let release = |config: &str, image: &str, settle: fn(Manifest) -> Manifest, flags: &[&str]| {
         let shape = |manifest: Manifest| manifest.reads("configmap/app").reads("secret/db").image(image);
         let target = shape(deployment("ref").replicas(0));
