@@ -136,12 +136,6 @@ impl Cluster {
         Lag { kinds: behind.map(|(kind, _)| *kind).collect(), sources: !self.source_watches.is_current() }
     }
 
-    /// Whether `error` shows that this install lacks a right. An API server that has just started refuses everything
-    /// until it has read the roles, and so has let no watch catch up yet.
-    pub fn lacks_the_right(&self, namespace: &str, error: &client::Error) -> bool {
-        error.is_forbidden() && self.source_watches.within(namespace).is_current()
-    }
-
     /// Whether there is a pause, a freeze or a setting that the cache has not shown. It asks only where there is `lag`,
     /// as for some seconds after an outage, when requests succeed again.
     pub async fn has_unseen_settings(&self, group: &Group, is_frozen: bool, lag: &Lag) -> client::Result<bool> {

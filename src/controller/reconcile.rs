@@ -29,7 +29,7 @@ use crate::{
         source::{HashingKey, Pins, SourceKind},
         time::after,
         visit::{Context, Fact, Lookup, Memory, Next, Step, TargetLookup, View, Visit, WebhookMode},
-        workload::WorkloadId,
+        workload::{Pod, WorkloadId},
     },
     observe::metrics::Metrics,
 };
@@ -66,7 +66,7 @@ impl Reconciler {
         let context = Context { defaults: &self.defaults, key: self.key.wait().await, webhook: self.webhook };
         let lag = self.cluster.lag(&id.namespace);
         let mut visit = Visit::new(self.view(id), context, memory);
-        let (error, effect) = match self.drive(&mut visit, &id.namespace, &lag, fleet).await {
+        let (error, effect) = match self.drive(&mut visit, &lag, fleet).await {
             Ok(look_again) => return Ok(look_again),
             Err(failure) => failure,
         };
@@ -94,7 +94,6 @@ impl Reconciler {
     async fn drive(
         &self,
         visit: &mut Visit<'_>,
-        home: &str,
         lag: &Lag,
         fleet: &Mutex<Fleet>,
     ) -> std::result::Result<Option<Timestamp>, (Error, Option<Box<Effect>>)> {
@@ -102,9 +101,7 @@ impl Reconciler {
             let Step { reports, next } = visit.step(&mut fleet.lock(), Timestamp::now());
             reports.into_iter().for_each(|report| self.publish(report));
             match next {
-                Next::LookUp(lookup) => {
-                    visit.learn(self.look_up(lookup, home, lag).await.map_err(|error| (error, None))?)
-                }
+                Next::LookUp(lookup) => visit.learn(self.look_up(lookup, lag).await.map_err(|error| (error, None))?),
                 Next::Apply(effects) => {
                     for effect in effects {
                         visit.learn(self.apply(effect.clone()).await.map_err(|error| (error, Some(effect.into())))?);
@@ -115,8 +112,7 @@ impl Reconciler {
         }
     }
 
-    /// `home` is the namespace of the workload.
-    async fn look_up(&self, lookup: Lookup, home: &str, lag: &Lag) -> Result<Fact> {
+    async fn look_up(&self, lookup: Lookup, lag: &Lag) -> Result<Fact> {
         let Cluster { api, namespaces, sources, .. } = &*self.cluster;
         Ok(match lookup {
             Lookup::Sources { namespace, sources: wanted, freshness } => {
@@ -130,18 +126,7 @@ impl Reconciler {
                 Fact::Subscribers(source, subscribers)
             }
             Lookup::Obstacles(group) => Fact::Obstacles(self.obstacles(&group, lag).await?),
-            Lookup::Pods(group) => {
-                Fact::Pods(match pods::of(api, &group).await {
-                    // An install may lack this right, and a restart must not wait for it.
-                    Err(error) if self.cluster.lacks_the_right(home, &error) => {
-                        let loss = "restamp cannot see crashes, evicts no pod, and restarts even pods that already \
-                                    have the new config";
-                        self.warned_of_pods.call_once(|| warn!("{error}; until then, {loss}"));
-                        None
-                    }
-                    pods => pods?.map(Arc::from),
-                })
-            }
+            Lookup::Pods(group) => Fact::Pods(self.pods(&group).await?),
             Lookup::MayEvict(namespace) => Fact::MayEvict(self.executor.may_evict(namespace).await?),
             // Only a warning depends on it.
             Lookup::Revisions(group) => {
@@ -154,11 +139,7 @@ impl Reconciler {
             Lookup::Ailing(group) => Fact::Ailing(self.cluster.snapshot_users().and_then(|it| it.ailing_pods(&group))),
             // Such an install makes no cluster-wide request.
             Lookup::UnreadyNodes(_) if !self.cluster.scope.is_cluster_wide() => Fact::UnreadyNodes([].into()),
-            Lookup::UnreadyNodes(names) => Fact::UnreadyNodes(match pods::unready_nodes(api, names).await {
-                // The verdict then rests on the pods alone.
-                Err(error) if self.cluster.lacks_the_right(home, &error) => [].into(),
-                nodes => nodes?,
-            }),
+            Lookup::UnreadyNodes(names) => Fact::UnreadyNodes(pods::unready_nodes(api, names).await?),
             Lookup::Forgeries(group) => Fact::Forgeries(sources.index().forgeries(&group)),
             Lookup::Served { namespace, pods } => Fact::Served(self.served(&namespace, pods).await?),
             Lookup::Target(id) => Fact::Target(self.target(&id).await?),
@@ -171,6 +152,21 @@ impl Reconciler {
                 Fact::Snapshots(self.cluster.snapshots.take(&namespace, &pins, &key, Mode::DryRun).await?)
             }
         })
+    }
+
+    async fn pods(&self, group: &Group) -> Result<Option<Arc<[Pod]>>> {
+        // An API server that has just started refuses everything until it has read the roles. Every install may read
+        // its workloads, so only a refusal that follows this read shows that a right is missing.
+        let selectors = pods::selectors(&self.cluster.api, group).await?;
+        match pods::of(&self.cluster.api, group, &selectors).await {
+            // An install may lack this right, and a restart must not wait for it.
+            Err(error) if error.is_forbidden() => {
+                let loss = "cannot see crashes, evicts no pod, and restarts even pods that already have the new config";
+                self.warned_of_pods.call_once(|| warn!("{error}; until then, restamp {loss}"));
+                Ok(None)
+            }
+            pods => Ok(pods?.map(Arc::from)),
+        }
     }
 
     async fn served(&self, namespace: &str, pods: Vec<PodPins>) -> Result<Vec<Pins>> {

@@ -9,6 +9,7 @@ use crate::{
     harness::{
         await_next_second,
         chat::{Chat, Service},
+        control_plane::RESTAMP_USER,
         items,
         kubelet::{BROKEN, CRASHING},
         lab::Lab,
@@ -27,6 +28,7 @@ scenarios![[
     a_database_takes_a_password_before_its_clients,
     an_unpinned_workload_keeps_a_rotation_behind_a_halt,
     followers_of_a_source_in_another_namespace_share_its_stages,
+    a_refusal_by_an_api_server_that_is_starting_opens_no_stage,
     a_dry_run_reports_every_stage,
 ]];
 
@@ -266,4 +268,33 @@ fn a_dry_run_reports_every_stage() {
         silent.is_empty().then_some(()).ok_or(format!("{silent:?}"))
     });
     assert!(workloads.iter().all(|what| lab.rollouts(what) == 0 && lab.mark(what, "pending").is_none()));
+}
+
+/// Until it has read the roles, it refuses every read as if restamp lacked the right.
+fn a_refusal_by_an_api_server_that_is_starting_opens_no_stage() {
+    let lab = private();
+    let _restamp = lab.start(&["--stage-pause=1s"]);
+    let followers = Followers::deploy(&[&lab], 5, |it| it);
+    let restarted = || followers.0.iter().filter(|(_, what)| lab.rollouts(what) > 0).count();
+
+    lab.without_rights(&["pods"], || {
+        let rules = lab.get("clusterrole/restamp")["rules"].take();
+        lab.while_no_pod_gets_ready(|| {
+            lab.set(APP, "new");
+            wait_until("the first stage", || restarted() == 2);
+            let blind = rules.to_string().replace(r#"["get","list","watch","patch"]"#, r#"["list","watch","patch"]"#);
+            lab.patch("clusterrole/restamp", &json!({"rules": blind.parse::<Value>().unwrap()}));
+            let may_get = ["auth", "can-i", "get", "deployments", "--as", RESTAMP_USER];
+            wait_until("the refusals", || lab.kubectl(&may_get).code != Some(0));
+        });
+        let keeps_trying = |(_, what): &&(_, String)| lab.count_events(what, "Failed: cannot get deployments") > 0;
+        wait_until("restamp to judge the first stage", || {
+            restarted() > 2 || followers.0.iter().filter(keeps_trying).count() >= 2
+        });
+        assert_eq!(restarted(), 2, "a stage has opened, though nobody has looked at the pods");
+
+        // An install that only lacks the right to list pods goes by the status.
+        lab.patch("clusterrole/restamp", &json!({"rules": rules}));
+        followers.0.iter().for_each(|(lab, what)| lab.await_all_on(what, "new"));
+    });
 }

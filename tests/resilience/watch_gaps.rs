@@ -39,7 +39,6 @@ scenarios![[
     a_freeze_that_a_mended_watch_brings_during_a_visit_is_kept,
     a_trigger_that_a_mended_watch_brings_during_a_visit_is_kept,
     a_watch_that_resumes_after_a_failure_gets_time_to_bring_what_it_missed,
-    a_refusal_by_an_api_server_that_is_starting_opens_no_stage,
 ]];
 
 struct Proxied {
@@ -486,34 +485,4 @@ fn a_watch_that_resumes_after_a_failure_gets_time_to_bring_what_it_missed() {
     proxied.proxy.release();
     proxied.await_watch_up("namespaces", 1);
     assert!(resumed.elapsed() >= Duration::from_secs(1), "after {:?}", resumed.elapsed());
-}
-
-/// Until it has read the roles, it refuses the watches, and the list of pods as if restamp lacked that right.
-fn a_refusal_by_an_api_server_that_is_starting_opens_no_stage() {
-    let lab = private();
-    let proxied = Proxied::with_flags(&lab, &["--stage-pause=1s"]);
-    lab.set("configmap/app", "1");
-    let followers =
-        ["a", "b", "c", "d", "e"].map(|it| lab.deploy(&deployment(it).replicas(1).auto().reads("configmap/app")));
-    let restarted = || followers.iter().filter(|what| lab.rollouts(what) > 0).count();
-    lab.barrier();
-
-    lab.without_rights(&["pods"], || {
-        let may_list = ["auth", "can-i", "list", "pods", "--as", RESTAMP_USER];
-        wait_until("the right to go", || lab.kubectl(&may_list).code != Some(0));
-        lab.while_no_pod_gets_ready(|| {
-            lab.set("configmap/app", "2");
-            wait_until("the first stage", || restarted() == 2);
-            proxied.refuse_watch("configmaps");
-        });
-        let keeps_trying = |what: &&String| lab.count_events(what, "Failed: cannot list pods") > 0;
-        wait_until("restamp to judge the first stage", || {
-            restarted() > 2 || followers.iter().filter(keeps_trying).count() >= 2
-        });
-        assert_eq!(restarted(), 2, "a stage has opened, though nobody has looked at the pods");
-
-        // Once the watches get through, the right is really missing, and the status has to do.
-        proxied.proxy.set(Fault::None);
-        lab.expect_all(&followers.each_ref().map(|what| (what.as_str(), 1)));
-    });
 }

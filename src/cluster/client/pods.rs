@@ -34,9 +34,8 @@ pub async fn each(
     api.list(Resource::PODS.within(namespace), query, |pod| each(Pod::of(pod, &replica_sets), pod)).await
 }
 
-/// The pods that the group owns. `None` if there are too many, or if its kind owns them in a way that restamp
-/// cannot follow.
-pub async fn of(api: &Api, group: &Group) -> Result<Option<Vec<Pod>>> {
+/// Label selectors that find the group's pods, and maybe others.
+pub async fn selectors(api: &Api, group: &Group) -> Result<BTreeSet<String>> {
     let mut selectors = BTreeSet::new();
     for member in group.members() {
         let object: Value = api.get(Path::of(member.id())).await?.unwrap_or_default();
@@ -47,9 +46,15 @@ pub async fn of(api: &Api, group: &Group) -> Result<Option<Vec<Pod>>> {
                 .insert(label_selector(object.pairs("spec.selector.matchLabels").chain(object.pairs("spec.selector"))));
         }
     }
+    Ok(selectors)
+}
+
+/// The pods that the group owns. `None` if there are too many, or if its kind owns them in a way that restamp
+/// cannot follow.
+pub async fn of(api: &Api, group: &Group, selectors: &BTreeSet<String>) -> Result<Option<Vec<Pod>>> {
     let owners: Vec<_> = group.members().flat_map(|member| Owner::all(&member.workload)).map(Some).collect();
     let (mut pods, mut uids) = (Vec::new(), BTreeSet::new());
-    for labels in &selectors {
+    for labels in selectors {
         let keep = |pod: Pod, _: &Value| {
             if owners.contains(&pod.owner) && pods.len() <= MAX_PODS && uids.insert(pod.uid.clone()) {
                 pods.push(pod);
@@ -60,12 +65,15 @@ pub async fn of(api: &Api, group: &Group) -> Result<Option<Vec<Pod>>> {
     Ok((pods.len() <= MAX_PODS && group.accounts_for(&pods)).then_some(pods))
 }
 
-/// Those of the nodes with these names that are gone, or not ready.
+/// Those of the nodes with these names that are gone, or not ready. Without the right to read them, restamp goes
+/// by the pods alone.
 pub async fn unready_nodes(api: &Api, names: Vec<String>) -> Result<BTreeSet<String>> {
     let mut unready = BTreeSet::new();
     for name in names {
-        let node = api.get::<Value>(Resource::NODES.within(None).named(&name)).await?;
-        unready.extend((!node.is_some_and(|node| symptom::is_node_ready(&node))).then_some(name));
+        match api.get::<Value>(Resource::NODES.within(None).named(&name)).await {
+            Err(error) if error.is_forbidden() => break,
+            node => unready.extend((!node?.is_some_and(|node| symptom::is_node_ready(&node))).then_some(name)),
+        }
     }
     Ok(unready)
 }
