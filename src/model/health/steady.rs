@@ -4,6 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::trial::Trial;
 use crate::model::{
+    restart::Step,
     time::{after, is_future, next_whole_second},
     workload::{Pod, Readiness},
 };
@@ -18,9 +19,9 @@ pub enum Steadiness {
 }
 
 pub fn steadiness(trial @ Trial { group, last, pods, now, .. }: &Trial, pause: SignedDuration) -> Steadiness {
-    if pods.is_none() {
+    let Some(pods) = pods else {
         return if group.unavailable() == 0 { Steadiness::By(after(last.at, pause)) } else { Steadiness::Unready };
-    }
+    };
     let steady_by = |pod: &Pod| {
         let Readiness::Since(ready) = pod.readiness else { return None };
         // The node's clock may be ahead, and keeps whole seconds.
@@ -28,6 +29,11 @@ pub fn steadiness(trial @ Trial { group, last, pods, now, .. }: &Trial, pause: S
         let Some(crashes) = &pod.crashes else { return Some(after(ready, pause)) };
         Some(after(ready.max(crashes.latest), pause).max(crashes.over_at?))
     };
+    // The status is then ahead of the pods, as after a restore of etcd.
+    let has_the_stamp = |pod: &Pod| !pod.is_terminating() && pod.stamp == group.holder.marks.stamp;
+    if last.step == Step::Ended && !last.is_in_place() && !pods.iter().any(has_the_stamp) {
+        return Steadiness::Unready;
+    }
     match trial.new_pods().map(steady_by).collect::<Option<Vec<_>>>() {
         Some(times) => times.into_iter().max().map_or(Steadiness::NoPods, Steadiness::By),
         None => Steadiness::Unready,

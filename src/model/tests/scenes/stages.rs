@@ -397,6 +397,21 @@ fn pods_that_come_by_a_change_with_no_restart_are_no_pass() {
     assert_eq!(shared.held_as("earlier-stage").len(), 3, "{}", shared.describe());
 }
 
+/// As after a restore of etcd, which a list of the pods shows before the watch of the workloads does.
+#[test]
+fn a_status_that_is_ahead_of_the_pods_gives_no_place_away() {
+    let mut shared = plain(8, 1);
+    shared.set(SHARED, "new");
+    shared.wait(MINUTE / 2);
+    shared.scenes[0].owner_is_up = false;
+    shared.drain(0);
+    shared.wait(2 * MINUTE);
+    assert_eq!(shared.hit_by(SHARED, "new"), [0, 1], "{}", shared.describe());
+
+    shared.scenes[0].owner_is_up = true;
+    expect_all_once(&mut shared, 4 * MINUTE, "new");
+}
+
 #[test]
 fn a_change_that_comes_with_a_pin_is_staged_too() {
     let mut shared = plain(6, 1);
