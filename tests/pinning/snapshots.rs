@@ -161,9 +161,12 @@ fn a_pod_that_could_start_without_a_deleted_snapshot_is_not_current() {
     lab.await_state(WEB, "current");
     assert_it_is_named();
 
-    lab.delete(&format!("pod/{}", pods[0]));
-    lab.await_all_on(&lenient, "good");
-    lab.await_state(&lenient, "current");
+    lab.while_no_pod_gets_ready(|| {
+        lab.kubectl(&["rollout", "restart", &lenient]).ok();
+        lab.await_state(&lenient, "rolling");
+    });
+    lab.restamp(&["wait", &lenient]).ok();
+    assert_eq!(lab.values(&lenient, APP), ["good"]);
 }
 
 fn pods_that_may_have_read_a_forgery_are_named_and_replaced() {

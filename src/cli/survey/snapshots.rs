@@ -14,7 +14,7 @@ use crate::model::{
     report::{OldPod, Standing, State},
     source::{HashingKey, Pin, Pins, SourceRef},
     text,
-    workload::Pod,
+    workload::{Pod, Progress},
 };
 
 /// Each snapshot that needs checking, and its source. restamp has checked those that were there when it last stamped
@@ -67,12 +67,13 @@ pub fn disown(forgeries: &[Forgery], fetched: &mut Vec<Fetched>) {
 /// The standing, with the pods that may have read a forgery among the old ones.
 pub fn heed_forgeries(forgeries: &[Forgery], pods: &[Pod], mut standing: Standing) -> Standing {
     for forgery in forgeries {
+        let readers: Vec<_> = pods.iter().filter(|pod| may_have_read(pod, forgery)).collect();
         let why = format!(
             "may have read forged data, because another object took the name of the snapshot {}; restamp replaces such \
              pods if it is running",
             forgery.name()
         );
-        doubt(&mut standing, pods.iter().filter(|pod| may_have_read(pod, forgery)), &forgery.source, &why);
+        doubt(&mut standing, &readers, &forgery.source, State::MayBeStale, &why);
     }
     standing
 }
@@ -83,26 +84,30 @@ pub fn heed_deletions(group: &Group, pins: &Pins, sources: &Sources, pods: &[Pod
         let snapshot = pin.target(source);
         let Ok(found) = sources.get_or_outline(&sources::address(&group.id().namespace, &snapshot)) else { continue };
         let created = found.map(|it| it.created);
-        let why = format!(
-            "may have started without {source}, because it is optional and its snapshot was deleted; use `kubectl \
-             delete pod` while restamp is running"
-        );
-        doubt(&mut standing, pods.iter().filter(|pod| may_have_missed(pod, &snapshot, created)), source, &why);
+        let early: Vec<_> = pods.iter().filter(|pod| may_have_missed(pod, &snapshot, created)).collect();
+        let (state, advice) = if group.progress() == Progress::Rolling || early.iter().all(|pod| pod.is_terminating()) {
+            (State::Rolling, "wait for the new pods")
+        } else {
+            (State::MayBeStale, "use `kubectl delete pod` while restamp is running")
+        };
+        let why =
+            format!("may have started without {source}, because it is optional and its snapshot was deleted; {advice}");
+        doubt(&mut standing, &early, source, state, &why);
     }
     standing
 }
 
-fn doubt<'a>(standing: &mut Standing, pods: impl Iterator<Item = &'a Pod>, source: &SourceRef, why: &str) {
-    let names: Vec<_> = pods.map(|pod| &pod.name).collect();
-    for &name in &names {
+/// `state` and `why` count only if the workload is otherwise current.
+fn doubt(standing: &mut Standing, pods: &[&Pod], source: &SourceRef, state: State, why: &str) {
+    for Pod { name, .. } in pods {
         match standing.old_pods.iter_mut().find(|old| old.name == *name) {
             Some(old) if old.sources.contains(source) => {}
             Some(old) => old.sources.push(source.clone()),
             None => standing.old_pods.push(OldPod { name: name.clone(), sources: vec![source.clone()] }),
         }
     }
-    if standing.state == State::Current && !names.is_empty() {
-        standing.state = State::MayBeStale;
-        standing.reason = format!("{} {why}", text::pods(names));
+    if standing.state == State::Current && !pods.is_empty() {
+        standing.state = state;
+        standing.reason = format!("{} {why}", text::pods(pods.iter().map(|pod| &pod.name)));
     }
 }

@@ -132,7 +132,12 @@ pub fn may_have_read(pod: &Pod, forgery @ Forgery { since, until, .. }: &Forgery
 /// Whether a container may have started with nothing, because the snapshot had been deleted. A snapshot is older than
 /// its pods unless it was made again, and nothing tells for how long it was gone. `created` is `None` while it is.
 pub fn may_have_missed(pod: &Pod, snapshot: &SourceRef, created: Option<Timestamp>) -> bool {
-    pod.usages.get(snapshot).is_some_and(|usage| usage.optional) && created.is_none_or(|created| pod.created < created)
+    let is_too_early = |created| {
+        let has_read =
+            pod.mounts(snapshot) || pod.may_have_started_unseen || pod.starts.iter().any(|at| *at <= created);
+        pod.created < created && has_read
+    };
+    pod.usages.get(snapshot).is_some_and(|usage| usage.optional) && created.is_none_or(is_too_early)
 }
 
 /// Whether the pod still has what all the pods ran before the changes in the record.

@@ -366,11 +366,13 @@ fn only_an_optional_reference_can_miss_a_snapshot_and_only_one_that_is_newer_tha
     let reader = |optional: bool| json!({"envFrom": [{"configMapRef": {"name": "snapshot", "optional": optional}}]});
     let missed = |spec: &Value| {
         let pod = read(&started(spec, 10, 30));
-        [None, Some(11), Some(10), Some(9)].map(|created| may_have_missed(&pod, &snapshot, created.map(at)))
+        [None, Some(30), Some(29), Some(10)].map(|created| may_have_missed(&pod, &snapshot, created.map(at)))
     };
     assert_eq!(missed(&json!({"containers": [reader(true)]})), [true, true, false, false]);
     assert_eq!(missed(&json!({"containers": [reader(false), reader(true)]})), [true, true, false, false]);
     assert_eq!(missed(&json!({"containers": [reader(false)]})), [false; 4]);
-    let unmounted = json!({"volumes": [{"name": "a", "configMap": {"name": "snapshot", "optional": true}}]});
-    assert_eq!(missed(&unmounted), [false; 4]);
+    let mut spec = json!({"volumes": [{"name": "v", "configMap": {"name": "snapshot", "optional": true}}]});
+    assert_eq!(missed(&spec), [false; 4], "nothing mounts it");
+    spec["containers"] = json!([{"volumeMounts": [{"name": "v"}]}]);
+    assert_eq!(missed(&spec), [true, true, true, false]);
 }
