@@ -91,7 +91,8 @@ fn reloaders_command_line_runs_with_its_meaning() {
     let by_namespace =
         format!("reloader_reload_executed_total_by_namespace{{success=\"true\",namespace=\"{}\"}}", lab.namespace);
     for name in [by_namespace.as_str(), "reloader_reload_executed_total{"] {
-        wait_until(name, || restamp.metric(name) == restamp.metric("restamp_restarts_total"));
+        let agrees = |count| count > 0.0 && count == restamp.metric("restamp_restarts_total");
+        wait_until(name, || agrees(restamp.metric(name)));
     }
 }
 
