@@ -276,6 +276,22 @@ fn a_cache_that_still_shows_the_replaced_record_is_waited_for() {
     assert_eq!(reasons(&world), ["Restarted"]);
 }
 
+/// The cache then has just what a new list brings, so no event asks for a visit.
+#[test]
+fn a_restart_that_a_restore_takes_back_before_the_watch_has_brought_it_is_made_again() {
+    let mut world = stale(&DEPLOYMENT, &[], &Value::Null);
+    let (backup, old_stamp) = (world.objects.clone(), world.marks().stamp);
+    let mut look_again = world.visit().look_again;
+    assert_ne!(world.marks().stamp, old_stamp);
+
+    world.objects = backup;
+    while world.marks().stamp == old_stamp {
+        let next = look_again.filter(|next| world.now < *next);
+        world.now = next.expect("the controller does not come back");
+        look_again = world.visit().look_again;
+    }
+}
+
 #[test]
 fn losing_the_new_fields_neither_restarts_nor_reports_anything() {
     let mut world = stale(&DEPLOYMENT, &[], &Value::Null);

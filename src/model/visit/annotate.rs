@@ -23,7 +23,7 @@ use crate::model::{
 pub(super) fn check_pace(member: &Arc<Member>, state: &mut VisitState) -> Result<(), Next> {
     match state.memory.last_write.pause(member, state.now) {
         None => Ok(()),
-        Some(Pause::ForTheWatch { until }) => Err(Next::Done(Some(until))),
+        Some(Pause::ForTheWatch) => Err(Next::Done(None)),
         Some(Pause::Contested { until, is_new }) => {
             state.reports.extend(is_new.then(|| Report::on_member(member, Notice::Contested)));
             Err(Next::Done(Some(until)))

@@ -38,9 +38,7 @@ struct Write {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pause {
     /// Acting on an older view would report a restart again, or try to make it again.
-    ForTheWatch {
-        until: Timestamp,
-    },
+    ForTheWatch,
     Contested {
         until: Timestamp,
         is_new: bool,
@@ -61,6 +59,13 @@ impl LastWrite {
         self.write = Some(Write { at: now, from, to, found: summary(before) });
     }
 
+    /// When to come back if the watch has not brought the write by then. A restore that takes it back before that
+    /// causes no event at all.
+    pub fn overdue_at(&self, now: Timestamp) -> Option<Timestamp> {
+        let awaited = self.write.filter(|write| write.from < write.to && is_within(write.at, WATCH_LAG, now));
+        awaited.map(|write| after(write.at, WATCH_LAG))
+    }
+
     /// Why not to visit the object in this view, if there is a reason.
     pub fn pause(&mut self, member: &Member, now: Timestamp) -> Option<Pause> {
         let (version, mut is_new) = (member.workload.version, false);
@@ -70,7 +75,7 @@ impl LastWrite {
         }
         match self.write {
             Some(write) if (write.from..write.to).contains(&version) && is_within(write.at, WATCH_LAG, now) => {
-                return Some(Pause::ForTheWatch { until: after(write.at, WATCH_LAG) });
+                return Some(Pause::ForTheWatch);
             }
             Some(write) if !is_within(write.at, PROMPT, now) => *self = Self::default(),
             Some(write) if version > write.to && summary(member) == write.found => {

@@ -109,6 +109,10 @@ impl<'a> Visit<'a> {
             View::Unfollowed(member) => unfollowed::step(member, &mut state).unwrap_or_else(identity),
             View::Followed { group, policy, wanted } => FollowedGroup { group, policy, wanted }.step(phase, &mut state),
         };
+        let next = match next {
+            Next::Done(again) => Next::Done(again.into_iter().chain(state.memory.last_write.overdue_at(now)).min()),
+            next => next,
+        };
         Step { reports: state.reports, next }
     }
 
