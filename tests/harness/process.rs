@@ -2,7 +2,6 @@
 
 use std::{
     fs::{self, File},
-    net::TcpListener,
     os::unix::process::CommandExt as _,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
@@ -11,6 +10,8 @@ use std::{
         atomic::{AtomicU32, Ordering},
     },
 };
+
+use tokio::net::TcpSocket;
 
 /// Every child joins the process group of this shell, which waits on a pipe from us. When the pipe
 /// closes, after kill -9 as much as after a normal end, it takes the group and the files with it.
@@ -56,7 +57,13 @@ pub fn free_port() -> u16 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     let next = || 12_000 + (std::process::id() * 997 + NEXT.fetch_add(1, Ordering::Relaxed)) % 20_000;
     let mut ports = std::iter::repeat_with(|| u16::try_from(next()).unwrap()).take(20_000);
-    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).expect("a free port")
+    // A child that another thread is just starting holds a copy of this socket, and one that listened would keep the port.
+    let is_free = |port: &u16| {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.set_reuseaddr(true).unwrap();
+        socket.bind(([127, 0, 0, 1], *port).into()).is_ok()
+    };
+    ports.find(is_free).expect("a free port")
 }
 
 pub fn project(path: &str) -> PathBuf {
